@@ -1,0 +1,110 @@
+//! How generated code calls a kernel.
+//!
+//! Every kernel takes one pointer to its arguments, which the caller keeps on its stack and
+//! updates in place between calls. A kernel touches no byte outside the elements that its
+//! arguments describe, needs no more than element alignment, never allocates and never panics.
+//! An element's result does not depend on its row's position in a block or on the block's height,
+//! nor (in a `Map` or a tile) on its column, so splitting work among threads changes no bit.
+
+use graphc_ir::DType;
+use graphc_ir::machine::MAX_TILE_ROWS;
+
+/// A kernel. Its argument points to [`TileArgs`] for a tile, and to [`BlockArgs`] otherwise.
+pub type Entry = unsafe extern "C" fn(*const u8);
+
+/// A strided matrix in memory.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Block {
+    /// The first element, or null for a block that is absent.
+    pub data: *mut u8,
+    /// Bytes from one row to the next. It may be 0 in an input, and negative.
+    pub row_stride: isize,
+    /// Bytes from one column to the next.
+    pub column_stride: isize,
+}
+
+impl Block {
+    /// A block that is not there.
+    pub const ABSENT: Self = Self { data: std::ptr::null_mut(), row_stride: 0, column_stride: 0 };
+}
+
+/// The arguments of a kernel that works on blocks.
+///
+/// [`Routine`](graphc_ir::machine::Routine) lists the blocks and parameters of each. Entries past
+/// the end of those lists hold anything.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct BlockArgs {
+    /// May be 0.
+    pub rows: usize,
+    /// May be 0.
+    pub columns: usize,
+    /// What is read.
+    pub inputs: [Block; 4],
+    /// What is written.
+    pub outputs: [Block; 4],
+    /// Integers, and the bits of floats.
+    pub parameters: [i32; 6],
+}
+
+/// The arguments of a GEMM tile.
+///
+/// Each sum runs along the depth in one fixed order, so cutting the depth into pieces that are
+/// chained through `partial` changes no bit. A stage whose block is absent is skipped. Per-row
+/// blocks are read through their row stride, and per-column blocks through their column stride,
+/// which is the element's size or 0.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct TileArgs {
+    /// From 1 to the tile's rows.
+    pub rows: usize,
+    /// From 1 to the packing's columns: all that this panel has.
+    pub columns: usize,
+    /// Where each of the first `rows` rows of activations starts.
+    pub activations: [*const u8; MAX_TILE_ROWS],
+    /// A row is made of this many runs of adjacent elements: 1, or the taps of a conv.
+    pub segments: usize,
+    /// For each run, its distance in bytes from the row's start.
+    pub segment_offsets: *const isize,
+    /// The elements in each run: a multiple of the packing's interleave, and perhaps 0.
+    pub depth: usize,
+    /// The weights, for `segments · depth` rows.
+    pub panel: *const u8,
+    /// For a scaled encoding, the rows that share a scale. It divides `depth`.
+    pub group: usize,
+    /// Memory to fetch into L2 during the call, at an even pace. It need not be valid.
+    pub prefetch: *const u8,
+    /// How much of it. A tile may fetch less where that would slow it.
+    pub prefetch_bytes: usize,
+    /// Raw sums to start from, in place of zeros. It may be the very block of `output`.
+    pub partial: Block,
+    /// Per row, i32. Present exactly when `column_sums` is.
+    pub row_zero: Block,
+    /// Per column, i32.
+    pub column_sums: Block,
+    /// Per row, i32. Present exactly when `column_zero` is.
+    pub row_sums: Block,
+    /// Per column, i32.
+    pub column_zero: Block,
+    /// Per row, f32.
+    pub row_scale: Block,
+    /// Per column, f32.
+    pub column_scale: Block,
+    /// Per column, f32.
+    pub bias: Block,
+    /// Per element, f32, with adjacent columns.
+    pub residual: Block,
+    /// Where the results go, with adjacent columns.
+    pub output: Block,
+    /// The lower bound of the clamp, or minus infinity.
+    pub low: f32,
+    /// The upper bound of the clamp, or infinity.
+    pub high: f32,
+    /// For an 8-bit output, the scale to divide by.
+    pub output_scale: f32,
+    /// For an 8-bit output, its zero point.
+    pub output_zero: i32,
+    /// The type of the results. With `I32`, no f32 stage is present.
+    pub output_type: DType,
+}

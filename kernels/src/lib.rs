@@ -1,0 +1,3 @@
+//! Microkernels and their table.
+
+pub mod abi;
