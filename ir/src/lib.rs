@@ -1,12 +1,42 @@
 //! graphc's intermediate representations.
+//!
+//! A front end makes a [`Model`]. Specialising it gives a [`Graph`], which the passes rewrite and
+//! the [interpreter](interpret) defines. Lowering turns that into a plan for some
+//! [machine].
 
 #![forbid(unsafe_code)]
 
+mod builder;
+mod constant;
+mod data_file;
+mod decompose;
+mod dim;
 mod dtype;
 mod error;
+mod extents;
 mod function;
+mod graph;
+mod infer;
+pub mod interpret;
+mod limits;
 pub mod machine;
+mod model;
+mod op;
+mod tensor;
+mod types;
 
+pub use builder::{Builder, Earlier, Probe, ProbeKind};
+pub use constant::{Constant, Origin};
+pub use data_file::DataFile;
+pub use decompose::decompose;
+pub use dim::{Dim, Factor, Sizes, Symbol, Term};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
+pub use extents::{Extents, Guard};
 pub use function::{Function, Reduction};
+pub use graph::{Graph, Node, Replacements, Value};
+pub use limits::Limits;
+pub use model::{Bindings, Model, Port, Source, Stage};
+pub use op::{Attention, Norm, NormPart, Op, Real, RowQuantization, Span, Window};
+pub use tensor::{Tensor, byte_count};
+pub use types::{List, Name, Shape, Type};

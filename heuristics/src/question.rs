@@ -1,0 +1,107 @@
+//! What a pass asks, and the trait that answers.
+
+use std::fmt;
+
+/// A kind of choice.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Topic {
+    /// Whether to pad a matmul's operands.
+    PadMm,
+    /// How a layer norm or RMS norm walks its rows.
+    NormStrategy,
+    /// Which register tile a matmul or conv uses.
+    GemmTile,
+    /// How a matmul or conv is cut to fit the caches.
+    GemmBlocking,
+    /// Whether a step is worth several threads.
+    Threads,
+}
+
+/// One choice that the compiler faces. Every candidate gives the right result.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Question {
+    topic: Topic,
+    features: Vec<(&'static str, i64)>,
+    candidates: Vec<String>,
+}
+
+impl Question {
+    #[doc(hidden)]
+    pub fn new(
+        topic: Topic,
+        features: impl Into<Vec<(&'static str, i64)>>,
+        candidates: impl IntoIterator<Item: ToString>,
+    ) -> Self {
+        let candidates = candidates.into_iter().map(|name| name.to_string()).collect();
+        Self { topic, features: features.into(), candidates }
+    }
+
+    /// What is being chosen.
+    pub fn topic(&self) -> Topic {
+        self.topic
+    }
+
+    /// The numbers that describe the case, by name. Later releases may add more.
+    pub fn features(&self) -> impl Iterator<Item = (&str, i64)> {
+        self.features.iter().copied()
+    }
+
+    /// One of the [`features`](Self::features).
+    pub fn feature(&self, name: &str) -> Option<i64> {
+        self.features().find(|&(own, _)| own == name).map(|(_, value)| value)
+    }
+
+    /// The names of the possible answers.
+    pub fn candidates(&self) -> impl Iterator<Item = &str> {
+        self.candidates.iter().map(String::as_str)
+    }
+}
+
+impl fmt::Display for Question {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.topic)?;
+        self.features().try_for_each(|(name, value)| write!(f, " {name}={value}"))
+    }
+}
+
+/// A heuristic's choice.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Answer {
+    /// The name of a candidate.
+    pub choice: String,
+    /// Why, for a person to read.
+    pub reason: String,
+}
+
+impl Answer {
+    /// Chooses the candidate named `choice`.
+    pub fn new(choice: impl Into<String>, reason: impl Into<String>) -> Self {
+        Self { choice: choice.into(), reason: reason.into() }
+    }
+}
+
+/// Chooses among ways of computing the same thing.
+///
+/// An answer that names no candidate, or a panic, counts as being unsure.
+pub trait Heuristic: Send + Sync {
+    /// What reports call it.
+    fn name(&self) -> &str;
+
+    /// Answers, or returns `None` to pass the question to the next heuristic.
+    fn choose(&self, question: &Question) -> Option<Answer>;
+}

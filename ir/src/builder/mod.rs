@@ -1,0 +1,111 @@
+//! Building graphs.
+
+mod arithmetic;
+mod known;
+mod movement;
+mod stages;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+pub use stages::{Earlier, Probe, ProbeKind};
+
+use crate::{Constant, DType, Dim, Extents, Graph, Limits, Op, Result, Shape, Tensor, Type, Value};
+
+/// Appends nodes to a graph.
+///
+/// [`add`](Self::add) takes an op just as it is. The other methods follow NumPy's broadcasting,
+/// settle questions about open extents under guards, and leave out ops that change nothing.
+#[derive(Debug)]
+pub struct Builder {
+    graph: Graph,
+    label: Option<Arc<str>>,
+    known: HashMap<Value, known::Known>,
+    stages: stages::Stages,
+}
+
+impl Builder {
+    /// A builder of an empty graph.
+    pub fn new(extents: Extents, limits: Limits) -> Self {
+        let mut graph = Graph::default();
+        (graph.extents, graph.limits) = (extents, limits);
+        Self { graph, label: None, known: HashMap::new(), stages: Default::default() }
+    }
+
+    /// The graph so far.
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    /// The open extents, to ask questions of.
+    pub fn extents(&mut self) -> &mut Extents {
+        &mut self.graph.extents
+    }
+
+    /// Labels the nodes that are added from now on.
+    pub fn set_label(&mut self, label: Option<Arc<str>>) {
+        self.label = label;
+    }
+
+    /// The element type of `value`.
+    pub fn dtype(&self, value: Value) -> DType {
+        self.graph[value].ty.dtype
+    }
+
+    /// The shape of `value`.
+    pub fn shape(&self, value: Value) -> Shape {
+        self.graph.shape(value).to_vec()
+    }
+
+    /// The number of axes of `value`.
+    pub fn rank(&self, value: Value) -> usize {
+        self.graph[value].ty.rank()
+    }
+
+    /// Adds a node, if its operands suit it.
+    pub fn add(&mut self, op: Op, operands: &[Value]) -> Result<Value> {
+        self.graph.push(op, operands, self.label.clone())
+    }
+
+    /// Adds the next input.
+    pub fn input(&mut self, name: &str, ty: Type) -> Result<Value> {
+        let value = self.graph.push(Op::Input(self.graph.inputs.len(), ty), &[], None)?;
+        self.graph.inputs.push((name.to_owned(), value));
+        Ok(value)
+    }
+
+    /// Adds a constant.
+    pub fn constant(&mut self, constant: impl Into<Constant>) -> Result<Value> {
+        self.add(Op::Constant(constant.into()), &[])
+    }
+
+    /// Adds a constant of rank 0: `value`, cast to `dtype`.
+    pub fn scalar(&mut self, dtype: DType, value: f64) -> Result<Value> {
+        self.constant(Tensor::from_floats(dtype, &[], [value])?)
+    }
+
+    /// Adds an i64 vector of extents.
+    pub fn vector(&mut self, dims: &[Dim]) -> Result<Value> {
+        match dims.iter().map(Dim::as_constant).collect::<Option<Vec<_>>>() {
+            Some(integers) => self.constant(Tensor::from_slice(&[dims.len()], &integers)?),
+            None => self.add(Op::Extents(dims.to_vec()), &[]),
+        }
+    }
+
+    /// Adds an extent as a value of rank 0.
+    pub fn extent(&mut self, dim: &Dim, dtype: DType) -> Result<Value> {
+        if let Some(constant) = dim.as_constant() {
+            return self.constant(Tensor::from_integers(dtype, &[], [constant])?);
+        }
+        let vector = self.vector(std::slice::from_ref(dim))?;
+        let scalar = self.reshape(vector, &[])?;
+        self.cast(scalar, dtype)
+    }
+
+    /// Names the outputs, and returns the graph.
+    pub fn finish(mut self, outputs: impl IntoIterator<Item = (String, Value)>) -> Result<Graph> {
+        self.graph.outputs = outputs.into_iter().collect();
+        self.graph.check_names()?;
+        Ok(self.graph)
+    }
+}

@@ -1,0 +1,239 @@
+//! Constants, whose elements stay where they are until something needs them.
+
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, OnceLock};
+
+use crate::tensor::byte_count;
+use crate::{DType, DataFile, List, Result, Tensor, Type, ensure};
+
+/// Where a constant's elements come from.
+#[derive(Debug)]
+pub enum Origin {
+    /// They are in memory, though perhaps in another shape.
+    Memory(Tensor),
+    /// They are little-endian bytes in a file.
+    #[allow(missing_docs)]
+    File { file: Arc<DataFile>, offset: u64 },
+    /// They are drawn evenly from `low..high`, the same on every machine.
+    #[allow(missing_docs)]
+    Random { seed: u64, low: f64, high: f64 },
+    /// They are 4-bit integers, two to each byte of this constant, the low half first.
+    Nibbles(Constant),
+}
+
+#[derive(Debug)]
+struct Storage {
+    origin: Origin,
+    narrowest: OnceLock<DType>,
+}
+
+/// The value of a constant node. Clones and reshapes share its elements.
+///
+/// Small constants in memory are equal if their contents are. Others are equal only if they
+/// share their elements, so comparing and hashing never read a weight.
+#[derive(Clone, Debug)]
+pub struct Constant {
+    dtype: DType,
+    shape: Vec<usize>,
+    storage: Arc<Storage>,
+}
+
+impl Constant {
+    /// The most bytes of a constant that counts as small.
+    pub const SMALL: usize = 16 << 10;
+
+    /// A constant whose elements come from `origin`, which must have enough of them.
+    pub fn new(dtype: DType, shape: &[usize], origin: Origin) -> Result<Self> {
+        let bytes = byte_count(dtype, shape)?;
+        let is_enough = match &origin {
+            Origin::Memory(tensor) => tensor.dtype() == dtype && tensor.bytes().len() == bytes,
+            Origin::File { file, offset } => {
+                offset.checked_add(bytes as u64).is_some_and(|end| end <= file.size())
+            }
+            Origin::Random { .. } => true,
+            Origin::Nibbles(pairs) => {
+                matches!(dtype, DType::U8 | DType::I8) && pairs.bytes() == bytes.div_ceil(2)
+            }
+        };
+        ensure!(is_enough, Invalid, "the data of a {dtype}{} constant is truncated", List(shape));
+        Ok(Self::unchecked(dtype, shape.to_vec(), origin))
+    }
+
+    fn unchecked(dtype: DType, shape: Vec<usize>, origin: Origin) -> Self {
+        Self { dtype, shape, storage: Arc::new(Storage { origin, narrowest: OnceLock::new() }) }
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The extent of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The element type and shape.
+    pub fn ty(&self) -> Type {
+        Type::new(self.dtype, self.shape.iter().copied())
+    }
+
+    /// The size of the loaded elements.
+    pub fn bytes(&self) -> usize {
+        self.shape.iter().product::<usize>() * self.dtype.size()
+    }
+
+    /// Where the elements come from.
+    pub fn origin(&self) -> &Origin {
+        &self.storage.origin
+    }
+
+    /// The same elements in another shape.
+    pub fn reshaped(&self, shape: &[usize]) -> Result<Self> {
+        let fits = byte_count(self.dtype, shape)? == self.bytes();
+        ensure!(fits, Invalid, "{} can't be reshaped to {}", self.ty(), List(shape));
+        Ok(Self { shape: shape.to_vec(), ..self.clone() })
+    }
+
+    /// The elements.
+    pub fn load(&self) -> Result<Tensor> {
+        let Self { dtype, ref shape, .. } = *self;
+        match self.origin() {
+            Origin::Memory(tensor) => tensor.reshaped(shape),
+            Origin::File { file, offset } => {
+                Tensor::build(dtype, shape, |bytes| file.read(*offset, bytes))
+            }
+            &Origin::Random { seed, low, high } => {
+                let draws = (0..).map(|index| low + (high - low) * unit_draw(seed, index));
+                let round = |x: f64| if dtype.is_float() { x } else { x.floor() };
+                Tensor::from_floats(dtype, shape, draws.map(round))
+            }
+            Origin::Nibbles(pairs) => {
+                let pairs = pairs.load()?;
+                let sign = if dtype == DType::I8 { 8 } else { 0 };
+                let widen = |nibble: u8| (nibble ^ sign).wrapping_sub(sign);
+                Tensor::build(dtype, shape, |bytes| {
+                    let (whole, odd) = bytes.as_chunks_mut::<2>();
+                    for (both, &pair) in whole.iter_mut().zip(pairs.bytes()) {
+                        *both = [widen(pair & 15), widen(pair >> 4)];
+                    }
+                    odd.fill(widen(pairs.bytes().last().map_or(0, |pair| pair & 15)));
+                    Ok(())
+                })
+            }
+        }
+    }
+
+    /// For f32 elements, a 16-bit type that holds every one exactly, if there is one.
+    /// Otherwise the elements' own type.
+    pub fn narrowest(&self) -> Result<DType> {
+        if let Some(&known) = self.storage.narrowest.get() {
+            return Ok(known);
+        }
+        let narrowest = if self.dtype != DType::F32 {
+            self.dtype
+        } else if self.all_words(|bits| bits & 0xffff == 0)? {
+            DType::BF16
+        } else if self.all_words(is_exactly_f16)? {
+            DType::F16
+        } else {
+            DType::F32
+        };
+        Ok(*self.storage.narrowest.get_or_init(|| narrowest))
+    }
+
+    /// Tests 32-bit elements a piece at a time, since most weights fail in the first.
+    fn all_words(&self, test: impl Fn(u32) -> bool) -> Result<bool> {
+        const PIECE: usize = 16 << 10;
+        let passes = |piece: &[u32]| piece.iter().fold(true, |all, &bits| all & test(bits));
+        let Origin::File { file, offset } = self.origin() else {
+            return Ok(bytemuck::cast_slice(self.load()?.bytes()).chunks(PIECE).all(passes));
+        };
+        let (words, mut buffer) = (self.bytes() / 4, vec![0_u32; PIECE]);
+        for start in (0..words).step_by(PIECE) {
+            let piece = &mut buffer[..PIECE.min(words - start)];
+            file.read(offset + 4 * start as u64, bytemuck::cast_slice_mut(piece))?;
+            if !passes(piece) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn small_contents(&self) -> Option<&[u8]> {
+        match self.origin() {
+            Origin::Memory(tensor) if self.bytes() <= Self::SMALL => Some(tensor.bytes()),
+            _ => None,
+        }
+    }
+}
+
+/// Whether a finite f32 is also an f16, in a form that vectorises.
+fn is_exactly_f16(bits: u32) -> bool {
+    // Adding this rounds a value below it to a multiple of 2⁻²⁴, the spacing of f16 subnormals.
+    const ROUNDER: f32 = 0.5;
+    let magnitude = f32::from_bits(bits).abs();
+    let is_on_grid = (magnitude >= ROUNDER) | ((magnitude + ROUNDER) - ROUNDER == magnitude);
+    (bits & 0x1fff == 0) & (magnitude <= half::f16::MAX.to_f32_const()) & is_on_grid
+}
+
+/// SplitMix64, scaled to `0..1`. Stored graphs depend on these very numbers.
+fn unit_draw(seed: u64, index: u64) -> f64 {
+    let mut bits = seed.wrapping_add((index + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    ((bits ^ (bits >> 31)) >> 11) as f64 / (1_u64 << 53) as f64
+}
+
+impl From<Tensor> for Constant {
+    fn from(tensor: Tensor) -> Self {
+        Self::unchecked(tensor.dtype(), tensor.shape().to_vec(), Origin::Memory(tensor))
+    }
+}
+
+impl PartialEq for Constant {
+    fn eq(&self, other: &Self) -> bool {
+        (self.dtype, &self.shape) == (other.dtype, &other.shape)
+            && (Arc::ptr_eq(&self.storage, &other.storage)
+                || self.small_contents().is_some_and(|own| Some(own) == other.small_contents()))
+    }
+}
+
+impl Eq for Constant {}
+
+impl Hash for Constant {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.dtype, &self.shape).hash(state);
+        match self.small_contents() {
+            Some(bytes) => bytes.hash(state),
+            None => Arc::as_ptr(&self.storage).hash(state),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use half::f16;
+
+    use super::*;
+
+    #[test]
+    fn exactly_the_finite_f16_values_count_as_f16() {
+        for bits in (0..=u32::MAX).step_by(1 << 12) {
+            let x = f32::from_bits(bits);
+            let survives = x.is_finite() && f16::from_f32(x).to_f32().to_bits() == bits;
+            assert_eq!(is_exactly_f16(bits), survives, "{x:e}");
+        }
+    }
+
+    #[test]
+    fn nibbles_are_widened_with_their_sign() {
+        let pairs = Tensor::from_slice(&[2], &[0x7f_u8, 0x08]).unwrap();
+        let load = |dtype| {
+            let constant = Constant::new(dtype, &[3], Origin::Nibbles(pairs.clone().into()));
+            constant.unwrap().load().unwrap().to_integers().unwrap()
+        };
+        assert_eq!(load(DType::U8), [15, 7, 8]);
+        assert_eq!(load(DType::I8), [-1, 7, -8]);
+    }
+}

@@ -1,0 +1,202 @@
+//! Questions about open extents, and the guards that their answers rest on.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use crate::{Dim, Result, Sizes, Symbol, ensure, error};
+
+/// A condition on open extents under which a graph is valid.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[allow(missing_docs)]
+pub enum Guard {
+    Zero(Dim),
+    NonZero(Dim),
+    NonNegative(Dim),
+}
+
+impl Guard {
+    /// The polynomial that is tested.
+    pub fn dim(&self) -> &Dim {
+        let (Self::Zero(dim) | Self::NonZero(dim) | Self::NonNegative(dim)) = self;
+        dim
+    }
+
+    /// Whether the condition is met at `sizes`.
+    pub fn holds(&self, sizes: &Sizes) -> bool {
+        self.dim().evaluate(sizes).is_some_and(|value| match self {
+            Self::Zero(_) => value == 0,
+            Self::NonZero(_) => value != 0,
+            Self::NonNegative(_) => value >= 0,
+        })
+    }
+}
+
+impl fmt::Display for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let relation = match self {
+            Self::Zero(_) => "==",
+            Self::NonZero(_) => "!=",
+            Self::NonNegative(_) => ">=",
+        };
+        let constant = Dim::from(self.dim().constant_term());
+        write!(f, "{} {relation} {}", self.dim() - &constant, -&constant)
+    }
+}
+
+/// A graph's open extents.
+///
+/// A question that the polynomials can't settle is answered from the symbols' typical values,
+/// and the answer is recorded as a guard.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Extents {
+    typical: Sizes,
+    guards: BTreeSet<Guard>,
+}
+
+impl Extents {
+    /// Extents with these symbols and no guard.
+    pub fn new(typical: Sizes) -> Self {
+        Self { typical, guards: BTreeSet::new() }
+    }
+
+    /// Adds a symbol, unless it exists.
+    pub fn declare(&mut self, symbol: Symbol, typical: i64) -> Dim {
+        self.typical.entry(symbol.clone()).or_insert(typical);
+        Dim::symbol(symbol)
+    }
+
+    /// Every symbol's typical value.
+    pub fn symbols(&self) -> &Sizes {
+        &self.typical
+    }
+
+    /// The guards so far.
+    pub fn guards(&self) -> &BTreeSet<Guard> {
+        &self.guards
+    }
+
+    /// The typical value, saturated. It commits to nothing, so it may only guide speed.
+    pub fn typical(&self, dim: &Dim) -> i64 {
+        dim.evaluate(&self.typical).unwrap_or(i64::MAX)
+    }
+
+    /// Records `guard` if it typically holds, and says whether it does.
+    pub fn assume(&mut self, guard: Guard) -> bool {
+        let holds = guard.holds(&self.typical);
+        let is_sure = match &guard {
+            Guard::Zero(dim) => *dim == 0,
+            Guard::NonZero(dim) => [dim - 1, -dim - 1].iter().any(Dim::is_surely_non_negative),
+            Guard::NonNegative(dim) => dim.is_surely_non_negative(),
+        };
+        if holds && !is_sure {
+            self.guards.insert(guard);
+        }
+        holds
+    }
+
+    /// Whether `a == b`.
+    pub fn equal(&mut self, a: &Dim, b: &Dim) -> bool {
+        a == b || self.assume(Guard::Zero(a - b)) || !self.assume(Guard::NonZero(a - b))
+    }
+
+    /// Whether `a <= b`.
+    pub fn at_most(&mut self, a: &Dim, b: &Dim) -> bool {
+        if let (Some(a), Some(b)) = (a.as_constant(), b.as_constant()) {
+            return a <= b;
+        }
+        self.assume(Guard::NonNegative(b - a)) || {
+            self.assume(Guard::NonNegative(a - b - 1));
+            false
+        }
+    }
+
+    /// The lesser of two.
+    pub fn min(&mut self, a: &Dim, b: &Dim) -> Dim {
+        if self.is_first_the_lesser(a, b) { a.clone() } else { b.clone() }
+    }
+
+    /// The greater of two.
+    pub fn max(&mut self, a: &Dim, b: &Dim) -> Dim {
+        if self.is_first_the_lesser(a, b) { b.clone() } else { a.clone() }
+    }
+
+    /// As `at_most`, but a tie may go either way, which makes for weaker guards.
+    fn is_first_the_lesser(&mut self, a: &Dim, b: &Dim) -> bool {
+        !(a - b).is_surely_non_negative()
+            && (self.assume(Guard::NonNegative(b - a)) || !self.assume(Guard::NonNegative(a - b)))
+    }
+
+    /// Gives up on keeping `dim` open: returns its typical value, under a guard.
+    pub fn pin(&mut self, dim: &Dim) -> Result<i64> {
+        let value = (dim.evaluate(&self.typical))
+            .ok_or_else(|| error!(Limit, "the extent {dim} is too large"))?;
+        self.assume(Guard::Zero(dim - value));
+        Ok(value)
+    }
+
+    /// `a / b`, rounded towards zero.
+    pub fn divide(&mut self, a: &Dim, b: &Dim) -> Result<Dim> {
+        ensure!(!self.equal(b, &Dim::ZERO), Invalid, "the extent {a} is divided by 0");
+        if let Some(quotient) = a.div_exact(b) {
+            return Ok(quotient);
+        }
+        let divisor = self.pin(b)?;
+        let sign = if self.at_most(&Dim::ZERO, a) { 1 } else { -1 };
+        Ok((a * sign).div_floor(divisor.saturating_abs()) * (sign * divisor.signum()))
+    }
+
+    /// Solves the equality guards for as many symbols as it can, in terms of the others.
+    pub fn solve(&self) -> BTreeMap<Symbol, Dim> {
+        let mut solved = BTreeMap::<Symbol, Dim>::new();
+        // The simplest first, since they make the others simple.
+        let mut equations: Vec<_> =
+            self.guards.iter().filter(|guard| matches!(guard, Guard::Zero(_))).collect();
+        equations.sort_by_key(|guard| guard.dim().complexity());
+        for equation in equations {
+            if let Some(solution) = solve_for_one(&equation.dim().substitute(&solved)) {
+                let solution = BTreeMap::from([solution]);
+                solved.values_mut().for_each(|dim| *dim = dim.substitute(&solution));
+                solved.extend(solution);
+            }
+        }
+        solved
+    }
+}
+
+/// A symbol of `zero` and its value, provided that the value is plainly an extent too.
+fn solve_for_one(zero: &Dim) -> Option<(Symbol, Dim)> {
+    zero.terms().iter().rev().find_map(|term| {
+        let [crate::Factor::Symbol(symbol)] = &term.factors[..] else { return None };
+        let rest = Dim::symbol(symbol.clone()) * term.coefficient - zero;
+        let value = rest.div_exact(&term.coefficient.into())?;
+        (value.is_surely_non_negative() && !value.symbols().contains(symbol))
+            .then(|| (symbol.clone(), value))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_unsettled_questions_leave_guards() {
+        let mut extents = Extents::default();
+        let n = extents.declare("n".into(), 7);
+        assert!(extents.at_most(&n, &(&n + 1)) && !extents.equal(&(&n + 2), &Dim::ONE));
+        assert!(extents.guards().is_empty());
+
+        assert_eq!(extents.min(&n, &512.into()), n);
+        let holds = |n| extents.guards().iter().all(|g| g.holds(&Sizes::from([("n".into(), n)])));
+        assert!(holds(512) && !holds(513));
+    }
+
+    #[test]
+    fn equalities_eliminate_symbols() {
+        let mut extents = Extents::default();
+        let [past, new, total] =
+            [("past", 5), ("new", 2), ("total", 7)].map(|(s, n)| extents.declare(s.into(), n));
+        assert!(extents.equal(&total, &(&past + &new)));
+        assert_eq!(extents.pin(&(&new * 3)).unwrap(), 6);
+        assert_eq!(total.substitute(&extents.solve()), past + 2);
+    }
+}

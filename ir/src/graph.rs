@@ -1,0 +1,278 @@
+//! The specialised graph.
+
+use std::ops::Index;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use petgraph::Direction;
+use petgraph::graph::{DiGraph, NodeIndex};
+
+use crate::infer::infer;
+use crate::{Builder, Dim, Extents, Guard, Limits, Name, Op, Result, Type, ensure};
+
+/// A node of a graph, and the tensor that it computes. Operands are less than their users.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Value(NodeIndex);
+
+impl Value {
+    /// The node's position in its graph, for side tables.
+    pub fn index(self) -> usize {
+        self.0.index()
+    }
+}
+
+impl std::fmt::Display for Value {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "%{}", self.index())
+    }
+}
+
+/// An op applied to operands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Node {
+    pub op: Op,
+    pub operands: Vec<Value>,
+    pub ty: Type,
+    /// What the source model called the node that this one comes from.
+    pub label: Option<Arc<str>>,
+    /// Whether the value depends on no input and no open extent.
+    pub is_constant: bool,
+}
+
+/// A straight-line tensor program, valid under the guards of its [`Extents`].
+///
+/// It is made by a [`Builder`] and never changed: a pass makes a new one.
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    nodes: DiGraph<Node, ()>,
+    pub(crate) inputs: Vec<(String, Value)>,
+    pub(crate) outputs: Vec<(String, Value)>,
+    pub(crate) extents: Extents,
+    pub(crate) limits: Limits,
+}
+
+impl Graph {
+    /// Appends a node, if its operands suit it.
+    pub(crate) fn push(
+        &mut self,
+        op: Op,
+        operands: &[Value],
+        label: Option<Arc<str>>,
+    ) -> Result<Value> {
+        let Limits { nodes: most, .. } = self.limits;
+        ensure!(self.len() < most, Limit, "the graph has more than {most} nodes");
+        let exists = |operand: &Value| operand.index() < self.len();
+        ensure!(operands.iter().all(exists), Invalid, "an operand belongs to another graph");
+
+        let types: Vec<_> = operands.iter().map(|operand| &self.nodes[operand.0].ty).collect();
+        let ty = checked_type(&op, &types, &mut self.extents, &self.limits)
+            .map_err(|error| error.within(format!("{}({})", op.name(), types.iter().join(", "))))?;
+        let is_constant = !matches!(op, Op::Input(..))
+            && !op.is_open()
+            && operands.iter().all(|&operand| self[operand].is_constant);
+        let operands = operands.to_vec();
+        let node = self.nodes.add_node(Node { op, operands, ty, label, is_constant });
+        for operand in self.nodes[node].operands.clone() {
+            self.nodes.add_edge(operand.0, node, ());
+        }
+        Ok(Value(node))
+    }
+
+    /// The number of nodes.
+    pub fn len(&self) -> usize {
+        self.nodes.node_count()
+    }
+
+    /// Whether there is no node.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Every value, operands before their users.
+    pub fn values(&self) -> impl DoubleEndedIterator<Item = Value> + use<> {
+        (0..self.len()).map(|index| Value(NodeIndex::new(index)))
+    }
+
+    /// The nodes that read `value`, once for each time that they do.
+    pub fn users(&self, value: Value) -> impl Iterator<Item = Value> {
+        self.nodes.neighbors_directed(value.0, Direction::Outgoing).map(Value)
+    }
+
+    /// The one node that reads `value`, if there is just one and `value` is no output.
+    pub fn sole_user(&self, value: Value) -> Option<Value> {
+        self.users(value).all_equal_value().ok().filter(|_| !self.is_output(value))
+    }
+
+    /// Whether `value` is one of the outputs.
+    pub fn is_output(&self, value: Value) -> bool {
+        self.outputs.iter().any(|&(_, output)| output == value)
+    }
+
+    /// The inputs, with their names.
+    pub fn inputs(&self) -> &[(String, Value)] {
+        &self.inputs
+    }
+
+    /// The outputs, with their names.
+    pub fn outputs(&self) -> &[(String, Value)] {
+        &self.outputs
+    }
+
+    /// The open extents and their guards.
+    pub fn extents(&self) -> &Extents {
+        &self.extents
+    }
+
+    /// The limits that the graph was built under.
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    /// The shape of `value`.
+    pub fn shape(&self, value: Value) -> &[Dim] {
+        &self[value].ty.shape
+    }
+
+    /// `roots` and all that they depend on, in order. The walk does not look past a value for
+    /// which `is_leaf` holds.
+    pub fn ancestors(
+        &self,
+        roots: impl IntoIterator<Item = Value>,
+        mut is_leaf: impl FnMut(Value) -> bool,
+    ) -> Vec<Value> {
+        // Users come out of the heap before their operands, so repeats are adjacent.
+        let mut pending: std::collections::BinaryHeap<_> = roots.into_iter().collect();
+        let mut found = Vec::new();
+        while let Some(value) = pending.pop() {
+            if found.last() != Some(&value) {
+                found.push(value);
+                if !is_leaf(value) {
+                    pending.extend(&self[value].operands);
+                }
+            }
+        }
+        found.reverse();
+        found
+    }
+
+    /// The values that some output depends on, in order.
+    pub fn live_values(&self) -> Vec<Value> {
+        self.ancestors(self.outputs.iter().map(|&(_, value)| value), |_| false)
+    }
+
+    /// Makes a graph with the same inputs and outputs, and without dead nodes of this one.
+    ///
+    /// `rewrite` gets each live node that is no input, in order, with a table of what the earlier
+    /// ones became, and builds its replacement, which must have the same type.
+    pub fn rebuild(
+        &self,
+        mut rewrite: impl FnMut(&mut Builder, Value, &Replacements) -> Result<Value>,
+    ) -> Result<Self> {
+        let mut builder = Builder::new(self.extents.clone(), self.limits);
+        let mut replaced = Replacements::new(self);
+        for (name, input) in &self.inputs {
+            replaced.set(*input, builder.input(name, self[*input].ty.clone())?);
+        }
+        for value in self.live_values() {
+            let node = &self[value];
+            if !matches!(node.op, Op::Input(..)) {
+                builder.set_label(node.label.clone());
+                let new = rewrite(&mut builder, value, &replaced)?;
+                let (before, after) = (&node.ty, &builder.graph()[new].ty);
+                ensure!(before == after, Internal, "{value} was {before} and became {after}");
+                replaced.set(value, new);
+            }
+        }
+        builder.finish(self.outputs.iter().map(|(name, value)| (name.clone(), replaced[*value])))
+    }
+
+    /// Checks the invariants of a graph:
+    ///
+    /// - operands come before their users;
+    /// - each node has the type that its op's rule gives, under the recorded guards alone;
+    /// - the guards hold at the typical sizes;
+    /// - the input nodes are those listed, and no two inputs or outputs share a name.
+    pub fn verify(&self) -> Result<()> {
+        let mut extents = self.extents.clone();
+        for value in self.values() {
+            let Node { op, operands, ty, .. } = &self[value];
+            ensure!(operands.iter().all(|&x| x < value), Internal, "{value} reads a later node");
+            let types: Vec<_> = operands.iter().map(|&operand| &self[operand].ty).collect();
+            let inferred = checked_type(op, &types, &mut extents, &self.limits)?;
+            ensure!(inferred == *ty, Internal, "{value} is typed {ty}, not {inferred}");
+            if let Op::Input(position, _) = op {
+                let is_listed = self.inputs.get(*position).is_some_and(|input| input.1 == value);
+                ensure!(is_listed, Internal, "{value} is not among the inputs");
+            }
+        }
+        ensure!(extents == self.extents, Internal, "the graph rests on an unrecorded guard");
+        let holds = |guard: &Guard| guard.holds(extents.symbols());
+        ensure!(extents.guards().iter().all(holds), Internal, "a guard fails at typical sizes");
+        self.check_names()
+    }
+
+    pub(crate) fn check_names(&self) -> Result<()> {
+        for (ports, what) in [(&self.inputs, "inputs"), (&self.outputs, "outputs")] {
+            if let Some(name) = ports.iter().map(|(name, _)| name).duplicates().next() {
+                crate::bail!(Invalid, "two {what} are named {}", Name(name));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn checked_type(
+    op: &Op,
+    operands: &[&Type],
+    extents: &mut Extents,
+    limits: &Limits,
+) -> Result<Type> {
+    const MOST_FACTORS: usize = 256;
+    let ty = infer(op, operands, extents)?;
+    ensure!(ty.rank() <= limits.rank, Limit, "the result has more than {} axes", limits.rank);
+    let terms = ty.shape.iter().fold(1_usize, |n, dim| n.saturating_mul(dim.complexity().max(1)));
+    ensure!(terms <= MOST_FACTORS, Limit, "the result's shape is too complex to leave open");
+    for dim in &ty.shape {
+        if let Some(symbol) = dim.symbols().iter().find(|&s| !extents.symbols().contains_key(s)) {
+            crate::bail!(Invalid, "the dimension {} is not declared", Name(symbol));
+        }
+        ensure!(extents.at_most(&Dim::ZERO, dim), Invalid, "the result would be {ty}");
+    }
+    ensure!(ty.shape_at(extents.symbols()).is_some(), Limit, "the result {ty} is too large");
+    Ok(ty)
+}
+
+impl Index<Value> for Graph {
+    type Output = Node;
+    fn index(&self, value: Value) -> &Node {
+        &self.nodes[value.0]
+    }
+}
+
+/// For values of one graph, what they became in another.
+pub struct Replacements(Vec<Option<Value>>);
+
+impl Replacements {
+    /// An empty table for the values of `graph`.
+    pub fn new(graph: &Graph) -> Self {
+        Self(vec![None; graph.len()])
+    }
+
+    /// Records that `old` became `new`.
+    pub fn set(&mut self, old: Value, new: Value) {
+        self.0[old.index()] = Some(new);
+    }
+
+    /// What each of `old` became.
+    pub fn of(&self, old: &[Value]) -> Vec<Value> {
+        old.iter().map(|&value| self[value]).collect()
+    }
+}
+
+impl Index<Value> for Replacements {
+    type Output = Value;
+    fn index(&self, old: Value) -> &Value {
+        self.0[old.index()].as_ref().expect("operands are replaced before their users")
+    }
+}

@@ -1,0 +1,262 @@
+//! The typing rule of each op.
+
+use crate::{
+    DType, Dim, Extents, Function, Guard, List, NormPart, Op, Reduction, Result, RowQuantization,
+    Shape, Span, Type, Window, bail, ensure,
+};
+
+/// The type of `op`'s result. What must hold of open extents is recorded in `extents`.
+pub(crate) fn infer(op: &Op, operands: &[&Type], extents: &mut Extents) -> Result<Type> {
+    let with_shape = |x: &Type, shape: Shape| Type { dtype: x.dtype, shape };
+    Ok(match (op, operands) {
+        (Op::Input(_, ty), []) => ty.clone(),
+        (Op::Constant(constant), []) => constant.ty(),
+        (Op::Iota(length), []) => Type::new(DType::I64, [length]),
+        (Op::Extents(dims), []) => Type::new(DType::I64, [dims.len()]),
+        (&Op::Map(function, dtype), _) => map(function, dtype, operands)?,
+        (Op::Reduce { reduction, axes }, [x]) => reduce(*reduction, axes, x)?,
+        (&Op::Scan { reduction, axis }, [x]) => {
+            ensure!(reduction.function().is_some(), Invalid, "positions can't be scanned");
+            reduce(reduction, &[axis], x)?;
+            (*x).clone()
+        }
+        (&Op::Sort { axis, .. }, [x]) => {
+            Type { shape: x.shape.clone(), ..reduce(Reduction::ArgMax, &[axis], x)? }
+        }
+        (Op::MatMul, [a, b, zeros @ ..]) => matmul(a, b, zeros)?,
+        (Op::Conv { window, groups }, [x, w, zeros @ ..]) => conv(window, *groups, x, w, zeros)?,
+        (Op::Pool { reduction, kernel, window }, [x]) => {
+            let is_defined = matches!(reduction, Reduction::Max | Reduction::Sum);
+            ensure!(is_defined && x.dtype != DType::Bool, Invalid, "there is no such pool");
+            with_shape(x, slide(x, kernel, window)?)
+        }
+        (Op::Reshape(shape), [x]) => {
+            let result = with_shape(x, shape.clone());
+            let fits = extents.equal(&result.elements(), &x.elements());
+            ensure!(fits, Invalid, "{} has another number of elements", List(shape));
+            result
+        }
+        (Op::Transpose(permutation), [x]) => {
+            let is_permutation = itertools::sorted(permutation).copied().eq(0..x.rank());
+            ensure!(is_permutation, Invalid, "{} does not permute the axes", List(permutation));
+            with_shape(x, permutation.iter().map(|&axis| x.shape[axis].clone()).collect())
+        }
+        (Op::Broadcast(shape), [x]) => {
+            ensure!(broadcasts_to(x, shape), Invalid, "it does not broadcast to {}", List(shape));
+            with_shape(x, shape.clone())
+        }
+        (Op::Slice(spans), [x]) => with_shape(x, slice(spans, x, extents)?),
+        (Op::Pad(widths), [x, fill]) => {
+            ensure!(widths.len() == x.rank(), Invalid, "each axis needs its widths");
+            ensure!(**fill == with_shape(x, vec![]), Invalid, "the fill must be a like scalar");
+            let mut all = widths.iter().flat_map(|(before, after)| [before, after]);
+            let is_positive = all.all(|width| extents.at_most(&Dim::ZERO, width));
+            ensure!(is_positive, Invalid, "a width is negative");
+            let padded = x.shape.iter().zip(widths).map(|(dim, (a, b))| dim + a + b);
+            with_shape(x, padded.collect())
+        }
+        (&Op::Concat { axis }, [first, ..]) => {
+            check_axis(axis, first)?;
+            let joined: Dim = operands.iter().filter_map(|x| x.shape.get(axis)).sum();
+            let widen = |x: &Type| with_extent(x, axis, joined.clone());
+            let fits = |x: &&Type| x.rank() == first.rank() && widen(x) == widen(first);
+            ensure!(operands.iter().all(fits), Invalid, "they differ outside axis {axis}");
+            widen(first)
+        }
+        (&Op::Gather { axis }, [x, indices]) => {
+            check_axis(axis, x)?;
+            ensure!(indices.dtype == DType::I64, Invalid, "indices must be i64");
+            with_shape(x, [&x.shape[..axis], &indices.shape, &x.shape[axis + 1..]].concat())
+        }
+        (Op::Scatter { combine }, [x, indices, updates]) => {
+            check_axis(0, x)?;
+            let is_vector = indices.dtype == DType::I64 && indices.rank() == 1;
+            ensure!(is_vector, Invalid, "indices must be an i64 vector");
+            let expected = with_extent(x, 0, indices.shape[0].clone());
+            ensure!(**updates == expected, Invalid, "the updates must be {expected}");
+            let can_combine = |by: Reduction| by.function().is_some() && x.dtype != DType::Bool;
+            ensure!(combine.is_none_or(can_combine), Invalid, "they can't be combined so");
+            (*x).clone()
+        }
+        (Op::Suppress, [overlaps, wanted]) => {
+            check_axis(0, wanted)?;
+            let square = Type::new(DType::Bool, wanted.shape.iter().chain(wanted.shape.last()));
+            let fits = wanted.dtype == DType::Bool && **overlaps == square;
+            ensure!(fits, Invalid, "it takes bool[.., n, n] and bool[.., n]");
+            (*wanted).clone()
+        }
+        _ if op.is_composite() => composite(op, operands)?,
+        _ => bail!(Invalid, "that is the wrong number of operands"),
+    })
+}
+
+fn composite(op: &Op, operands: &[&Type]) -> Result<Type> {
+    let is_f32 = operands.iter().all(|x| x.dtype == DType::F32 && x.rank() > 0);
+    ensure!(is_f32, Invalid, "it takes f32 operands with at least one axis");
+    let per_row = |x: &Type| with_extent(x, x.rank() - 1, Dim::ONE);
+    Ok(match (op, operands) {
+        (Op::Norm(norm), [x]) => {
+            let has_part = norm.centered || norm.part != NormPart::Mean;
+            ensure!(has_part, Invalid, "an RMS norm has no mean");
+            if norm.part == NormPart::Rows { (*x).clone() } else { per_row(x) }
+        }
+        (Op::Softmax, [x]) => (*x).clone(),
+        (Op::Rotary, [x, cos, sin]) => {
+            let width = &x.shape[x.rank() - 1];
+            let fits = |y: &Type| broadcasts_to(y, &x.shape) && y.shape.last() == Some(width);
+            ensure!(width.as_usize().is_some_and(|n| n % 2 == 0), Invalid, "rows must be even");
+            ensure!(fits(cos) && fits(sin), Invalid, "cos and sin must broadcast to its rows");
+            (*x).clone()
+        }
+        (Op::Attention(_), [q, k, v, mask @ ..]) if mask.len() < 2 => attention(q, k, v, mask)?,
+        (Op::RowScale(_), [x]) => per_row(x),
+        (&Op::QuantizeRows(RowQuantization { low, high, shift, nan, .. }, dtype), [x]) => {
+            let (least, most) = dtype.range().unwrap_or_default();
+            let fits = [(low, shift), (high, shift), (nan, 0)]
+                .iter()
+                .all(|&(q, shift)| (least..=most).contains(&(i128::from(q) + i128::from(shift))));
+            let is_byte = matches!(dtype, DType::U8 | DType::I8) && shift.unsigned_abs() < 256;
+            ensure!(is_byte && fits && low <= high, Invalid, "its values must fit u8 or i8");
+            Type { dtype, shape: x.shape.clone() }
+        }
+        _ => bail!(Invalid, "that is the wrong number of operands"),
+    })
+}
+
+fn check_axis(axis: usize, x: &Type) -> Result<()> {
+    ensure!(axis < x.rank(), Invalid, "{x} has no axis {axis}");
+    Ok(())
+}
+
+fn with_extent(x: &Type, axis: usize, extent: Dim) -> Type {
+    let mut result = x.clone();
+    result.shape[axis] = extent;
+    result
+}
+
+fn broadcasts_to(x: &Type, shape: &[Dim]) -> bool {
+    let fits = |(own, wanted): (&Dim, &Dim)| own == wanted || *own == 1;
+    x.rank() == 0 || (x.rank() == shape.len() && x.shape.iter().zip(shape).all(fits))
+}
+
+fn broadcast(a: &[Dim], b: &[Dim]) -> Result<Shape> {
+    if a.is_empty() || b.is_empty() {
+        return Ok([a, b].concat());
+    }
+    let fits = a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a == b || *a == 1 || *b == 1);
+    ensure!(fits, Invalid, "{} and {} do not broadcast", List(a), List(b));
+    Ok(a.iter().zip(b).map(|(a, b)| if *a == 1 { b } else { a }.clone()).collect())
+}
+
+fn map(function: Function, dtype: DType, operands: &[&Type]) -> Result<Type> {
+    let subject = function.subject(&operands.iter().map(|x| x.dtype).collect::<Vec<_>>())?;
+    let fits = match function {
+        Function::Cast => true,
+        Function::Bitcast => dtype.size() == subject.size() && dtype != DType::Bool,
+        _ => dtype == function.result_type(subject),
+    };
+    ensure!(fits, Invalid, "it can't give {dtype}");
+    let shape = operands.iter().try_fold(Shape::new(), |shape, x| broadcast(&shape, &x.shape))?;
+    Ok(Type { dtype, shape })
+}
+
+fn reduce(reduction: Reduction, axes: &[usize], x: &Type) -> Result<Type> {
+    let gives_position = reduction.function().is_none();
+    ensure!(x.dtype != DType::Bool, Invalid, "it is not defined for bool");
+    ensure!(axes.is_sorted_by(|a, b| a < b), Invalid, "the axes must ascend");
+    ensure!(!gives_position || axes.len() == 1, Invalid, "it takes one axis");
+    let mut result = Type::new(if gives_position { DType::I64 } else { x.dtype }, &x.shape);
+    for &axis in axes {
+        check_axis(axis, x)?;
+        result.shape[axis] = Dim::ONE;
+    }
+    Ok(result)
+}
+
+/// The type of a product's sums, given the shapes that its zero points may have.
+fn sum_type(factors: [&Type; 2], zeros: &[&Type], zero_shapes: [&[Dim]; 2]) -> Result<DType> {
+    let dtype = factors[0].dtype.accumulator();
+    let is_alike = dtype == factors[1].dtype.accumulator() && dtype != DType::Bool;
+    ensure!(is_alike, Invalid, "these types can't be multiplied");
+    let fits =
+        |i: usize| zeros[i].dtype == factors[i].dtype && broadcasts_to(zeros[i], zero_shapes[i]);
+    let are_fit =
+        zeros.is_empty() || (zeros.len() == 2 && dtype.is_integer() && fits(0) && fits(1));
+    ensure!(are_fit, Invalid, "the zero points do not fit");
+    Ok(dtype)
+}
+
+fn matmul(a: &Type, b: &Type, zeros: &[&Type]) -> Result<Type> {
+    let ([a_batch @ .., m, k], [b_batch @ .., depth, n]) = (&a.shape[..], &b.shape[..]) else {
+        bail!(Invalid, "it takes matrices")
+    };
+    ensure!(b.rank() == 2 || b.rank() == a.rank(), Invalid, "the ranks differ");
+    ensure!(k == depth, Invalid, "the inner extents {k} and {depth} differ");
+    let zero_shapes =
+        [with_extent(a, a.rank() - 1, Dim::ONE), with_extent(b, b.rank() - 2, Dim::ONE)];
+    let dtype = sum_type([a, b], zeros, [&zero_shapes[0].shape, &zero_shapes[1].shape])?;
+    Ok(Type::new(dtype, broadcast(a_batch, b_batch)?.iter().chain([m, n])))
+}
+
+fn conv(window: &Window, groups: usize, x: &Type, w: &Type, zeros: &[&Type]) -> Result<Type> {
+    let extents: Option<Vec<_>> = w.shape.iter().map(Dim::as_usize).collect();
+    let Some([outputs, kernel @ .., inputs]) = extents.as_deref() else {
+        bail!(Invalid, "the weights need a constant shape of at least two axes")
+    };
+    let mut shape = slide(x, kernel, window)?;
+    let channels = std::mem::replace(&mut shape[x.rank() - 1], (*outputs).into());
+    let divides = groups > 0 && outputs % groups == 0 && channels == Dim::from(*inputs) * groups;
+    ensure!(divides, Invalid, "the channels do not make {groups} group(s)");
+    let mut per_output = vec![Dim::ONE; w.rank()];
+    per_output[0] = (*outputs).into();
+    Ok(Type { dtype: sum_type([x, w], zeros, [&[], &per_output])?, shape })
+}
+
+/// The shape of `x` with each spatial extent replaced by the kernel's positions along it.
+fn slide(x: &Type, kernel: &[usize], window: &Window) -> Result<Shape> {
+    const LARGEST: usize = 1 << 30;
+    let Window { strides, dilations, padding } = window;
+    let lengths = [x.rank().wrapping_sub(2), strides.len(), dilations.len(), padding.len()];
+    ensure!(lengths == [kernel.len(); 4], Invalid, "the window's rank does not fit");
+    let are_sane = [kernel, strides, dilations].concat().iter().all(|n| (1..LARGEST).contains(n));
+    ensure!(are_sane, Invalid, "kernel sizes, strides and dilations must be from 1 to 2^30");
+    let mut shape = x.shape.clone();
+    for (axis, &(before, after)) in padding.iter().enumerate() {
+        let reach = Dim::from(kernel[axis] - 1) * dilations[axis] + 1;
+        let slack = &x.shape[axis + 1] + before + after - reach;
+        shape[axis + 1] = slack.div_floor(strides[axis] as i64) + 1;
+    }
+    Ok(shape)
+}
+
+fn slice(spans: &[Span], x: &Type, extents: &mut Extents) -> Result<Shape> {
+    ensure!(spans.len() == x.rank(), Invalid, "each axis needs a span");
+    for (axis, (Span { start, count, step }, extent)) in spans.iter().zip(&x.shape).enumerate() {
+        let last = start + (count - 1) * *step;
+        let (low, high) = if *step > 0 { (start, &last) } else { (&last, start) };
+        let margins = [low.clone(), extent - 1 - high];
+        let is_inside = if margins.iter().all(|margin| extents.typical(margin) >= 0) {
+            margins.into_iter().all(|margin| extents.assume(Guard::NonNegative(margin)))
+        } else {
+            extents.assume(Guard::Zero(count.clone()))
+        };
+        let is_sane = *step != 0 && step.unsigned_abs() <= Type::MAX_ELEMENTS as u64;
+        ensure!(is_inside && is_sane, Invalid, "the span of axis {axis} is out of range");
+    }
+    Ok(spans.iter().map(|span| span.count.clone()).collect())
+}
+
+fn attention(q: &Type, k: &Type, v: &Type, mask: &[&Type]) -> Result<Type> {
+    let ([batch, heads, queries, depth], [_, groups, keys, _], [.., width]) =
+        (&q.shape[..], &k.shape[..], &v.shape[..])
+    else {
+        bail!(Invalid, "its operands have four axes")
+    };
+    let divides = heads.as_usize().zip(groups.as_usize()).is_some_and(|(h, g)| g > 0 && h % g == 0);
+    ensure!(divides, Invalid, "the key heads must be a constant that divides the query heads");
+    let per_key = |last: &Dim| Type::new(DType::F32, [batch, groups, keys, last]);
+    ensure!(*k == per_key(depth) && *v == per_key(width), Invalid, "keys and values do not fit");
+    let scores = [batch, heads, queries, keys].map(Dim::clone);
+    ensure!(mask.iter().all(|mask| broadcasts_to(mask, &scores)), Invalid, "the mask does not fit");
+    Ok(Type::new(DType::F32, [batch, heads, queries, width]))
+}

@@ -1,0 +1,130 @@
+//! The interpreter: what a graph means, as simply as it can be said.
+//!
+//! Floats are computed and summed in f64 and rounded once per node. Nothing here is shared with
+//! the kernels, which are tested against it.
+
+mod movement;
+mod number;
+mod product;
+mod reduce;
+mod scalar;
+
+use std::collections::HashMap;
+
+pub use movement::out_of_range;
+
+use crate::{
+    Builder, DType, Extents, Graph, Limits, Op, Result, Sizes, Tensor, Type, Value, bail,
+    decompose, ensure, error,
+};
+
+/// Runs a graph with its symbols at `sizes`, and returns its outputs.
+pub fn run(graph: &Graph, inputs: &[Tensor], sizes: &Sizes) -> Result<Vec<Tensor>> {
+    ensure!(inputs.len() == graph.inputs().len(), Input, "the number of inputs is wrong");
+    if let Some(guard) = graph.extents().guards().iter().find(|guard| !guard.holds(sizes)) {
+        bail!(Input, "the graph requires that {guard}");
+    }
+    let mut given = HashMap::new();
+    for ((name, value), tensor) in graph.inputs().iter().zip(inputs) {
+        let ty = &graph[*value].ty;
+        let fits = ty.dtype == tensor.dtype() && shape_of(ty, sizes)? == tensor.shape();
+        ensure!(fits, Input, "input {name} must be {ty}, not {}", tensor.ty());
+        given.insert(*value, tensor.clone());
+    }
+    let outputs: Vec<_> = graph.outputs().iter().map(|&(_, value)| value).collect();
+    run_from(graph, given, &outputs, sizes)
+}
+
+/// Computes the `wanted` values of a graph, taking the `given` ones as they are.
+pub fn run_from(
+    graph: &Graph,
+    mut given: HashMap<Value, Tensor>,
+    wanted: &[Value],
+    sizes: &Sizes,
+) -> Result<Vec<Tensor>> {
+    let mut order = graph.ancestors(wanted.iter().copied(), |value| given.contains_key(&value));
+    order.retain(|value| !given.contains_key(value));
+    let mut last_user: HashMap<_, _> = (order.iter())
+        .flat_map(|&user| graph[user].operands.iter().map(move |&operand| (operand, user)))
+        .collect();
+    wanted.iter().for_each(|value| _ = last_user.remove(value));
+
+    for value in order {
+        let node = &graph[value];
+        let operands: Vec<_> = node.operands.iter().map(|operand| &given[operand]).collect();
+        let result = evaluate(&node.op, &operands, &node.ty, sizes);
+        let result = result.map_err(|error| match &node.label {
+            Some(label) => error.within(label),
+            None => error,
+        })?;
+        for operand in node.operands.iter().filter(|&x| last_user.get(x) == Some(&value)) {
+            given.remove(operand);
+        }
+        given.insert(value, result);
+    }
+    Ok(wanted.iter().map(|value| given[value].clone()).collect())
+}
+
+fn shape_of(ty: &Type, sizes: &Sizes) -> Result<Vec<usize>> {
+    ty.shape_at(sizes).ok_or_else(|| error!(Limit, "a tensor of type {ty} is too large"))
+}
+
+/// Applies one op to operands that suit it, giving a result of type `ty`.
+pub fn evaluate(op: &Op, operands: &[&Tensor], ty: &Type, sizes: &Sizes) -> Result<Tensor> {
+    let shape = &shape_of(ty, sizes)?;
+    let size =
+        |dim: &crate::Dim| dim.evaluate(sizes).ok_or_else(|| error!(Limit, "{dim} overflows"));
+    // An empty result needs no work, but the indices behind it must still be in range.
+    if shape.contains(&0) && !matches!(op, Op::Gather { .. } | Op::Scatter { .. }) {
+        return Tensor::zeros(ty.dtype, shape);
+    }
+    match op {
+        Op::Input(..) => bail!(Internal, "an input has no value"),
+        Op::Constant(constant) => constant.load(),
+        Op::Iota(_) => Tensor::from_integers(DType::I64, shape, 0..),
+        Op::Extents(dims) => {
+            Tensor::from_slice(shape, &dims.iter().map(size).collect::<Result<Vec<_>>>()?)
+        }
+        &Op::Map(function, dtype) => scalar::map(function, dtype, operands, shape),
+        Op::Reduce { reduction, axes } => reduce::reduce(*reduction, axes, operands[0], shape),
+        &Op::Scan { reduction, axis } => reduce::scan(reduction, axis, operands[0]),
+        &Op::Sort { axis, descending } => reduce::sort(axis, descending, operands[0]),
+        Op::MatMul => product::matmul(operands, ty.dtype, shape),
+        Op::Conv { window, groups } => product::conv(window, *groups, operands, ty.dtype, shape),
+        Op::Pool { reduction, kernel, window } => {
+            product::pool(*reduction, kernel, window, operands[0], shape)
+        }
+        Op::Reshape(_) => operands[0].reshaped(shape),
+        Op::Transpose(permutation) => movement::transpose(operands[0], permutation),
+        Op::Broadcast(_) => movement::broadcast(operands[0], shape),
+        Op::Slice(spans) => {
+            let spans = spans.iter().map(|span| Ok((size(&span.start)?, span.step)));
+            movement::slice(operands[0], &spans.collect::<Result<Vec<_>>>()?, shape)
+        }
+        Op::Pad(widths) => {
+            let starts = widths.iter().map(|(before, _)| size(before));
+            movement::pad(operands[0], operands[1], &starts.collect::<Result<Vec<_>>>()?, shape)
+        }
+        &Op::Concat { axis } => movement::concat(operands, axis, shape),
+        &Op::Gather { axis } => movement::gather(operands[0], operands[1], axis, shape),
+        &Op::Scatter { combine } => {
+            movement::scatter(combine, operands[0], operands[1], operands[2])
+        }
+        Op::Suppress => reduce::suppress(operands[0], operands[1]),
+        Op::Norm(_)
+        | Op::Softmax
+        | Op::Rotary
+        | Op::Attention(_)
+        | Op::RowScale(_)
+        | Op::QuantizeRows(..) => composite(op, operands),
+    }
+}
+
+fn composite(op: &Op, operands: &[&Tensor]) -> Result<Tensor> {
+    let limits = Limits { rank: usize::MAX, ..Limits::default() };
+    let mut builder = Builder::new(Extents::default(), limits);
+    let constants = operands.iter().map(|&operand| builder.constant(operand.clone()));
+    let constants = constants.collect::<Result<Vec<_>>>()?;
+    let result = decompose(&mut builder, op, &constants)?;
+    Ok(run_from(builder.graph(), HashMap::new(), &[result], &Sizes::new())?.remove(0))
+}

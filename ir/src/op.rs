@@ -1,0 +1,248 @@
+//! The operations of a graph.
+
+use ordered_float::OrderedFloat;
+
+use crate::{Constant, DType, Dim, Function, Reduction, Shape, Type};
+
+/// A float that can be part of an op.
+pub type Real = OrderedFloat<f32>;
+
+/// What a node computes. Each has one result.
+///
+/// Operands *broadcast* when each has rank 0 or the result's rank, and each extent is the
+/// result's or the constant 1.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Op {
+    /// The graph's input at this position.
+    Input(usize, Type),
+    /// Elements that are known before the graph runs.
+    Constant(Constant),
+    /// `0, 1, 2, ..` as an i64 vector of this length.
+    Iota(Dim),
+    /// These extents as an i64 vector.
+    Extents(Vec<Dim>),
+
+    /// A function of operands that broadcast, giving this type.
+    Map(Function, DType),
+    /// Reduces these ascending axes to extent 1. `ArgMin` and `ArgMax` take exactly one.
+    Reduce { reduction: Reduction, axes: Vec<usize> },
+    /// The running reduction along an axis, each element included. Not of positions.
+    Scan { reduction: Reduction, axis: usize },
+    /// The i64 positions that put an axis in order. Ties keep theirs, and NaN is the greatest.
+    Sort { axis: usize, descending: bool },
+
+    /// `(a [.., M, K], b [.., K, N]) → [.., M, N]`, in the operands' accumulator type.
+    ///
+    /// `b` has rank 2 or the rank of `a`, and the leading axes broadcast. Integer products may
+    /// also take `(a_zero, b_zero)`, which are subtracted first. Each has its operand's type and
+    /// broadcasts to it, with an extent of 1 for K.
+    MatMul,
+    /// `(x [N, spatial.., C], w [O, kernel.., C / groups]) → [N, spatial.., O]`.
+    ///
+    /// Types and zero points are as for `MatMul`; `x_zero` has rank 0 and fills the padding, and
+    /// `w_zero` may vary along O. The extents of `w` are constants.
+    Conv { window: Window, groups: usize },
+    /// The `Max` or `Sum` of each window of `x [N, spatial.., C]`. Padding takes no part.
+    Pool { reduction: Reduction, kernel: Vec<usize>, window: Window },
+
+    /// The same elements in row-major order.
+    Reshape(Shape),
+    /// Result axis `i` is the operand's axis `permutation[i]`.
+    Transpose(Vec<usize>),
+    /// Repeats an operand that broadcasts to this shape.
+    Broadcast(Shape),
+    /// One span of each axis.
+    Slice(Vec<Span>),
+    /// `(x, fill)`: adds elements before and after each axis. `fill` has rank 0.
+    Pad(Vec<(Dim, Dim)>),
+    /// Joins one or more operands along an axis.
+    Concat { axis: usize },
+    /// `(x, i64 indices)`: replaces an axis of `x` with the axes of `indices`. A negative index
+    /// counts from the end, and one out of range is an error.
+    Gather { axis: usize },
+    /// `(x [n, rest..], i64 indices [m], updates [m, rest..])`: `x` with each update in turn
+    /// written to its index, or combined with what is there. Indices are as for `Gather`.
+    Scatter { combine: Option<Reduction> },
+    /// `(bool overlaps [.., n, n], bool wanted [.., n]) → bool [.., n]`: greedy suppression.
+    /// Element `j` is kept if it is wanted and no kept `i < j` has `overlaps[i, j]`.
+    Suppress,
+
+    /// Layer norm or RMS norm over the last axis, without weight or bias. This op and those
+    /// after it are composites: f32 ops, each defined by its [decomposition](crate::decompose).
+    Norm(Norm),
+    /// Softmax over the last axis.
+    Softmax,
+    /// `(x, cos, sin)`: `x · cos + concat(−x₂, x₁) · sin`, for the halves of the last axis, whose
+    /// extent is an even constant. `cos` and `sin` have that axis too, and broadcast to `x`.
+    Rotary,
+    /// `(q [B, H, S, D], k [B, G, T, D], v [B, G, T, E], mask?) → [B, H, S, E]`. Each key head
+    /// serves `H / G` adjacent query heads. The mask broadcasts to `[B, H, S, T]`.
+    Attention(Attention),
+    /// The scale of each row along the last axis, which is reduced to extent 1.
+    RowScale(RowQuantization),
+    /// Each row divided by its `RowScale`, as this 8-bit type.
+    QuantizeRows(RowQuantization, DType),
+}
+
+/// The elements `start`, `start + step`, .. of an axis.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub struct Span {
+    pub start: Dim,
+    pub count: Dim,
+    /// Not 0.
+    pub step: i64,
+}
+
+impl Span {
+    /// `count` adjacent elements.
+    pub fn new(start: impl Into<Dim>, count: impl Into<Dim>) -> Self {
+        Self { start: start.into(), count: count.into(), step: 1 }
+    }
+
+    /// All of an axis.
+    pub fn whole(extent: &Dim) -> Self {
+        Self::new(0, extent)
+    }
+}
+
+/// How a kernel slides over the spatial axes. Each list has one entry per such axis.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Window {
+    /// From one position of the kernel to the next.
+    pub strides: Vec<usize>,
+    /// From one tap of the kernel to the next.
+    pub dilations: Vec<usize>,
+    /// Before and after.
+    pub padding: Vec<(usize, usize)>,
+}
+
+/// The attributes of [`Op::Norm`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Norm {
+    /// Whether the mean is subtracted (layer norm) or not (RMS norm).
+    pub centered: bool,
+    /// Added to the variance.
+    pub epsilon: Real,
+    /// Which result is wanted.
+    pub part: NormPart,
+}
+
+/// One result of a norm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum NormPart {
+    /// The normalised rows.
+    Rows,
+    /// Each row's mean, for a centered norm, with the last axis reduced to extent 1.
+    Mean,
+    /// Each row's `1 / √(variance + epsilon)`, likewise.
+    InverseDeviation,
+}
+
+/// The attributes of [`Op::Attention`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Attention {
+    /// Multiplies `q · kᵀ`.
+    pub scale: Real,
+    /// Whether a mask element other than 0 replaces its score. Otherwise all are added.
+    pub mask_replaces: bool,
+    /// Whether NaN from the softmax becomes 0.
+    pub zero_nan: bool,
+}
+
+/// Symmetric quantisation with one scale per row.
+///
+/// `scale = max(max |x|, least_peak) / levels`, and `q = clamp(round(x / scale), low, high) +
+/// shift`. Every `q`, and `nan`, fits the result's type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub struct RowQuantization {
+    pub levels: Real,
+    pub least_peak: Real,
+    pub low: i32,
+    pub high: i32,
+    pub shift: i32,
+    /// `q` where the quotient is NaN, as it is in a row of zeros.
+    pub nan: i32,
+}
+
+impl Op {
+    /// Whether the result is the first operand's elements, seen through other strides.
+    pub fn is_view(&self) -> bool {
+        matches!(self, Self::Reshape(_) | Self::Transpose(_) | Self::Broadcast(_) | Self::Slice(_))
+    }
+
+    /// Whether the op is defined by a decomposition into others.
+    pub fn is_composite(&self) -> bool {
+        use Op::*;
+        matches!(self, Norm(_) | Softmax | Rotary | Attention(_) | RowScale(_) | QuantizeRows(..))
+    }
+
+    /// The op with each of its extents replaced.
+    pub fn map_dims(&self, mut replace: impl FnMut(&Dim) -> Dim) -> Self {
+        let mut op = self.clone();
+        let dims: Vec<&mut Dim> = match &mut op {
+            Self::Iota(dim) => vec![dim],
+            Self::Input(_, Type { shape: dims, .. })
+            | Self::Extents(dims)
+            | Self::Reshape(dims)
+            | Self::Broadcast(dims) => dims.iter_mut().collect(),
+            Self::Slice(spans) => {
+                spans.iter_mut().flat_map(|span| [&mut span.start, &mut span.count]).collect()
+            }
+            Self::Pad(widths) => {
+                widths.iter_mut().flat_map(|(before, after)| [before, after]).collect()
+            }
+            _ => Vec::new(),
+        };
+        dims.into_iter().for_each(|dim| *dim = replace(dim));
+        op
+    }
+
+    /// Whether the op's own extents involve a symbol.
+    pub fn is_open(&self) -> bool {
+        let mut is_open = false;
+        self.map_dims(|dim| {
+            is_open |= dim.as_constant().is_none();
+            dim.clone()
+        });
+        is_open
+    }
+
+    /// The op's name in the text form.
+    pub fn name(&self) -> String {
+        let name = match self {
+            Self::Map(function, _) => return function.to_string(),
+            Self::Reduce { reduction, .. } => return format!("reduce_{reduction}"),
+            Self::Scan { reduction, .. } => return format!("scan_{reduction}"),
+            Self::Pool { reduction, .. } => return format!("pool_{reduction}"),
+            Self::Scatter { combine: Some(reduction) } => return format!("scatter_{reduction}"),
+            Self::Scatter { combine: None } => "scatter",
+            Self::Input(..) => "input",
+            Self::Constant(_) => "constant",
+            Self::Iota(_) => "iota",
+            Self::Extents(_) => "extents",
+            Self::Sort { .. } => "sort",
+            Self::MatMul => "matmul",
+            Self::Conv { .. } => "conv",
+            Self::Reshape(_) => "reshape",
+            Self::Transpose(_) => "transpose",
+            Self::Broadcast(_) => "broadcast",
+            Self::Slice(_) => "slice",
+            Self::Pad(_) => "pad",
+            Self::Concat { .. } => "concat",
+            Self::Gather { .. } => "gather",
+            Self::Suppress => "suppress",
+            Self::Norm(Norm { centered: true, .. }) => "layer_norm",
+            Self::Norm(Norm { centered: false, .. }) => "rms_norm",
+            Self::Softmax => "softmax",
+            Self::Rotary => "rotary",
+            Self::Attention(_) => "attention",
+            Self::RowScale(_) => "row_scale",
+            Self::QuantizeRows(..) => "quantize_rows",
+        };
+        name.to_owned()
+    }
+}

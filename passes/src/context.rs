@@ -1,0 +1,100 @@
+//! What every pass is given, and the report that it adds to.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use graphc_heuristics::{Advisor, Decision, Question};
+use graphc_ir::Node;
+use graphc_ir::machine::Target;
+
+/// The arithmetic of float matmuls and convs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// As the model says.
+    #[default]
+    Full,
+    /// Operands are rounded to bf16 where the CPU has bf16 dot products. Sums stay f32.
+    Bf16,
+}
+
+/// A scheme that turns a float model's weight matmuls into integer ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Quantization {
+    /// Symmetric int8, with a scale per row of activations and per column of weights.
+    W8A8,
+}
+
+/// What the user asked of the compiler.
+#[derive(Clone)]
+#[allow(missing_docs)]
+pub struct Settings {
+    pub target: Target,
+    pub threads: usize,
+    pub precision: Precision,
+    pub quantization: Option<Quantization>,
+    /// The names of the passes that are switched off.
+    pub disabled: BTreeSet<String>,
+    pub advisor: Advisor,
+}
+
+impl Settings {
+    /// The defaults for one thread of `target`.
+    pub fn new(target: Target) -> Self {
+        Self {
+            target,
+            threads: 1,
+            precision: Precision::Full,
+            quantization: None,
+            disabled: BTreeSet::new(),
+            advisor: Advisor::default(),
+        }
+    }
+
+    /// Whether the pass of this name is switched on.
+    pub fn runs(&self, pass: &str) -> bool {
+        !self.disabled.contains(pass)
+    }
+}
+
+/// One entry of the report. Its `label` is that of the node concerned.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Note {
+    /// A heuristic made a choice.
+    Chose { label: Option<Arc<str>>, decision: Decision },
+    /// A fusion or a faster kernel was in sight, and could not be had.
+    Refused { label: Option<Arc<str>>, what: String, why: String },
+}
+
+/// The state of one compilation.
+#[allow(missing_docs)]
+pub struct Context<'a> {
+    pub settings: &'a Settings,
+    pub notes: Vec<Note>,
+}
+
+impl<'a> Context<'a> {
+    /// A context with an empty report.
+    pub fn new(settings: &'a Settings) -> Self {
+        Self { settings, notes: Vec::new() }
+    }
+
+    /// Has a question about `node` answered, and returns the chosen candidate's position.
+    pub fn ask(&mut self, node: &Node, question: Question) -> usize {
+        if question.candidates().count() == 1 {
+            return 0;
+        }
+        let decision = self.settings.advisor.decide(question);
+        let index = decision.index;
+        self.notes.push(Note::Chose { label: node.label.clone(), decision });
+        index
+    }
+
+    /// Records that `what` could not be done at `node`.
+    pub fn refuse(&mut self, node: &Node, what: impl Into<String>, why: impl Into<String>) {
+        let label = node.label.clone();
+        self.notes.push(Note::Refused { label, what: what.into(), why: why.into() });
+    }
+}

@@ -1,0 +1,1 @@
+//! Memory, threads and packed weights.
