@@ -1,3 +1,30 @@
 //! Microkernels and their table.
+//!
+//! A kernel is a row of the [`table`]: a description, which exists on every architecture, and an
+//! [`entry`] point, which is handed out only on a CPU that can run it. [`abi`] says how to call it.
+//!
+//! | module | holds |
+//! |---|---|
+//! | `simd` | the vector trait, and the tokens that prove a CPU feature |
+//! | `vector` | kernels written once over that trait |
+//! | `gemm` | the frame of every tile, and weight packing |
+//! | `reference`, `x86`, `aarch64` | each one's rows, vectors and inner products |
 
+#[macro_use]
+mod simd;
+#[macro_use]
+mod table;
+#[macro_use]
+mod vector;
+#[macro_use]
+mod gemm;
+
+mod aarch64;
 pub mod abi;
+mod host;
+mod matrix;
+mod reference;
+mod x86;
+
+pub use host::{host_caches, host_isas};
+pub use table::{entry, table, target};

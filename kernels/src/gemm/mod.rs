@@ -1,0 +1,114 @@
+//! GEMM tiles, and the packing of their weights.
+//!
+//! Every panel has the same layout: step by step along the depth, then column by column, the
+//! `interleave` weights of that step and column. Scaled weights are stored without sign, the
+//! earlier of two nibbles lower, and their zero points are moved to match.
+
+pub mod floats;
+pub mod pack;
+pub mod tile;
+
+use graphc_ir::DType;
+use graphc_ir::machine::{Encoding, Packing, Routine, Stage, Tile};
+
+/// Every tile shares one epilogue, of which float tiles skip the first two stages.
+static STAGES: [Stage; 13] = [
+    Stage::RowZero,
+    Stage::ColumnZero,
+    Stage::RowScale,
+    Stage::ColumnScale,
+    Stage::Bias,
+    Stage::Residual,
+    Stage::Clamp,
+    Stage::Store(DType::F32),
+    Stage::Store(DType::BF16),
+    Stage::Store(DType::F16),
+    Stage::Store(DType::I32),
+    Stage::Store(DType::I8),
+    Stage::Store(DType::U8),
+];
+
+/// The description of a tile.
+pub fn describe(rows: usize, activations: DType, packing: Packing) -> Routine {
+    let stages = if packing.encoding == Encoding::I8 { &STAGES } else { &STAGES[2..] };
+    Routine::Tile(Tile { rows, activations, packing, stages })
+}
+
+/// A [`Packing`] of `vectors × lanes` columns.
+macro_rules! packing {
+    ($encoding:ident / $interleave:literal, $vectors:literal x $lanes:literal) => {
+        graphc_ir::machine::Packing {
+            encoding: graphc_ir::machine::Encoding::$encoding,
+            columns: $vectors * $lanes,
+            lanes: $lanes,
+            interleave: $interleave,
+        }
+    };
+}
+
+/// Declares tiles, one `activations * encoding / interleave, rows x vectors x lanes => product;`
+/// each.
+macro_rules! tiles {
+    ($set:tt $($activations:ident * $encoding:ident / $interleave:literal, $rows:literal x $vectors:literal x $lanes:literal => $product:ty;)*) => {
+        rows! { $set $(
+            $crate::gemm::describe(
+                $rows,
+                graphc_ir::DType::$activations,
+                packing!($encoding / $interleave, $vectors x $lanes),
+            ) => $crate::gemm::tile::tile::<_, $product, $rows, $vectors>;
+        )*}
+    };
+}
+
+/// Declares how to pack, one `encoding / interleave, vectors x lanes;` each, from every type
+/// that the encoding can be made of.
+macro_rules! packs {
+    ($set:tt $($encoding:ident / $interleave:literal, $vectors:literal x $lanes:literal;)*) => {$(
+        packs!(@ $set $encoding $interleave, packing!($encoding / $interleave, $vectors x $lanes));
+    )*};
+    (@ $set:tt F32 $interleave:literal, $packing:expr) => {
+        packs!(@from $set $packing, floats::<f32, $interleave>: f32, half::bf16, half::f16)
+    };
+    (@ $set:tt BF16 $interleave:literal, $packing:expr) => {
+        packs!(@from $set $packing, floats::<half::bf16, $interleave>: f32, half::bf16, half::f16)
+    };
+    (@ $set:tt F16 $interleave:literal, $packing:expr) => {
+        packs!(@from $set $packing, floats::<half::f16, $interleave>: f32, half::bf16, half::f16)
+    };
+    (@ $set:tt I8 $interleave:literal, $packing:expr) => {
+        packs!(@from $set $packing, integers::<i8, $interleave>: i8)
+    };
+    (@ $set:tt $scaled:ident $interleave:literal, $packing:expr) => {
+        packs!(@from $set $packing, scaled::<u8, $interleave>: u8, i8)
+    };
+    (@from $set:tt $packing:expr, $function:ident::<$stored:ty, $interleave:literal>: $($from:ty),*) => {
+        rows! { $set $(
+            graphc_ir::machine::Routine::Pack {
+                packing: $packing,
+                from: <$from as graphc_ir::Element>::DTYPE,
+            } => $crate::gemm::pack::$function::<_, $from, $stored, $interleave>;
+        )*}
+    };
+}
+
+/// Declares an f32 tile, its twins of fewer rows for each narrow encoding, and their packing.
+macro_rules! float_gemm_rows {
+    ($set:tt $simd:ty, $rows:literal or $few:literal x $vectors:literal x $lanes:literal) => {
+        tiles! { $set F32 * F32 / 1, $rows x $vectors x $lanes => $crate::gemm::floats::Floats<$simd, f32>; }
+        packs! { $set F32 / 1, $vectors x $lanes; }
+        float_gemm_rows! { @narrow $set $simd, $few x $vectors x $lanes:
+            BF16 / 1 => half::bf16;
+            F16 / 1 => half::f16;
+            Scaled8 / 1 => $crate::gemm::floats::Scaled<1>;
+            Scaled4 / 2 => $crate::gemm::floats::Scaled<2>;
+        }
+    };
+    (@narrow $set:tt $simd:ty, $rows:literal x $vectors:literal x $lanes:literal: $($encoding:ident / $interleave:literal => $weights:ty;)*) => {$(
+        tiles! { $set F32 * $encoding / $interleave, $rows x $vectors x $lanes => $crate::gemm::floats::Floats<$simd, $weights>; }
+        packs! { $set $encoding / $interleave, $vectors x $lanes; }
+        rows! { $set
+            graphc_ir::machine::Routine::Widen { packing: packing!($encoding / $interleave, $vectors x $lanes) } =>
+                $crate::gemm::floats::widen::<_, $weights>;
+        }
+    )*};
+}

@@ -1,0 +1,406 @@
+//! What all tiles share: the choice of a shape, the loop along the depth, and the epilogue.
+
+use std::mem::MaybeUninit;
+
+use graphc_ir::machine::MAX_TILE_ROWS;
+use graphc_ir::{DType, Element};
+use half::{bf16, f16};
+
+use crate::abi::{Block, TileArgs};
+use crate::simd::{MAX_LANES, Simd, Token, prefetch};
+use crate::vector::convert;
+
+/// No tile has more vectors in a row.
+const MAX_VECTORS: usize = 4;
+
+/// A tile's sums. The rows that a shape does not use are compiled away.
+pub type Sums<S, const VECTORS: usize> = [[<S as Simd>::Vector; VECTORS]; MAX_TILE_ROWS];
+
+/// Where one step along the depth finds its operands.
+#[derive(Clone, Copy)]
+pub struct Operands {
+    rows: [*const u8; MAX_TILE_ROWS],
+    offset: usize,
+    /// This step's weights.
+    pub weights: *const u8,
+    /// The scales and zero points of this step's group.
+    pub header: *const u8,
+}
+
+impl Operands {
+    /// This step's activations in one row.
+    #[inline(always)]
+    pub fn activations<T>(&self, row: usize) -> *const T {
+        self.rows[row].wrapping_add(self.offset).cast()
+    }
+}
+
+/// The arithmetic at the heart of a tile.
+pub trait Product {
+    /// What its instructions need.
+    type Token: Token;
+    /// Its vectors, which a CPU with `Token` has.
+    type Simd: Simd;
+    /// The type of the activations. Sums are f32 if it is a float, and otherwise i32.
+    type Activation: Element;
+    /// The depth of one step.
+    const INTERLEAVE: usize;
+    /// The bytes that one column takes in one step.
+    const COLUMN_BYTES: usize;
+    /// Whether each group starts with a header.
+    const SCALED: bool = false;
+
+    /// Adds one step's products to the sums.
+    ///
+    /// # Safety
+    /// The CPU has `Token`, and the operands can be read for this shape.
+    unsafe fn step<const ROWS: usize, const VECTORS: usize>(
+        s: Self::Simd,
+        sums: &mut Sums<Self::Simd, VECTORS>,
+        operands: &Operands,
+    );
+
+    /// Turns sums by row into the order that `step` keeps them in, and back again.
+    #[inline(always)]
+    fn rearrange<const ROWS: usize, const VECTORS: usize>(
+        _: Self::Simd,
+        _: &mut Sums<Self::Simd, VECTORS>,
+    ) {
+    }
+}
+
+/// Declares a [`Product`] whose step takes one instruction or so for each vector of sums.
+macro_rules! dot_product {
+    (
+        $(#[$doc:meta])*
+        $name:ident: $token:ty, $simd:ty, [$activation:ty; $interleave:literal] * $weight:ty {
+            activations: |$row:ident| $activations:expr,
+            weights: |$s:pat_param, $columns:ident| $weights:expr,
+            add: |$sum:ident, $a:ident, $b:ident| $add:expr,
+        }
+    ) => {
+        $(#[$doc])*
+        pub struct $name;
+
+        impl $crate::gemm::tile::Product for $name {
+            type Token = $token;
+            type Simd = $simd;
+            type Activation = $activation;
+            const INTERLEAVE: usize = $interleave;
+            const COLUMN_BYTES: usize = $interleave * size_of::<$weight>();
+
+            #[inline(always)]
+            unsafe fn step<const ROWS: usize, const VECTORS: usize>(
+                s: $simd,
+                sums: &mut $crate::gemm::tile::Sums<$simd, VECTORS>,
+                operands: &$crate::gemm::tile::Operands,
+            ) {
+                let (mut weights, $s) = ([s.zero(); VECTORS], s);
+                // SAFETY: the caller vouches for the instructions and the operands.
+                unsafe {
+                    unrolled!(for vector in 0..VECTORS => {
+                        let skipped = vector * <$simd>::LANES * Self::COLUMN_BYTES;
+                        let $columns = operands.weights.add(skipped).cast::<$weight>();
+                        weights[vector] = $weights;
+                    });
+                    unrolled!(for row in 0..ROWS => {
+                        let $row = operands.activations::<$activation>(row);
+                        let $a = $activations;
+                        for ($sum, $b) in sums[row].iter_mut().zip(weights) {
+                            *$sum = {
+                                let $sum = *$sum;
+                                $add
+                            };
+                        }
+                    });
+                }
+            }
+        }
+    };
+}
+pub(crate) use dot_product;
+
+/// One shape of a tile. It writes 32-bit results to the block.
+type Shape = unsafe fn(&TileArgs, &Block);
+
+/// A tile of up to `ROWS × VECTORS`. Results that are not 32-bit sums are converted by `s`.
+#[inline(always)]
+pub unsafe fn tile<S: Simd, P: Product, const ROWS: usize, const VECTORS: usize>(
+    s: S,
+    arguments: &TileArgs,
+) {
+    let shapes = &const { shapes::<P, ROWS, VECTORS>() };
+    let last_vector = (arguments.columns - 1) / S::LANES;
+    let shape = shapes[(arguments.rows - 1) % MAX_TILE_ROWS][last_vector % MAX_VECTORS];
+    let raw = const { P::Activation::DTYPE.accumulator() };
+    // SAFETY: the contract is the same.
+    unsafe {
+        if arguments.output_type == DType::F32 || arguments.output_type == raw {
+            shape(arguments, &arguments.output);
+        } else {
+            converted(s, shape, arguments);
+        }
+    }
+}
+
+/// Each shape by its rows and vectors. One that is too large is never called, nor compiled.
+const fn shapes<P: Product, const ROWS: usize, const VECTORS: usize>()
+-> [[Shape; MAX_VECTORS]; MAX_TILE_ROWS] {
+    macro_rules! by_rows {
+        ($($rows:literal)*) => { [$(by_vectors!($rows: 1 2 3 4)),*] };
+    }
+    macro_rules! by_vectors {
+        ($rows:literal: $($vectors:literal)*) => {[$(
+            match $rows <= ROWS && $vectors <= VECTORS {
+                true => shape::<P, $rows, $vectors>,
+                false => shape::<P, 1, 1>,
+            }
+        ),*]};
+    }
+    by_rows!(1 2 3 4 5 6 7 8)
+}
+
+unsafe fn shape<P: Product, const ROWS: usize, const VECTORS: usize>(
+    arguments: &TileArgs,
+    output: &Block,
+) {
+    // SAFETY: a tile is entered only on a CPU that has its product, and with valid arguments.
+    unsafe {
+        P::Token::new().enabled(
+            #[inline(always)]
+            move || {
+                let s = P::Simd::new();
+                let last = arguments.columns - (VECTORS - 1) * P::Simd::LANES;
+                let sums = [[s.zero(); VECTORS]; MAX_TILE_ROWS];
+                let mut tile = Registers::<_, ROWS, VECTORS> { s, sums, last };
+                tile.multiply::<P>(arguments);
+                tile.finish::<P>(arguments);
+                tile.store(*output);
+            },
+        );
+    }
+}
+
+/// The sums of one shape. Its methods are unsafe as they trust the blocks that they are given.
+struct Registers<S: Simd, const ROWS: usize, const VECTORS: usize> {
+    s: S,
+    sums: Sums<S, VECTORS>,
+    /// The columns in the last vector.
+    last: usize,
+}
+
+/// Replaces each sum with an expression of it, its row and its vector.
+macro_rules! update {
+    ($tile:ident, |$sum:pat_param, $row:ident, $vector:ident| $value:expr) => {
+        unrolled!(for $row in 0..ROWS => for $vector in 0..VECTORS {
+            let $sum = $tile.sums[$row][$vector];
+            $tile.sums[$row][$vector] = $value;
+        })
+    };
+}
+
+// Rows and vectors index several arrays at once, which iterators would only obscure.
+#[allow(clippy::needless_range_loop)]
+impl<S: Simd, const ROWS: usize, const VECTORS: usize> Registers<S, ROWS, VECTORS> {
+    #[inline(always)]
+    fn count(&self, vector: usize) -> usize {
+        if vector + 1 == VECTORS { self.last } else { S::LANES }
+    }
+
+    #[inline(always)]
+    unsafe fn load(&self, block: Block, row: usize, vector: usize) -> S::Vector {
+        // SAFETY: the caller vouches for the block.
+        unsafe { self.s.load(block.row::<f32>(row).add(vector * S::LANES), self.count(vector)) }
+    }
+
+    #[inline(always)]
+    unsafe fn store(&self, block: Block) {
+        unrolled!(for row in 0..ROWS => unrolled!(for vector in 0..VECTORS => {
+            let to = block.row::<f32>(row).wrapping_add(vector * S::LANES);
+            // SAFETY: the caller vouches for the block.
+            unsafe { self.s.store(to, self.count(vector), self.sums[row][vector]) };
+        }));
+    }
+
+    #[inline(always)]
+    unsafe fn per_row(&self, block: Block, row: usize) -> S::Vector {
+        // SAFETY: the caller vouches for the block.
+        self.s.splat(unsafe { *block.row(row) })
+    }
+
+    #[inline(always)]
+    unsafe fn per_column(&self, block: Block) -> [S::Vector; VECTORS] {
+        // SAFETY: the caller vouches for the block, which has one element if its stride is 0.
+        unsafe {
+            let mut values = [self.per_row(block, 0); VECTORS];
+            if block.column_stride != 0 {
+                unrolled!(for vector in 0..VECTORS => values[vector] = self.load(block, 0, vector));
+            }
+            values
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn multiply<P: Product<Simd = S>>(&mut self, arguments: &TileArgs) {
+        // SAFETY: by the contract, any partial sums have this shape.
+        unsafe {
+            if arguments.partial.is_present() {
+                update!(self, |_, row, vector| self.load(arguments.partial, row, vector));
+                P::rearrange::<ROWS, VECTORS>(self.s, &mut self.sums);
+            }
+            match arguments.prefetch_bytes {
+                0 => self.walk_depth::<P, false>(arguments),
+                _ => self.walk_depth::<P, true>(arguments),
+            }
+        }
+        P::rearrange::<ROWS, VECTORS>(self.s, &mut self.sums);
+    }
+
+    #[inline(always)]
+    unsafe fn walk_depth<P: Product<Simd = S>, const FETCH: bool>(&mut self, arguments: &TileArgs) {
+        let (width, size) = (VECTORS * S::LANES, size_of::<P::Activation>());
+        // A step fetches at most as many lines as it reads.
+        let lines = if FETCH { (width * P::COLUMN_BYTES).div_ceil(64) } else { 0 };
+        let fetches = arguments.segments * (arguments.depth / P::INTERLEAVE) * lines;
+        let pace = arguments.prefetch_bytes.div_ceil(fetches.max(1)).min(64);
+        let mut ahead = arguments.prefetch;
+
+        let (rows, weights) = (arguments.activations, arguments.panel);
+        let mut operands = Operands { rows, offset: 0, weights, header: weights };
+        let group = if P::SCALED { arguments.group } else { arguments.depth };
+        for segment in 0..arguments.segments {
+            // SAFETY: by the contract, there is an offset for each segment.
+            operands.offset = unsafe { *arguments.segment_offsets.add(segment) } as usize;
+            let segment_end = operands.offset.wrapping_add(arguments.depth * size);
+            while operands.offset != segment_end {
+                if P::SCALED {
+                    operands.header = operands.weights;
+                    operands.weights = operands.weights.wrapping_add(width * 8);
+                }
+                let group_end = operands.offset.wrapping_add(group * size);
+                loop {
+                    for _ in 0..lines {
+                        prefetch(ahead);
+                        ahead = ahead.wrapping_add(pace);
+                    }
+                    // SAFETY: by the contract, the rows and the panel reach this deep.
+                    unsafe { P::step::<ROWS, VECTORS>(self.s, &mut self.sums, &operands) };
+                    operands.weights = operands.weights.wrapping_add(width * P::COLUMN_BYTES);
+                    operands.offset = operands.offset.wrapping_add(P::INTERLEAVE * size);
+                    if operands.offset == group_end {
+                        break;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Subtracts the product of an i32 per row and an i32 per column.
+    #[inline(always)]
+    unsafe fn correct(&mut self, by_row: Block, by_column: Block) {
+        let s = self.s;
+        // SAFETY: the caller vouches for the blocks.
+        unsafe {
+            let mut columns = self.per_column(by_column);
+            if by_row.row_stride == 0 {
+                for column in &mut columns {
+                    *column = s.int_mul(*column, self.per_row(by_row, 0));
+                }
+                update!(self, |sum, row, vector| s.int_sub(sum, columns[vector]));
+            } else {
+                update!(self, |sum, row, vector| {
+                    s.int_sub(sum, s.int_mul(columns[vector], self.per_row(by_row, row)))
+                });
+            }
+        }
+    }
+
+    /// Applies every stage before the store.
+    #[inline(always)]
+    unsafe fn finish<P: Product>(&mut self, arguments: &TileArgs) {
+        let s = self.s;
+        // SAFETY: by the contract, each block that is present has this shape.
+        unsafe {
+            if const { !P::Activation::DTYPE.is_float() } {
+                if arguments.row_zero.is_present() {
+                    self.correct(arguments.row_zero, arguments.column_sums);
+                }
+                if arguments.row_sums.is_present() {
+                    self.correct(arguments.row_sums, arguments.column_zero);
+                }
+                if arguments.output_type == DType::I32 {
+                    return;
+                }
+                update!(self, |sum, row, vector| s.int_to_float(sum));
+            }
+            if arguments.row_scale.is_present() {
+                update!(self, |sum, row, vector| s
+                    .mul(sum, self.per_row(arguments.row_scale, row)));
+            }
+            if arguments.column_scale.is_present() {
+                let scales = self.per_column(arguments.column_scale);
+                update!(self, |sum, row, vector| s.mul(sum, scales[vector]));
+            }
+            if arguments.bias.is_present() {
+                let biases = self.per_column(arguments.bias);
+                update!(self, |sum, row, vector| s.add(sum, biases[vector]));
+            }
+            if arguments.residual.is_present() {
+                update!(self, |sum, row, vector| {
+                    s.add(sum, self.load(arguments.residual, row, vector))
+                });
+            }
+        }
+        if arguments.low > f32::NEG_INFINITY {
+            update!(self, |sum, row, vector| s.at_least(sum, s.splat(arguments.low)));
+        }
+        if arguments.high < f32::INFINITY {
+            update!(self, |sum, row, vector| s.at_most(sum, s.splat(arguments.high)));
+        }
+    }
+}
+
+/// Runs a shape into a buffer on the stack, and converts from there. All shapes share this code.
+#[inline(never)]
+unsafe fn converted<S: Simd>(s: S, shape: Shape, arguments: &TileArgs) {
+    #[repr(align(64))]
+    struct Row(#[expect(dead_code)] [f32; MAX_VECTORS * MAX_LANES]);
+
+    let mut rows = MaybeUninit::<[Row; MAX_TILE_ROWS]>::uninit();
+    let row_stride = size_of::<Row>() as isize;
+    let results = Block { data: rows.as_mut_ptr().cast(), row_stride, column_stride: 4 };
+    // SAFETY: the buffer holds any shape, and the caller vouches for the arguments.
+    unsafe {
+        shape(arguments, &results);
+        s.enabled(
+            #[inline(always)]
+            || match arguments.output_type {
+                DType::BF16 => store_as::<S, bf16>(s, results, arguments),
+                DType::F16 => store_as::<S, f16>(s, results, arguments),
+                DType::U8 => store_as::<S, u8>(s, results, arguments),
+                DType::I8 => store_as::<S, i8>(s, results, arguments),
+                _ => store_as::<S, i32>(s, results, arguments),
+            },
+        );
+    }
+}
+
+#[inline(always)]
+unsafe fn store_as<S: Simd, T: Element>(s: S, results: Block, arguments: &TileArgs) {
+    let (scale, zero) = (s.splat(arguments.output_scale), s.int_splat(arguments.output_zero));
+    let &TileArgs { rows, columns, output, .. } = arguments;
+    for row in 0..rows {
+        // SAFETY: the caller vouches for both blocks.
+        unsafe {
+            for_vectors!(S, (column, count) in 0..columns => {
+                let result = s.load(results.row::<f32>(row).add(column), count);
+                let result = match T::DTYPE {
+                    DType::U8 | DType::I8 => convert::quantize::<S, T>(s, result, scale, zero),
+                    DType::I32 => convert::to_i32(s, result),
+                    _ => result,
+                };
+                s.store(output.row::<T>(row).add(column), count, result);
+            });
+        }
+    }
+}

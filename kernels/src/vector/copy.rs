@@ -1,0 +1,148 @@
+//! Copies between strided blocks.
+
+use graphc_ir::Element;
+
+use crate::abi::{Block, BlockArgs};
+use crate::simd::{MAX_LANES, Simd};
+
+/// `Copy`.
+#[inline(always)]
+pub unsafe fn copy<S: Simd, T: Element>(s: S, arguments: &BlockArgs) {
+    let size = size_of::<T>() as isize;
+    let (mut x, mut y) = (arguments.inputs[0], arguments.outputs[0]);
+    let (mut rows, mut columns) = (arguments.rows, arguments.columns);
+    if rows == 0 || columns == 0 {
+        return;
+    }
+    if columns == 1 || (y.column_stride != size && y.row_stride == size) {
+        (x, y, rows, columns) = (x.transposed(), y.transposed(), columns, rows);
+    }
+    let bytes = columns * size_of::<T>();
+    // SAFETY: by the contract, both blocks have these rows and columns.
+    unsafe {
+        if y.column_stride != size {
+            copy_elements::<T>(x, y, rows, columns);
+        } else if x.column_stride == size {
+            by_pieces::<S, T, false>(x, y, rows, bytes);
+        } else if x.column_stride == 0 {
+            by_pieces::<S, T, true>(x, y, rows, bytes);
+        } else if const { size_of::<T>() <= 4 } && x.row_stride == size && rows.min(columns) > 2 {
+            transpose::<S, T>(s, x, y, rows, columns);
+        } else {
+            copy_elements::<T>(x, y, rows, columns);
+        }
+    }
+}
+
+#[inline(never)]
+unsafe fn copy_elements<T>(x: Block, y: Block, rows: usize, columns: usize) {
+    for row in 0..rows {
+        for column in 0..columns {
+            // SAFETY: the caller vouches for the blocks.
+            unsafe { y.at::<T>(row, column).write(x.at::<T>(row, column).read_unaligned()) };
+        }
+    }
+}
+
+/// Copies rows of adjacent elements, or fills them, in the largest pieces that fit.
+#[inline(always)]
+unsafe fn by_pieces<S: Simd, T: Element, const FILL: bool>(
+    x: Block,
+    y: Block,
+    rows: usize,
+    bytes: usize,
+) {
+    // SAFETY: the caller vouches for the blocks, and no piece is longer than a row.
+    unsafe {
+        if bytes >= size_of::<S::Vector>() {
+            copy_rows::<T, S::Vector, FILL>(x, y, rows, bytes);
+        } else if bytes >= 16 {
+            copy_rows::<T, [u64; 2], FILL>(x, y, rows, bytes);
+        } else if bytes >= 8 {
+            copy_rows::<T, u64, FILL>(x, y, rows, bytes);
+        } else {
+            copy_rows::<T, T, FILL>(x, y, rows, bytes);
+        }
+    }
+}
+
+/// The last piece of a row overlaps the one before, so there is no tail.
+#[inline(always)]
+unsafe fn copy_rows<T: Element, Piece: Copy, const FILL: bool>(
+    x: Block,
+    y: Block,
+    rows: usize,
+    bytes: usize,
+) {
+    let last = bytes - size_of::<Piece>();
+    for row in 0..rows {
+        let (from, to) = (x.row::<Piece>(row), y.row::<Piece>(row));
+        // SAFETY: the caller vouches for the rows, and no piece is larger than `repeated`.
+        unsafe {
+            let element = from.cast::<T>().read_unaligned();
+            let repeated = [element; 64];
+            let filler = repeated.as_ptr().cast::<Piece>().read_unaligned();
+            let mut offset = 0;
+            while offset < last {
+                let piece = if FILL { filler } else { from.byte_add(offset).read_unaligned() };
+                to.byte_add(offset).write_unaligned(piece);
+                offset += size_of::<Piece>();
+            }
+            let piece = if FILL { filler } else { from.byte_add(last).read_unaligned() };
+            to.byte_add(last).write_unaligned(piece);
+        }
+    }
+}
+
+/// Reads `lines` runs of `count` elements, which are the rows of `x`, and transposes them:
+/// lane `i` of vector `j` is element `j` of row `i`. All else is 0.
+#[inline(always)]
+pub unsafe fn load_transposed<S: Simd, T: Element>(
+    s: S,
+    x: Block,
+    lines: usize,
+    count: usize,
+) -> [S::Vector; MAX_LANES] {
+    let mut square = [s.zero(); MAX_LANES];
+    // SAFETY: the caller vouches for the runs.
+    unsafe {
+        if lines == S::LANES && count == S::LANES {
+            for (line, vector) in square.iter_mut().enumerate().take(S::LANES) {
+                *vector = s.load(x.row::<T>(line), S::LANES);
+            }
+        } else {
+            // An array of its own, as one that is indexed at run time cannot live in registers.
+            let mut partial = [s.zero(); MAX_LANES];
+            for (line, vector) in partial.iter_mut().enumerate().take(lines) {
+                *vector = s.load(x.row::<T>(line), count);
+            }
+            square = partial;
+        }
+    }
+    s.transpose(&mut square);
+    square
+}
+
+/// Copies from adjacent rows to adjacent columns.
+#[inline(always)]
+unsafe fn transpose<S: Simd, T: Element>(s: S, x: Block, y: Block, rows: usize, columns: usize) {
+    for row in (0..rows).step_by(S::LANES) {
+        for column in (0..columns).step_by(S::LANES) {
+            let (height, width) = (S::LANES.min(rows - row), S::LANES.min(columns - column));
+            let from = Block { data: x.at(row, column), ..x }.transposed();
+            // SAFETY: the caller vouches for the blocks, and the square was cut to fit them.
+            unsafe {
+                let square = load_transposed::<S, T>(s, from, width, height);
+                if height == S::LANES && width == S::LANES {
+                    for (line, &vector) in square.iter().enumerate().take(S::LANES) {
+                        s.store(y.row::<T>(row + line).add(column), S::LANES, vector);
+                    }
+                } else {
+                    for (line, vector) in square.into_iter().enumerate().take(height) {
+                        s.store(y.row::<T>(row + line).add(column), width, vector);
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Reductions along rows of f32.
+
+use super::math;
+use crate::abi::BlockArgs;
+use crate::simd::Simd;
+
+/// Combines `term(column, count)` for each vector of a row, in four chains to hide the latency.
+/// Lanes past the row's end must be neutral in a term.
+#[inline(always)]
+pub fn fold<S: Simd>(
+    columns: usize,
+    neutral: S::Vector,
+    term: impl Fn(usize, usize) -> S::Vector,
+    combine: impl Fn(S::Vector, S::Vector) -> S::Vector,
+) -> S::Vector {
+    let (mut all, mut start) = (neutral, 0);
+    if columns >= 4 * S::LANES {
+        let mut chains = [neutral; 4];
+        while start + 4 * S::LANES <= columns {
+            unrolled!(for chain in 0..4 => {
+                chains[chain] = combine(chains[chain], term(start + chain * S::LANES, S::LANES));
+            });
+            start += 4 * S::LANES;
+        }
+        all = combine(combine(chains[0], chains[1]), combine(chains[2], chains[3]));
+    }
+    for_vectors!(S, (column, count) in start..columns => all = combine(all, term(column, count)));
+    all
+}
+
+/// The sum of `term(column, count)` over a row, of which lanes past the end must be 0.
+#[inline(always)]
+pub fn total<S: Simd>(s: S, columns: usize, term: impl Fn(usize, usize) -> S::Vector) -> f32 {
+    // Short f32 sums feed one in f64, so the error does not grow with the row.
+    let piece = 256 * S::LANES;
+    let (mut all, mut start) = (0.0, 0);
+    loop {
+        let sum = s.total(fold::<S>(
+            piece.min(columns - start),
+            s.zero(),
+            #[inline(always)]
+            |column, count| term(start + column, count),
+            #[inline(always)]
+            |a, b| s.add(a, b),
+        ));
+        if columns <= piece {
+            return sum;
+        }
+        (all, start) = (all + f64::from(sum), start + piece);
+        if start >= columns {
+            return all as f32;
+        }
+    }
+}
+
+/// The greatest lane, or NaN if there is one.
+#[inline(always)]
+pub fn greatest_or_nan<S: Simd>(s: S, x: S::Vector) -> f32 {
+    if s.bits(s.is_nan(x)) == 0 { s.greatest(x) } else { f32::NAN }
+}
+
+/// `Reduce` by `Sum`.
+#[inline(always)]
+pub unsafe fn sum<S: Simd>(s: S, arguments: &BlockArgs) {
+    for row in 0..arguments.rows {
+        let x = arguments.inputs[0].row::<f32>(row);
+        // SAFETY: by the contract, the row has these columns and a place for its result.
+        unsafe {
+            *arguments.outputs[0].row(row) = total(
+                s,
+                arguments.columns,
+                #[inline(always)]
+                |column, count| s.load(x.add(column), count),
+            );
+        }
+    }
+}
+
+/// `Reduce` by `Max`, or by `Min` as the negated greatest of the negated row.
+#[inline(always)]
+pub unsafe fn extreme<S: Simd, const MAX: bool>(s: S, arguments: &BlockArgs) {
+    let least = s.splat(f32::NEG_INFINITY);
+    for row in 0..arguments.rows {
+        let x = arguments.inputs[0].row::<f32>(row);
+        // SAFETY: by the contract, the row has these columns and a place for its result.
+        unsafe {
+            let lanes = fold::<S>(
+                arguments.columns,
+                least,
+                #[inline(always)]
+                |column, count| {
+                    let x = s.load(x.add(column), count);
+                    s.keep(count, if MAX { x } else { math::neg(s, x) }, least)
+                },
+                #[inline(always)]
+                |a, b| s.max(a, b),
+            );
+            let greatest = greatest_or_nan(s, lanes);
+            *arguments.outputs[0].row(row) = if MAX { greatest } else { -greatest };
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! Softmax, and the parts of attention around it.
+
+use std::f32::consts::LOG2_E;
+
+use super::{math, reduce};
+use crate::abi::BlockArgs;
+use crate::simd::Simd;
+
+/// The greatest `term(column, count)` in a row. It may overlook a NaN, which the sum then finds.
+#[inline(always)]
+fn peak<S: Simd>(s: S, columns: usize, term: impl Fn(usize, usize) -> S::Vector) -> f32 {
+    let least = s.splat(f32::NEG_INFINITY);
+    s.greatest(reduce::fold::<S>(
+        columns,
+        least,
+        #[inline(always)]
+        |column, count| s.keep(count, term(column, count), least),
+        #[inline(always)]
+        |a, b| s.at_least(a, b),
+    ))
+}
+
+#[inline(always)]
+unsafe fn row_peak<S: Simd>(s: S, x: *const f32, columns: usize) -> f32 {
+    peak(
+        s,
+        columns,
+        #[inline(always)]
+        // SAFETY: the caller vouches for the row.
+        |column, count| unsafe { s.load(x.add(column), count) },
+    )
+}
+
+/// Writes `y = 2^((x − peak) · rate)`, and returns its sum.
+#[inline(always)]
+unsafe fn exponentiate<S: Simd>(
+    s: S,
+    (x, y): (*const f32, *mut f32),
+    columns: usize,
+    peak: f32,
+    rate: f32,
+) -> f32 {
+    reduce::total(
+        s,
+        columns,
+        #[inline(always)]
+        // SAFETY: the caller vouches for both rows.
+        |column, count| unsafe {
+            let below = s.sub(s.load(x.add(column), count), s.splat(peak));
+            let weight = math::decay(s, s.keep(count, below, s.zero()), rate);
+            s.store(y.add(column), count, weight);
+            s.keep(count, weight, s.zero())
+        },
+    )
+}
+
+/// `Softmax`. A result below the least normal number may be 0.
+#[inline(always)]
+pub unsafe fn softmax<S: Simd>(s: S, arguments: &BlockArgs) {
+    let columns = arguments.columns;
+    for row in 0..arguments.rows {
+        let (x, y) = (arguments.inputs[0].row::<f32>(row), arguments.outputs[0].row::<f32>(row));
+        // SAFETY: by the contract, both rows have these columns.
+        unsafe {
+            let sum = exponentiate(s, (x, y), columns, row_peak(s, x, columns), LOG2_E);
+            let factor = s.splat(1.0 / sum);
+            for_vectors!(S, (column, count) in 0..columns => {
+                s.store(y.add(column), count, s.mul(s.load(y.add(column), count), factor));
+            });
+        }
+    }
+}
+
+/// `AttentionWeights`.
+#[inline(always)]
+pub unsafe fn attention_weights<S: Simd>(s: S, arguments: &BlockArgs) {
+    let (columns, scale, masks) = (arguments.columns, arguments.float(0), arguments.inputs[1]);
+    let (mask_replaces, zero_nan) = (arguments.parameters[1] != 0, arguments.parameters[2] != 0);
+    // Such a scale keeps the scores' order and overflows none, so it can join the exponent's rate.
+    let defers_scale = !masks.is_present() && (1e-6..=1.0).contains(&scale);
+    let rate = if defers_scale { scale * LOG2_E } else { LOG2_E };
+    for row in 0..arguments.rows {
+        let (scores, mask) = (arguments.outputs[0].row::<f32>(row), masks.row::<f32>(row));
+        // SAFETY: by the contract, the scores and any mask have these columns, and the row has a
+        // place for its factor.
+        unsafe {
+            let peak = if defers_scale {
+                row_peak(s, scores, columns)
+            } else {
+                peak(
+                    s,
+                    columns,
+                    #[inline(always)]
+                    |column, count| {
+                        let mut score = s.mul(s.load(scores.add(column), count), s.splat(scale));
+                        if masks.is_present() {
+                            let mask = s.load(mask.add(column), count);
+                            score = match mask_replaces {
+                                true => s.select(s.equal(mask, s.zero()), score, mask),
+                                false => s.add(score, mask),
+                            };
+                        }
+                        s.store(scores.add(column), count, score);
+                        score
+                    },
+                )
+            };
+            let mut sum = exponentiate(s, (scores, scores), columns, peak, rate);
+            if sum.is_nan() || columns == 0 {
+                let weight = if zero_nan { 0.0 } else { f32::NAN };
+                (0..columns).for_each(|column| *scores.add(column) = weight);
+                sum = if zero_nan || columns == 0 { 1.0 } else { f32::NAN };
+            }
+            *arguments.outputs[1].row(row) = 1.0 / sum;
+        }
+    }
+}
+
+/// `LiveKeys`.
+#[inline(always)]
+pub unsafe fn live_keys<S: Simd>(s: S, arguments: &BlockArgs) {
+    let (masks, columns) = (arguments.inputs[0], arguments.columns);
+    let rows = if masks.row_stride == 0 { arguments.rows.min(1) } else { arguments.rows };
+    let mut range = if rows == 0 { [0, columns] } else { [columns, 0] };
+    for row in 0..rows {
+        let mask = masks.row::<f32>(row);
+        // SAFETY: by the contract, the row has these columns.
+        unsafe {
+            let start = first_live(s, mask, columns);
+            if !(start..columns).any(|column| *mask.add(column) > -1e30) {
+                range = [0, columns];
+                break;
+            }
+            range = [range[0].min(start), end_of_live(s, mask, range[1], columns)];
+        }
+    }
+    // SAFETY: by the contract, the output is two usizes.
+    unsafe { *arguments.outputs[0].row(0) = range };
+}
+
+/// A bit for each of `count` values that is not ruled out. NaN is not.
+#[inline(always)]
+unsafe fn live_bits<S: Simd>(s: S, mask: *const f32, count: usize) -> u32 {
+    // SAFETY: the caller vouches for the values.
+    let values = unsafe { s.load(mask, count) };
+    !s.bits(s.less_equal(values, s.splat(-1e38))) & ((1 << count) - 1)
+}
+
+/// The first live column, or `columns`.
+#[inline(always)]
+unsafe fn first_live<S: Simd>(s: S, mask: *const f32, columns: usize) -> usize {
+    for_vectors!(S, (column, count) in 0..columns => {
+        // SAFETY: the caller vouches for the row.
+        let live = unsafe { live_bits(s, mask.add(column), count) };
+        if live != 0 {
+            return column + live.trailing_zeros() as usize;
+        }
+    });
+    columns
+}
+
+/// One past the last live column in `start..end`, or `start`.
+#[inline(always)]
+unsafe fn end_of_live<S: Simd>(s: S, mask: *const f32, start: usize, mut end: usize) -> usize {
+    while end > start {
+        let count = S::LANES.min(end - start);
+        end -= count;
+        // SAFETY: the caller vouches for the row.
+        if let Some(last) = unsafe { live_bits(s, mask.add(end), count) }.checked_ilog2() {
+            return end + last as usize + 1;
+        }
+    }
+    start
+}
