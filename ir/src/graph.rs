@@ -228,11 +228,12 @@ fn checked_type(
     extents: &mut Extents,
     limits: &Limits,
 ) -> Result<Type> {
-    const MOST_FACTORS: usize = 256;
+    // A reshape's rule multiplies its extents out, so they are bounded first.
+    if let Op::Reshape(shape) = op {
+        check_complexity(shape, limits)?;
+    }
     let ty = infer(op, operands, extents)?;
-    ensure!(ty.rank() <= limits.rank, Limit, "the result has more than {} axes", limits.rank);
-    let terms = ty.shape.iter().fold(1_usize, |n, dim| n.saturating_mul(dim.complexity().max(1)));
-    ensure!(terms <= MOST_FACTORS, Limit, "the result's shape is too complex to leave open");
+    check_complexity(&ty.shape, limits)?;
     for dim in &ty.shape {
         if let Some(symbol) = dim.symbols().iter().find(|&s| !extents.symbols().contains_key(s)) {
             crate::bail!(Invalid, "the dimension {} is not declared", Name(symbol));
@@ -241,6 +242,16 @@ fn checked_type(
     }
     ensure!(ty.shape_at(extents.symbols()).is_some(), Limit, "the result {ty} is too large");
     Ok(ty)
+}
+
+/// Checks that the product of a shape's extents is a small polynomial.
+fn check_complexity(shape: &[Dim], limits: &Limits) -> Result<()> {
+    const MOST_FACTORS: usize = 1024;
+    ensure!(shape.len() <= limits.rank, Limit, "the result has more than {} axes", limits.rank);
+    let size = |dim: &Dim| (dim.complexity() + usize::from(dim.constant_term() != 0)).max(1);
+    let factors = shape.iter().map(size).fold(1, usize::saturating_mul);
+    ensure!(factors <= MOST_FACTORS, Limit, "the result's shape is too complex to leave open");
+    Ok(())
 }
 
 impl Index<Value> for Graph {

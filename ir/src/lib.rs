@@ -23,6 +23,7 @@ pub mod machine;
 mod model;
 mod op;
 mod tensor;
+pub mod text;
 mod types;
 
 pub use builder::{Builder, Earlier, Probe, ProbeKind};

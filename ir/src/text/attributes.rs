@@ -1,0 +1,301 @@
+//! Each op's attributes, read and printed. Those at their default are left out.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use super::cursor::Cursor;
+use super::elements::Literal;
+use crate::{
+    Attention, DType, Dim, Function, List, Norm, NormPart, Op, Real, Result, RowQuantization,
+    Sizes, Span, Type, Window,
+};
+
+/// The attributes written in one node, which are read once the op says what they are.
+pub(super) struct Attributes<'a, 'g> {
+    op_name: Cursor<'a>,
+    declared: &'g Sizes,
+    /// Where each one's name and value are.
+    unread: BTreeMap<&'a str, [Cursor<'a>; 2]>,
+}
+
+impl<'a, 'g> Attributes<'a, 'g> {
+    pub fn new(
+        op_name: Cursor<'a>,
+        written: Vec<[Cursor<'a>; 2]>,
+        declared: &'g Sizes,
+    ) -> Result<Self> {
+        let mut unread = BTreeMap::new();
+        for [name, value] in written {
+            if unread.insert(name.peek_word(), [name, value]).is_some() {
+                return Err(name.error(format_args!("`{}` is given twice", name.peek_word())));
+            }
+        }
+        Ok(Self { op_name, declared, unread })
+    }
+
+    /// The op, for operands of these types.
+    pub fn into_op(mut self, operands: &[&Type]) -> Result<Op> {
+        let op = self.op(operands)?;
+        match self.unread.into_iter().next() {
+            None => Ok(op),
+            Some((name, [at, _])) => {
+                Err(at.error(format_args!("{} has no attribute `{name}`", op.name())))
+            }
+        }
+    }
+
+    fn op(&mut self, operands: &[&Type]) -> Result<Op> {
+        let (name, declared) = (self.op_name.peek_word(), self.declared);
+        let rank = operands.first().map_or(0, |x| x.rank());
+        if let Ok(function) = name.parse::<Function>() {
+            let dtype = match operands.last() {
+                _ if function.is_conversion() => self.dtype()?,
+                Some(subject) => function.result_type(subject.dtype),
+                None => return Err(self.op_name.error(format_args!("{name} needs an operand"))),
+            };
+            return Ok(Op::Map(function, dtype));
+        }
+        let reducing = name.split_once('_').and_then(|(op, by)| Some((op, Some(by.parse().ok()?))));
+        Ok(match reducing.unwrap_or((name, None)) {
+            ("reduce", Some(reduction)) => Op::Reduce { reduction, axes: self.integers("axes")? },
+            ("scan", Some(reduction)) => Op::Scan { reduction, axis: self.axis()? },
+            ("pool", Some(reduction)) => {
+                Op::Pool { reduction, kernel: self.integers("kernel")?, window: self.window(rank)? }
+            }
+            ("scatter", combine) => Op::Scatter { combine },
+            _ => match name {
+                "iota" => Op::Iota(self.get("length", None, |cursor| cursor.dim(declared))?),
+                "extents" => Op::Extents(self.dims("dims")?),
+                "sort" => Op::Sort { axis: self.axis()?, descending: self.flag("descending")? },
+                "matmul" => Op::MatMul,
+                "conv" => Op::Conv {
+                    window: self.window(rank)?,
+                    groups: self.get("groups", Some(1), Cursor::integer)?,
+                },
+                "reshape" => Op::Reshape(self.dims("shape")?),
+                "transpose" => Op::Transpose(self.integers("axes")?),
+                "broadcast" => Op::Broadcast(self.dims("shape")?),
+                "slice" => Op::Slice(self.spans(rank)?),
+                "pad" => Op::Pad(self.widths(rank, Dim::ZERO, |cursor| cursor.dim(declared))?),
+                "concat" => Op::Concat { axis: self.axis()? },
+                "gather" => Op::Gather { axis: self.axis()? },
+                "suppress" => Op::Suppress,
+                "layer_norm" | "rms_norm" => Op::Norm(Norm {
+                    centered: name == "layer_norm",
+                    epsilon: self.get("epsilon", None, Cursor::real)?,
+                    part: self.get("part", Some(NormPart::Rows), |cursor| {
+                        cursor.keyword("`rows`, `mean` or `inverse_deviation`")
+                    })?,
+                }),
+                "softmax" => Op::Softmax,
+                "rotary" => Op::Rotary,
+                "attention" => Op::Attention(Attention {
+                    scale: self.get("scale", None, Cursor::real)?,
+                    mask_replaces: self.flag("mask_replaces")?,
+                    zero_nan: self.flag("zero_nan")?,
+                }),
+                "row_scale" => Op::RowScale(self.row_quantization()?),
+                "quantize_rows" => Op::QuantizeRows(self.row_quantization()?, self.dtype()?),
+                _ => return Err(self.op_name.expected("the name of an op")),
+            },
+        })
+    }
+
+    fn get<T>(
+        &mut self,
+        name: &str,
+        default: Option<T>,
+        read: impl FnOnce(&mut Cursor<'a>) -> Result<T>,
+    ) -> Result<T> {
+        let Some([_, mut cursor]) = self.unread.remove(name) else {
+            let op = self.op_name.peek_word();
+            return default.ok_or_else(|| self.op_name.error(format_args!("{op} needs `{name}`")));
+        };
+        let value = read(&mut cursor)?;
+        if cursor.ends_item() { Ok(value) } else { Err(cursor.expected("`,` or `)`")) }
+    }
+
+    /// A list of exactly `count` items.
+    fn per_axis<T: Clone>(
+        &mut self,
+        name: &str,
+        count: usize,
+        default: Option<T>,
+        item: impl FnMut(&mut Cursor<'a>) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        self.get(name, default.map(|item| vec![item; count]), |cursor| {
+            let (start, items) = (*cursor, cursor.list(item)?);
+            match items.len() {
+                given if given == count => Ok(items),
+                given => Err(start.error(format_args!("expected {count} item(s), found {given}"))),
+            }
+        })
+    }
+
+    fn axis(&mut self) -> Result<usize> {
+        self.get("axis", None, Cursor::integer)
+    }
+
+    fn dtype(&mut self) -> Result<DType> {
+        self.get("to", None, |cursor| cursor.keyword("an element type"))
+    }
+
+    fn flag(&mut self, name: &str) -> Result<bool> {
+        self.get(name, Some(false), |cursor| cursor.keyword("`true` or `false`"))
+    }
+
+    fn integers(&mut self, name: &str) -> Result<Vec<usize>> {
+        self.get(name, None, |cursor| cursor.list(Cursor::integer))
+    }
+
+    fn dims(&mut self, name: &str) -> Result<Vec<Dim>> {
+        let declared = self.declared;
+        self.get(name, None, |cursor| cursor.list(|cursor| cursor.dim(declared)))
+    }
+
+    fn widths<T: Clone>(
+        &mut self,
+        count: usize,
+        zero: T,
+        item: impl Fn(&mut Cursor<'a>) -> Result<T>,
+    ) -> Result<Vec<(T, T)>> {
+        let before = self.per_axis("before", count, Some(zero.clone()), &item)?;
+        Ok(before.into_iter().zip(self.per_axis("after", count, Some(zero), &item)?).collect())
+    }
+
+    fn spans(&mut self, rank: usize) -> Result<Vec<Span>> {
+        let declared = self.declared;
+        let starts = self.per_axis("starts", rank, Some(Dim::ZERO), |at| at.dim(declared))?;
+        let counts = self.per_axis("counts", rank, None, |at| at.dim(declared))?;
+        let steps = self.per_axis("steps", rank, Some(1), Cursor::integer)?;
+        let spans = itertools::izip!(starts, counts, steps);
+        Ok(spans.map(|(start, count, step)| Span { start, count, step }).collect())
+    }
+
+    fn window(&mut self, rank: usize) -> Result<Window> {
+        let spatial = rank.saturating_sub(2);
+        Ok(Window {
+            strides: self.per_axis("strides", spatial, Some(1), Cursor::integer)?,
+            dilations: self.per_axis("dilations", spatial, Some(1), Cursor::integer)?,
+            padding: self.widths(spatial, 0, Cursor::integer)?,
+        })
+    }
+
+    fn row_quantization(&mut self) -> Result<RowQuantization> {
+        Ok(RowQuantization {
+            levels: self.get("levels", None, Cursor::real)?,
+            least_peak: self.get("least_peak", Some(0.0.into()), Cursor::real)?,
+            low: self.get("low", None, Cursor::integer)?,
+            high: self.get("high", None, Cursor::integer)?,
+            shift: self.get("shift", Some(0), Cursor::integer)?,
+            nan: self.get("nan", Some(0), Cursor::integer)?,
+        })
+    }
+}
+
+/// Each attribute of `op`, as `name=value`.
+pub(super) fn print_attributes(op: &Op) -> Vec<String> {
+    let mut printed = Printed(Vec::new());
+    printed.op(op);
+    printed.0
+}
+
+struct Printed(Vec<String>);
+
+impl Printed {
+    fn op(&mut self, op: &Op) {
+        match op {
+            Op::Iota(length) => self.put("length", length),
+            Op::Extents(dims) => self.put("dims", List(dims)),
+            Op::Map(function, dtype) if function.is_conversion() => self.put("to", dtype),
+            Op::Reduce { axes, .. } | Op::Transpose(axes) => self.put("axes", List(axes)),
+            Op::Scan { axis, .. } | Op::Concat { axis } | Op::Gather { axis } => {
+                self.put("axis", axis);
+            }
+            &Op::Sort { axis, descending } => {
+                self.put("axis", axis);
+                self.unless("descending", descending, false);
+            }
+            Op::Conv { window, groups } => {
+                self.window(window);
+                self.unless("groups", *groups, 1);
+            }
+            Op::Pool { kernel, window, .. } => {
+                self.put("kernel", List(kernel));
+                self.window(window);
+            }
+            Op::Reshape(shape) | Op::Broadcast(shape) => self.put("shape", List(shape)),
+            Op::Slice(spans) => {
+                self.unless_all("starts", spans.iter().map(|span| &span.start), &Dim::ZERO);
+                self.put("counts", List(&Vec::from_iter(spans.iter().map(|span| &span.count))));
+                self.unless_all("steps", spans.iter().map(|span| span.step), 1);
+            }
+            Op::Pad(widths) => self.widths(widths, &Dim::ZERO),
+            &Op::Norm(Norm { epsilon, part, .. }) => {
+                self.real("epsilon", epsilon);
+                self.unless("part", part, NormPart::Rows);
+            }
+            &Op::Attention(Attention { scale, mask_replaces, zero_nan }) => {
+                self.real("scale", scale);
+                self.unless("mask_replaces", mask_replaces, false);
+                self.unless("zero_nan", zero_nan, false);
+            }
+            Op::RowScale(quantization) => self.row_quantization(quantization),
+            Op::QuantizeRows(quantization, dtype) => {
+                self.row_quantization(quantization);
+                self.put("to", dtype);
+            }
+            Op::Input(..) | Op::Constant(_) | Op::Map(..) | Op::MatMul => {}
+            Op::Scatter { .. } | Op::Suppress | Op::Softmax | Op::Rotary => {}
+        }
+    }
+
+    fn put(&mut self, name: &str, value: impl Display) {
+        self.0.push(format!("{name}={value}"));
+    }
+
+    fn real(&mut self, name: &str, value: Real) {
+        self.put(name, Literal::from_f32(value.0));
+    }
+
+    fn unless<T: Display + PartialEq>(&mut self, name: &str, value: T, default: T) {
+        if value != default {
+            self.put(name, value);
+        }
+    }
+
+    fn unless_all<T: Display + PartialEq>(
+        &mut self,
+        name: &str,
+        items: impl IntoIterator<Item = T>,
+        default: T,
+    ) {
+        let items = Vec::from_iter(items);
+        if items.iter().any(|item| *item != default) {
+            self.put(name, List(&items));
+        }
+    }
+
+    fn widths<T: Display + PartialEq>(&mut self, widths: &[(T, T)], zero: &T) {
+        self.unless_all("before", widths.iter().map(|(before, _)| before), zero);
+        self.unless_all("after", widths.iter().map(|(_, after)| after), zero);
+    }
+
+    fn window(&mut self, window: &Window) {
+        self.unless_all("strides", &window.strides, &1);
+        self.unless_all("dilations", &window.dilations, &1);
+        self.widths(&window.padding, &0);
+    }
+
+    fn row_quantization(&mut self, quantization: &RowQuantization) {
+        let RowQuantization { levels, least_peak, low, high, shift, nan } = *quantization;
+        self.real("levels", levels);
+        if least_peak != 0.0 {
+            self.real("least_peak", least_peak);
+        }
+        self.put("low", low);
+        self.put("high", high);
+        self.unless("shift", shift, 0);
+        self.unless("nan", nan, 0);
+    }
+}

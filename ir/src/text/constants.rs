@@ -1,0 +1,150 @@
+//! Reading and printing constants.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::cursor::Cursor;
+use super::elements::Literal;
+use crate::{Constant, DType, DataFile, Limits, Origin, Result, Tensor, byte_count, ensure, error};
+
+/// Reads the constants of one file.
+pub(super) struct ConstantReader<'a> {
+    folder: Option<&'a Path>,
+    files: HashMap<String, Arc<DataFile>>,
+    limits: Limits,
+    splat_bytes: usize,
+}
+
+impl<'a> ConstantReader<'a> {
+    pub fn new(folder: Option<&'a Path>, limits: Limits) -> Self {
+        Self { folder, files: HashMap::new(), limits, splat_bytes: 0 }
+    }
+
+    /// A type, and where its elements come from.
+    pub fn read(&mut self, cursor: &mut Cursor) -> Result<Constant> {
+        self.read_at_depth(cursor, 0)
+    }
+
+    fn read_at_depth(&mut self, cursor: &mut Cursor, depth: usize) -> Result<Constant> {
+        const DEEPEST: usize = 8;
+        let start = *cursor;
+        let located = |error| start.locate(error);
+        let dtype = cursor.keyword("an element type")?;
+        let shape = cursor.list(Cursor::integer)?;
+        let bytes = self.checked_bytes(dtype, &shape).map_err(located)?;
+        if cursor.peek() == Some('[') {
+            return Ok(read_list(cursor, dtype, &shape)?.into());
+        }
+        let kind = cursor.peek_word();
+        if !matches!(kind, "splat" | "random" | "file" | "nibbles") {
+            return Err(cursor.expected("a list, `splat`, `random`, `file` or `nibbles`"));
+        }
+        cursor.word();
+        cursor.expect("(")?;
+        let origin = match kind {
+            "splat" => {
+                let literal = cursor.literal(dtype)?;
+                self.spend_on_splat(bytes).map_err(located)?;
+                Origin::Memory(literal.splat(&shape).map_err(located)?)
+            }
+            "random" => {
+                let seed = cursor.integer()?;
+                let mut bound = || cursor.expect(",").and_then(|()| cursor.double());
+                Origin::Random { seed, low: bound()?, high: bound()? }
+            }
+            "file" => {
+                let at_name = *cursor;
+                let file = self.open(&cursor.name()?).map_err(|error| at_name.locate(error))?;
+                cursor.expect(",")?;
+                Origin::File { file, offset: cursor.integer()? }
+            }
+            _ if depth < DEEPEST => Origin::Nibbles(self.read_at_depth(cursor, depth + 1)?),
+            _ => return Err(located(error!(Limit, "nibbles are nested too deeply"))),
+        };
+        cursor.expect(")")?;
+        Constant::new(dtype, &shape, origin).map_err(located)
+    }
+
+    fn checked_bytes(&self, dtype: DType, shape: &[usize]) -> Result<usize> {
+        let Limits { rank, memory, .. } = self.limits;
+        ensure!(shape.len() <= rank, Limit, "the constant has more than {rank} axes");
+        let bytes = byte_count(dtype, shape)?;
+        ensure!(bytes as u64 <= memory, Limit, "the constant takes more than {memory} bytes");
+        Ok(bytes)
+    }
+
+    /// Splats are the one way for a short text to fill much memory.
+    fn spend_on_splat(&mut self, bytes: usize) -> Result<()> {
+        let most = self.limits.folding;
+        self.splat_bytes = self.splat_bytes.saturating_add(bytes);
+        let advice = "broadcast a scalar instead";
+        ensure!(self.splat_bytes <= most, Limit, "splats take more than {most} bytes; {advice}");
+        Ok(())
+    }
+
+    fn open(&mut self, name: &str) -> Result<Arc<DataFile>> {
+        if !self.files.contains_key(name) {
+            let folder = (self.folder)
+                .ok_or_else(|| error!(Io, "there is no folder in which to look for {name:?}"))?;
+            self.files.insert(name.to_owned(), DataFile::open(folder, name)?);
+        }
+        Ok(self.files[name].clone())
+    }
+}
+
+fn read_list(cursor: &mut Cursor, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+    let (start, mut bytes) = (*cursor, Vec::new());
+    cursor.each(["[", "]"], |cursor| cursor.literal(dtype).map(|x| bytes.extend(x.bytes())))?;
+    let (needed, given) = (shape.iter().product::<usize>(), bytes.len() / dtype.size());
+    if needed != given {
+        return Err(start.error(format_args!("expected {needed} element(s), found {given}")));
+    }
+    Tensor::from_bytes(dtype, shape, &bytes).map_err(|error| start.locate(error))
+}
+
+/// Prints the constants of one file.
+pub(super) struct ConstantPrinter {
+    /// What a reader will still accept as splats.
+    pub splat_bytes: usize,
+    /// Whether long lists are cut short, for people to read.
+    pub abridges: bool,
+}
+
+impl ConstantPrinter {
+    pub fn print(&mut self, constant: &Constant) -> String {
+        let elements = match constant.origin() {
+            Origin::Memory(tensor) => self.print_elements(tensor),
+            Origin::File { file, offset } => format!("file({:?}, {offset})", file.name()),
+            Origin::Random { seed, low, high } => {
+                let [low, high] =
+                    [low, high].map(|x| Literal::from_bytes(DType::F64, &x.to_le_bytes()));
+                format!("random({seed}, {low}, {high})")
+            }
+            Origin::Nibbles(pairs) => format!("nibbles({})", self.print(pairs)),
+        };
+        format!("{} {elements}", constant.ty())
+    }
+
+    fn print_elements(&mut self, tensor: &Tensor) -> String {
+        const PER_LINE: usize = 8;
+        let (dtype, bytes) = (tensor.dtype(), tensor.bytes());
+        let line = |bytes: &[u8]| {
+            bytes.chunks(dtype.size()).map(|x| Literal::from_bytes(dtype, x)).join(", ")
+        };
+        let mut lines = bytes.chunks(PER_LINE * dtype.size()).map(line);
+        let is_uniform = tensor.elements() > 1 && bytes.chunks(dtype.size()).all_equal();
+        if is_uniform && bytes.len() <= self.splat_bytes {
+            self.splat_bytes -= bytes.len();
+            format!("splat({})", line(&bytes[..dtype.size()]))
+        } else if tensor.elements() <= PER_LINE {
+            format!("[{}]", line(bytes))
+        } else if self.abridges {
+            format!("[{}, ..]", lines.next().unwrap_or_default())
+        } else {
+            format!("[\n    {},\n]", lines.join(",\n    "))
+        }
+    }
+}
