@@ -17,8 +17,36 @@ pub struct Pass {
     pub run: fn(&Graph, &mut Context) -> Result<Graph>,
 }
 
+impl Pass {
+    const fn optional(
+        name: &'static str,
+        run: fn(&Graph, &mut Context) -> Result<Graph>,
+        summary: &'static str,
+    ) -> Self {
+        Self { name, summary, is_required: false, run }
+    }
+}
+
+const CSE: Pass = Pass::optional("cse", crate::cse::run, "computes equal nodes once");
+
 /// The passes in the order in which they run. One may come more than once.
-pub const PASSES: &[Pass] = &[];
+pub const PASSES: &[Pass] = &[
+    Pass::optional("fold", crate::fold::run, "evaluates small constants, and merges views"),
+    CSE,
+    Pass::optional("recognise", crate::recognise::run, "finds norms, softmax, GELU and SiLU"),
+    Pass::optional("simplify", crate::simplify::run, "applies exact scalar algebra"),
+    Pass::optional("rotary", crate::rotary::run, "finds rotary embeddings"),
+    Pass::optional("attention", crate::attention::run, "finds attention and its masks"),
+    Pass::optional("sink-views", crate::sink_views::run, "moves views later, until they cancel"),
+    Pass::optional("fold-scales", crate::fold_scales::run, "gives a product one scale and bias"),
+    Pass::optional(
+        "merge-projections",
+        crate::merge_projections::run,
+        "makes one matmul of those that share an input",
+    ),
+    CSE,
+    Pass::optional("dce", crate::dce::run, "drops what no output depends on"),
+];
 
 /// Runs the passes that are switched on, and shows each one's result to `observe`.
 pub fn optimise(

@@ -1,0 +1,21 @@
+//! `cse`: computes equal nodes once.
+
+use std::collections::hash_map::Entry;
+
+use graphc_ir::{Graph, Result};
+use rustc_hash::FxHashMap;
+
+use crate::Context;
+use crate::matching::copy;
+
+#[expect(clippy::mutable_key_type, reason = "a constant's hash does not look at what it caches")]
+pub(crate) fn run(graph: &Graph, _: &mut Context) -> Result<Graph> {
+    let mut seen = FxHashMap::default();
+    graph.rebuild(|builder, value, replaced| {
+        let node = &graph[value];
+        Ok(match seen.entry((&node.op, replaced.of(&node.operands))) {
+            Entry::Occupied(earlier) => *earlier.get(),
+            Entry::Vacant(first) => *first.insert(copy(builder, graph, value, replaced)?),
+        })
+    })
+}

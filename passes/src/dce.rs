@@ -1,0 +1,10 @@
+//! `dce`: drops the nodes that no output depends on.
+
+use graphc_ir::{Graph, Result};
+
+use crate::Context;
+use crate::matching::copy;
+
+pub(crate) fn run(graph: &Graph, _: &mut Context) -> Result<Graph> {
+    graph.rebuild(|builder, value, replaced| copy(builder, graph, value, replaced))
+}

@@ -1,0 +1,142 @@
+//! Small questions that passes ask of a graph, and the loop that applies what they find.
+
+use std::collections::BTreeMap;
+
+use graphc_ir::{
+    Builder, Constant, Dim, Function, Graph, Guard, Op, Replacements, Result, Tensor, Value,
+};
+use itertools::Itertools;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Readers {
+    None,
+    One(Value),
+    /// Several nodes, or the caller.
+    Many,
+}
+
+/// Who reads each value. Unlike [`Graph::users`], it overlooks the dead nodes that a pass leaves.
+pub(crate) struct Uses(Vec<Readers>);
+
+impl Uses {
+    pub(crate) fn new(graph: &Graph) -> Self {
+        let mut readers = vec![Readers::None; graph.len()];
+        for (_, output) in graph.outputs() {
+            readers[output.index()] = Readers::Many;
+        }
+        for user in graph.values().rev() {
+            if readers[user.index()] != Readers::None {
+                for operand in &graph[user].operands {
+                    let own = &mut readers[operand.index()];
+                    let is_sole = *own == Readers::None || *own == Readers::One(user);
+                    *own = if is_sole { Readers::One(user) } else { Readers::Many };
+                }
+            }
+        }
+        Self(readers)
+    }
+
+    /// Whether some output depends on `value`.
+    pub(crate) fn is_live(&self, value: Value) -> bool {
+        self.0[value.index()] != Readers::None
+    }
+
+    /// The one node that reads `value`, if there is just one and `value` is no output.
+    pub(crate) fn sole_user(&self, value: Value) -> Option<Value> {
+        match self.0[value.index()] {
+            Readers::One(user) => Some(user),
+            _ => None,
+        }
+    }
+
+    /// The live values that are computed when the graph runs, in order.
+    pub(crate) fn computed(&self, graph: &Graph) -> impl DoubleEndedIterator<Item = Value> {
+        graph.values().filter(|&value| self.is_live(value) && !graph[value].is_constant)
+    }
+}
+
+/// Adds the node `value` of `graph` as it is, on what its operands became.
+pub(crate) fn copy(
+    builder: &mut Builder,
+    graph: &Graph,
+    value: Value,
+    replaced: &Replacements,
+) -> Result<Value> {
+    builder.add(graph[value].op.clone(), &replaced.of(&graph[value].operands))
+}
+
+/// Rebuilds `graph` with what `build` makes of each match in place of the value that it is for.
+///
+/// Only that value changes, so whatever else reads the inside of a pattern still finds it.
+pub(crate) fn replace<M>(
+    graph: &Graph,
+    matches: &BTreeMap<Value, M>,
+    mut build: impl FnMut(&mut Builder, Value, &M, &Replacements) -> Result<Value>,
+) -> Result<Graph> {
+    if matches.is_empty() {
+        return Ok(graph.clone());
+    }
+    graph.rebuild(|builder, value, replaced| match matches.get(&value) {
+        Some(found) => build(builder, value, found, replaced),
+        None => copy(builder, graph, value, replaced),
+    })
+}
+
+/// The operands of `value`, if it applies `function`.
+pub(crate) fn applied<const N: usize>(
+    graph: &Graph,
+    value: Value,
+    function: Function,
+) -> Option<[Value; N]> {
+    let node = &graph[value];
+    let is_it = matches!(node.op, Op::Map(own, _) if own == function);
+    node.operands[..].try_into().ok().filter(|_| is_it)
+}
+
+/// The operands of a commutative `function` in both orders, if `value` applies it.
+pub(crate) fn either_order(
+    graph: &Graph,
+    value: Value,
+    function: Function,
+) -> impl Iterator<Item = [Value; 2]> + use<> {
+    applied(graph, value, function).into_iter().flat_map(|[a, b]| [[a, b], [b, a]])
+}
+
+/// What `value` repeats, if it is a broadcast, and otherwise itself.
+pub(crate) fn unbroadcast(graph: &Graph, value: Value) -> Value {
+    if matches!(graph[value].op, Op::Broadcast(_)) { graph[value].operands[0] } else { value }
+}
+
+/// The elements of `value`, if it is a small constant.
+pub(crate) fn small_constant(graph: &Graph, value: Value) -> Option<Tensor> {
+    match &graph[value].op {
+        Op::Constant(constant) if constant.bytes() <= Constant::SMALL => constant.load().ok(),
+        _ => None,
+    }
+}
+
+/// The number that `value` is, if it is a constant of one element or a broadcast of one.
+/// An integer beyond 2⁵³ is rounded.
+pub(crate) fn number(graph: &Graph, value: Value) -> Option<f64> {
+    let value = unbroadcast(graph, value);
+    if !is_single(graph.shape(value)) {
+        return None;
+    }
+    small_constant(graph, value)?.to_floats().ok()?.into_iter().exactly_one().ok()
+}
+
+/// Whether a tensor of this shape has one element.
+pub(crate) fn is_single(shape: &[Dim]) -> bool {
+    shape.iter().all(|extent| *extent == 1)
+}
+
+/// Whether a tensor of this shape varies along its last axis at most.
+pub(crate) fn is_per_column(shape: &[Dim]) -> bool {
+    is_single(&shape[..shape.len().saturating_sub(1)])
+}
+
+/// Whether `dim` is known not to be negative, with no guard that the graph lacks.
+pub(crate) fn is_non_negative(graph: &Graph, dim: &Dim) -> bool {
+    dim.is_surely_non_negative()
+        || graph.extents().guards().contains(&Guard::NonNegative(dim.clone()))
+}

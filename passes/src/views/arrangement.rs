@@ -1,0 +1,178 @@
+//! What a chain of reshapes, transposes and broadcasts does, however it is spelled.
+
+use graphc_ir::{Builder, Dim, Graph, Op, Result, Shape, Value};
+use itertools::Itertools;
+
+use super::{chain, inverse, permuted};
+use crate::matching::is_non_negative;
+
+/// A factor of an axis, whose extent is not 1.
+#[derive(Clone)]
+struct Piece {
+    extent: Dim,
+    /// Its position among the source's pieces, outermost first. A repetition has none.
+    place: Option<usize>,
+}
+
+/// The elements of a source, cut into pieces that are regrouped into axes.
+#[derive(Clone)]
+pub(crate) struct Arrangement {
+    source: Value,
+    /// Each axis's pieces, outermost first.
+    axes: Vec<Vec<Piece>>,
+}
+
+impl Arrangement {
+    /// `value` as an arrangement of the earliest value nearby that it is one of.
+    pub(crate) fn of(graph: &Graph, value: Value) -> Self {
+        const LONGEST_CHAIN: usize = 12;
+        let accepts = |op: &Op| op.is_view() && !matches!(op, Op::Slice(_));
+        let views = chain(graph, value, LONGEST_CHAIN, accepts);
+        if views.is_empty() { Self::whole(graph, value) } else { Self::through(graph, &views) }
+    }
+
+    /// The last of `views`, each of which is a view of the one before.
+    pub(super) fn through(graph: &Graph, views: &[Value]) -> Self {
+        let first = Self::whole(graph, graph[views[0]].operands[0]);
+        views.iter().fold(first, |so_far, &view| {
+            so_far.followed_by(graph, &graph[view].op).unwrap_or_else(|| Self::whole(graph, view))
+        })
+    }
+
+    fn whole(graph: &Graph, source: Value) -> Self {
+        let mut places = 0..;
+        let mut pieces = |extent: &Dim| {
+            let piece = || Piece { extent: extent.clone(), place: places.next() };
+            Vec::from_iter((*extent != 1).then(piece))
+        };
+        Self { source, axes: graph.shape(source).iter().map(&mut pieces).collect() }
+    }
+
+    fn followed_by(mut self, graph: &Graph, op: &Op) -> Option<Self> {
+        match op {
+            Op::Transpose(permutation) => self.axes = permuted(&self.axes, permutation),
+            Op::Reshape(shape) => self.axes = regrouped(graph, self.axes.concat(), shape)?,
+            Op::Broadcast(shape) => {
+                self.axes.resize(shape.len(), Vec::new());
+                for (pieces, extent) in self.axes.iter_mut().zip(shape) {
+                    if pieces.is_empty() && *extent != 1 {
+                        pieces.push(Piece { extent: extent.clone(), place: None });
+                    }
+                }
+            }
+            _ => return None,
+        }
+        Some(self)
+    }
+
+    pub(super) fn source(&self) -> Value {
+        self.source
+    }
+
+    /// Whether a reshape and then a transposition are enough.
+    pub(super) fn is_transposition(&self) -> bool {
+        self.is_in_order() || self.axes.iter().all(|pieces| pieces.len() <= 1)
+    }
+
+    fn is_in_order(&self) -> bool {
+        self.axes.iter().flatten().filter_map(|piece| piece.place).is_sorted()
+    }
+
+    /// How many times in a row each element comes along `axis`.
+    pub(crate) fn repeats(&self, axis: usize) -> usize {
+        let innermost = self.axes[axis].last().filter(|piece| piece.place.is_none());
+        innermost.and_then(|piece| piece.extent.as_usize()).unwrap_or(1)
+    }
+
+    /// Keeps one of each run that [`repeats`](Self::repeats) counts.
+    pub(crate) fn drop_repeats(&mut self, axis: usize) {
+        if self.repeats(axis) > 1 {
+            self.axes[axis].pop();
+        }
+    }
+
+    /// Spells it as at most a reshape, a transposition, a broadcast and a reshape.
+    pub(crate) fn build(&self, builder: &mut Builder) -> Result<Value> {
+        let extent_of = |pieces: &Vec<Piece>| pieces.iter().map(|piece| &piece.extent).product();
+        let shape: Shape = self.axes.iter().map(extent_of).collect();
+        if self.is_in_order() && self.axes.iter().flatten().all(|piece| piece.place.is_some()) {
+            return builder.reshape(self.source, &shape);
+        }
+        // One axis for each piece, and the result's axes of extent 1 too.
+        let unit = [Piece { extent: Dim::ONE, place: None }];
+        let pieces = self.axes.iter().flat_map(|own| if own.is_empty() { &unit } else { &own[..] });
+        let pieces = pieces.collect_vec();
+        let full: Shape = pieces.iter().map(|piece| piece.extent.clone()).collect();
+        let unrepeated = |piece: &&Piece| piece.place.map_or(Dim::ONE, |_| piece.extent.clone());
+        let small: Shape = pieces.iter().map(unrepeated).collect();
+
+        let order = source_order(&pieces, builder.graph().shape(self.source));
+        let mut x = builder.reshape(self.source, &permuted(&small, &order))?;
+        x = builder.transpose(x, &inverse(&order))?;
+        if small != full {
+            x = builder.add(Op::Broadcast(full), &[x])?;
+        }
+        builder.reshape(x, &shape)
+    }
+}
+
+/// The positions of `pieces` in the source's order. Those that are not from the source stand in
+/// for its axes of extent 1 where that saves a reshape, and otherwise stay where they are.
+fn source_order(pieces: &[&Piece], source: &[Dim]) -> Vec<usize> {
+    let (mut placed, loose): (Vec<_>, Vec<_>) =
+        (0..pieces.len()).partition(|&position| pieces[position].place.is_some());
+    placed.sort_by_key(|&position| pieces[position].place);
+    let units = source.iter().positions(|extent| *extent == 1).collect_vec();
+    let fits = source.len() == pieces.len() && units.len() == loose.len();
+    for (&slot, &position) in if fits { &units } else { &loose }.iter().zip(&loose) {
+        placed.insert(slot, position);
+    }
+    placed
+}
+
+/// Deals `pieces` out to the axes of `shape`, unless an axis would end in the middle of one.
+fn regrouped(graph: &Graph, pieces: Vec<Piece>, shape: &[Dim]) -> Option<Vec<Vec<Piece>>> {
+    let quotient = |a: &Dim, b: &Dim| {
+        a.div_exact(b).filter(|quotient| *quotient != 0 && is_non_negative(graph, quotient))
+    };
+    let mut rest = coalesced(pieces);
+    let mut axes = vec![Vec::<Piece>::new(); shape.len()];
+    for (axis, extent) in shape.iter().enumerate().rev() {
+        let mut wanted = extent.clone();
+        while wanted != 1 {
+            let mut piece = rest.pop()?;
+            if piece.extent == wanted {
+                wanted = Dim::ONE;
+            } else if let Some(more) = quotient(&wanted, &piece.extent) {
+                wanted = more;
+            } else {
+                let outer = Piece { extent: quotient(&piece.extent, &wanted)?, ..piece };
+                piece.extent = std::mem::replace(&mut wanted, Dim::ONE);
+                if let Some(split) = outer.place {
+                    let all = rest.iter_mut().chain(axes.iter_mut().flatten()).chain([&mut piece]);
+                    let places = all.filter_map(|piece| piece.place.as_mut());
+                    places.filter(|place| **place >= split).for_each(|place| *place += 1);
+                }
+                rest.push(outer);
+            }
+            axes[axis].insert(0, piece);
+        }
+    }
+    let is_settled = |piece: &Piece| is_non_negative(graph, &piece.extent);
+    (rest.is_empty() && axes.iter().flatten().all(is_settled)).then_some(axes)
+}
+
+/// Joins neighbours that are neighbours in the source too, or that are both repetitions.
+fn coalesced(pieces: Vec<Piece>) -> Vec<Piece> {
+    let join = |outer: Piece, inner: Piece| {
+        if outer.place.map(|place| place + 1) == inner.place {
+            Ok(Piece { extent: outer.extent * inner.extent, place: inner.place })
+        } else {
+            Err((outer, inner))
+        }
+    };
+    let mut pieces = pieces.into_iter().coalesce(join).collect_vec();
+    let places = pieces.iter_mut().filter_map(|piece| piece.place.as_mut());
+    places.sorted().enumerate().for_each(|(renumbered, place)| *place = renumbered);
+    pieces
+}
