@@ -124,6 +124,14 @@ impl Constant {
         }
     }
 
+    /// Writes the elements to `bytes`, which has their size, without a copy where it can.
+    pub fn load_into(&self, bytes: &mut [u8]) -> Result<()> {
+        match self.origin() {
+            Origin::File { file, offset } if self.dtype != DType::Bool => file.read(*offset, bytes),
+            _ => self.load().map(|tensor| bytes.copy_from_slice(tensor.bytes())),
+        }
+    }
+
     /// For f32 elements, a 16-bit type that holds every one exactly, if there is one.
     /// Otherwise the elements' own type.
     pub fn narrowest(&self) -> Result<DType> {

@@ -178,8 +178,10 @@ fn sum_type(factors: [&Type; 2], zeros: &[&Type], zero_shapes: [&[Dim]; 2]) -> R
     let dtype = factors[0].dtype.accumulator();
     let is_alike = dtype == factors[1].dtype.accumulator() && dtype != DType::Bool;
     ensure!(is_alike, Invalid, "these types can't be multiplied");
-    let fits =
-        |i: usize| zeros[i].dtype == factors[i].dtype && broadcasts_to(zeros[i], zero_shapes[i]);
+    let fits = |i: usize| {
+        [factors[i].dtype, dtype].contains(&zeros[i].dtype)
+            && broadcasts_to(zeros[i], zero_shapes[i])
+    };
     let are_fit =
         zeros.is_empty() || (zeros.len() == 2 && dtype.is_integer() && fits(0) && fits(1));
     ensure!(are_fit, Invalid, "the zero points do not fit");

@@ -1,7 +1,7 @@
 //! graphc's intermediate representations.
 //!
 //! A front end makes a [`Model`]. Specialising it gives a [`Graph`], which the passes rewrite and
-//! the [interpreter](interpret) defines. Lowering turns that into a plan for some
+//! the [interpreter](interpret) defines. Lowering turns that into a [plan] for some
 //! [machine].
 
 #![forbid(unsafe_code)]
@@ -22,6 +22,7 @@ mod limits;
 pub mod machine;
 mod model;
 mod op;
+pub mod plan;
 mod tensor;
 pub mod text;
 mod types;

@@ -35,8 +35,8 @@ pub enum Op {
     /// `(a [.., M, K], b [.., K, N]) → [.., M, N]`, in the operands' accumulator type.
     ///
     /// `b` has rank 2 or the rank of `a`, and the leading axes broadcast. Integer products may
-    /// also take `(a_zero, b_zero)`, which are subtracted first. Each has its operand's type and
-    /// broadcasts to it, with an extent of 1 for K.
+    /// also take `(a_zero, b_zero)`, which are subtracted first. Each has its operand's type or
+    /// the result's, and broadcasts to the operand, with an extent of 1 for K.
     MatMul,
     /// `(x [N, spatial.., C], w [O, kernel.., C / groups]) → [N, spatial.., O]`.
     ///
@@ -59,7 +59,7 @@ pub enum Op {
     /// Joins one or more operands along an axis.
     Concat { axis: usize },
     /// `(x, i64 indices)`: replaces an axis of `x` with the axes of `indices`. A negative index
-    /// counts from the end, and one out of range is an error.
+    /// counts from the end, and one out of range is an error unless the result is empty.
     Gather { axis: usize },
     /// `(x [n, rest..], i64 indices [m], updates [m, rest..])`: `x` with each update in turn
     /// written to its index, or combined with what is there. Indices are as for `Gather`.

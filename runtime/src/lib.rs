@@ -1,1 +1,9 @@
-//! Memory, threads and packed weights.
+//! What generated code runs on: memory, threads and packed weights.
+
+mod memory;
+mod pool;
+mod store;
+
+pub use memory::Memory;
+pub use pool::{Pool, available_threads};
+pub use store::{Stored, WeightStore};

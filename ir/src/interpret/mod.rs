@@ -74,8 +74,7 @@ pub fn evaluate(op: &Op, operands: &[&Tensor], ty: &Type, sizes: &Sizes) -> Resu
     let shape = &shape_of(ty, sizes)?;
     let size =
         |dim: &crate::Dim| dim.evaluate(sizes).ok_or_else(|| error!(Limit, "{dim} overflows"));
-    // An empty result needs no work, but the indices behind it must still be in range.
-    if shape.contains(&0) && !matches!(op, Op::Gather { .. } | Op::Scatter { .. }) {
+    if shape.contains(&0) {
         return Tensor::zeros(ty.dtype, shape);
     }
     match op {

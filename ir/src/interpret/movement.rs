@@ -120,7 +120,7 @@ fn from_pieces<'a>(
 ) -> Result<Tensor> {
     Tensor::build(like.dtype(), shape, |target| {
         let mut filled = 0;
-        for piece in pieces.take(if target.is_empty() { 0 } else { usize::MAX }) {
+        for piece in pieces {
             target[filled..][..piece.len()].copy_from_slice(piece);
             filled += piece.len();
         }
@@ -156,9 +156,6 @@ fn positions(indices: &Tensor, extent: usize) -> Result<Vec<usize>> {
 pub(super) fn gather(x: &Tensor, indices: &Tensor, axis: usize, shape: &[usize]) -> Result<Tensor> {
     let extent = x.shape()[axis];
     let positions = positions(indices, extent)?;
-    if shape.contains(&0) {
-        return Tensor::zeros(x.dtype(), shape);
-    }
     let picks = itertools::iproduct!(0..shape[..axis].iter().product::<usize>(), &positions);
     from_pieces(x, shape, picks.map(|(outer, at)| piece(x, axis + 1, outer * extent + at)))
 }

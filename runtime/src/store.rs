@@ -1,0 +1,73 @@
+//! The weights that a model's executables share.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use graphc_ir::plan::Weight;
+use graphc_ir::{Result, error};
+use itertools::Itertools;
+
+use crate::Memory;
+
+/// A weight in memory. It stays there while any clone of this exists.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    slab: Arc<Memory>,
+    range: Range<usize>,
+}
+
+impl Stored {
+    /// Its bytes, which start on a cache line.
+    pub fn bytes(&self) -> &[u8] {
+        &self.slab.bytes()[self.range.clone()]
+    }
+}
+
+type Location = (Weak<Memory>, Range<usize>);
+
+/// Finds each weight that is still in use by its recipe, so that none is made twice.
+#[derive(Debug, Default)]
+pub struct WeightStore {
+    known: Mutex<HashMap<Weight, Location>>,
+}
+
+impl WeightStore {
+    /// Fetches `weights`, and has `make` write those that are new.
+    ///
+    /// New weights lie one after another, in order. They then share huge pages, and a kernel that
+    /// prefetches past the end of one warms the next.
+    pub fn fetch(
+        &self,
+        weights: &[&Weight],
+        mut make: impl FnMut(&Weight, &mut [u8]) -> Result<()>,
+    ) -> Result<Vec<Stored>> {
+        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        known.retain(|_, (slab, _)| slab.strong_count() > 0);
+
+        let (mut found, mut missing, mut end) = (HashMap::new(), Vec::new(), 0_usize);
+        for &weight in weights.iter().unique() {
+            match known.get(weight).and_then(|(slab, range)| Some((slab.upgrade()?, range.clone())))
+            {
+                Some((slab, range)) => _ = found.insert(weight, Stored { slab, range }),
+                None => {
+                    let start = end.next_multiple_of(64);
+                    end = (start.checked_add(weight.bytes()).filter(|&end| end < usize::MAX / 2))
+                        .ok_or_else(|| error!(Limit, "the weights are too large"))?;
+                    missing.push((weight, start..end));
+                }
+            }
+        }
+
+        let mut slab = Memory::new(end)?;
+        for (weight, range) in &missing {
+            make(weight, &mut slab.bytes_mut()[range.clone()])?;
+        }
+        let slab = Arc::new(slab);
+        for (weight, range) in missing {
+            known.insert(weight.clone(), (Arc::downgrade(&slab), range.clone()));
+            found.insert(weight, Stored { slab: slab.clone(), range });
+        }
+        Ok(weights.iter().map(|weight| found[weight].clone()).collect())
+    }
+}
