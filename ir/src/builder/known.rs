@@ -166,6 +166,10 @@ impl Builder {
             (Function::Equal, [a, b]) => truth(extents.equal(a, b)),
             (Function::Less, [a, b]) => truth(!extents.at_most(b, a)),
             (Function::LessEqual, [a, b]) => truth(extents.at_most(a, b)),
+            (Function::Not, [x]) if dtype == DType::Bool => truth(*x == 0),
+            (Function::And, [a, b]) if dtype == DType::Bool => a * b,
+            (Function::Or, [a, b]) if dtype == DType::Bool => truth(a + b != 0),
+            (Function::Xor, [a, b]) if dtype == DType::Bool => truth(a != b),
             (Function::Select, [condition, a, b]) => if *condition == 0 { b } else { a }.clone(),
             _ => return None,
         };

@@ -1,0 +1,111 @@
+//! From a file's bytes to a model.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use graphc_ir::{DataFile, Error, Limits, Model, Result, ensure, error};
+use prost::Message;
+use prost::bytes::Bytes;
+
+use crate::proto::{self, text};
+use crate::tensors::{LARGEST_COPIED_FILE, TensorReader};
+use crate::{ports, resolve};
+
+/// Loads an ONNX file. Its external data is looked for beside it.
+///
+/// The weights of a large file are not read until they are needed.
+pub fn load(path: &Path, limits: &Limits) -> Result<Model> {
+    let bytes = read(path).map_err(|cause| error!(Io, "can't read {}: {cause}", path.display()))?;
+    // Links are not followed first: a model cache keeps the files' names only beside the link.
+    let folder = path.parent().unwrap_or(Path::new(""));
+    let mut tensors = TensorReader::new(Some(folder), limits);
+    if let Some(name) = path.file_name().and_then(|name| name.to_str())
+        && bytes.len() as u64 > LARGEST_COPIED_FILE
+        && path.is_file()
+    {
+        tensors.leave_in(DataFile::open(folder, name)?, &bytes)?;
+    }
+    import(bytes, tensors, limits).map_err(|error| error.within(path.display()))
+}
+
+/// Loads an ONNX model from memory. Its external data, if any, is looked for in `folder`.
+pub fn from_bytes(bytes: &[u8], folder: Option<&Path>, limits: &Limits) -> Result<Model> {
+    import(Bytes::copy_from_slice(bytes), TensorReader::new(folder, limits), limits)
+}
+
+fn read(path: &Path) -> std::io::Result<Bytes> {
+    /// Protocol buffers end here, which bounds what is read from an endless stream.
+    const LARGEST_MESSAGE: u64 = 2 << 30;
+    let file = File::open(path)?;
+    if file.metadata()?.len() > 0 {
+        // SAFETY: the map is only read, and is gone when `load` returns, since nothing in a model
+        // borrows from it. Only rewriting the file during that call could change its bytes.
+        if let Ok(map) = unsafe { memmap2::Mmap::map(&file) } {
+            return Ok(Bytes::from_owner(map));
+        }
+    }
+    let mut bytes = Vec::new();
+    file.take(LARGEST_MESSAGE).read_to_end(&mut bytes)?;
+    Ok(bytes.into())
+}
+
+fn import(bytes: Bytes, tensors: TensorReader, limits: &Limits) -> Result<Model> {
+    ensure!(cfg!(target_endian = "little"), Unsupported, "ONNX needs a little-endian CPU");
+    let model = proto::Model::decode(bytes.clone()).map_err(|cause| not_onnx(&bytes, cause))?;
+    let graph = model.graph.as_ref().ok_or_else(|| not_onnx(&bytes, "it has no graph"))?;
+    let program = resolve::resolve(&model, graph, tensors, limits)?;
+    Ok(Model {
+        inputs: ports::inputs(graph, limits)?,
+        outputs: graph.output.iter().map(ports::output).collect::<Result<_>>()?,
+        typical: BTreeMap::new(),
+        metadata: metadata(&model, graph),
+        source: Box::new(program),
+    })
+}
+
+/// What a file is, if it is of a kind that gets mistaken for a model or for its data.
+pub(crate) fn mistaken_kind(start: &[u8]) -> Option<&'static str> {
+    Some(match start {
+        [] => "empty",
+        _ if start.starts_with(b"version https://git-lfs") => {
+            "a Git LFS pointer (`git lfs pull` fetches the file itself)"
+        }
+        [b'P', b'K', 3, 4, ..] => {
+            "a zip archive, such as a PyTorch checkpoint (`torch.onnx.export` converts those)"
+        }
+        [0x80, 2..=5, ..] => {
+            "a pickle, such as a PyTorch checkpoint (`torch.onnx.export` converts those)"
+        }
+        [b'G', b'G', b'U', b'F', ..] => "a GGUF file",
+        [_, _, _, _, b'O', b'R', b'T', b'M', ..] => "in ONNX Runtime's own .ort format",
+        [_, _, _, _, b'T', b'F', b'L', b'3', ..] => "a TensorFlow Lite model",
+        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => "a safetensors file, which holds only weights",
+        [b'<', ..] => "a web page",
+        _ => return None,
+    })
+}
+
+fn not_onnx(bytes: &[u8], cause: impl std::fmt::Display) -> Error {
+    match mistaken_kind(bytes) {
+        Some(kind) => error!(Invalid, "this is not an ONNX model: it is {kind}"),
+        None => error!(Invalid, "the file is truncated, damaged or not an ONNX model: {cause}"),
+    }
+}
+
+fn metadata(model: &proto::Model, graph: &proto::Graph) -> BTreeMap<String, String> {
+    let standard = [
+        ("producer_name", &model.producer_name),
+        ("domain", &model.domain),
+        ("description", &model.doc_string),
+        ("graph_name", &graph.name),
+        ("graph_description", &graph.doc_string),
+    ];
+    let custom = (model.metadata_props.iter())
+        .map(|entry| (format!("custom.{}", text(&entry.key)), &entry.value));
+    (standard.into_iter().map(|(key, value)| (key.to_owned(), value)).chain(custom))
+        .map(|(key, value)| (key, text(value).into_owned()))
+        .chain([("version".to_owned(), model.model_version.to_string())])
+        .collect()
+}

@@ -1,0 +1,148 @@
+//! Convolutions.
+
+use graphc_ir::Function::Silu;
+use graphc_ir::{Builder, Dim, Op, Reduction, Result, Span, Value, Window, ensure};
+use itertools::Itertools;
+
+use super::activation::activation;
+use super::indexing::scatter;
+use super::window::{Sliding, channels_first, channels_last, locate, spatial_shape};
+use super::{Operator, many, one};
+use crate::call::Call;
+use crate::emit::{
+    along, extent_of, filled, known_integers, merge_axes, pinned, regroup, shape_of, share,
+    split_axis,
+};
+use crate::formula::{compute, of};
+
+/// The attributes of every plain convolution.
+pub const CONV: &str = "auto_pad dilations group kernel_shape pads strides";
+
+pub const OPERATORS: &[Operator] = &[
+    one("Conv", 3, CONV, conv),
+    one(
+        "ConvTranspose",
+        3,
+        "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
+        super::transposed_convolution::conv_transpose,
+    ),
+    many("CausalConvWithState", 4, "activation dilation", causal_conv),
+    one("Col2Im", 3, "dilations pads strides", columns_to_image),
+    one(
+        "FusedConv",
+        4,
+        "activation activation_params auto_pad dilations group kernel_shape pads strides",
+        fused_conv,
+    )
+    .microsoft(),
+];
+
+/// Weights, whose shape can't stay open, and the sizes of their kernel.
+pub fn fixed_weights(b: &mut Builder, call: &Call, w: Value) -> Result<(Value, Vec<usize>)> {
+    spatial_shape(b, w)?;
+    let shape: Vec<_> = b.shape(w).iter().map(|dim| pinned(b, dim)).try_collect()?;
+    let kernel = shape[2..].to_vec();
+    let agrees = call.get::<Vec<usize>>("kernel_shape")?.is_none_or(|stated| stated == kernel);
+    ensure!(agrees, Invalid, "kernel_shape is not the shape of the weights");
+    Ok((b.reshape(w, &shape.into_iter().map(Dim::from).collect_vec())?, kernel))
+}
+
+/// The IR's convolution of `x [N, C, ..]` by `w [O, C / groups, ..]`, with the channels last.
+fn slide(
+    b: &mut Builder,
+    [x, w]: [Value; 2],
+    zeros: Option<[Value; 2]>,
+    window: Window,
+    groups: usize,
+) -> Result<Value> {
+    let channels = pinned(b, &extent_of(b, x, 1)?)?;
+    let x = regroup(b, x, 1..2, &[channels.into()])?;
+    let mut operands = vec![channels_last(b, x)?, channels_last(b, w)?];
+    if let Some([x_zero, w_zero]) = zeros {
+        operands.push(b.reshape(x_zero, &[])?);
+        operands.push(if b.rank(w_zero) == 0 { w_zero } else { along(b, w_zero, 0, b.rank(w))? });
+    }
+    b.add(Op::Conv { window, groups }, &operands)
+}
+
+/// The sums of the node's convolution, with the channels last.
+pub fn convolve(
+    b: &mut Builder,
+    call: &Call,
+    [x, w]: [Value; 2],
+    zeros: Option<[Value; 2]>,
+) -> Result<Value> {
+    let (w, kernel) = fixed_weights(b, call, w)?;
+    let window = Sliding::over(b, call, kernel, &spatial_shape(b, x)?)?.window;
+    slide(b, [x, w], zeros, window, call.get_or("group", 1)?)
+}
+
+/// Channels-last sums plus the node's bias, as a tensor like its input.
+pub fn finish(b: &mut Builder, call: &Call, sums: Value) -> Result<Value> {
+    let bias = call.optional(2).map(|bias| b.aligned_to(bias, &b.shape(sums))).transpose()?;
+    let bias = bias.map(|bias| of(bias).cast(b.dtype(sums)));
+    let result = compute(b, of(sums).plus(bias).cast(b.dtype(call.input(0)?)))?;
+    channels_first(b, result)
+}
+
+fn conv(b: &mut Builder, call: &Call) -> Result<Value> {
+    let sums = convolve(b, call, call.inputs()?, None)?;
+    finish(b, call, sums)
+}
+
+fn fused_conv(b: &mut Builder, call: &Call) -> Result<Value> {
+    let plain = conv(b, call)?;
+    let y = compute(b, of(plain).plus(call.optional(3)))?;
+    let mut given = call.get_or::<&[f32]>("activation_params", &[])?.iter();
+    let mut next = |default| given.next().map_or(default, |&parameter| f64::from(parameter));
+    let formula = match call.get("activation")? {
+        None => of(y),
+        Some("Clip") => of(y).clamp(next(f64::NEG_INFINITY), next(f64::INFINITY)),
+        Some(name) => activation(name, y, |_, default| Ok(next(default)))?,
+    };
+    compute(b, formula)
+}
+
+fn causal_conv(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+    let [x, w] = call.inputs()?;
+    let ([batch, channels, length], [_, _, taps]) = (shape_of(b, x)?, shape_of(b, w)?);
+    let dilation = call.get_or("dilation", 1_usize)?;
+    let history = (taps - 1) * dilation;
+    let past = match call.optional(3) {
+        Some(past) => b.broadcast(past, &[batch, channels.clone(), history.clone()])?,
+        None => filled(b, b.dtype(x), 0.0, &[batch, channels.clone(), history.clone()])?,
+    };
+    let all = b.concat(&[past, x], 2)?;
+    let (w, _) = fixed_weights(b, call, w)?;
+    let window = Window { strides: vec![1], dilations: vec![dilation], padding: vec![(0, 0)] };
+    let groups = pinned(b, &channels)?;
+    let sums = slide(b, [all, w], None, window, groups)?;
+    let mut y = finish(b, call, sums)?;
+    if call.choice("activation", &[("none", false), ("silu", true), ("swish", true)])? {
+        y = b.map(Silu, &[y])?;
+    }
+    Ok(vec![y, b.slice_axis(all, 2, Span::new(length, history))?])
+}
+
+fn columns_to_image(b: &mut Builder, call: &Call) -> Result<Value> {
+    let [x, image, block] = call.inputs()?;
+    let ([batch, depth, _], image) = (shape_of(b, x)?, b.integers(image)?);
+    let kernel = known_integers(b, block)?.into_iter().map(|n| n.max(0) as usize).collect_vec();
+    let taps: Dim = kernel.iter().copied().product();
+    let coordinates = Sliding::over(b, call, kernel, &image)?.coordinates(b, &image)?;
+    let [positions, is_inside] = locate(b, &coordinates, &image)?;
+    // What falls in the padding goes to one spare pixel.
+    let pixels: Dim = image.iter().product();
+    let positions = compute(b, of(is_inside).select(positions, &pixels))?;
+    let positions = merge_axes(b, positions, 0..b.rank(positions))?;
+
+    let channels = share(b, &depth, taps)?;
+    let columns = split_axis(b, x, 1, &channels)?;
+    let columns = merge_axes(b, columns, 2..4)?;
+    let columns = b.move_axis(columns, 2, 0)?;
+    let blank = filled(b, b.dtype(x), 0.0, &[&pixels + 1, batch, channels])?;
+    let sums = scatter(b, [blank, positions, columns], Some(Reduction::Sum))?;
+    let sums = b.slice_axis(sums, 0, Span::whole(&pixels))?;
+    let sums = b.move_axis(sums, 0, 2)?;
+    regroup(b, sums, 2..3, &image)
+}

@@ -1,0 +1,92 @@
+//! Matrix products.
+
+use graphc_ir::{Builder, DType, Result, Value, ensure};
+
+use super::activation::activation;
+use super::{Operator, one};
+use crate::call::Call;
+use crate::emit::{gather, insert_axis, remove_axis, shape_of, swap_last};
+use crate::formula::{compute, of};
+
+pub const OPERATORS: &[Operator] = &[
+    one("MatMul", 2, "", |b, call| product(b, call.input(0)?, call.input(1)?)),
+    one("Gemm", 3, "alpha beta transA transB", gemm),
+    one("GroupedMatMul", 4, "transB", grouped_matmul),
+    one("FusedMatMul", 2, "alpha transA transB transBatchA transBatchB", fused_matmul).microsoft(),
+    one(
+        "FusedGemm",
+        3,
+        "alpha beta transA transB activation activation_alpha activation_beta",
+        fused_gemm,
+    )
+    .microsoft(),
+];
+
+/// NumPy's `matmul`, in the type of its operands.
+pub fn product(b: &mut Builder, left: Value, right: Value) -> Result<Value> {
+    let dtype = b.dtype(left);
+    ensure!(dtype == b.dtype(right), Invalid, "{dtype} can't be multiplied by {}", b.dtype(right));
+    let sums = b.matmul(left, right)?;
+    b.cast(sums, dtype)
+}
+
+/// `x`, with its last two axes swapped if it has them and the attribute `name` says so.
+pub fn oriented(b: &mut Builder, call: &Call, x: Value, name: &str) -> Result<Value> {
+    if call.flag(name)? && b.rank(x) > 1 { swap_last(b, x) } else { Ok(x) }
+}
+
+fn gemm(b: &mut Builder, call: &Call) -> Result<Value> {
+    let left = oriented(b, call, call.input(0)?, "transA")?;
+    let right = oriented(b, call, call.input(1)?, "transB")?;
+    let (alpha, beta) = (call.get_or("alpha", 1.0)?, call.get_or("beta", 1.0)?);
+    let sums = b.matmul(left, right)?;
+    let is_exact = b.dtype(sums).is_float() || (alpha.fract(), beta.fract()) == (0.0, 0.0);
+    let wide = if is_exact { b.dtype(sums) } else { DType::F64 };
+    let bias = call.optional(2).filter(|_| beta != 0.0);
+    let bias = bias.map(|bias| b.aligned_to(bias, &b.shape(sums))).transpose()?;
+    let bias = bias.map(|bias| of(bias).cast(wide).scaled(beta));
+    compute(b, of(sums).cast(wide).scaled(alpha).plus(bias).cast(b.dtype(left)))
+}
+
+fn fused_gemm(b: &mut Builder, call: &Call) -> Result<Value> {
+    let parameter = |name: &str, default| call.get_or(&format!("activation_{name}"), default);
+    let formula = activation(call.require("activation")?, gemm(b, call)?, parameter)?;
+    compute(b, formula)
+}
+
+fn fused_matmul(b: &mut Builder, call: &Call) -> Result<Value> {
+    let mut factor = |position, batch: &str, matrix: &str| {
+        let mut x = call.input(position)?;
+        if call.flag(batch)? && b.rank(x) > 2 {
+            x = b.move_axis(x, 0, b.rank(x) - 2)?;
+        }
+        oriented(b, call, x, matrix)
+    };
+    let (left, right) = (factor(0, "transBatchA", "transA")?, factor(1, "transBatchB", "transB")?);
+    let sums = b.matmul(left, right)?;
+    compute(b, of(sums).scaled(call.get_or("alpha", 1.0)?).cast(b.dtype(left)))
+}
+
+fn grouped_matmul(b: &mut Builder, call: &Call) -> Result<Value> {
+    let [x, weights, groups] = call.inputs()?;
+    let weights = oriented(b, call, weights, "transB")?;
+    let ([tokens, _], [_, selections]) = (shape_of(b, x)?, shape_of(b, groups)?);
+    let [count, depth, width] = shape_of(b, weights)?;
+    // Copy each token's matrices, or multiply by all and pick: whichever moves less memory.
+    let chosen = if b.extents().at_most(&(&tokens * selections), &count) {
+        let matrices = gather(b, weights, 0, groups)?;
+        let rows = b.reshape(x, &[tokens, 1.into(), 1.into(), depth])?;
+        let sums = b.matmul(rows, matrices)?;
+        remove_axis(b, sums, 2)?
+    } else {
+        let rows = insert_axis(b, x, 0)?;
+        let sums = b.matmul(rows, weights)?;
+        let sums = b.reshape(sums, &[&count * &tokens, width])?;
+        let token = crate::emit::iota(b, &tokens, 0, 2)?;
+        let positions = compute(b, of(groups).cast(DType::I64) * tokens + token)?;
+        gather(b, sums, 0, positions)?
+    };
+    let bias = call.optional(3).map(|bias| gather(b, bias, 0, groups)).transpose()?;
+    let bias = bias.map(|bias| of(bias).cast(b.dtype(chosen)));
+    compute(b, of(chosen).plus(bias).cast(b.dtype(x)))
+}

@@ -1,0 +1,184 @@
+//! Pools.
+
+use graphc_ir::Reduction::{self, ArgMax, Max, Sum};
+use graphc_ir::{Builder, DType, Dim, Op, Result, Value};
+use itertools::Itertools;
+
+use super::indexing::{scatter, take_along};
+use super::normalization::{magnitude_to, rescaled, root};
+use super::reduction::sum;
+use super::window::{AutoPad, Sliding, channels_first, channels_last, locate, spatial_shape};
+use super::{Operator, many, one};
+use crate::call::Call;
+use crate::emit::{filled, gather, insert_axis, iota, merge_axes, pinned, regroup, widen};
+use crate::formula::{compute, of};
+
+pub const OPERATORS: &[Operator] = &[
+    many(
+        "MaxPool",
+        1,
+        "auto_pad ceil_mode dilations kernel_shape pads storage_order strides",
+        max_pool,
+    ),
+    one(
+        "AveragePool",
+        1,
+        "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
+        |b, call| average_pool(b, call, call.input(0)?),
+    ),
+    one("LpPool", 1, "auto_pad ceil_mode dilations kernel_shape p pads strides", lp_pool),
+    one("GlobalMaxPool", 1, "", global_max_pool),
+    one("GlobalAveragePool", 1, "", |b, call| global_average_pool(b, call.input(0)?)),
+    one("GlobalLpPool", 1, "p", global_lp_pool),
+    one("MaxUnpool", 3, "kernel_shape pads strides", max_unpool),
+];
+
+/// How the node slides over `x`: as stated, and with the padding that `ceil_mode` adds.
+fn slidings(b: &mut Builder, call: &Call, x: Value) -> Result<[Sliding; 2]> {
+    let extents = spatial_shape(b, x)?;
+    let stated = Sliding::over(b, call, call.require("kernel_shape")?, &extents)?;
+    let mut whole = stated.clone();
+    if call.flag("ceil_mode")? && AutoPad::of(call)? == AutoPad::Explicit {
+        for (axis, extent) in extents.iter().enumerate() {
+            let (stride, (before, after)) =
+                (stated.window.strides[axis], stated.window.padding[axis]);
+            let mut last = stated.slack(axis, extent).div_ceil(stride as i64);
+            // No window starts in the padding at the end.
+            if b.extents().at_most(&(extent + before), &(&last * stride)) {
+                last = last - 1;
+            }
+            let needed = stated.covered(axis, &(last + 1)) - extent - before;
+            let needed = b.extents().max(&needed, &Dim::ZERO);
+            let needed = pinned(b, &needed)?;
+            if needed > after || needed + stride <= after {
+                whole.window.padding[axis].1 = needed;
+            }
+        }
+    }
+    Ok([stated, whole])
+}
+
+/// The IR's pool of `x`, with the channels last.
+fn pool(b: &mut Builder, reduction: Reduction, x: Value, sliding: &Sliding) -> Result<Value> {
+    let Sliding { kernel, window } = sliding.clone();
+    let x = channels_last(b, x)?;
+    b.add(Op::Pool { reduction, kernel, window }, &[x])
+}
+
+fn max_pool(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+    let x = call.input(0)?;
+    let [_, sliding] = slidings(b, call, x)?;
+    let peaks = pool(b, Max, x, &sliding)?;
+    let mut outputs = vec![channels_first(b, peaks)?];
+    if call.wants(1) {
+        outputs.push(peak_positions(b, [x, outputs[0]], &sliding, call.flag("storage_order")?)?);
+    }
+    Ok(outputs)
+}
+
+/// Where in the flattened `x` each of `peaks` is first met.
+fn peak_positions(
+    b: &mut Builder,
+    [x, peaks]: [Value; 2],
+    sliding: &Sliding,
+    is_column_major: bool,
+) -> Result<Value> {
+    let (mut extents, axes) = (spatial_shape(b, x)?, sliding.kernel.len());
+    let mut coordinates = sliding.coordinates(b, &extents)?;
+    let [mut positions, is_inside] = locate(b, &coordinates, &extents)?;
+    let planes = merge_axes(b, x, 2..axes + 2)?;
+    let planes = merge_axes(b, planes, 0..2)?;
+    let candidates = gather(b, planes, 1, positions)?;
+    let wanted = merge_axes(b, peaks, 0..2)?;
+    let wanted = regroup(b, wanted, 1..1, &vec![Dim::ONE; axes])?;
+    let is_peak = (of(candidates).equals(wanted) | !of(candidates).equals(candidates)) & is_inside;
+    let is_peak = compute(b, is_peak.cast(DType::U8))?;
+    let is_peak = merge_axes(b, is_peak, 1..axes + 1)?;
+    let tap = b.reduce(ArgMax, is_peak, &[1])?;
+
+    if is_column_major {
+        coordinates.reverse();
+        extents.reverse();
+        [positions, _] = locate(b, &coordinates, &extents)?;
+    }
+    let positions = merge_axes(b, positions, 0..axes)?;
+    let positions = insert_axis(b, positions, 0)?;
+    let plane = iota(b, &b.shape(planes)[0], 0, axes + 2)?;
+    let positions = compute(b, of(plane) * extents.iter().product::<Dim>() + positions)?;
+    let found = take_along(b, positions, 1, tap)?;
+    b.reshape(found, &b.shape(peaks))
+}
+
+/// The node's average pool of `x`.
+pub fn average_pool(b: &mut Builder, call: &Call, x: Value) -> Result<Value> {
+    let [stated, mut whole] = slidings(b, call, x)?;
+    let wide = widen(b, x)?;
+    let sums = pool(b, Sum, wide, &whole)?;
+    let mut counted = spatial_shape(b, x)?;
+    if call.flag("count_include_pad")? {
+        for (axis, &(before, after)) in stated.window.padding.iter().enumerate() {
+            let all_after = whole.window.padding[axis].1;
+            counted[axis] = &counted[axis] + before + after.min(all_after);
+            whole.window.padding[axis] = (0, all_after.saturating_sub(after));
+        }
+    }
+    let counts = if whole.window.padding.iter().all(|&widths| widths == (0, 0)) {
+        of(whole.kernel.iter().copied().product::<Dim>())
+    } else {
+        let ones = filled(b, b.dtype(wide), 1.0, &[vec![Dim::ONE; 2], counted].concat())?;
+        of(pool(b, Sum, ones, &whole)?)
+    };
+    let means = compute(b, (of(sums) / counts).cast(b.dtype(x)))?;
+    channels_first(b, means)
+}
+
+fn lp_pool(b: &mut Builder, call: &Call) -> Result<Value> {
+    let (x, power) = (call.input(0)?, call.get_or("p", 2_usize)? as f64);
+    let [_, sliding] = slidings(b, call, x)?;
+    let wide = widen(b, x)?;
+    let powers = compute(b, magnitude_to(wide, power))?;
+    let sums = pool(b, Sum, powers, &sliding)?;
+    let norms = compute(b, root(sums, power).cast(b.dtype(x)))?;
+    channels_first(b, norms)
+}
+
+fn spatial_axes(b: &Builder, x: Value) -> Vec<usize> {
+    (2..b.rank(x)).collect_vec()
+}
+
+fn global_max_pool(b: &mut Builder, call: &Call) -> Result<Value> {
+    let x = call.input(0)?;
+    b.reduce(Max, x, &spatial_axes(b, x))
+}
+
+/// The mean of each channel of `x`.
+pub fn global_average_pool(b: &mut Builder, x: Value) -> Result<Value> {
+    let wide = widen(b, x)?;
+    let means = b.mean(wide, &spatial_axes(b, x))?;
+    b.cast(means, b.dtype(x))
+}
+
+fn global_lp_pool(b: &mut Builder, call: &Call) -> Result<Value> {
+    let (x, power) = (call.input(0)?, call.get_or("p", 2_usize)? as f64);
+    let (wide, axes) = (widen(b, x)?, spatial_axes(b, x));
+    let [scaled, scale] = rescaled(b, wide, &axes)?;
+    let total = sum(b, magnitude_to(scaled, power), &axes)?;
+    compute(b, (root(total, power) * scale).cast(b.dtype(x)))
+}
+
+fn max_unpool(b: &mut Builder, call: &Call) -> Result<Value> {
+    let [x, positions] = call.inputs()?;
+    let extents = spatial_shape(b, x)?;
+    let sliding = Sliding::over(b, call, call.require("kernel_shape")?, &extents)?;
+    let mut shape = b.shape(x);
+    for (axis, (before, after)) in sliding.window.padding.iter().enumerate() {
+        shape[axis + 2] = sliding.covered(axis, &extents[axis]) - *before - *after;
+    }
+    if let Some(stated) = call.optional(2) {
+        shape = b.integers(stated)?;
+    }
+    let blank = filled(b, b.dtype(x), 0.0, &shape)?;
+    let blank = merge_axes(b, blank, 0..shape.len())?;
+    let flat = scatter(b, [blank, positions, x], None)?;
+    b.reshape(flat, &shape)
+}

@@ -1,0 +1,157 @@
+//! The geometry that convolutions and pools share.
+
+use graphc_ir::{Builder, Dim, Result, Value, Window, ensure};
+
+use crate::call::Call;
+use crate::emit::{iota, pinned};
+use crate::formula::{compute, of};
+
+/// How padding is chosen.
+#[derive(Clone, Copy, PartialEq)]
+pub enum AutoPad {
+    Explicit,
+    Valid,
+    /// Enough to keep the size, with an odd one out going after.
+    SameUpper,
+    /// Likewise, but before.
+    SameLower,
+}
+
+impl AutoPad {
+    /// The node's choice.
+    pub fn of(call: &Call) -> Result<Self> {
+        let choices = [
+            ("NOTSET", Self::Explicit),
+            ("", Self::Explicit),
+            ("VALID", Self::Valid),
+            ("SAME_UPPER", Self::SameUpper),
+            ("SAME_LOWER", Self::SameLower),
+        ];
+        call.choice("auto_pad", &choices)
+    }
+
+    /// Whether the size is kept.
+    pub fn is_same(self) -> bool {
+        matches!(self, Self::SameUpper | Self::SameLower)
+    }
+}
+
+/// A kernel, and how it slides.
+#[derive(Clone)]
+pub struct Sliding {
+    pub kernel: Vec<usize>,
+    pub window: Window,
+}
+
+/// The extents of `x [N, C, spatial..]` from the third on.
+pub fn spatial_shape(b: &Builder, x: Value) -> Result<Vec<Dim>> {
+    ensure!(b.rank(x) > 2, Invalid, "{} has no spatial axis", b.graph()[x].ty);
+    Ok(b.graph().shape(x)[2..].to_vec())
+}
+
+/// `x` with axis 1 moved to the end.
+pub fn channels_last(b: &mut Builder, x: Value) -> Result<Value> {
+    b.move_axis(x, 1, b.rank(x).saturating_sub(1))
+}
+
+/// Undoes [`channels_last`].
+pub fn channels_first(b: &mut Builder, x: Value) -> Result<Value> {
+    b.move_axis(x, b.rank(x).saturating_sub(1), 1)
+}
+
+/// A list with `count` entries, each `default` unless the attribute says otherwise.
+pub fn per_axis(call: &Call, name: &str, count: usize, default: usize) -> Result<Vec<usize>> {
+    let list = call.get::<Vec<usize>>(name)?.filter(|list| !list.is_empty());
+    let list = list.unwrap_or_else(|| vec![default; count]);
+    ensure!(list.len() == count, Invalid, "{name} has {} entries, not {count}", list.len());
+    ensure!(list.iter().all(|n| (default..LARGEST).contains(n)), Invalid, "{name} is out of range");
+    Ok(list)
+}
+
+/// Keeps the arithmetic on sizes from overflowing.
+const LARGEST: usize = 1 << 30;
+
+impl Sliding {
+    /// The node's attributes just as they stand.
+    pub fn stated(call: &Call, kernel: Vec<usize>) -> Result<Self> {
+        let is_sane = kernel.iter().all(|size| (1..LARGEST).contains(size));
+        ensure!(is_sane, Invalid, "a kernel size is out of range");
+        let axes = kernel.len();
+        let pads = per_axis(call, "pads", 2 * axes, 0)?;
+        let window = Window {
+            strides: per_axis(call, "strides", axes, 1)?,
+            dilations: per_axis(call, "dilations", axes, 1)?,
+            padding: (0..axes).map(|axis| (pads[axis], pads[axes + axis])).collect(),
+        };
+        Ok(Self { kernel, window })
+    }
+
+    /// How the node slides `kernel` over these extents, with automatic padding worked out.
+    pub fn over(b: &mut Builder, call: &Call, kernel: Vec<usize>, extents: &[Dim]) -> Result<Self> {
+        let (own, wanted) = (kernel.len(), extents.len());
+        ensure!(own == wanted, Invalid, "the kernel has {own} spatial axes, not {wanted}");
+        let (mut sliding, auto_pad) = (Self::stated(call, kernel)?, AutoPad::of(call)?);
+        for (axis, extent) in extents.iter().enumerate() {
+            let mut total = 0;
+            if auto_pad.is_same() {
+                let positions = extent.div_ceil(sliding.window.strides[axis] as i64);
+                let lacking = sliding.covered(axis, &positions) - extent;
+                let lacking = b.extents().max(&lacking, &Dim::ZERO);
+                total = pinned(b, &lacking)?;
+            }
+            sliding.window.padding[axis] = match auto_pad {
+                AutoPad::Explicit => continue,
+                AutoPad::SameLower => (total.div_ceil(2), total / 2),
+                _ => (total / 2, total.div_ceil(2)),
+            };
+        }
+        Ok(sliding)
+    }
+
+    /// From the kernel's first tap to its last, both included.
+    pub fn reach(&self, axis: usize) -> usize {
+        (self.kernel[axis] - 1) * self.window.dilations[axis] + 1
+    }
+
+    /// The length that this many positions of the kernel cover.
+    pub fn covered(&self, axis: usize, positions: &Dim) -> Dim {
+        (positions - 1) * self.window.strides[axis] + self.reach(axis)
+    }
+
+    /// How far the kernel can move within an extent and its padding.
+    pub fn slack(&self, axis: usize, extent: &Dim) -> Dim {
+        let (before, after) = self.window.padding[axis];
+        extent + before + after - self.reach(axis)
+    }
+
+    /// The number of the kernel's positions along each axis.
+    pub fn positions(&self, extents: &[Dim]) -> Vec<Dim> {
+        let strides = self.window.strides.iter().zip(extents).enumerate();
+        strides.map(|(axis, (&by, n))| self.slack(axis, n).div_floor(by as i64) + 1).collect()
+    }
+
+    /// For each spatial axis, the coordinate that each tap reads at each position. They broadcast
+    /// to `[kernel.., positions..]`, and lie outside `extents` in the padding.
+    pub fn coordinates(&self, b: &mut Builder, extents: &[Dim]) -> Result<Vec<Value>> {
+        let (axes, Window { strides, dilations, padding }) = (extents.len(), &self.window);
+        let coordinate = |(axis, count): (usize, Dim)| {
+            let tap = of(iota(b, self.kernel[axis], axis, 2 * axes)?) * dilations[axis];
+            let position = of(iota(b, count, axes + axis, 2 * axes)?) * strides[axis];
+            compute(b, tap + position - padding[axis].0)
+        };
+        self.positions(extents).into_iter().enumerate().map(coordinate).collect()
+    }
+}
+
+/// The row-major position of the element nearest to some integer coordinates, and whether that
+/// element is the very one, the coordinates being inside `extents`.
+pub fn locate(b: &mut Builder, coordinates: &[Value], extents: &[Dim]) -> Result<[Value; 2]> {
+    let mut position = b.scalar(graphc_ir::DType::I64, 0.0)?;
+    let mut is_inside = b.scalar(graphc_ir::DType::Bool, 1.0)?;
+    for (&coordinate, extent) in coordinates.iter().zip(extents) {
+        let nearest = compute(b, of(coordinate).clamp(0.0, extent - 1))?;
+        position = compute(b, of(position) * extent + nearest)?;
+        is_inside = compute(b, of(is_inside) & of(nearest).equals(coordinate))?;
+    }
+    Ok([position, is_inside])
+}

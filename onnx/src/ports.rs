@@ -1,0 +1,56 @@
+//! A model's declared inputs and outputs.
+
+use foldhash::HashSet;
+use graphc_ir::{Dim, Limits, Port, Result, bail, ensure};
+
+use crate::proto::{self, text};
+use crate::tensors::dtype_of;
+
+/// The inputs that a caller gives: those that no initialiser fills.
+pub fn free_inputs(graph: &proto::Graph) -> impl Iterator<Item = &proto::ValueInfo> {
+    let sparse = graph.sparse_initializer.iter().map(|tensor| &tensor.values);
+    let filled: HashSet<_> = graph.initializer.iter().chain(sparse).map(|x| &x.name).collect();
+    graph.input.iter().filter(move |input| !filled.contains(&input.name))
+}
+
+/// The model's inputs.
+pub fn inputs(graph: &proto::Graph, limits: &Limits) -> Result<Vec<Port>> {
+    let input = |info| {
+        let port = port(info, "input")?;
+        let (name, rank) = (&port.name, port.shape.as_ref().map_or(0, Vec::len));
+        ensure!(port.dtype.is_some(), Invalid, "input {name} has no element type");
+        ensure!(rank <= limits.rank, Limit, "input {name} has more than {} axes", limits.rank);
+        Ok(port)
+    };
+    free_inputs(graph).map(input).collect()
+}
+
+/// One of the model's outputs.
+pub fn output(info: &proto::ValueInfo) -> Result<Port> {
+    port(info, "output")
+}
+
+fn port(info: &proto::ValueInfo, role: &str) -> Result<Port> {
+    let name = text(&info.name).into_owned();
+    let Some(ty) = &info.ty else { return Ok(Port { name, dtype: None, shape: None }) };
+    let ty = ty.optional.as_ref().map_or(ty, |optional| &optional.element);
+    let Some(proto::TensorType { elem_type, shape }) = &ty.tensor else {
+        bail!(Unsupported, "{role} {name} is not a tensor")
+    };
+    let dtype = (*elem_type != 0).then(|| dtype_of((*elem_type).into())).transpose();
+    let dtype = dtype.map_err(|error| error.within(format!("{role} {name}")))?;
+    let shape = shape.as_ref().map(|shape| {
+        shape.dim.iter().enumerate().map(|(axis, dim)| dimension(dim, &name, axis)).collect()
+    });
+    Ok(Port { name, dtype, shape })
+}
+
+/// Exporters write a dimension that they know nothing of in many ways. Each such one gets a
+/// symbol of its own. An expression is a name like any other: the graph says what it must equal.
+fn dimension(dim: &proto::Dimension, port: &str, axis: usize) -> Dim {
+    match (dim.value, &*text(&dim.param)) {
+        (Some(extent @ 0..), _) => extent.into(),
+        (_, "" | "?" | "*" | "-1" | "None" | "unk") => Dim::symbol(format!("{port}.{axis}")),
+        (_, name) => Dim::symbol(name),
+    }
+}

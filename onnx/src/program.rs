@@ -1,0 +1,83 @@
+//! A model as the importer keeps it: nodes in order, which read and write numbered slots.
+
+use std::sync::{Arc, Mutex};
+
+use foldhash::HashMap;
+use graphc_ir::Constant;
+
+use crate::operators::Operator;
+
+/// Stands for one name of one graph or function call.
+///
+/// All of a graph's slots are numbered before any of its subgraphs'.
+pub type Slot = usize;
+
+/// The slot of an omitted input and of an output that nothing reads. It never holds anything.
+pub const ABSENT: Slot = 0;
+
+/// A whole model.
+#[derive(Debug)]
+pub struct Program {
+    pub main: Block,
+    /// For each slot, its value if it is an initialiser or comes from a Constant node.
+    pub constants: Vec<Option<Constant>>,
+    /// Byte constants that an operator has read as pairs of 4-bit integers, and what they became.
+    /// They are remembered so that every specialisation has the very same weights.
+    pub unpacked: Mutex<HashMap<Constant, Constant>>,
+}
+
+/// A graph or subgraph.
+#[derive(Debug)]
+pub struct Block {
+    pub inputs: Vec<Slot>,
+    pub nodes: Vec<Node>,
+    pub outputs: Vec<Slot>,
+    /// The slots of enclosing graphs that it reads.
+    pub captures: Vec<Slot>,
+}
+
+/// One use of an operator.
+#[derive(Debug)]
+pub struct Node {
+    pub operator: &'static Operator,
+    /// The version of the standard operator set that applies.
+    pub opset: i64,
+    pub label: Arc<str>,
+    pub inputs: Vec<Slot>,
+    pub outputs: Vec<Slot>,
+    pub attributes: Vec<(&'static str, Attribute)>,
+    /// The slots that no later node of the block reads.
+    pub last_reads: Vec<Slot>,
+}
+
+/// The value of an attribute.
+#[derive(Debug)]
+pub enum Attribute {
+    Int(i64),
+    Float(f32),
+    Text(String),
+    Ints(Vec<i64>),
+    Floats(Vec<f32>),
+    Texts(Vec<String>),
+    Tensor(Constant),
+    Graph(Block),
+    /// Of a kind that no operator looks into.
+    Other,
+}
+
+impl Node {
+    /// Every slot that the node or its subgraphs read.
+    pub fn reads(&self) -> impl Iterator<Item = Slot> {
+        let captures = self.attributes.iter().flat_map(|(_, attribute)| match attribute {
+            Attribute::Graph(block) => &block.captures[..],
+            _ => &[],
+        });
+        self.inputs.iter().chain(captures).copied().filter(|&slot| slot != ABSENT)
+    }
+}
+
+impl std::fmt::Display for Node {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} node {:?}", self.operator.name, self.label)
+    }
+}
