@@ -12,6 +12,7 @@ mod fold_scales;
 mod matching;
 mod merge_projections;
 mod pipeline;
+mod quantization;
 mod recognise;
 mod rotary;
 mod simplify;

@@ -137,6 +137,10 @@ pub(crate) fn is_per_column(shape: &[Dim]) -> bool {
 
 /// Whether `dim` is known not to be negative, with no guard that the graph lacks.
 pub(crate) fn is_non_negative(graph: &Graph, dim: &Dim) -> bool {
+    let implies = |guard: &Guard| match guard {
+        Guard::NonNegative(known) | Guard::Zero(known) => (dim - known).is_surely_non_negative(),
+        Guard::NonZero(known) => known.is_surely_non_negative() && dim + 1 == *known,
+    };
     dim.is_surely_non_negative()
-        || graph.extents().guards().contains(&Guard::NonNegative(dim.clone()))
+        || (dim.as_constant().is_none() && graph.extents().guards().iter().any(implies))
 }

@@ -33,12 +33,27 @@ const CSE: Pass = Pass::optional("cse", crate::cse::run, "computes equal nodes o
 pub const PASSES: &[Pass] = &[
     Pass::optional("fold", crate::fold::run, "evaluates small constants, and merges views"),
     CSE,
+    Pass::optional(
+        "row-quantization",
+        crate::quantization::rows::run,
+        "finds per-row quantisation",
+    ),
     Pass::optional("recognise", crate::recognise::run, "finds norms, softmax, GELU and SiLU"),
     Pass::optional("simplify", crate::simplify::run, "applies exact scalar algebra"),
     Pass::optional("rotary", crate::rotary::run, "finds rotary embeddings"),
     Pass::optional("attention", crate::attention::run, "finds attention and its masks"),
     Pass::optional("sink-views", crate::sink_views::run, "moves views later, until they cancel"),
     Pass::optional("fold-scales", crate::fold_scales::run, "gives a product one scale and bias"),
+    Pass::optional(
+        "quantize",
+        crate::quantization::weights::run,
+        "makes weight matmuls int8, if asked",
+    ),
+    Pass::optional(
+        "scale-fusion",
+        crate::quantization::scale_fusion::run,
+        "computes on integers, and applies scales after the sums",
+    ),
     Pass::optional(
         "merge-projections",
         crate::merge_projections::run,

@@ -1,0 +1,50 @@
+//! `scale-fusion`: computes on integers where the graph allows it, and puts what follows an
+//! integer product in the order in which a kernel applies it.
+
+mod dequantized;
+mod epilogue;
+mod products;
+mod requantize;
+mod scales;
+
+use graphc_ir::{Function, Graph, Op, Result};
+
+use self::dequantized::Tracker;
+use super::{as_map, is_byte};
+use crate::Context;
+use crate::matching::Uses;
+
+pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
+    let is_quantized = |value| {
+        is_byte(graph[value].ty.dtype)
+            || matches!(as_map(graph, value), Some((Function::Quantize, _)))
+    };
+    if !graph.values().any(is_quantized) {
+        return Ok(graph.clone());
+    }
+    epilogue::arrange(&use_integers(graph, context)?, context)
+}
+
+/// Makes products and quantisations read the integers behind their float operands.
+fn use_integers(graph: &Graph, context: &mut Context) -> Result<Graph> {
+    let (uses, mut tracker) = (Uses::new(graph), Tracker::default());
+    graph.rebuild(|builder, value, new| {
+        let (node, operands) = (&graph[value], new.of(&graph[value].operands));
+        let rewritten = match node.op {
+            Op::MatMul | Op::Conv { .. } => {
+                products::rewrite(builder, &mut tracker, node, &operands, context)?
+            }
+            Op::Map(Function::Quantize, _) => {
+                let x = new[requantize::without_implied_clamps(graph, &uses, value)];
+                Some(requantize::rewrite(
+                    builder,
+                    &mut tracker,
+                    node,
+                    [x, operands[1], operands[2]],
+                )?)
+            }
+            _ => None,
+        };
+        rewritten.map_or_else(|| tracker.add(builder, node, &operands), Ok)
+    })
+}

@@ -1,0 +1,134 @@
+//! Float products of dequantised operands.
+
+use graphc_ir::Function::{Dequantize, Mul};
+use graphc_ir::{Builder, DType, Dim, Graph, Node, Op, Result, Value};
+
+use super::dequantized::{Dequantized, Tracker};
+use crate::Context;
+use crate::quantization::parameters::Parameters;
+use crate::quantization::spread::Spread;
+use crate::quantization::{Refusal, is_byte, range, sum_fits};
+
+/// A better form of a matmul or conv on new `operands`, if it has one.
+pub(super) fn rewrite(
+    builder: &mut Builder,
+    tracker: &mut Tracker,
+    node: &Node,
+    operands: &[Value],
+    context: &mut Context,
+) -> Result<Option<Value>> {
+    let bytes = |x: Value| tracker.get(x).filter(|form| is_byte(builder.dtype(form.integers)));
+    let (activations, Some(weights)) = (bytes(operands[0]), bytes(operands[1])) else {
+        return Ok(None);
+    };
+    if let Some(activations) = activations {
+        let factors = [&activations, &weights];
+        match check(builder.graph(), &mut tracker.parameters, &node.op, factors) {
+            Ok(()) => return integer_product(builder, &node.op, factors).map(Some),
+            Err(why) => context.refuse(node, "an integer product", why),
+        }
+    }
+    let is_matrix = node.op == Op::MatMul && builder.rank(operands[1]) == 2;
+    if !is_matrix || !builder.graph()[operands[1]].is_constant {
+        return Ok(None);
+    }
+    match groups(&weights, &builder.shape(operands[1])[0]) {
+        Ok(groups) => {
+            let weights = grouped(builder, &weights, &groups)?;
+            builder.add(node.op.clone(), &[operands[0], weights]).map(Some)
+        }
+        Err(why) => {
+            context.refuse(node, "keeping the weights narrow", why);
+            Ok(None)
+        }
+    }
+}
+
+/// Whether the sums of an integer product stay within an i32 after `bias` is added.
+pub(super) fn sums_fit(
+    graph: &Graph,
+    parameters: &mut Parameters,
+    op: &Op,
+    operands: &[Value],
+    bias: f64,
+) -> bool {
+    let mut peak = |position: usize| {
+        let (least, greatest) = range(graph[operands[position]].ty.dtype);
+        let zeros = operands.get(position + 2).map_or((0.0, 0.0), |&zero| {
+            parameters.bounds(graph, zero).map_or((least, greatest), |z| (z.least, z.greatest))
+        });
+        (greatest - zeros.0).max(zeros.1 - least)
+    };
+    let weights = graph.shape(operands[1]);
+    let depth = match op {
+        Op::MatMul => weights[weights.len() - 2].clone(),
+        _ => weights[1..].iter().product(),
+    };
+    sum_fits(graph, &depth, peak(0) * peak(1), bias)
+}
+
+fn check(
+    graph: &Graph,
+    parameters: &mut Parameters,
+    op: &Op,
+    [x, w]: [&Dequantized; 2],
+) -> Result<(), Refusal> {
+    let is_outside_sum = |form: &Dequantized, from_end: usize| {
+        [&form.scale, &form.zero].iter().all(|parameter| match op {
+            Op::MatMul => !parameter.varies_along(graph.shape(form.integers).len() - from_end),
+            _ => !parameter.varies_outside(0),
+        })
+    };
+    let operands = [x.integers, w.integers, x.zero.value, w.zero.value];
+    if !is_outside_sum(x, 1) || !is_outside_sum(w, 2) {
+        Err("a scale or zero point varies within a sum")
+    } else if ![&x.scale, &x.zero, &w.scale, &w.zero].into_iter().all(Spread::is_plain) {
+        Err("a scale or zero point is shared by part of an axis")
+    } else if *op != Op::MatMul && !x.zero.is_scalar() {
+        Err("the padding has more than one zero point")
+    } else if ![x, w].iter().all(|form| parameters.may_move(graph, form.scale.value)) {
+        Err("a constant scale is not known to be finite")
+    } else if !sums_fit(graph, parameters, op, &operands, 0.0) {
+        Err("its sums could overflow an i32")
+    } else {
+        Ok(())
+    }
+}
+
+fn integer_product(builder: &mut Builder, op: &Op, [x, w]: [&Dequantized; 2]) -> Result<Value> {
+    let operands = [x.integers, w.integers, x.zero.build(builder)?, w.zero.build(builder)?];
+    let sums = builder.add(op.clone(), &operands)?;
+    let sums = builder.cast(sums, DType::F32)?;
+    let (row_scale, mut column_scale) = (x.scale.build(builder)?, w.scale.build(builder)?);
+    if *op != Op::MatMul && !w.scale.is_scalar() {
+        column_scale = builder.reshape(column_scale, &w.scale.compact_shape()[..1])?;
+    }
+    let scaled = builder.map(Mul, &[sums, row_scale])?;
+    builder.map(Mul, &[scaled, column_scale])
+}
+
+/// The number of groups of adjacent rows that share their scales and zero points.
+fn groups(weights: &Dequantized, depth: &Dim) -> Result<Dim, Refusal> {
+    let groups = match (weights.scale.row_groups(), weights.zero.row_groups()) {
+        (Some(a), Some(b)) if a == b || b == 1 => a,
+        (Some(a), Some(b)) if a == 1 => b,
+        _ => return Err("their scales are not shared by groups of adjacent rows"),
+    };
+    if groups != 1 && groups == *depth { Err("each row has its own scale") } else { Ok(groups) }
+}
+
+/// `reshape(dequantize(q [G, g, N], scale, zero), [K, N])`, or just `dequantize` for one group.
+fn grouped(builder: &mut Builder, weights: &Dequantized, groups: &Dim) -> Result<Value> {
+    let matrix = builder.shape(weights.integers);
+    let mut operands =
+        [weights.integers, weights.scale.build(builder)?, weights.zero.build(builder)?];
+    for operand in operands.iter_mut().filter(|_| *groups != 1) {
+        if let [rows, columns] = &builder.shape(*operand)[..] {
+            let groups = if *rows == 1 { &Dim::ONE } else { groups };
+            let size = builder.extents().divide(rows, groups)?;
+            *operand = builder.reshape(*operand, &[groups.clone(), size, columns.clone()])?;
+        }
+    }
+    let floats = builder.map(Dequantize, &operands)?;
+    builder.reshape(floats, &matrix)
+}

@@ -1,0 +1,91 @@
+//! `quantize`: turns a float model's products with weights into integer ones.
+
+use std::collections::{BTreeMap, HashMap};
+
+use graphc_ir::{Builder, DType, Function, Graph, Op, Result, RowQuantization, Value};
+
+use super::{Refusal, as_map, sum_fits};
+use crate::matching::{Uses, is_non_negative, replace};
+use crate::{Context, Quantization};
+
+const LEVELS: i32 = 127;
+
+/// Under W8A8, gives each such product int8 rows of activations and int8 columns of weights.
+pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
+    if context.settings.quantization != Some(Quantization::W8A8) {
+        return Ok(graph.clone());
+    }
+    let mut products = BTreeMap::new();
+    for value in Uses::new(graph).computed(graph) {
+        let node = &graph[value];
+        if let (Op::MatMul, DType::F32, &[x, w]) = (&node.op, node.ty.dtype, &node.operands[..])
+            && graph[w].is_constant
+        {
+            match refusal(graph, w) {
+                Some(why) => context.refuse(node, "quantising a product", why),
+                None => _ = products.insert(value, [x, w]),
+            }
+        }
+    }
+    let (mut rows, mut columns) = (HashMap::new(), HashMap::new());
+    replace(graph, &products, |builder, _, &[x, w], new| {
+        let [x, row_scale] = shared(&mut rows, x, || quantize_rows(builder, new[x]))?;
+        let [w, column_scale] = shared(&mut columns, w, || quantize_columns(builder, new[w]))?;
+        let sums = builder.add(Op::MatMul, &[x, w])?;
+        let sums = builder.cast(sums, DType::F32)?;
+        let scaled = builder.map(Function::Mul, &[sums, row_scale])?;
+        builder.map(Function::Mul, &[scaled, column_scale])
+    })
+}
+
+fn refusal(graph: &Graph, weights: Value) -> Option<Refusal> {
+    const MOST_VIEWS: usize = 8;
+    let [depth, _] = graph.shape(weights) else { return Some("the weights are batched") };
+    let step = |x: Value, _| if graph[x].op.is_view() { graph[x].operands[0] } else { x };
+    if let Some((Function::Dequantize, _)) = as_map(graph, (0..MOST_VIEWS).fold(weights, step)) {
+        Some("the weights are quantised already")
+    } else if !is_non_negative(graph, &(depth - 1)) {
+        Some("the weights are empty")
+    } else if !sum_fits(graph, depth, f64::from(LEVELS * LEVELS), 0.0) {
+        Some("its sums could overflow an i32")
+    } else {
+        None
+    }
+}
+
+fn shared(
+    made: &mut HashMap<Value, [Value; 2]>,
+    key: Value,
+    make: impl FnOnce() -> Result<[Value; 2]>,
+) -> Result<[Value; 2]> {
+    if let Some(&pair) = made.get(&key) {
+        return Ok(pair);
+    }
+    Ok(*made.entry(key).or_insert(make()?))
+}
+
+/// The integers, and their scales.
+fn quantize_rows(builder: &mut Builder, x: Value) -> Result<[Value; 2]> {
+    let symmetric = RowQuantization {
+        levels: (LEVELS as f32).into(),
+        least_peak: 0.0.into(),
+        low: -LEVELS,
+        high: LEVELS,
+        shift: 0,
+        nan: 0,
+    };
+    let x = builder.cast(x, DType::F32)?;
+    let scale = builder.add(Op::RowScale(symmetric), &[x])?;
+    Ok([builder.add(Op::QuantizeRows(symmetric, DType::I8), &[x])?, scale])
+}
+
+fn quantize_columns(builder: &mut Builder, w: Value) -> Result<[Value; 2]> {
+    let node = &builder.graph()[w];
+    let columns = match &node.op {
+        Op::Transpose(axes) if *axes == [1, 0] => node.operands[0],
+        _ => builder.transpose(w, &[1, 0])?,
+    };
+    let [integers, scale] = quantize_rows(builder, columns)?;
+    let width = builder.shape(w).split_off(1);
+    Ok([builder.transpose(integers, &[1, 0])?, builder.reshape(scale, &width)?])
+}
