@@ -59,8 +59,10 @@ impl Options {
     }
 }
 
-fn target(_: Isa) -> Target {
-    Target::new([], Caches::default())
+/// Any CPU can be described on any host.
+fn target(isa: Isa) -> Target {
+    let kernels = graphc_kernels::table().filter(|kernel| isa.includes(kernel.isa));
+    Target::new(kernels, Caches::default())
 }
 
 fn run_passes(graph: &Graph, names: &str, context: &mut Context) -> Result<Graph> {
