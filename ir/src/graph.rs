@@ -60,21 +60,31 @@ impl Graph {
         operands: &[Value],
         label: Option<Arc<str>>,
     ) -> Result<Value> {
-        let Limits { nodes: most, .. } = self.limits;
-        ensure!(self.len() < most, Limit, "the graph has more than {most} nodes");
         let exists = |operand: &Value| operand.index() < self.len();
         ensure!(operands.iter().all(exists), Invalid, "an operand belongs to another graph");
 
         let types: Vec<_> = operands.iter().map(|operand| &self.nodes[operand.0].ty).collect();
         let ty = checked_type(&op, &types, &mut self.extents, &self.limits)
             .map_err(|error| error.within(format!("{}({})", op.name(), types.iter().join(", "))))?;
+        self.push_typed(op, operands.to_vec(), ty, label)
+    }
+
+    /// Appends a node that is known to be valid and to have this type.
+    pub(crate) fn push_typed(
+        &mut self,
+        op: Op,
+        operands: Vec<Value>,
+        ty: Type,
+        label: Option<Arc<str>>,
+    ) -> Result<Value> {
+        let Limits { nodes: most, .. } = self.limits;
+        ensure!(self.len() < most, Limit, "the graph has more than {most} nodes");
         let is_constant = !matches!(op, Op::Input(..))
-            && !op.is_open()
-            && operands.iter().all(|&operand| self[operand].is_constant);
-        let operands = operands.to_vec();
+            && operands.iter().all(|&operand| self[operand].is_constant)
+            && !op.is_open();
         let node = self.nodes.add_node(Node { op, operands, ty, label, is_constant });
-        for operand in self.nodes[node].operands.clone() {
-            self.nodes.add_edge(operand.0, node, ());
+        for position in 0..self.nodes[node].operands.len() {
+            self.nodes.add_edge(self.nodes[node].operands[position].0, node, ());
         }
         Ok(Value(node))
     }
@@ -158,7 +168,14 @@ impl Graph {
 
     /// The values that some output depends on, in order.
     pub fn live_values(&self) -> Vec<Value> {
-        self.ancestors(self.outputs.iter().map(|&(_, value)| value), |_| false)
+        let mut is_live = vec![false; self.len()];
+        self.outputs.iter().for_each(|(_, output)| is_live[output.index()] = true);
+        for value in self.values().rev() {
+            if is_live[value.index()] {
+                self[value].operands.iter().for_each(|operand| is_live[operand.index()] = true);
+            }
+        }
+        self.values().filter(|value| is_live[value.index()]).collect()
     }
 
     /// Makes a graph with the same inputs and outputs, and without dead nodes of this one.

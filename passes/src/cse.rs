@@ -6,7 +6,6 @@ use graphc_ir::{Graph, Result};
 use rustc_hash::FxHashMap;
 
 use crate::Context;
-use crate::matching::copy;
 
 #[expect(clippy::mutable_key_type, reason = "a constant's hash does not look at what it caches")]
 pub(crate) fn run(graph: &Graph, _: &mut Context) -> Result<Graph> {
@@ -15,7 +14,7 @@ pub(crate) fn run(graph: &Graph, _: &mut Context) -> Result<Graph> {
         let node = &graph[value];
         Ok(match seen.entry((&node.op, replaced.of(&node.operands))) {
             Entry::Occupied(earlier) => *earlier.get(),
-            Entry::Vacant(first) => *first.insert(copy(builder, graph, value, replaced)?),
+            Entry::Vacant(first) => *first.insert(builder.copy(graph, value, replaced)?),
         })
     })
 }

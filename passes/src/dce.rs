@@ -3,8 +3,7 @@
 use graphc_ir::{Graph, Result};
 
 use crate::Context;
-use crate::matching::copy;
 
 pub(crate) fn run(graph: &Graph, _: &mut Context) -> Result<Graph> {
-    graph.rebuild(|builder, value, replaced| copy(builder, graph, value, replaced))
+    graph.rebuild(|builder, value, replaced| builder.copy(graph, value, replaced))
 }

@@ -55,16 +55,6 @@ impl Uses {
     }
 }
 
-/// Adds the node `value` of `graph` as it is, on what its operands became.
-pub(crate) fn copy(
-    builder: &mut Builder,
-    graph: &Graph,
-    value: Value,
-    replaced: &Replacements,
-) -> Result<Value> {
-    builder.add(graph[value].op.clone(), &replaced.of(&graph[value].operands))
-}
-
 /// Rebuilds `graph` with what `build` makes of each match in place of the value that it is for.
 ///
 /// Only that value changes, so whatever else reads the inside of a pattern still finds it.
@@ -78,7 +68,7 @@ pub(crate) fn replace<M>(
     }
     graph.rebuild(|builder, value, replaced| match matches.get(&value) {
         Some(found) => build(builder, value, found, replaced),
-        None => copy(builder, graph, value, replaced),
+        None => builder.copy(graph, value, replaced),
     })
 }
 

@@ -27,10 +27,13 @@ pub(crate) fn run(graph: &Graph, _: &mut Context) -> Result<Graph> {
                 }
                 return views::transpose(builder, operands[0], permutation);
             }
-            Op::Map(..) => return map(builder, node, &operands, would_cancel[value.index()]),
+            Op::Map(..) if operands.iter().any(|&x| builder.graph()[x].op.is_view()) => {
+                return map(builder, node, &operands, would_cancel[value.index()]);
+            }
             Op::Attention(_) if operands.len() == 4 => {
                 let mask = unbroadcast(builder.graph(), operands[3]);
                 operands[3] = builder.with_rank(mask, 4)?;
+                return builder.add(node.op.clone(), &operands);
             }
             op if would_cancel[value.index()] && lets_through(graph, node) => {
                 if let Some(result) = before_transposition(builder, op, &operands)? {
@@ -39,7 +42,7 @@ pub(crate) fn run(graph: &Graph, _: &mut Context) -> Result<Graph> {
             }
             _ => {}
         }
-        builder.add(node.op.clone(), &operands)
+        builder.copy(graph, value, replaced)
     })
 }
 

@@ -10,7 +10,10 @@ use std::sync::Arc;
 
 pub use stages::{Earlier, Probe, ProbeKind};
 
-use crate::{Constant, DType, Dim, Extents, Graph, Limits, Op, Result, Shape, Tensor, Type, Value};
+use crate::{
+    Constant, DType, Dim, Extents, Graph, Limits, Node, Op, Replacements, Result, Shape, Tensor,
+    Type, Value,
+};
 
 /// Appends nodes to a graph.
 ///
@@ -65,6 +68,13 @@ impl Builder {
     /// Adds a node, if its operands suit it.
     pub fn add(&mut self, op: Op, operands: &[Value]) -> Result<Value> {
         self.graph.push(op, operands, self.label.clone())
+    }
+
+    /// Within a [rebuild](Graph::rebuild) of `graph`, adds its node `value` as it is, on what the
+    /// operands became. They have kept their types, so this need not check them again.
+    pub fn copy(&mut self, graph: &Graph, value: Value, replaced: &Replacements) -> Result<Value> {
+        let Node { op, operands, ty, .. } = &graph[value];
+        self.graph.push_typed(op.clone(), replaced.of(operands), ty.clone(), self.label.clone())
     }
 
     /// Adds the next input.

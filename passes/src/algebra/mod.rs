@@ -23,7 +23,7 @@ pub(crate) fn saturate(
 ) {
     const MOST_ROUNDS: usize = 10;
     const MOST_NODES: usize = 600;
-    forms.rebuild();
+    restore(forms);
     for _ in 0..MOST_ROUNDS {
         if is_enough(forms) || forms.total_size() > MOST_NODES {
             return;
@@ -32,11 +32,18 @@ pub(crate) fn saturate(
             rules.iter().map(|rule| rule.search_with_limit(forms, MOST_NODES)).collect();
         let changes = rules.iter().zip(&matches).map(|(rule, at)| rule.apply(forms, at).len());
         let changes: usize = changes.sum();
-        forms.rebuild();
+        restore(forms);
         if changes == 0 {
             return;
         }
     }
+}
+
+/// Restores the invariants of `forms` after changes.
+fn restore(forms: &mut Forms) {
+    // egg times this for its log, and its real clock spins for up to 200 ms to calibrate itself.
+    let (stopped, _) = quanta::Clock::mock();
+    quanta::with_clock(&stopped, || forms.rebuild());
 }
 
 /// The number that a class is equal to, if there is one.

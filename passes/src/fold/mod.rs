@@ -14,50 +14,61 @@ use crate::{Context, views};
 pub(crate) fn run(graph: &Graph, _: &mut Context) -> Result<Graph> {
     graph.rebuild(|builder, value, replaced| {
         let node = &graph[value];
-        let folded = simplified(builder, node, &replaced.of(&node.operands))?;
-        match evaluated(builder.graph(), folded) {
-            Some(elements) => builder.constant(elements),
-            None => Ok(folded),
-        }
+        let simpler = simplified(builder, node, &replaced.of(&node.operands))?;
+        let result = simpler.map_or_else(|| builder.copy(graph, value, replaced), Ok)?;
+        as_constant_if_small(builder, result)
     })
 }
 
-/// Adds `node` on `operands`, or something simpler that means the same.
-fn simplified(builder: &mut Builder, node: &Node, operands: &[Value]) -> Result<Value> {
+/// Adds something simpler that means the same as `node` on `operands`, if there may be such a thing.
+fn simplified(builder: &mut Builder, node: &Node, operands: &[Value]) -> Result<Option<Value>> {
     let graph = builder.graph();
     let is_unchanged = |x: Value| graph[x].ty == node.ty;
-    match (&node.op, operands) {
-        (Op::Reshape(shape), &[x]) => return views::reshape(builder, x, shape),
-        (Op::Transpose(permutation), &[x]) => return views::transpose(builder, x, permutation),
-        (Op::Broadcast(shape), &[x]) => return views::broadcast(builder, x, shape),
-        (Op::Slice(spans), &[x]) => return views::slice(builder, x, spans.clone()),
-        (Op::Pad(_), &[x, _]) if is_unchanged(x) => return Ok(x),
-        (Op::Map(function, _), &[x]) if function.is_conversion() && is_unchanged(x) => {
-            return Ok(x);
-        }
-        (&Op::Concat { axis }, _) => return builder.concat(operands, axis),
-        (&Op::Gather { axis }, &[x, indices]) => {
-            if let Some(spans) = gather::as_slice(graph, x, indices, axis) {
+    let shape = &node.ty.shape;
+    Ok(Some(match (&node.op, operands) {
+        (Op::Reshape(_), &[x]) => views::reshape(builder, x, shape)?,
+        (Op::Transpose(permutation), &[x]) => views::transpose(builder, x, permutation)?,
+        (Op::Broadcast(_), &[x]) => views::broadcast(builder, x, shape)?,
+        (Op::Slice(spans), &[x]) => views::slice(builder, x, spans.clone())?,
+        (Op::Pad(_), &[x, _]) if is_unchanged(x) => x,
+        (Op::Map(function, _), &[x]) if function.is_conversion() && is_unchanged(x) => x,
+        (&Op::Concat { axis }, _) => builder.concat(operands, axis)?,
+        (&Op::Gather { axis }, &[x, indices]) => match gather::as_slice(graph, x, indices, axis) {
+            Some(spans) => {
                 let sliced = views::slice(builder, x, spans)?;
-                let sliced = match evaluated(builder.graph(), sliced) {
-                    Some(elements) => builder.constant(elements)?,
-                    None => sliced,
-                };
-                return views::reshape(builder, sliced, &node.ty.shape);
+                let sliced = as_constant_if_small(builder, sliced)?;
+                views::reshape(builder, sliced, shape)?
             }
+            None if graph[x].ty.rank() == 1 => return on_one_copy(builder, node, operands),
+            None => return Ok(None),
+        },
+        (Op::Map(Function::Select, _), &[condition, yes, no]) => {
+            let Some(holds) = uniform_truth(graph, condition) else { return Ok(None) };
+            views::broadcast(builder, if holds { yes } else { no }, shape)?
         }
-        (Op::Map(Function::Select, _), &[condition, chosen, other]) => {
-            if let Some(holds) = uniform_truth(graph, condition) {
-                return views::broadcast(
-                    builder,
-                    if holds { chosen } else { other },
-                    &node.ty.shape,
-                );
-            }
-        }
-        _ => {}
+        (Op::Map(..), _) => return on_one_copy(builder, node, operands),
+        _ => return Ok(None),
+    }))
+}
+
+/// Evaluates an elementwise node on constants that are repeated, and repeats its result instead.
+fn on_one_copy(builder: &mut Builder, node: &Node, operands: &[Value]) -> Result<Option<Value>> {
+    let graph = builder.graph();
+    // A gather is elementwise in its indices alone.
+    let (table, elementwise) = operands.split_at(usize::from(matches!(node.op, Op::Gather { .. })));
+    let once = elementwise.iter().map(|&x| unbroadcast(graph, x));
+    let once = table.iter().copied().chain(once).collect_vec();
+    if once == operands || !once.iter().all(|&x| graph[x].is_constant) {
+        return Ok(None);
     }
-    builder.add(node.op.clone(), operands)
+    let result = builder.add(node.op.clone(), &once)?;
+    let Some(elements) = evaluated(builder.graph(), result) else { return Ok(None) };
+    let constant = builder.constant(elements)?;
+    views::broadcast(builder, constant, &node.ty.shape).map(Some)
+}
+
+fn as_constant_if_small(builder: &mut Builder, value: Value) -> Result<Value> {
+    evaluated(builder.graph(), value).map_or(Ok(value), |elements| builder.constant(elements))
 }
 
 fn uniform_truth(graph: &Graph, condition: Value) -> Option<bool> {

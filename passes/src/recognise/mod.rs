@@ -20,6 +20,9 @@ use crate::{Context, views};
 /// The most steps from a landmark to the end of its definition.
 const REACH: u8 = 5;
 
+/// The most different regions of a graph that are rewritten. Real models have a handful.
+const MOST_SEARCHES: usize = 1000;
+
 pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
     let uses = Uses::new(graph);
     let mut solved = FxHashMap::default();
@@ -37,6 +40,9 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
         }
         let found = region::ending_in(graph, value).into_iter().find_map(|region| {
             let key = (region.expression.clone(), region.count);
+            if solved.len() == MOST_SEARCHES && !solved.contains_key(&key) {
+                return None;
+            }
             let solve = || definitions::recognise(&region.expression, region.count);
             let recognised = (*solved.entry(key).or_insert_with(solve))?;
             if region.axes.len() > 1 {
