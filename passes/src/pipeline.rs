@@ -54,6 +54,8 @@ pub const PASSES: &[Pass] = &[
         crate::quantization::scale_fusion::run,
         "computes on integers, and applies scales after the sums",
     ),
+    // Projections are merged only if their zero points and row scales are the very same nodes.
+    CSE,
     Pass::optional(
         "merge-projections",
         crate::merge_projections::run,
