@@ -208,6 +208,7 @@ fn movement() {
         pad({u8[1, 1] [1]}, u8 9, before=[1, 0], after=[0, 2]) => u8[2, 3] [9, 9, 9, 1, 9, 9];
         concat({u8[2, 1] [1, 2]}, {u8[2, 2] [3, 4, 5, 6]}, axis=1) => u8[2, 3] [1, 3, 4, 2, 5, 6];
         gather({u8[2, 3] [1, 2, 3, 4, 5, 6]}, {i64[1, 2] [-1, 0]}, axis=1) => u8[2, 1, 2] [3, 1, 6, 4];
+        gather({u8[2, 0] []}, i64 -3, axis=0) => u8[0] [];
         scatter({u8[3] [1, 2, 3]}, {i64[3] [0, -1, 0]}, {u8[3] [7, 8, 9]}) => u8[3] [9, 2, 8];
         scatter_product({u8[2] [2, 3]}, {i64[2] [0, 0]}, {u8[2] [4, 5]}) => u8[2] [40, 3];
         suppress({bool[3, 3] [true, true, false, true, true, true, false, true, true]},
@@ -219,7 +220,7 @@ fn movement() {
 fn an_index_out_of_range_is_an_error() {
     for expression in [
         "gather({u8[2] [1, 2]}, i64 2, axis=0)",
-        "gather({u8[2, 0] []}, i64 -3, axis=0)",
+        "gather({u8[2] [1, 2]}, i64 -3, axis=0)",
         "scatter({u8[2] [1, 2]}, {i64[1] [2]}, {u8[1] [0]})",
     ] {
         assert_eq!(evaluate(expression).unwrap_err().kind(), ErrorKind::Input, "{expression}");

@@ -104,6 +104,8 @@ impl Tracker {
     ) -> Result<Option<Vec<Value>>> {
         let (graph, rest) = (builder.graph(), &operands[1..]);
         Ok(match &node.op {
+            // An empty lookup accepts any index, and one of its scales would not.
+            Op::Gather { .. } if node.ty.elements() == 0 => None,
             Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Gather { .. } => {
                 Some(rest.to_vec())
             }
