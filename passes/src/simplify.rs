@@ -162,13 +162,13 @@ impl Region {
     }
 }
 
-/// The function of `value`, if it is computed at run time from operands of its own type.
+/// The function of `value`, if it is a map of operands of its own type.
 fn function_of(graph: &Graph, value: Value) -> Option<Function> {
     let node = &graph[value];
     let Op::Map(function, dtype) = node.op else { return None };
     let is_closed = node.operands.iter().all(|&operand| graph[operand].ty.dtype == dtype);
     let is_plain = function.arity() <= 2 && !function.is_conversion();
-    (is_closed && is_plain && !node.is_constant).then_some(function)
+    (is_closed && is_plain).then_some(function)
 }
 
 /// The cheapest form of `expression`, if it is cheaper.
@@ -204,7 +204,7 @@ pub(crate) fn run(graph: &Graph, _: &mut Context) -> Result<Graph> {
     let mut is_taken = vec![false; graph.len()];
     let mut solved = FxHashMap::default();
     let mut matches = BTreeMap::new();
-    for root in uses.computed(graph).rev() {
+    for root in graph.live_values().into_iter().rev() {
         let Some(function) = function_of(graph, root).filter(|_| !is_taken[root.index()]) else {
             continue;
         };
