@@ -222,6 +222,11 @@ impl Tensor {
         Arc::get_mut(&mut self.data).map(Aligned::bytes_mut)
     }
 
+    /// The shape, with what [`bytes_mut`](Self::bytes_mut) gives.
+    pub fn parts_mut(&mut self) -> Option<(&[usize], &mut [u8])> {
+        Some((&self.shape, Arc::get_mut(&mut self.data)?.bytes_mut()))
+    }
+
     /// The elements, if they are of type `T`.
     pub fn as_slice<T: Element>(&self) -> Option<&[T]> {
         bytemuck::checked::try_cast_slice(self.bytes()).ok().filter(|_| self.dtype == T::DTYPE)

@@ -63,6 +63,11 @@ pub const PASSES: &[Pass] = &[
     ),
     CSE,
     Pass::optional("dce", crate::dce::run, "drops what no output depends on"),
+    Pass::optional("precision", crate::precision::run, "rounds products' operands, on request"),
+    Pass {
+        is_required: true,
+        ..Pass::optional("legalise", crate::legalise::run, "suits each op to the target's kernels")
+    },
 ];
 
 /// Runs the passes that are switched on, and shows each one's result to `observe`.

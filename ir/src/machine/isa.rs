@@ -43,6 +43,17 @@ pub enum Isa {
 }
 
 impl Isa {
+    /// The f32 elements of one vector.
+    #[doc(hidden)]
+    pub fn lanes(self) -> usize {
+        match self {
+            Self::Reference => 1,
+            Self::Avx2 | Self::AvxVnni => 8,
+            Self::Avx512 | Self::Avx512Vnni | Self::Avx512Bf16 => 16,
+            Self::Neon | Self::NeonDotprod | Self::NeonI8mm | Self::NeonBf16 => 4,
+        }
+    }
+
     /// Whether every CPU that has `self` also has `other`.
     #[doc(hidden)]
     pub fn includes(self, other: Self) -> bool {

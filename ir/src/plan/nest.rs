@@ -153,8 +153,8 @@ pub struct Widening {
 /// A matmul or conv. A unit is a block of rows times a panel of weights.
 ///
 /// Operand 0 is the activations, `[outer.., row axes.., depth]`, whose reach is the segments of a
-/// row. Operand 1 is the bytes of the panels, `[outer.., columns, bytes of a column]`. The others
-/// are `[outer.., rows, columns]`.
+/// row. The others are `[outer.., rows, columns]`. Operand 1 is the bytes of the panels, and
+/// reaches over those of a column.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub struct Product {
@@ -171,8 +171,6 @@ pub struct Product {
     pub block_rows: usize,
     /// If set, each segment is summed on its own, in pieces of this depth.
     pub block_depth: Option<usize>,
-    /// Whether the weights are likely to come from beyond L2.
-    pub prefetches: bool,
     pub epilogue: Epilogue,
     /// Where a tile stores.
     pub output: Place,

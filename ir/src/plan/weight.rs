@@ -7,7 +7,7 @@ use crate::interpret::evaluate;
 use crate::machine::{Kernel, Packing};
 use crate::{Constant, Dim, Graph, Op, Result, Sizes, Tensor, Type, Value};
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Transform {
     op: Op,
     /// Positions of earlier transforms.
@@ -30,6 +30,16 @@ impl Recipe {
             Transform { op: node.op.clone(), operands, ty: node.ty.clone() }
         };
         Self(values.iter().map(transform).collect())
+    }
+
+    /// This recipe, followed by an op that only moves its elements into `shape`.
+    pub fn then(&self, op: Op, shape: &[Dim]) -> Self {
+        let last = Transform {
+            op,
+            operands: vec![self.0.len() - 1],
+            ty: Type::new(self.ty().dtype, shape),
+        };
+        Self(self.0.iter().cloned().chain([last]).collect())
     }
 
     /// The type of the result.

@@ -1,0 +1,193 @@
+//! Compiling a plan's nests with Cranelift.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+use std::mem::ManuallyDrop;
+
+use cranelift_codegen::Context;
+use cranelift_codegen::settings::{self, Configurable};
+use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
+use cranelift_jit::{JITBuilder, JITModule};
+use cranelift_module::{FuncId, Linkage, Module, default_libcall_names};
+use graphc_ir::plan::{Nest, Plan, Work};
+use graphc_ir::{Dim, Error, Result, Sizes, error};
+use itertools::Itertools;
+
+use crate::emit::{Emitter, NestFn, signature};
+use crate::nests;
+
+/// The code of one step.
+#[derive(Clone)]
+pub(crate) struct Function {
+    pub entry: NestFn,
+    pub scratch_bytes: Dim,
+}
+
+/// A module that frees its code when dropped, as `JITModule` does not.
+struct Jit(ManuallyDrop<JITModule>);
+
+impl Drop for Jit {
+    fn drop(&mut self) {
+        // SAFETY: the module is not used again, and its functions are reachable only through the
+        // `Code` that owns it, so none is running.
+        unsafe { ManuallyDrop::take(&mut self.0).free_memory() };
+    }
+}
+
+// SAFETY: a shared `Jit` offers no access to the module at all.
+unsafe impl Sync for Jit {}
+
+fn internal(cause: impl std::fmt::Debug) -> Error {
+    error!(Internal, "Cranelift failed: {cause:?}")
+}
+
+impl Jit {
+    /// A module for this CPU that can call the kernels of `plan`.
+    fn new(plan: &Plan) -> Result<Self> {
+        let mut flags = settings::builder();
+        let wanted = [
+            ("opt_level", "speed"),
+            ("enable_verifier", if cfg!(debug_assertions) { "true" } else { "false" }),
+            ("enable_probestack", "true"),
+            ("probestack_strategy", "inline"),
+            ("is_pic", "false"),
+            ("use_colocated_libcalls", "false"),
+        ];
+        wanted.iter().try_for_each(|(name, value)| flags.set(name, value)).map_err(internal)?;
+        let host = cranelift_native::builder()
+            .map_err(|why| error!(Unsupported, "no code can be generated for this CPU: {why}"))?;
+        let isa = host.finish(settings::Flags::new(flags)).map_err(internal)?;
+
+        let mut builder = JITBuilder::with_isa(isa, default_libcall_names());
+        for kernel in plan.steps.iter().flat_map(|step| step.nest.kernels()).unique() {
+            let entry = graphc_kernels::entry(kernel)
+                .ok_or_else(|| error!(Internal, "this CPU can't run {kernel}"))?;
+            builder.symbol(kernel.to_string(), entry as *const u8);
+        }
+        Ok(Self(ManuallyDrop::new(JITModule::new(builder))))
+    }
+
+    /// Builds the function of `nest` in `context`, and returns the scratch memory that it needs.
+    fn build(&mut self, nest: &Nest, symbols: &Sizes, context: &mut Context) -> Result<Dim> {
+        let convention = self.0.isa().default_call_conv();
+        context.clear();
+        context.func.signature = signature(convention, 5, 1);
+        let mut kernels = Vec::new();
+        for kernel in nest.kernels().into_iter().unique() {
+            let id = self.0.declare_function(
+                &kernel.to_string(),
+                Linkage::Import,
+                &signature(convention, 1, 0),
+            );
+            kernels.push((
+                kernel,
+                self.0.declare_func_in_func(id.map_err(internal)?, &mut context.func),
+            ));
+        }
+        let mut builder_context = FunctionBuilderContext::new();
+        let emitter = Emitter::new(
+            FunctionBuilder::new(&mut context.func, &mut builder_context),
+            symbols,
+            &kernels,
+        );
+        nests::emit(&emitter, nest);
+        Ok(emitter.finish(self.0.target_config()))
+    }
+
+    fn define(&mut self, context: &mut Context) -> Result<FuncId> {
+        let id = self.0.declare_anonymous_function(&context.func.signature).map_err(internal)?;
+        self.0.define_function(id, context).map_err(|error| match error {
+            cranelift_module::ModuleError::Allocation { .. } => no_executable_memory(error),
+            _ => internal(error),
+        })?;
+        Ok(id)
+    }
+
+    /// `text` with each kernel's name in place of its number.
+    fn with_names(&self, mut text: String, separator: &str) -> String {
+        for (id, declaration) in self.0.declarations().get_functions() {
+            if let Some(name) = &declaration.name {
+                text = text.replace(
+                    &format!("u0:{}{separator}", id.as_u32()),
+                    &format!("{name}{separator}"),
+                );
+            }
+        }
+        text
+    }
+}
+
+fn no_executable_memory(cause: impl std::fmt::Display) -> Error {
+    error!(Unsupported, "executable memory was denied: {cause}")
+}
+
+/// The native code of a plan. Steps with the same nest share a function.
+pub struct Code {
+    pub(crate) functions: Vec<Function>,
+    _module: Jit,
+}
+
+impl Code {
+    /// Compiles `plan`. An error of kind `Unsupported` means that this process can run no
+    /// generated code.
+    pub fn compile(plan: &Plan) -> Result<Self> {
+        let (mut module, mut context) = (Jit::new(plan)?, Context::new());
+        let (mut compiled, mut steps) = (HashMap::new(), Vec::new());
+        for step in &plan.steps {
+            if !compiled.contains_key(&step.nest) {
+                let scratch_bytes =
+                    module.build(&step.nest, plan.extents.symbols(), &mut context)?;
+                compiled.insert(&step.nest, (module.define(&mut context)?, scratch_bytes));
+            }
+            steps.push(compiled[&step.nest].clone());
+        }
+        module.0.finalize_definitions().map_err(no_executable_memory)?;
+
+        let function = |(id, scratch_bytes)| {
+            let address = module.0.get_finalized_function(id);
+            // SAFETY: it was compiled with this signature and the host's C calling convention.
+            Function {
+                entry: unsafe { std::mem::transmute::<*const u8, NestFn>(address) },
+                scratch_bytes,
+            }
+        };
+        Ok(Self { functions: steps.into_iter().map(function).collect(), _module: module })
+    }
+}
+
+/// A form in which generated code can be shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Listing {
+    /// Cranelift's IR, after its optimiser.
+    Clif,
+    /// Machine instructions.
+    Assembly,
+}
+
+/// The text of each distinct function of `plan`.
+pub fn listing(plan: &Plan, form: Listing) -> Result<String> {
+    let (mut module, mut context, mut text) = (Jit::new(plan)?, Context::new(), String::new());
+    let mut users = plan.steps.iter().enumerate().into_group_map_by(|(_, step)| &step.nest);
+    for nest in plan
+        .steps
+        .iter()
+        .map(|step| &step.nest)
+        .filter(|nest| !matches!(nest.work, Work::Interpret(..)))
+    {
+        let Some(steps) = users.remove(nest) else { continue };
+        module.build(nest, plan.extents.symbols(), &mut context)?;
+        context.set_disasm(form == Listing::Assembly);
+        module.define(&mut context)?;
+        let body = match context.compiled_code().and_then(|code| code.vcode.clone()) {
+            Some(assembly) => {
+                let callees = context.func.params.user_named_funcs().iter();
+                let legend = callees.map(|(name, id)| format!("; {name} = {id}\n")).join("");
+                module.with_names(legend, "\n") + &assembly
+            }
+            None => module.with_names(context.func.display().to_string(), " "),
+        };
+        let steps = steps.iter().map(|(index, _)| index).join(", ");
+        writeln!(text, "; step {steps}: {}\n{body}", nest.summary()).map_err(internal)?;
+    }
+    Ok(text)
+}

@@ -1,0 +1,343 @@
+//! Running a compiled plan.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use graphc_ir::plan::{Cost, Home, Plan, View, Work};
+use graphc_ir::{DType, Dim, Op, Result, Sizes, Tensor, Type, ensure, error, interpret};
+use graphc_runtime::{Pool, Stored, WeightStore};
+
+use crate::weights::WeightMaker;
+use crate::{Code, Workspace};
+
+/// A thread's share of a step is cut into chunks of at least this much effort, so that others can
+/// take some over without claiming costing more than it saves.
+const CHUNK_EFFORT: i64 = 100_000 * Cost::PER_CYCLE;
+const MOST_CHUNKS_PER_THREAD: i64 = 8;
+
+/// The position of an extent among those that are evaluated whenever the sizes change.
+type Formula = usize;
+
+/// What is looked up to launch a step.
+struct Launch {
+    offsets: Vec<(usize, Formula)>,
+    units: Formula,
+    effort: Formula,
+    scratch_bytes: Formula,
+}
+
+/// Is told of each step as it ends.
+pub type Observer<'a> = &'a mut dyn FnMut(usize, &Snapshot) -> Result<()>;
+
+/// A plan with its code and weights. It can run on several threads at once.
+pub struct Executable {
+    id: u64,
+    plan: Plan,
+    code: Code,
+    /// For each buffer that is a weight, its contents.
+    weights: Vec<Option<Stored>>,
+    formulas: Vec<Dim>,
+    launches: Vec<Launch>,
+    buffer_bytes: Vec<Formula>,
+    memory_limit: u64,
+    is_paranoid: bool,
+}
+
+impl Executable {
+    /// Fetches or makes the weights of `plan`, whose compiled form is `code`.
+    ///
+    /// If `is_paranoid`, each call verifies the plan and fills its working memory with NaN.
+    pub fn new(
+        plan: Plan,
+        code: Code,
+        store: &WeightStore,
+        memory_limit: u64,
+        is_paranoid: bool,
+    ) -> Result<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let mut positions = HashMap::new();
+        let mut formulas = Vec::new();
+        let mut formula = |dim: &Dim| {
+            *positions.entry(dim.clone()).or_insert_with(|| {
+                formulas.push(dim.clone());
+                formulas.len() - 1
+            })
+        };
+        let launches = (plan.steps.iter().zip(&code.functions))
+            .map(|(step, function)| Launch {
+                offsets: step.addresses.iter().map(|at| (at.buffer, formula(&at.offset))).collect(),
+                units: formula(&step.nest.units()),
+                effort: formula(&step.cost.effort),
+                scratch_bytes: formula(&function.scratch_bytes),
+            })
+            .collect();
+        let buffer_bytes = plan.buffers.iter().map(|buffer| formula(&buffer.bytes)).collect();
+
+        let weight_of = |id: usize| {
+            if let Home::Weight(weight) = &plan.buffers[id].home { Some(weight) } else { None }
+        };
+        let wanted: Vec<_> = (0..plan.buffers.len()).filter_map(weight_of).collect();
+        check_memory(wanted.iter().map(|weight| weight.bytes() as u128).sum(), memory_limit)?;
+        let mut maker = WeightMaker::default();
+        let mut stored =
+            store.fetch(&wanted, |weight, target| maker.make(weight, target))?.into_iter();
+        let weights =
+            (0..plan.buffers.len()).map(|id| weight_of(id).and_then(|_| stored.next())).collect();
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        Ok(Self {
+            id,
+            plan,
+            code,
+            weights,
+            formulas,
+            launches,
+            buffer_bytes,
+            memory_limit,
+            is_paranoid,
+        })
+    }
+
+    /// What it carries out.
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// Works out the sizes and offsets for `sizes`, unless `workspace` already holds them.
+    pub fn prepare(&self, workspace: &mut Workspace, sizes: &Sizes, threads: usize) -> Result<()> {
+        let wanted = || {
+            self.plan.extents.symbols().keys().map(|symbol| sizes.get(symbol).copied().unwrap_or(0))
+        };
+        if workspace.prepared_for == Some(self.id) && wanted().eq(workspace.sizes.iter().copied()) {
+            return Ok(());
+        }
+        let Workspace { prepared_for, values, slots, .. } = workspace;
+        *prepared_for = None;
+        values.clear();
+        for formula in &self.formulas {
+            values.push(
+                formula
+                    .evaluate(sizes)
+                    .ok_or_else(|| error!(Limit, "the size {formula} is too large"))?,
+            );
+        }
+
+        slots.clear();
+        let mut elsewhere = 0;
+        for (buffer, &bytes) in self.plan.buffers.iter().zip(&self.buffer_bytes) {
+            let bytes = values[bytes] as usize;
+            match buffer.home {
+                Home::Arena(slot) => {
+                    slots.resize(slots.len().max(slot + 1), 0);
+                    slots[slot] = slots[slot].max(bytes.next_multiple_of(64));
+                }
+                Home::Weight(_) | Home::Output(_) => elsewhere += bytes as u128,
+                Home::Input(_) => {}
+            }
+        }
+        let scratch =
+            self.launches.iter().map(|launch| values[launch.scratch_bytes] as usize).max();
+        let scratch = scratch.unwrap_or(0).next_multiple_of(128);
+        let arena: u128 = slots.iter().map(|&bytes| bytes as u128).sum();
+        check_memory(elsewhere + arena + scratch as u128 * threads as u128, self.memory_limit)?;
+        slots.iter_mut().fold(0, |offset, slot| offset + std::mem::replace(slot, offset));
+
+        workspace.arena.reserve(arena as usize)?;
+        workspace.scratch.reserve(scratch * threads)?;
+        workspace.scratch_bytes = scratch;
+        workspace.sizes.clear();
+        workspace.sizes.extend(wanted());
+        workspace.prepared_for = Some(self.id);
+        Ok(())
+    }
+
+    /// Runs every step.
+    ///
+    /// # Safety
+    ///
+    /// The plan's guards must hold at `sizes`, which has all of its symbols. At those sizes, each
+    /// address in `inputs` and `outputs` must point to a tensor of its port's type (with its spare
+    /// capacity, for an append) that is aligned to its elements, and whose provenance is exposed.
+    /// Nothing else may touch an output or write to an input during the call.
+    pub unsafe fn run(
+        &self,
+        workspace: &mut Workspace,
+        sizes: &Sizes,
+        (inputs, outputs): (&[usize], &[usize]),
+        pool: &Pool,
+        mut observer: Option<Observer>,
+    ) -> Result<()> {
+        self.prepare(workspace, sizes, pool.threads())?;
+        let Workspace {
+            arena,
+            scratch,
+            scratch_bytes,
+            sizes: symbols,
+            values,
+            slots,
+            buffers,
+            addresses,
+            ..
+        } = workspace;
+        assert!(
+            scratch.bytes().len() >= *scratch_bytes * pool.threads(),
+            "a workspace keeps to one pool"
+        );
+        if self.is_paranoid {
+            self.plan.verify(sizes)?;
+            arena.bytes_mut().fill(0xff);
+            scratch.bytes_mut().fill(0xff);
+        }
+        let [arena, scratch] =
+            [arena, scratch].map(|memory| memory.bytes_mut().as_mut_ptr().expose_provenance());
+        buffers.clear();
+        buffers.extend(self.plan.buffers.iter().zip(&self.weights).map(|(buffer, weight)| {
+            match buffer.home {
+                Home::Input(position) => inputs[position],
+                Home::Output(position) => outputs[position],
+                Home::Arena(slot) => arena + slots[slot],
+                Home::Weight(_) => {
+                    weight.as_ref().map_or(0, |weight| weight.bytes().as_ptr().expose_provenance())
+                }
+            }
+        }));
+
+        let snapshot = Snapshot { buffers, sizes };
+        for (index, (step, launch)) in self.plan.steps.iter().zip(&self.launches).enumerate() {
+            addresses.clear();
+            addresses.extend(
+                launch
+                    .offsets
+                    .iter()
+                    .map(|&(buffer, offset)| buffers[buffer].wrapping_add(values[offset] as usize)),
+            );
+            let (units, effort) = (values[launch.units] as usize, values[launch.effort]);
+            let bad_index = OnceLock::new();
+            let work = |thread: usize, units: Range<usize>| {
+                let scratch =
+                    std::ptr::with_exposed_provenance_mut::<u8>(scratch + thread * *scratch_bytes);
+                // SAFETY: the function was compiled for this step, whose operands lie inside their
+                // buffers (see `Plan::verify`). Different units write different elements, and each
+                // thread has scratch memory of its own, of the size that the function asked for.
+                unsafe {
+                    let entry = self.code.functions[index].entry;
+                    if entry(
+                        addresses.as_ptr().cast(),
+                        symbols.as_ptr(),
+                        scratch,
+                        units.start,
+                        units.end,
+                    ) != 0
+                    {
+                        bad_index.get_or_init(|| scratch.cast::<[i64; 2]>().read());
+                    }
+                }
+            };
+            let mut outcome = Ok(());
+            if let Work::Interpret(op, types) = &step.nest.work {
+                // SAFETY: such a step's operands are dense tensors of these types.
+                outcome = unsafe { interpret_at(op, types, addresses, sizes) };
+            } else if effort >= step.threads_from && units > 1 {
+                let chunks =
+                    (effort / CHUNK_EFFORT / pool.threads() as i64).min(MOST_CHUNKS_PER_THREAD);
+                pool.run(units, chunks as usize, &work);
+            } else {
+                work(0, 0..units);
+            }
+            if let Some(&[index, extent]) = bad_index.get() {
+                outcome = Err(interpret::out_of_range(index, extent));
+            }
+            outcome.map_err(|error| {
+                step.label.iter().fold(error, |error, label| error.within(label))
+            })?;
+            if let Some(observer) = &mut observer {
+                observer(index, &snapshot)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies the values that step `index` has just computed, for an [`Observer`] of this
+    /// executable that is being told of that step.
+    pub fn results(
+        &self,
+        index: usize,
+        snapshot: &Snapshot,
+    ) -> Result<Vec<(graphc_ir::Value, Tensor)>> {
+        let results = self.plan.steps[index].results.iter();
+        results.map(|(value, view)| Ok((*value, snapshot.read(view)?))).collect()
+    }
+}
+
+fn check_memory(bytes: u128, limit: u64) -> Result<()> {
+    ensure!(
+        bytes <= limit.min(isize::MAX as u64).into(),
+        Limit,
+        "the model needs {bytes} bytes of memory, and the limit is {limit}"
+    );
+    Ok(())
+}
+
+/// The memory of a run, between two steps.
+pub struct Snapshot<'a> {
+    buffers: &'a [usize],
+    sizes: &'a Sizes,
+}
+
+impl Snapshot<'_> {
+    fn read(&self, view: &View) -> Result<Tensor> {
+        let value = |dim: &Dim| dim.evaluate(self.sizes).unwrap_or(0) as isize;
+        let size = view.dtype.size();
+        let axes: Vec<_> = view
+            .axes
+            .iter()
+            .map(|axis| (value(&axis.extent) as usize, value(&axis.stride)))
+            .collect();
+        let shape: Vec<_> = axes.iter().map(|&(extent, _)| extent).collect();
+        Tensor::build(view.dtype, &shape, |bytes| {
+            for (flat, element) in bytes.chunks_mut(size).enumerate() {
+                let along = |(rest, offset), &(extent, stride)| {
+                    (rest / extent, offset + (rest % extent) as isize * stride)
+                };
+                let (_, offset) = axes.iter().rev().fold((flat, value(&view.offset)), along);
+                let address = self.buffers[view.buffer].wrapping_add_signed(offset * size as isize);
+                // SAFETY: a step's results lie inside their buffers, and no step is running.
+                element.copy_from_slice(unsafe {
+                    std::slice::from_raw_parts(std::ptr::with_exposed_provenance(address), size)
+                });
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Applies `op` with the interpreter.
+///
+/// # Safety
+///
+/// `addresses` must point to dense tensors of `types`. The last, the result, must be writable.
+unsafe fn interpret_at(op: &Op, types: &[Type], addresses: &[usize], sizes: &Sizes) -> Result<()> {
+    let locate = |index: usize| {
+        let (dtype, shape): (DType, _) = (types[index].dtype, types[index].shape_at(sizes));
+        let shape = shape.ok_or_else(|| error!(Limit, "{} is too large", types[index]))?;
+        let data = std::ptr::with_exposed_provenance_mut::<u8>(addresses[index]);
+        Ok((
+            dtype,
+            std::ptr::slice_from_raw_parts_mut(data, graphc_ir::byte_count(dtype, &shape)?),
+            shape,
+        ))
+    };
+    let last = types.len() - 1;
+    // SAFETY: the caller vouches for each operand.
+    let copy = |(dtype, bytes, shape): (_, *mut [u8], Vec<_>)| {
+        Tensor::from_bytes(dtype, &shape, unsafe { &*bytes })
+    };
+    let operands =
+        (0..last).map(|index| locate(index).and_then(copy)).collect::<Result<Vec<_>>>()?;
+    let result =
+        interpret::evaluate(op, &operands.iter().collect::<Vec<_>>(), &types[last], sizes)?;
+    // SAFETY: and for the result, which no reference to an operand outlives.
+    unsafe { &mut *locate(last)?.1 }.copy_from_slice(result.bytes());
+    Ok(())
+}

@@ -1,0 +1,282 @@
+//! The loops of attention.
+//!
+//! A thread packs the keys and values of one head, and then takes a few queries at a time through
+//! scores, softmax and values. Only those queries' scores exist at once, and keys that the mask
+//! rules out for all of them are skipped.
+
+use graphc_ir::machine::Packing;
+use graphc_ir::plan::{Attention, Epilogue};
+use graphc_ir::{DType, Dim};
+
+use super::memory::{Operands, clipped};
+use super::program::ProgramCode;
+use super::tile::{self, Factors, for_tiles};
+use crate::emit::{Emitter, Int, Strided};
+
+const QUERIES: usize = 0;
+const KEYS: usize = 1;
+const VALUES: usize = 2;
+const RESULT: usize = 3;
+
+struct AttentionCode<'e, 'a> {
+    e: &'e Emitter<'a>,
+    operands: &'e Operands<'e, 'a>,
+    work: &'e Attention,
+    packing: Packing,
+    /// The bytes of an activation, and of a packed weight.
+    size: usize,
+    keys: Int<'e>,
+    packed_keys: Int<'e>,
+    packed_values: Int<'e>,
+    scores: Strided<'e>,
+    /// The queries of a block and then its softmax weights, if the tile takes bf16.
+    narrowed: Strided<'e>,
+    /// One over each row's sum of weights.
+    factors: Strided<'e>,
+    /// The first live key, and one past the last.
+    live: Int<'e>,
+    /// A segment offset of 0.
+    no_offset: Int<'e>,
+}
+
+pub(super) fn emit<'e, 'a>(
+    e: &'e Emitter<'a>,
+    operands: &'e Operands<'e, 'a>,
+    work: &'e Attention,
+    counts: &[Dim],
+) {
+    let tile = work.tile.tile();
+    let (packing, size) = (tile.packing, tile.activations.size());
+    let extent = |operand: usize, axis: usize| &operands.list[operand].axes[axis].extent;
+    let (keys, depth, width) = (extent(KEYS, 3), extent(KEYS, 4), extent(VALUES, 4));
+    let padded = |extent: &Dim| extent.div_ceil(packing.columns as i64) * packing.columns;
+    // The odd cache line keeps the rows of a block out of each other's cache sets.
+    let rows_of = |row_bytes: Dim, size| {
+        Strided::rows(
+            e.scratch((&row_bytes + 64) * work.block_rows),
+            e.dim(&(row_bytes + 64)),
+            size,
+        )
+    };
+    let code = AttentionCode {
+        e,
+        operands,
+        work,
+        packing,
+        size,
+        keys: e.dim(keys),
+        packed_keys: e.scratch(padded(keys) * depth * size),
+        packed_values: e.scratch(padded(keys) * padded(width) * size),
+        scores: rows_of(padded(keys) * 4, 4),
+        narrowed: rows_of(
+            if work.narrow.is_some() { (padded(keys) + padded(depth)) * size } else { Dim::ZERO },
+            size,
+        ),
+        factors: Strided::rows(e.scratch((4 * work.block_rows).into()), e.int(4), 4),
+        live: e.scratch(16.into()),
+        no_offset: operands.tap_table(QUERIES),
+    };
+    let program =
+        ProgramCode::new(e, operands, &work.program, [work.block_rows.into(), keys.clone()]);
+    let mask_varies_by_head = operands.list[RESULT + 1..].iter().any(|x| x.axes[2].stride != 0);
+
+    e.for_units(counts, |is_first, indices| {
+        let (batch, group, first_row) = (indices[0], indices[1], indices[2] * work.block_rows);
+        e.when(is_first + first_row.is(0), || code.pack(&[batch, group]));
+        let rows = clipped(first_row, work.block_rows, operands.extent(QUERIES, 3));
+        e.repeat(operands.extent(QUERIES, 2), |head| {
+            let position = [batch, group, head, first_row];
+            let mask = work.mask.map(|place| program.block(place, &position));
+            e.when(if mask_varies_by_head { e.int(1) } else { head.is(0) }, || {
+                program.run(&position, [rows, code.keys]);
+                if mask.is_some() {
+                    e.call(
+                        work.live_keys,
+                        [rows, code.keys],
+                        &[mask],
+                        &[Some(Strided::opaque(code.live))],
+                        &[],
+                    );
+                }
+            });
+            code.attend(&position, rows, mask);
+        });
+    });
+}
+
+impl<'e> AttentionCode<'e, '_> {
+    /// Runs `body` with the first column and the width of each panel that meets `begin..end`.
+    fn for_panels(
+        &self,
+        [begin, end]: [Int<'e>; 2],
+        extent: Int<'e>,
+        body: impl FnOnce(Int<'e>, Int<'e>),
+    ) {
+        let panel = self.packing.columns;
+        self.e.for_range(begin / panel, end.div_ceil(panel), |index| {
+            body(index * panel, clipped(index * panel, panel, extent))
+        });
+    }
+
+    /// The bytes of one column of packed values.
+    fn value_column_bytes(&self) -> Int<'e> {
+        self.keys.next_multiple_of(self.packing.interleave) * self.size
+    }
+
+    fn pack(&self, head: &[Int<'e>]) {
+        let (e, zero) = (self.e, self.e.int(0));
+        let pack = |size, source, panel| {
+            e.call(
+                self.work.pack,
+                size,
+                &[Some(source), None, None],
+                &[Some(Strided::opaque(panel)), None],
+                &[1],
+            )
+        };
+        let (keys, depth) =
+            (self.operands.block(KEYS, head).transposed(), self.operands.extent(KEYS, 4));
+        self.for_panels([zero, self.keys], self.keys, |first, columns| {
+            pack(
+                [depth, columns],
+                keys.at(zero, first),
+                self.packed_keys + first * depth * self.size,
+            );
+        });
+
+        let (values, width) = (self.operands.block(VALUES, head), self.operands.extent(VALUES, 4));
+        let Packing { interleave, lanes, columns: most, .. } = self.packing;
+        let whole = self.keys / interleave * interleave;
+        self.for_panels([zero, width], width, |first, columns| {
+            let panel = self.packed_values + first * self.value_column_bytes();
+            pack([whole, columns], values.at(zero, first), panel);
+            // Dot products take several keys at a time, so the last few are filled up with zeros.
+            let Some((_, copy)) = self.work.narrow else { return };
+            let last = Strided::rows(e.scratch((4 * interleave * most).into()), e.int(4 * most), 4);
+            e.when(whole.is_not(self.keys), || {
+                e.repeat(e.int(interleave * most / 2), |pair| {
+                    e.store(last.data + pair * 8, 8, zero)
+                });
+                e.call(
+                    copy,
+                    [self.keys - whole, columns],
+                    &[Some(values.at(whole, first))],
+                    &[Some(last)],
+                    &[],
+                );
+                pack(
+                    [e.int(interleave), columns],
+                    last,
+                    panel + whole * columns.next_multiple_of(lanes) * self.size,
+                );
+            });
+        });
+    }
+
+    /// `block` in the type that the tile takes.
+    fn as_activations(&self, block: Strided<'e>, size: [Int<'e>; 2]) -> Strided<'e> {
+        let Some((cast, _)) = self.work.narrow else { return block };
+        self.e.call(cast, size, &[Some(block)], &[Some(self.narrowed)], &[]);
+        self.narrowed
+    }
+
+    /// Multiplies `[rows, depth]` activations by a panel of `columns`, and scales each row.
+    fn multiply(
+        &self,
+        x: Strided<'e>,
+        [rows, depth, columns]: [Int<'e>; 3],
+        panel: Int<'e>,
+        scales: Option<Strided<'e>>,
+        output: Strided<'e>,
+    ) {
+        let (e, zero, most) = (self.e, self.e.int(0), self.work.tile.tile().rows);
+        for_tiles(e, rows, e.int(most), |_, row, rows| {
+            let first = x.at(row, zero);
+            let factors = Factors {
+                rows,
+                columns,
+                activations: (0..most).map(|row| first.data + x.row_stride * row).collect(),
+                segments: e.int(1),
+                segment_offsets: self.no_offset,
+                depth,
+                panel,
+                group: 1,
+                prefetch: zero,
+                prefetch_bytes: zero,
+                partial: None,
+            };
+            // With no keys, the sum of weights is 0 and the result is plain zeros.
+            let scales = scales.map(|block| Strided {
+                data: depth.is(0).choose(0, block.at(row, zero).data),
+                ..block
+            });
+            let epilogue = Epilogue { row_scale: scales.map(|_| 0), ..Epilogue::default() };
+            let output = (output.at(row, zero), DType::F32);
+            tile::arguments(
+                e,
+                &factors,
+                &epilogue,
+                |_| scales.expect("it is the one stage"),
+                output,
+            )
+            .call(self.work.tile);
+        });
+    }
+
+    /// One head's block of queries.
+    fn attend(&self, position: &[Int<'e>], rows: Int<'e>, mask: Option<Strided<'e>>) {
+        let Self { e, operands, work, packing, .. } = *self;
+        let zero = e.int(0);
+        let (begin, end) = match mask {
+            Some(_) => {
+                (e.load(self.live, 8) / packing.lanes * packing.lanes, e.load(self.live + 8, 8))
+            }
+            None => (zero, self.keys),
+        };
+
+        let depth = operands.extent(QUERIES, 4);
+        let queries = self.as_activations(operands.block(QUERIES, position), [rows, depth]);
+        self.for_panels([begin, end], self.keys, |first, columns| {
+            let panel = self.packed_keys + first * depth * self.size;
+            self.multiply(
+                queries,
+                [rows, depth, columns],
+                panel,
+                None,
+                self.scores.at(zero, first),
+            );
+        });
+
+        let (scores, live) = (self.scores.at(zero, begin), end - begin);
+        let graphc_ir::Attention { scale, mask_replaces, zero_nan } = work.attributes;
+        let parameters = [scale.to_bits().cast_signed(), mask_replaces.into(), zero_nan.into()];
+        let inputs = [Some(scores), mask.map(|mask| mask.at(zero, begin))];
+        e.call(
+            work.weights,
+            [rows, live],
+            &inputs,
+            &[Some(scores), Some(self.factors)],
+            &parameters,
+        );
+
+        let (weights, padded) =
+            (self.as_activations(scores, [rows, live]), live.next_multiple_of(packing.interleave));
+        if work.narrow.is_some() {
+            e.for_range(live, padded, |key| {
+                e.repeat(rows, |row| e.store(weights.at(row, key).data, self.size, zero))
+            });
+        }
+        let (result, width) = (operands.block(RESULT, position), operands.extent(RESULT, 4));
+        self.for_panels([zero, width], width, |first, columns| {
+            let skipped = begin * columns.next_multiple_of(packing.lanes) * self.size;
+            let panel = self.packed_values + first * self.value_column_bytes() + skipped;
+            self.multiply(
+                weights,
+                [rows, padded, columns],
+                panel,
+                Some(self.factors),
+                result.at(zero, first),
+            );
+        });
+    }
+}

@@ -1,0 +1,148 @@
+//! The calls of a program on one block.
+
+use std::collections::HashMap;
+
+use graphc_ir::Dim;
+use graphc_ir::machine::Routine;
+use graphc_ir::plan::{Call, Indexed, Place, Program};
+
+use super::memory::Operands;
+use crate::emit::{Emitter, Int, Strided};
+
+/// Rows shorter than this are gathered inline, since a call would cost more than the copy.
+const LEAST_CALLED_COLUMNS: i64 = 8;
+
+/// A program, with its scratch memory set aside.
+pub(super) struct ProgramCode<'e, 'a> {
+    e: &'e Emitter<'a>,
+    operands: &'e Operands<'e, 'a>,
+    program: &'e Program,
+    /// The places that are the same for every block.
+    fixed: HashMap<Place, Strided<'e>>,
+}
+
+impl<'e, 'a> ProgramCode<'e, 'a> {
+    /// Prepares for blocks of at most `[rows, columns]`.
+    pub fn new(
+        e: &'e Emitter<'a>,
+        operands: &'e Operands<'e, 'a>,
+        program: &'e Program,
+        [rows, columns]: [Dim; 2],
+    ) -> Self {
+        let mut fixed = HashMap::new();
+        for (index, temporary) in program.temporaries.iter().enumerate() {
+            let row_bytes = temporary.row_bytes(&columns);
+            let size = if temporary.is_column { 0 } else { temporary.dtype.size() };
+            let block = Strided::rows(e.scratch(&rows * &row_bytes), e.dim(&row_bytes), size);
+            fixed.insert(Place::Temporary(index), block);
+        }
+        for &place in program.calls.iter().flat_map(|call| &call.inputs).flatten() {
+            if let Place::Taps(operand) = place {
+                fixed.insert(place, Strided::opaque(operands.tap_table(operand)));
+            }
+        }
+        Self { e, operands, program, fixed }
+    }
+
+    /// The block of `place` that starts at `position`.
+    pub fn block(&self, place: Place, position: &[Int<'e>]) -> Strided<'e> {
+        match place {
+            Place::Operand(operand) => self.operands.block(operand, position),
+            Place::Table(operand) => Strided {
+                row_stride: self.operands.stride(operand, &self.operands.list[operand].reach[0]),
+                ..self.operands.block(operand, position)
+            },
+            Place::Temporary(_) | Place::Taps(_) => self.fixed[&place],
+        }
+    }
+
+    /// Runs the program on the block at `position`, of `size` rows and columns.
+    pub fn run(&self, position: &[Int<'e>], size: [Int<'e>; 2]) {
+        for call in &self.program.calls {
+            let block = |place| self.block(place, position);
+            match call.indexed {
+                Some(indexed) => self.call_indexed(call, indexed, position, size),
+                None if call.is_column => self.call_on_column(call, size[0], block),
+                None => self.call(call, size, block),
+            }
+        }
+    }
+
+    fn call(&self, call: &Call, size: [Int<'e>; 2], block: impl Fn(Place) -> Strided<'e>) {
+        let blocks =
+            |places: &[Option<Place>]| places.iter().map(|x| x.map(&block)).collect::<Vec<_>>();
+        self.e.call(
+            call.kernel,
+            size,
+            &blocks(&call.inputs),
+            &blocks(&call.outputs),
+            &call.parameters,
+        );
+    }
+
+    fn element_size(&self, place: Place) -> usize {
+        match place {
+            Place::Temporary(index) => self.program.temporaries[index].dtype.size(),
+            Place::Operand(x) | Place::Taps(x) | Place::Table(x) => {
+                self.operands.list[x].dtype.size()
+            }
+        }
+    }
+
+    /// A map over one element per row. If those are adjacent it gets them as one row, in vectors.
+    fn call_on_column(&self, call: &Call, rows: Int<'e>, block: impl Fn(Place) -> Strided<'e>) {
+        let has_stride =
+            |place: &Place, stride: usize| block(*place).row_stride.known() == Some(stride as i64);
+        let is_adjacent = |place: &Place| has_stride(place, self.element_size(*place));
+        let is_flat = call.outputs.iter().flatten().all(is_adjacent)
+            && call.inputs.iter().flatten().all(|place| is_adjacent(place) || has_stride(place, 0));
+        if is_flat {
+            return self.call(call, [self.e.int(1), rows], |place| block(place).transposed());
+        }
+        self.call(call, [rows, self.e.int(1)], |place| {
+            let Strided { data, row_stride, .. } = block(place);
+            Strided::rows(data, row_stride, self.element_size(place))
+        });
+    }
+
+    /// A gather or scatter: one call for each row, or one inline copy for each element.
+    fn call_indexed(
+        &self,
+        call: &Call,
+        indexed: Indexed,
+        position: &[Int<'e>],
+        [rows, columns]: [Int<'e>; 2],
+    ) {
+        let (e, operands) = (self.e, self.operands);
+        let axis = &operands.list[indexed.operand].reach[0];
+        let indices = operands.block(indexed.indices, position);
+        // Checks the index there, and gives the block that each place has from there on.
+        let from = |row: Int<'e>, column: Int<'e>| {
+            let index =
+                e.checked_index(e.load(indices.at(row, column).data, 8), e.dim(&axis.extent));
+            let shift = index * operands.stride(indexed.operand, axis);
+            move |place: Place| {
+                let block = self.block(place, position).at(row, column);
+                if place == Place::Operand(indexed.operand) {
+                    Strided { data: block.data + shift, ..block }
+                } else {
+                    block
+                }
+            }
+        };
+        let is_short = columns.known().is_some_and(|columns| columns < LEAST_CALLED_COLUMNS);
+        e.repeat(rows, |row| match (call.kernel.routine, call.inputs[0], call.outputs[0]) {
+            (Routine::Copy { size }, Some(source), Some(target))
+                if is_short || indices.column_stride.known() != Some(0) =>
+            {
+                e.repeat(columns, |column| {
+                    let block = from(row, column);
+                    e.store(block(target).data, size, e.load(block(source).data, size));
+                });
+            }
+            _ => e.when(columns.is_not(0), || {
+                self.call(call, [e.int(1), columns], from(row, e.int(0)))
+            }),
+        });
+    }
+}

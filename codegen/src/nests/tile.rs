@@ -1,0 +1,80 @@
+//! Calls of GEMM tiles.
+
+use std::mem::offset_of;
+
+use graphc_ir::DType;
+use graphc_ir::plan::Epilogue;
+use graphc_kernels::abi::TileArgs;
+
+use crate::emit::{Arguments, Emitter, Int, Strided};
+
+/// Cuts `rows` into the fewest tiles of at most `most` rows, all about equally tall, and runs
+/// `body` with each one's index, first row and height. A short last tile would run slowly.
+pub(super) fn for_tiles<'e>(
+    e: &'e Emitter,
+    rows: Int<'e>,
+    most: Int<'e>,
+    body: impl FnOnce(Int<'e>, Int<'e>, Int<'e>),
+) {
+    let tiles = rows.div_ceil(most);
+    let least = rows / tiles;
+    let taller = rows - least * tiles;
+    e.repeat(tiles, |tile| match taller.known() {
+        Some(0) => body(tile, tile * least, least),
+        _ => body(tile, tile * least + tile.min(taller), least + tile.is_below(taller)),
+    });
+}
+
+/// What a tile multiplies. The fields are those of [`TileArgs`].
+#[derive(Clone)]
+pub(super) struct Factors<'e> {
+    pub rows: Int<'e>,
+    pub columns: Int<'e>,
+    pub activations: Vec<Int<'e>>,
+    pub segments: Int<'e>,
+    pub segment_offsets: Int<'e>,
+    pub depth: Int<'e>,
+    pub panel: Int<'e>,
+    pub group: usize,
+    pub prefetch: Int<'e>,
+    pub prefetch_bytes: Int<'e>,
+    pub partial: Option<Strided<'e>>,
+}
+
+/// The arguments of a tile that stores `output_type`. `block` locates the epilogue's operands.
+pub(super) fn arguments<'e, 'a>(
+    e: &'e Emitter<'a>,
+    factors: &Factors<'e>,
+    epilogue: &Epilogue,
+    block: impl Fn(usize) -> Strided<'e>,
+    (output, output_type): (Strided<'e>, DType),
+) -> Arguments<'e, 'a> {
+    let arguments = Arguments::new::<TileArgs>(e);
+    macro_rules! set_each {
+        ($($field:ident),* => |$offset:ident, $value:ident| $set:expr, from $source:expr) => {$({
+            let ($offset, $value) = (offset_of!(TileArgs, $field), $source.$field);
+            $set;
+        })*};
+    }
+    set_each!(rows, columns, segments, segment_offsets, depth, panel, prefetch, prefetch_bytes
+        => |offset, value| arguments.set(offset, value), from factors);
+    set_each!(row_zero, column_sums, row_sums, column_zero, row_scale, column_scale, bias, residual
+        => |offset, operand| arguments.set_block(offset, operand.map(&block)), from epilogue);
+    for (row, &address) in factors.activations.iter().enumerate() {
+        arguments.set(offset_of!(TileArgs, activations) + 8 * row, address);
+    }
+    arguments.set(offset_of!(TileArgs, group), e.int(factors.group));
+    arguments.set_block(offset_of!(TileArgs, partial), factors.partial);
+    arguments.set_block(offset_of!(TileArgs, output), Some(output));
+
+    let (scale, zero) = epilogue.quantize.map_or((1.0, 0), |(scale, zero)| (scale.0, zero));
+    let floats = [
+        (offset_of!(TileArgs, low), epilogue.low.map_or(f32::NEG_INFINITY, |low| low.0)),
+        (offset_of!(TileArgs, high), epilogue.high.map_or(f32::INFINITY, |high| high.0)),
+        (offset_of!(TileArgs, output_scale), scale),
+    ];
+    floats.into_iter().for_each(|(offset, x)| arguments.preset(offset, 4, x.to_bits().into()));
+    arguments.preset(offset_of!(TileArgs, output_zero), 4, zero.into());
+    arguments.preset(offset_of!(TileArgs, output_type), 1, output_type as i64);
+    arguments
+}

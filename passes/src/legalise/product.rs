@@ -1,0 +1,312 @@
+//! Gives matmuls and convs the operands that the target's tiles take.
+//!
+//! An integer product ends with signed weights whose zero point is 0, and activations of the
+//! tile's type whose zero point is an i32. Products that no tile takes are left to the interpreter.
+
+use std::collections::HashMap;
+
+use graphc_ir::machine::{Encoding, Isa, Tile};
+use graphc_ir::{
+    Builder, DType, Dim, Function, Graph, Op, Result, RowQuantization, Sizes, Value, interpret,
+};
+
+use super::{is_half, with_sign_flipped, without_padding};
+use crate::{Precision, Settings};
+
+/// So many products of 8-bit differences still add up exactly in f32.
+const MOST_EXACT_TAPS: usize = (1 << 24) / (255 * 255);
+
+pub(super) struct Products<'a> {
+    graph: &'a Graph,
+    integer_tile: Option<Tile>,
+    bf16_tile: Option<Tile>,
+    /// Activations that several products share are converted once.
+    converted: HashMap<(Value, DType), Value>,
+}
+
+/// The operands of a product on their way to being legal.
+struct Factors {
+    op: Op,
+    x: Value,
+    w: Value,
+}
+
+impl<'a> Products<'a> {
+    pub(super) fn new(graph: &'a Graph, settings: &Settings) -> Self {
+        let best = |accepts: fn(Isa, &Tile) -> bool| {
+            let tiles = settings.target.tiles().filter(|(isa, tile)| accepts(*isa, tile));
+            tiles.max_by_key(|&(isa, _)| isa).map(|(_, tile)| tile)
+        };
+        Self {
+            graph,
+            integer_tile: best(|_, tile| tile.packing.encoding == Encoding::I8),
+            // Dot products of bf16 flush subnormals, so they are used only on request.
+            bf16_tile: best(|isa, tile| isa != Isa::Reference && tile.activations == DType::BF16)
+                .filter(|_| settings.precision == Precision::Bf16),
+            converted: HashMap::new(),
+        }
+    }
+
+    pub(super) fn legalise(
+        &mut self,
+        b: &mut Builder,
+        old: Value,
+        operands: &[Value],
+    ) -> Result<Value> {
+        let mut factors =
+            Factors { op: self.graph[old].op.clone(), x: operands[0], w: operands[1] };
+        let is_byte = |x: Value| matches!(b.dtype(x), DType::U8 | DType::I8);
+        let dtype = self.graph[old].ty.dtype;
+        if dtype == DType::F32 {
+            return self.float(b, factors);
+        }
+        let zero = |i: usize| operands.get(i + 2).copied();
+        let are_bytes = is_byte(factors.x) && is_byte(factors.w);
+        let is_exact_in_f32 =
+            are_bytes && factors.depthwise_taps(b).is_some_and(|n| n <= MOST_EXACT_TAPS);
+        if let Some(tile) = self.integer_tile.filter(|_| are_bytes && !is_exact_in_f32) {
+            return self.integer(b, old, factors, [zero(0), zero(1)], tile);
+        }
+
+        // Depthwise convs gain nothing from dot products; the rest has no tile.
+        let is_exact_in_f32 = is_exact_in_f32 && operands.iter().all(|&x| b.dtype(x).size() == 1);
+        let wide = if is_exact_in_f32 { DType::F32 } else { dtype };
+        for (i, factor) in [&mut factors.x, &mut factors.w].into_iter().enumerate() {
+            *factor = b.cast(*factor, wide)?;
+            if let Some(zero) = zero(i) {
+                let zero = b.cast(zero, wide)?;
+                *factor = b.map(Function::Sub, &[*factor, zero])?;
+            }
+        }
+        let sums =
+            if is_exact_in_f32 { self.float(b, factors)? } else { factors.build(b, None)? };
+        b.cast(sums, dtype)
+    }
+
+    fn float(&mut self, b: &mut Builder, mut factors: Factors) -> Result<Value> {
+        let is_depthwise = factors.depthwise_taps(b).is_some();
+        let are_bf16 = [factors.x, factors.w].iter().all(|&x| b.dtype(x) == DType::BF16);
+        let tile = self.bf16_tile.filter(|_| are_bf16 && !is_depthwise);
+        if tile.is_none() && is_half(b.dtype(factors.x)) {
+            factors.x = self.convert(b, factors.x, DType::F32, |b, x| b.cast(x, DType::F32))?;
+        }
+        if is_depthwise {
+            factors.w = b.cast(factors.w, DType::F32)?;
+            factors.repeat_channels(b)?;
+        }
+        factors.pad_depth(b, tile.map_or(1, |tile| tile.packing.interleave))?;
+        let zero = b.scalar(b.dtype(factors.x), 0.0)?;
+        factors.pad_borders(b, zero)?;
+        factors.build(b, None)
+    }
+
+    fn integer(
+        &mut self,
+        b: &mut Builder,
+        old: Value,
+        mut factors: Factors,
+        [x_zero, w_zero]: [Option<Value>; 2],
+        tile: Tile,
+    ) -> Result<Value> {
+        let offset = |from: DType, to: DType| match (from, to) {
+            (DType::I8, DType::U8) => 128.0,
+            (DType::U8, DType::I8) => -128.0,
+            _ => 0.0,
+        };
+        let x_zero = shifted_zero(b, x_zero, offset(b.dtype(factors.x), tile.activations))?;
+        let w_zero = shifted_zero(b, w_zero, offset(b.dtype(factors.w), DType::I8))?;
+        if b.dtype(factors.w) == DType::U8 {
+            factors.w = with_sign_flipped(b, factors.w)?;
+        }
+        let old_x = self.graph[old].operands[0];
+        let feeds_only_products = !self.graph.is_output(old_x)
+            && self
+                .graph
+                .users(old_x)
+                .all(|user| matches!(self.graph[user].op, Op::MatMul | Op::Conv { .. }));
+        factors.x =
+            self.convert(b, factors.x, tile.activations, |b, x| match tile.activations {
+                DType::I16 => b.cast(x, DType::I16),
+                dtype if feeds_only_products => quantized_as(b, x, dtype),
+                _ => with_sign_flipped(b, x),
+            })?;
+
+        let mut ones = w_zero.map(|_| factors.with_ones(b)).transpose()?;
+        factors.pad_depth(b, tile.packing.interleave)?;
+        let fill = match x_zero {
+            Some(zero) => b.cast(zero, tile.activations)?,
+            None => b.scalar(tile.activations, 0.0)?,
+        };
+        factors.pad_borders(b, fill)?;
+        let (Some(w_zero), Some(ones)) = (w_zero, &mut ones) else {
+            return factors.build(b, x_zero);
+        };
+
+        // Σ x·(w − z) = Σ x·w − (Σ x)·z, and Σ x is a product with ones.
+        ones.pad_depth(b, tile.packing.interleave)?;
+        let row_sums =
+            Factors { op: factors.op.clone(), x: factors.x, w: ones.w }.build(b, x_zero)?;
+        let sums = factors.build(b, x_zero)?;
+        let (row_sums, w_zero) = factors.per_output(b, row_sums, w_zero)?;
+        let correction = b.map(Function::Mul, &[row_sums, w_zero])?;
+        b.map(Function::Sub, &[sums, correction])
+    }
+
+    fn convert(
+        &mut self,
+        b: &mut Builder,
+        x: Value,
+        dtype: DType,
+        convert: impl FnOnce(&mut Builder, Value) -> Result<Value>,
+    ) -> Result<Value> {
+        if b.dtype(x) == dtype {
+            return Ok(x);
+        }
+        if let Some(&converted) = self.converted.get(&(x, dtype)) {
+            return Ok(converted);
+        }
+        let converted = convert(b, x)?;
+        self.converted.insert((x, dtype), converted);
+        Ok(converted)
+    }
+}
+
+/// A zero point plus `offset`, as i32, unless that is known to be 0.
+fn shifted_zero(b: &mut Builder, zero: Option<Value>, offset: f64) -> Result<Option<Value>> {
+    let zero = match zero {
+        Some(zero) => b.cast(zero, DType::I32)?,
+        None => b.scalar(DType::I32, 0.0)?,
+    };
+    let zero = if offset == 0.0 { zero } else { b.map_with(Function::Add, zero, offset)? };
+    if !b.graph()[zero].is_constant {
+        return Ok(Some(zero));
+    }
+    let tensor = interpret::run_from(b.graph(), HashMap::new(), &[zero], &Sizes::new())?.remove(0);
+    tensor.bytes().iter().any(|&byte| byte != 0).then(|| b.constant(tensor)).transpose()
+}
+
+/// Flips the sign of `x` for free, by having whatever quantised it aim at `dtype`.
+fn quantized_as(b: &mut Builder, x: Value, dtype: DType) -> Result<Value> {
+    let (op, operands) = (b.graph()[x].op.clone(), b.graph()[x].operands.clone());
+    match op {
+        Op::QuantizeRows(old, _) => {
+            let offset = if dtype == DType::U8 { 128 } else { -128 };
+            let new = RowQuantization { shift: old.shift + offset, nan: old.nan + offset, ..old };
+            b.add(Op::QuantizeRows(new, dtype), &operands).or_else(|_| with_sign_flipped(b, x))
+        }
+        Op::Map(Function::Quantize, _) => {
+            let zero = with_sign_flipped(b, operands[2])?;
+            b.map(Function::Quantize, &[operands[0], operands[1], zero])
+        }
+        _ => with_sign_flipped(b, x),
+    }
+}
+
+impl Factors {
+    fn build(&self, b: &mut Builder, x_zero: Option<Value>) -> Result<Value> {
+        let mut operands = vec![self.x, self.w];
+        if let Some(x_zero) = x_zero {
+            operands.extend([x_zero, b.scalar(DType::I32, 0.0)?]);
+        }
+        b.add(self.op.clone(), &operands)
+    }
+
+    fn groups(&self) -> usize {
+        if let Op::Conv { groups, .. } = self.op { groups } else { 1 }
+    }
+
+    /// The size of the kernel, if this is a conv whose groups each have one input channel.
+    fn depthwise_taps(&self, b: &Builder) -> Option<usize> {
+        let shape = b.shape(self.w);
+        let is_depthwise = self.groups() > 1 && shape[shape.len() - 1] == 1 && shape[0] != 0;
+        shape[1..].iter().product::<Dim>().as_usize().filter(|_| is_depthwise)
+    }
+
+    /// Gives each output of a depthwise conv an input channel of its own.
+    fn repeat_channels(&mut self, b: &mut Builder) -> Result<()> {
+        let outputs = b.shape(self.w)[0].clone();
+        self.x = repeat_last(b, self.x, &outputs)?;
+        if let (Op::Conv { groups, .. }, Some(outputs)) = (&mut self.op, outputs.as_usize()) {
+            *groups = outputs;
+        }
+        Ok(())
+    }
+
+    /// Pads both operands with zeros, so that the depth (of each tap) is a multiple of `multiple`.
+    fn pad_depth(&mut self, b: &mut Builder, multiple: usize) -> Result<()> {
+        let axis = b.rank(self.w) - if self.op == Op::MatMul { 2 } else { 1 };
+        let depth = b.shape(self.w)[axis].clone();
+        let missing = depth.div_ceil(multiple as i64) * multiple - &depth;
+        if missing == 0 {
+            return Ok(());
+        }
+        self.w = pad_end(b, self.w, axis, &missing)?;
+        let mut shape = b.shape(self.x);
+        shape.pop();
+        if self.groups() == 1 {
+            self.x = pad_end(b, self.x, shape.len(), &missing)?;
+            return Ok(());
+        }
+        let split =
+            b.reshape(self.x, &[&shape[..], &[self.groups().into(), depth.clone()]].concat())?;
+        let padded = pad_end(b, split, shape.len() + 1, &missing)?;
+        shape.push((depth + missing) * self.groups());
+        self.x = b.reshape(padded, &shape)?;
+        Ok(())
+    }
+
+    fn pad_borders(&mut self, b: &mut Builder, fill: Value) -> Result<()> {
+        if let Op::Conv { window, .. } = &mut self.op {
+            (self.x, *window) = without_padding(b, self.x, window, fill)?;
+        }
+        Ok(())
+    }
+
+    /// The same product with one column of ones for each group, in place of the weights.
+    fn with_ones(&self, b: &mut Builder) -> Result<Self> {
+        let mut shape = b.shape(self.w);
+        if self.op == Op::MatMul {
+            shape = vec![shape[shape.len() - 2].clone(), Dim::ONE];
+        } else {
+            shape[0] = self.groups().into();
+        }
+        let one = b.scalar(DType::I8, 1.0)?;
+        Ok(Self { op: self.op.clone(), x: self.x, w: b.broadcast(one, &shape)? })
+    }
+
+    /// The result of `with_ones` and the weights' zero point, as they broadcast to the sums.
+    fn per_output(
+        &self,
+        b: &mut Builder,
+        row_sums: Value,
+        w_zero: Value,
+    ) -> Result<(Value, Value)> {
+        if self.op == Op::MatMul {
+            return Ok((row_sums, w_zero));
+        }
+        let w_zero = b.reshape(w_zero, &[b.graph()[w_zero].ty.elements()])?;
+        let outputs = b.shape(self.w)[0].clone();
+        Ok((
+            if self.groups() == 1 { row_sums } else { repeat_last(b, row_sums, &outputs)? },
+            w_zero,
+        ))
+    }
+}
+
+fn pad_end(b: &mut Builder, x: Value, axis: usize, count: &Dim) -> Result<Value> {
+    let mut widths = vec![(Dim::ZERO, Dim::ZERO); b.rank(x)];
+    widths[axis].1 = count.clone();
+    let zero = b.scalar(b.dtype(x), 0.0)?;
+    b.pad(x, widths, zero)
+}
+
+/// Repeats each element of the last axis, until that has `extent`.
+fn repeat_last(b: &mut Builder, x: Value, extent: &Dim) -> Result<Value> {
+    let mut shape = b.shape(x);
+    let last = shape.len() - 1;
+    let repeats = b.extents().divide(extent, &shape[last])?;
+    let column = b.reshape(x, &[&shape[..], &[Dim::ONE]].concat())?;
+    let repeated = b.broadcast(column, &[&shape[..], &[repeats]].concat())?;
+    shape[last] = extent.clone();
+    b.reshape(repeated, &shape)
+}

@@ -1,0 +1,148 @@
+//! Steps that run a program over blocks of rows.
+
+use graphc_ir::machine::Routine;
+use graphc_ir::plan::{Axis, Call, Cost, Operand, Place, Program, Rows, View, Work, coalesce};
+use graphc_ir::{Dim, Op, Result, Value};
+
+use super::Lowering;
+use super::fusion::Group;
+use super::program::{Ends, effort_per_element};
+use super::step::Draft;
+
+/// The elements of a block that passes from call to call, so that it stays in L1.
+const STRIP: usize = 1024;
+
+/// The elements of a block that one call handles: enough to hide the call, few enough to share.
+const SLAB: usize = 16 << 10;
+
+/// The side of a block in which some operand is transposed.
+const TRANSPOSED_SIDE: usize = 64;
+
+/// An axis shorter than this wastes most of a call.
+const SHORT: usize = 8;
+
+impl Lowering<'_, '_> {
+    pub(super) fn rows(&mut self, group: &Group, whole: bool) -> Result<()> {
+        let Group { members, domain, .. } = group;
+        let mut draft = Draft::default();
+        let instructions = self.select(members, &mut draft)?;
+        self.bind_all(&mut draft, &instructions, members, domain, |_| true)?;
+        let has_window =
+            members.iter().any(|&x| matches!(self.graph[x].op, Op::Pool { .. } | Op::Conv { .. }));
+        self.arrange(&mut draft.operands, whole || has_window);
+        let (program, _) = self.assemble(instructions, &draft, domain, Ends::default())?;
+        self.push_rows(members[0], members, draft, program, whole);
+        Ok(())
+    }
+
+    /// Copies between views of the same shape, unless they are the same.
+    pub(super) fn copy(&mut self, owner: Value, from: &View, to: &View) -> Result<()> {
+        if from == to || from.shape().contains(&Dim::ZERO) {
+            return Ok(());
+        }
+        let mut draft = Draft::default();
+        let call = Call {
+            kernel: self.kernel(Routine::Copy { size: from.dtype.size() })?,
+            inputs: vec![Some(Place::Operand(draft.read(from)))],
+            outputs: vec![Some(Place::Operand(draft.write(to)))],
+            parameters: Vec::new(),
+            is_column: false,
+            indexed: None,
+        };
+        self.arrange(&mut draft.operands, false);
+        self.push_rows(
+            owner,
+            &[],
+            draft,
+            Program { temporaries: Vec::new(), calls: vec![call] },
+            false,
+        );
+        Ok(())
+    }
+
+    /// Turns the operands' common axes into as few loops as possible: `[outer.., rows, columns]`.
+    pub(super) fn arrange(&self, operands: &mut [Operand], keeps_columns: bool) {
+        let columns: Vec<_> =
+            operands.iter_mut().map(|x| x.axes.pop_if(|_| keeps_columns)).collect();
+        // In the order of the result's memory.
+        let result = operands.iter().position(|x| x.is_written).unwrap_or(0);
+        let mut order: Vec<_> = (0..operands[result].axes.len()).collect();
+        order.sort_by_key(|&axis| {
+            std::cmp::Reverse(self.typical(&operands[result].axes[axis].stride))
+        });
+        let sorted =
+            |x: &Operand| order.iter().map(|&axis| x.axes[axis].clone()).collect::<Vec<_>>();
+        let sorted: Vec<_> = operands.iter().map(sorted).collect();
+        let joined = coalesce(&sorted.iter().map(Vec::as_slice).collect::<Vec<_>>());
+        for ((operand, axes), column) in operands.iter_mut().zip(joined).zip(columns) {
+            operand.axes = axes.into_iter().chain(column).collect();
+            operand
+                .axes
+                .splice(0..0, vec![Axis::new(1, 0); 2_usize.saturating_sub(operand.axes.len())]);
+        }
+
+        let extents: Vec<_> =
+            operands[0].axes.iter().map(|axis| self.typical(&axis.extent)).collect();
+        let (rows, last) = (extents.len() - 2, extents.len() - 1);
+        let transposed = operands
+            .iter()
+            .filter(|x| is_strided(x))
+            .find_map(|x| x.axes.iter().position(|axis| axis.stride == 1));
+        let longest = (0..last).max_by_key(|&axis| extents[axis]).filter(|_| extents[rows] < SHORT);
+        let best = transposed.or(longest).unwrap_or(rows);
+        let turns =
+            !keeps_columns && extents[last] < SHORT && extents[best] >= SHORT * extents[last];
+        for operand in operands {
+            operand.axes[best..last].rotate_left(1);
+            if turns {
+                operand.axes.swap(rows, last);
+            }
+        }
+    }
+
+    /// Appends a step whose operands are arranged. If `whole`, blocks don't split a row.
+    pub(super) fn push_rows(
+        &mut self,
+        owner: Value,
+        nodes: &[Value],
+        draft: Draft,
+        program: Program,
+        whole: bool,
+    ) {
+        let extents: Vec<_> =
+            draft.operands[0].axes.iter().map(|axis| axis.extent.clone()).collect();
+        let [.., rows, columns] = &extents[..] else { unreachable!("they are arranged") };
+        let elements = if program.calls.len() > 1 { STRIP } else { SLAB };
+        let is_transposed = draft.operands.iter().any(is_strided) && self.typical(rows) >= SHORT;
+        let most_columns = if is_transposed { TRANSPOSED_SIDE } else { elements };
+        let block_columns = match columns.as_usize() {
+            _ if whole => None,
+            Some(columns) if columns <= most_columns => None,
+            _ => Some(most_columns),
+        };
+
+        let width = self.typical(columns).min(block_columns.unwrap_or(usize::MAX)).max(1);
+        // Row kernels overlap the latencies of several rows.
+        let least_rows = if whole || is_transposed { (STRIP * 4 / width).clamp(1, 16) } else { 1 };
+        let mut block_rows = (elements / width).max(1).next_multiple_of(least_rows);
+        if let (Some(rows), 2) = (rows.as_usize(), extents.len()) {
+            let blocks = rows.div_ceil(block_rows).next_multiple_of(self.context.settings.threads);
+            block_rows = rows.div_ceil(blocks.max(1)).max(1);
+        }
+        if columns.as_constant().is_none() {
+            block_rows = block_rows.min(16);
+        }
+
+        let cost = Cost {
+            arithmetic: None,
+            effort: extents.iter().product::<Dim>() * effort_per_element(&program),
+        };
+        let rows = Rows { extents, block: [Some(block_rows), block_columns], program };
+        self.push(owner, nodes, draft, Work::Rows(rows), cost);
+    }
+}
+
+/// Whether the elements of a row are neither adjacent nor all the same one.
+fn is_strided(operand: &Operand) -> bool {
+    operand.axes.last().is_some_and(|axis| axis.stride != 0 && axis.stride != 1)
+}

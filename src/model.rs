@@ -1,0 +1,136 @@
+//! Loading models.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use graphc_ir::{DType, Dim, Limits, Result, error, text};
+use graphc_runtime::WeightStore;
+
+/// The declared extent of one axis.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Extent {
+    /// Always this size.
+    Fixed(usize),
+    /// Any size. Axes with the same name have the same size.
+    Named(String),
+}
+
+impl From<usize> for Extent {
+    fn from(size: usize) -> Self {
+        Self::Fixed(size)
+    }
+}
+
+impl From<&str> for Extent {
+    fn from(name: &str) -> Self {
+        Self::Named(name.to_owned())
+    }
+}
+
+impl fmt::Display for Extent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(size) => size.fmt(f),
+            Self::Named(name) => name.fmt(f),
+        }
+    }
+}
+
+/// An input or output, as the model declares it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Port {
+    /// Its name.
+    pub name: String,
+    /// The type of its elements. An output may leave that open.
+    pub dtype: Option<DType>,
+    /// Its axes, if it declares them.
+    pub shape: Option<Vec<Extent>>,
+}
+
+fn port(port: &graphc_ir::Port) -> Port {
+    let extent = |dim: &Dim| match (dim.as_usize(), dim.as_symbol()) {
+        (Some(size), _) => Extent::Fixed(size),
+        (_, Some(symbol)) => Extent::Named(symbol.to_string()),
+        _ => Extent::Named(dim.to_string()),
+    };
+    let shape = port.shape.as_ref().map(|shape| shape.iter().map(extent).collect());
+    Port { name: port.name.clone(), dtype: port.dtype, shape }
+}
+
+#[derive(Debug)]
+pub(crate) struct Loaded {
+    pub ir: graphc_ir::Model,
+    pub limits: Limits,
+    pub store: WeightStore,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+}
+
+/// A graph and its weights, not yet compiled for any shape.
+///
+/// Clones are cheap, and all sessions of one model share its packed weights.
+#[derive(Clone)]
+pub struct Model(pub(crate) Arc<Loaded>);
+
+impl Model {
+    pub(crate) fn new(ir: graphc_ir::Model, limits: Limits) -> Self {
+        let [inputs, outputs] = [&ir.inputs, &ir.outputs].map(|ports| ports.iter().map(port).collect());
+        Self(Arc::new(Loaded { ir, limits, store: WeightStore::default(), inputs, outputs }))
+    }
+
+    /// Loads a `.gir` file, or an ONNX file of any other name.
+    ///
+    /// Large weights are read from the file when they are first needed. It may be renamed, replaced
+    /// or deleted meanwhile, but writing into it makes later compilations fail.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::load_with_limits(path, Limits::default())
+    }
+
+    /// As [`load`](Self::load), under other limits, which also hold for the model's sessions.
+    pub fn load_with_limits(path: impl AsRef<Path>, limits: Limits) -> Result<Self> {
+        let path = path.as_ref();
+        if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gir")) {
+            return Ok(Self::new(graphc_onnx::load(path, &limits)?, limits));
+        }
+        let source = std::fs::read_to_string(path).map_err(|cause| error!(Io, "can't read {}: {cause}", path.display()))?;
+        let graph = text::parse(&source, path.parent(), limits).map_err(|error| error.within(path.display()))?;
+        Ok(Self::new(graph.into(), limits))
+    }
+
+    /// Reads an ONNX model that has no external data.
+    pub fn from_onnx(bytes: &[u8]) -> Result<Self> {
+        let limits = Limits::default();
+        Ok(Self::new(graphc_onnx::from_bytes(bytes, None, &limits)?, limits))
+    }
+
+    /// Parses the text of a `.gir` file that refers to no other file.
+    pub fn from_gir(source: &str) -> Result<Self> {
+        let limits = Limits::default();
+        Ok(Self::new(text::parse(source, None, limits)?.into(), limits))
+    }
+
+    /// Its inputs, in order.
+    pub fn inputs(&self) -> &[Port] {
+        &self.0.inputs
+    }
+
+    /// Its outputs, in order.
+    pub fn outputs(&self) -> &[Port] {
+        &self.0.outputs
+    }
+
+    /// What an ONNX file says of itself: `producer_name`, `graph_name`, `domain`, `description`,
+    /// `graph_description` and `version`, and its own properties with `custom.` before their keys.
+    pub fn metadata(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.ir.metadata.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model").field("inputs", &self.inputs()).field("outputs", &self.outputs()).finish_non_exhaustive()
+    }
+}

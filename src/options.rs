@@ -1,0 +1,163 @@
+//! How a session compiles and runs.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+
+use graphc_heuristics::{Advisor, Forced, Heuristic, Topic};
+use graphc_ir::machine::{Isa, Target};
+use graphc_ir::{Result, ensure, error};
+use graphc_passes::{LOWERING_SWITCHES, PASSES, Precision, Quantization, Settings};
+use itertools::Itertools;
+use strum::VariantArray;
+
+const MOST_THREADS: usize = 1024;
+
+/// How a [`Session`](crate::Session) compiles and runs. Names are checked when it is opened.
+///
+/// ```
+/// let options = graphc::Options::new().threads(2).open_dim("batch");
+/// ```
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Options {
+    pub(crate) threads: usize,
+    pub(crate) isa: Option<Isa>,
+    pub(crate) precision: Precision,
+    pub(crate) quantization: Option<Quantization>,
+    pub(crate) disabled: BTreeSet<String>,
+    pub(crate) forced: Vec<Forced>,
+    pub(crate) heuristics: Vec<Arc<dyn Heuristic>>,
+    pub(crate) open_dims: BTreeSet<String>,
+    pub(crate) carried: Vec<(String, String)>,
+    pub(crate) cache_capacity: Option<usize>,
+    pub(crate) interprets: bool,
+    pub(crate) is_paranoid: bool,
+}
+
+impl Options {
+    /// The defaults: every CPU that the process may use, its best kernels, and full precision.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Runs on this many threads, counting the caller's. 0 means as many as the process may use.
+    /// The count changes no bit of any result.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.threads = threads;
+        self
+    }
+
+    /// Uses no kernel beyond this instruction set. The default is `GRAPHC_ISA`, if that is set.
+    pub fn isa(mut self, isa: Isa) -> Self {
+        self.isa = Some(isa);
+        self
+    }
+
+    /// Sets the arithmetic of float matmuls and convs.
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.precision = precision;
+        self
+    }
+
+    /// Quantises the model's weight matmuls as it is compiled.
+    pub fn quantize(mut self, scheme: Quantization) -> Self {
+        self.quantization = Some(scheme);
+        self
+    }
+
+    /// Switches off a pass. `graphc info` lists them.
+    pub fn disable(mut self, pass: impl Into<String>) -> Self {
+        self.disabled.insert(pass.into());
+        self
+    }
+
+    /// Makes this choice wherever it is a candidate, whatever the heuristics say.
+    pub fn force(mut self, topic: Topic, choice: impl Into<String>) -> Self {
+        self.forced.push(Forced { topic, choice: choice.into() });
+        self
+    }
+
+    /// Adds a heuristic. They are asked in the order given, and the built-in cost model last.
+    pub fn heuristic(mut self, heuristic: impl Heuristic + 'static) -> Self {
+        self.heuristics.push(Arc::new(heuristic));
+        self
+    }
+
+    /// Leaves a named extent open from the start, and not only once it is seen to change.
+    pub fn open_dim(mut self, name: impl Into<String>) -> Self {
+        self.open_dims.insert(name.into());
+        self
+    }
+
+    /// Has a [`State`](crate::State) keep `output`, and feed it to `input` in its next run.
+    ///
+    /// If both names end in `*`, this pairs all whose remainders are equal, as in
+    /// `carry("present.*", "past_key_values.*")`.
+    pub fn carry(mut self, output: impl Into<String>, input: impl Into<String>) -> Self {
+        self.carried.push((output.into(), input.into()));
+        self
+    }
+
+    /// Keeps at most this many compiled forms of the model. The default is 32.
+    pub fn cache_capacity(mut self, executables: usize) -> Self {
+        self.cache_capacity = Some(executables);
+        self
+    }
+
+    /// Runs the graph on the slow reference interpreter, and generates no code.
+    pub fn interpret(mut self, interprets: bool) -> Self {
+        self.interprets = interprets;
+        self
+    }
+
+    /// Before each run, verifies the memory plan and fills the working memory with NaN.
+    pub fn paranoid(mut self, is_paranoid: bool) -> Self {
+        self.is_paranoid = is_paranoid;
+        self
+    }
+
+    /// The kernels of this CPU, up to the instruction set that was asked for.
+    pub(crate) fn target(&self) -> Result<Target> {
+        let from_environment = || {
+            let name = std::env::var("GRAPHC_ISA").ok().filter(|name| !name.is_empty())?;
+            let known = || Isa::VARIANTS.iter().join(", ");
+            Some(name.parse().map_err(|_| error!(Input, "GRAPHC_ISA is {name:?}, and not one of {}", known())))
+        };
+        let mut isas = graphc_kernels::host_isas();
+        if let Some(cap) = self.isa.map(Ok).or_else(from_environment).transpose()? {
+            isas.retain(|&isa| cap.includes(isa));
+        }
+        Ok(graphc_kernels::target(&isas, graphc_kernels::host_caches()))
+    }
+
+    pub(crate) fn settings(&self) -> Result<Settings> {
+        let optional = PASSES.iter().filter(|pass| !pass.is_required).map(|pass| pass.name);
+        let names = optional.chain(LOWERING_SWITCHES.map(|(name, _)| name)).unique().collect_vec();
+        for pass in &self.disabled {
+            let is_known = names.contains(&pass.as_str());
+            ensure!(is_known, Input, "{pass:?} is none of the optional passes: {}", names.join(", "));
+        }
+        ensure!(self.threads <= MOST_THREADS, Input, "there can be at most {MOST_THREADS} threads");
+        let forced = self.forced.iter().map(|forced| Arc::new(forced.clone()) as Arc<dyn Heuristic>);
+        Ok(Settings {
+            target: self.target()?,
+            threads: if self.threads == 0 { graphc_runtime::available_threads() } else { self.threads },
+            precision: self.precision,
+            quantization: self.quantization,
+            disabled: self.disabled.clone(),
+            advisor: Advisor(forced.chain(self.heuristics.iter().cloned()).collect()),
+        })
+    }
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Options")
+            .field("threads", &self.threads)
+            .field("isa", &self.isa)
+            .field("precision", &self.precision)
+            .field("quantization", &self.quantization)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,106 @@
+//! Compiling a model as its calls require, and running it.
+
+mod cache;
+mod call;
+mod compiled;
+mod outputs;
+mod signature;
+mod state;
+
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use graphc_ir::Result;
+use graphc_passes::Settings;
+use graphc_runtime::Pool;
+
+use self::cache::Cache;
+pub(crate) use self::call::Watcher;
+use self::call::{Call, Frame};
+pub(crate) use self::compiled::Compiled;
+use self::outputs::Sink;
+pub use self::outputs::Outputs;
+use self::signature::Signature;
+pub use self::state::State;
+use crate::{Model, Options, TensorView, TensorViewMut};
+
+/// A panic elsewhere leaves what these locks guard intact, so it is no reason to stop.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(crate) struct Shared {
+    pub model: Model,
+    pub options: Options,
+    pub settings: Settings,
+    signature: Signature,
+    pool: Pool,
+    cache: Cache,
+    /// The working memory of calls that have ended.
+    idle: Mutex<Vec<Frame>>,
+}
+
+/// A model, ready to run on inputs of any shape.
+///
+/// The first call compiles the model for its exact shapes. When a later call has others, the
+/// extents that changed are left open in a new compilation, which then serves every size.
+///
+/// A session can run on several threads at once, and its clones share everything.
+#[derive(Clone)]
+pub struct Session(pub(crate) Arc<Shared>);
+
+impl Session {
+    /// Opens a session. It fails if the options name something that does not exist.
+    pub fn new(model: &Model, options: &Options) -> Result<Self> {
+        let settings = options.settings()?;
+        Ok(Self(Arc::new(Shared {
+            model: model.clone(),
+            options: options.clone(),
+            signature: Signature::new(&model.0, options)?,
+            pool: Pool::new(settings.threads),
+            settings,
+            cache: Cache::default(),
+            idle: Mutex::default(),
+        })))
+    }
+
+    /// Runs the model on its named inputs, in any order.
+    pub fn run(&self, inputs: &[(&str, TensorView)]) -> Result<Outputs> {
+        self.run_watched(inputs, None)
+    }
+
+    pub(crate) fn run_watched(&self, inputs: &[(&str, TensorView)], watcher: Option<&mut dyn Watcher>) -> Result<Outputs> {
+        let mut outputs = Outputs::default();
+        Call { session: &self.0, inputs, state: None }.run(Some(Sink::New(&mut outputs)), watcher)?;
+        Ok(outputs)
+    }
+
+    /// Runs the model into the caller's tensors: one for each output, with its exact type and shape.
+    ///
+    /// After the first run with these shapes this allocates nothing, unless a shape depends on
+    /// data or an operator runs on the interpreter. After an error, the outputs hold anything.
+    pub fn run_into(&self, inputs: &[(&str, TensorView)], outputs: &mut [(&str, TensorViewMut)]) -> Result<()> {
+        Call { session: &self.0, inputs, state: None }.run(Some(Sink::Given(outputs)), None)
+    }
+
+    /// Compiles what a run on these inputs would need, so that the run itself need not.
+    pub fn prepare(&self, inputs: &[(&str, TensorView)]) -> Result<()> {
+        Call { session: &self.0, inputs, state: None }.run(None, None)
+    }
+
+    /// An empty state, which carries the tensors that [`Options::carry`] names from run to run.
+    pub fn new_state(&self) -> State {
+        State::new(self.clone())
+    }
+
+    /// How many times the session has compiled its model so far.
+    pub fn compilations(&self) -> usize {
+        self.0.cache.compilations()
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session").field("model", &self.0.model).field("options", &self.0.options).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,148 @@
+//! Tensors that are carried from one run to the next.
+
+use graphc_ir::{DType, Result, byte_count, error};
+
+use super::call::Call;
+use super::outputs::Sink;
+use super::{Outputs, Session};
+use crate::{Tensor, TensorView, TensorViewMut};
+
+/// The least room of a tensor that grows.
+const LEAST_CAPACITY: usize = 64;
+
+/// The room for a growing axis of this length. Tensors of equal length must have equal room.
+pub(super) fn capacity_for(length: usize) -> usize {
+    length.max(LEAST_CAPACITY).next_power_of_two()
+}
+
+/// One carried tensor.
+#[derive(Clone, Debug)]
+pub(super) struct Kept {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    /// An axis with room for more elements than it has, and that room.
+    room: Option<(usize, usize)>,
+    storage: Tensor,
+    /// Receives the next value, unless that is appended.
+    spare: Option<Tensor>,
+}
+
+impl Kept {
+    pub fn new(tensor: Tensor) -> Self {
+        Self { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), room: None, storage: tensor, spare: None }
+    }
+
+    /// The elements in a tensor of their own, which is dense but for `room`.
+    fn laid_out(&self, room: Option<(usize, usize)>) -> Result<Tensor> {
+        let padded = |room: Option<(usize, usize)>| {
+            let mut shape = self.shape.clone();
+            room.into_iter().for_each(|(axis, capacity)| shape[axis] = capacity);
+            shape
+        };
+        if let (Some((old, _)), Some((new, _))) = (self.room, room) && old != new {
+            return Self::new(self.laid_out(None)?).laid_out(room);
+        }
+        let axis = self.room.or(room).map_or(0, |(axis, _)| axis);
+        let run_bytes = |shape: &[usize]| byte_count(self.dtype, &shape[axis..]).map(|bytes| bytes.max(1));
+        let (from, to) = (run_bytes(&padded(self.room))?, run_bytes(&padded(room))?);
+        let used = byte_count(self.dtype, &self.shape[axis..])?;
+        let tensor = graphc_ir::Tensor::build(self.dtype, &padded(room), |bytes| {
+            let runs = bytes.chunks_mut(to).zip(self.storage.0.bytes().chunks(from));
+            runs.for_each(|(new, old)| new[..used].copy_from_slice(&old[..used]));
+            Ok(())
+        });
+        tensor.map(Tensor)
+    }
+
+    pub fn lay_out(&mut self, room: Option<(usize, usize)>) -> Result<()> {
+        if self.room != room {
+            (self.storage, self.room) = (self.laid_out(room)?, room);
+        }
+        Ok(())
+    }
+
+    /// Its memory. That is the tensor itself only if it has no spare room.
+    pub fn view(&self) -> TensorView<'_> {
+        self.storage.view()
+    }
+
+    /// The address to write its next value to: its own if that is appended.
+    pub fn next_address(&mut self, dtype: DType, shape: &[usize]) -> Result<usize> {
+        let target = match (self.room, &mut self.spare) {
+            (Some(_), _) => &mut self.storage,
+            (None, Some(spare)) if (spare.dtype(), spare.shape()) == (dtype, shape) => spare,
+            (None, spare) => spare.insert(Tensor::zeros(dtype, shape)?),
+        };
+        Ok(target.view_mut()?.bytes.as_mut_ptr().expose_provenance())
+    }
+
+    /// Adopts the value that was written to [`next_address`](Self::next_address).
+    pub fn advance(&mut self, dtype: DType, shape: &[usize]) {
+        if let (None, Some(spare)) = (self.room, &mut self.spare) {
+            std::mem::swap(&mut self.storage, spare);
+        }
+        self.dtype = dtype;
+        self.shape.clear();
+        self.shape.extend_from_slice(shape);
+    }
+}
+
+/// The tensors that [`Options::carry`](crate::Options::carry) names, such as a decoder's cache.
+///
+/// A run through a state takes only the other inputs, and gives only the other outputs. An output
+/// that is its input with more elements after it is appended in place. A run that fails leaves the
+/// state as it was. States are independent: a session can serve many, and a clone is a branch.
+///
+/// A tensor starts as zeros. Named extents that no other input has start as 0.
+#[derive(Clone, Debug)]
+pub struct State {
+    session: Session,
+    /// In the order of the session's pairs.
+    kept: Vec<Option<Kept>>,
+}
+
+impl State {
+    pub(super) fn new(session: Session) -> Self {
+        Self { kept: vec![None; session.0.signature.carried.len()], session }
+    }
+
+    /// As [`Session::run`].
+    pub fn run(&mut self, inputs: &[(&str, TensorView)]) -> Result<Outputs> {
+        let mut outputs = Outputs::default();
+        self.call(inputs, Sink::New(&mut outputs))?;
+        Ok(outputs)
+    }
+
+    /// As [`Session::run_into`], but it also allocates when a carried tensor outgrows its room.
+    pub fn run_into(&mut self, inputs: &[(&str, TensorView)], outputs: &mut [(&str, TensorViewMut)]) -> Result<()> {
+        self.call(inputs, Sink::Given(outputs))
+    }
+
+    fn call(&mut self, inputs: &[(&str, TensorView)], sink: Sink) -> Result<()> {
+        Call { session: &self.session.0, inputs, state: Some(&mut self.kept) }.run(Some(sink), None)
+    }
+
+    /// Forgets every carried tensor.
+    pub fn reset(&mut self) {
+        self.kept.fill(None);
+    }
+
+    fn pair(&self, input: &str) -> Result<usize> {
+        let signature = &self.session.0.signature;
+        let position = signature.input_names.position(input)?;
+        let pair = signature.carried.iter().position(|&(carried, _)| carried == position);
+        pair.ok_or_else(|| error!(Input, "input {input:?} is not carried"))
+    }
+
+    /// A copy of what the next run will get as this input, unless it has no value yet.
+    pub fn get(&self, input: &str) -> Result<Option<Tensor>> {
+        self.kept[self.pair(input)?].as_ref().map(|kept| kept.laid_out(None)).transpose()
+    }
+
+    /// Sets what the next run will get as this input.
+    pub fn set(&mut self, input: &str, tensor: TensorView) -> Result<()> {
+        let pair = self.pair(input)?;
+        self.kept[pair] = Some(Kept::new(Tensor(tensor.copied()?)));
+        Ok(())
+    }
+}

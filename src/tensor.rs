@@ -1,0 +1,130 @@
+//! The tensors that go in and come out.
+
+use std::fmt;
+
+use graphc_ir::{DType, Element, List, Result, byte_count, ensure, error};
+
+fn check_size(dtype: DType, shape: &[usize], bytes: usize) -> Result<()> {
+    let needed = byte_count(dtype, shape)?;
+    let [needed, given] = [needed, bytes].map(|bytes| bytes as f64 / dtype.size() as f64);
+    ensure!(needed == given, Input, "the shape {} has {needed} elements, not {given}", List(shape));
+    Ok(())
+}
+
+/// A borrowed row-major tensor.
+#[derive(Clone, Copy)]
+pub struct TensorView<'a> {
+    pub(crate) dtype: DType,
+    pub(crate) shape: &'a [usize],
+    /// Valid elements, aligned to their type.
+    pub(crate) bytes: &'a [u8],
+}
+
+impl<'a> TensorView<'a> {
+    /// Sees `elements` as a tensor. It fails if `shape` has another number of them.
+    pub fn new<T: Element>(shape: &'a [usize], elements: &'a [T]) -> Result<Self> {
+        check_size(T::DTYPE, shape, size_of_val(elements))?;
+        Ok(Self { dtype: T::DTYPE, shape, bytes: bytemuck::cast_slice(elements) })
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The extent of each axis.
+    pub fn shape(&self) -> &'a [usize] {
+        self.shape
+    }
+
+    pub(crate) fn of(tensor: &'a graphc_ir::Tensor) -> Self {
+        Self { dtype: tensor.dtype(), shape: tensor.shape(), bytes: tensor.bytes() }
+    }
+
+    pub(crate) fn copied(&self) -> Result<graphc_ir::Tensor> {
+        graphc_ir::Tensor::from_bytes(self.dtype, self.shape, self.bytes)
+    }
+}
+
+impl fmt::Debug for TensorView<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.dtype, List(self.shape))
+    }
+}
+
+/// A borrowed row-major tensor that a run writes to.
+pub struct TensorViewMut<'a> {
+    pub(crate) dtype: DType,
+    pub(crate) shape: &'a [usize],
+    /// Aligned to their type. Only valid elements may be written.
+    pub(crate) bytes: &'a mut [u8],
+}
+
+impl<'a> TensorViewMut<'a> {
+    /// Sees `elements` as a tensor. It fails if `shape` has another number of them.
+    pub fn new<T: Element>(shape: &'a [usize], elements: &'a mut [T]) -> Result<Self> {
+        let len = size_of_val(elements);
+        check_size(T::DTYPE, shape, len)?;
+        // SAFETY: elements have no padding, and a run writes nothing but valid ones to the bytes.
+        let bytes = unsafe { std::slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), len) };
+        Ok(Self { dtype: T::DTYPE, shape, bytes })
+    }
+}
+
+impl fmt::Debug for TensorViewMut<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.dtype, List(self.shape))
+    }
+}
+
+/// An owned row-major tensor. Clones share its elements until one is written to.
+#[derive(Clone)]
+pub struct Tensor(pub(crate) graphc_ir::Tensor);
+
+impl Tensor {
+    /// A tensor of zeros.
+    pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self> {
+        graphc_ir::Tensor::zeros(dtype, shape).map(Self)
+    }
+
+    /// A copy of `elements`. It fails if `shape` has another number of them.
+    pub fn new<T: Element>(shape: &[usize], elements: &[T]) -> Result<Self> {
+        TensorView::new(shape, elements)?.copied().map(Self)
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.0.dtype()
+    }
+
+    /// The extent of each axis.
+    pub fn shape(&self) -> &[usize] {
+        self.0.shape()
+    }
+
+    /// The elements. It fails unless they are of type `T`.
+    pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
+        self.0.as_slice().ok_or_else(|| error!(Input, "a {} tensor has no {} elements", self.dtype(), T::DTYPE))
+    }
+
+    /// Borrows it as an input.
+    pub fn view(&self) -> TensorView<'_> {
+        TensorView::of(&self.0)
+    }
+
+    /// Borrows it as an output. It fails only if a copy is needed and memory runs out.
+    pub fn view_mut(&mut self) -> Result<TensorViewMut<'_>> {
+        if self.0.bytes_mut().is_none() {
+            self.0 = self.view().copied()?;
+        }
+        let dtype = self.dtype();
+        let (shape, bytes) = self.0.parts_mut().expect("it was just made unique");
+        Ok(TensorViewMut { dtype, shape, bytes })
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
