@@ -2,7 +2,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use graphc_ir::{DType, Dim, Extents, Function, Limits, Norm, NormPart, Op, Reduction, Result, Type, ensure};
+use graphc_ir::{
+    DType, Dim, Extents, Function, Limits, Norm, NormPart, Op, Reduction, Result, Type, ensure,
+};
 
 use crate::{Extent, Model, TensorView};
 
@@ -54,14 +56,18 @@ impl Builder {
         build: impl FnOnce(&mut graphc_ir::Builder, [graphc_ir::Value; N]) -> Result<graphc_ir::Value>,
     ) -> Result<Value> {
         operands.iter().try_for_each(|&operand| self.node(operand).map(drop))?;
-        Ok(Value { builder: self.id, node: build(&mut self.graph, operands.map(|operand| operand.node))? })
+        Ok(Value {
+            builder: self.id,
+            node: build(&mut self.graph, operands.map(|operand| operand.node))?,
+        })
     }
 
     fn dims(&mut self, shape: &[Extent]) -> Vec<Dim> {
         let extents = self.graph.extents();
         let dim = |extent: &Extent| match extent {
             Extent::Fixed(size) => Dim::from(*size),
-            Extent::Named(name) => extents.declare(name.as_str().into(), FIRST_TYPICAL_SIZE + extents.symbols().len() as i64),
+            Extent::Named(name) => extents
+                .declare(name.as_str().into(), FIRST_TYPICAL_SIZE + extents.symbols().len() as i64),
         };
         shape.iter().map(dim).collect()
     }

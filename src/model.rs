@@ -77,7 +77,8 @@ pub struct Model(pub(crate) Arc<Loaded>);
 
 impl Model {
     pub(crate) fn new(ir: graphc_ir::Model, limits: Limits) -> Self {
-        let [inputs, outputs] = [&ir.inputs, &ir.outputs].map(|ports| ports.iter().map(port).collect());
+        let [inputs, outputs] =
+            [&ir.inputs, &ir.outputs].map(|ports| ports.iter().map(port).collect());
         Self(Arc::new(Loaded { ir, limits, store: WeightStore::default(), inputs, outputs }))
     }
 
@@ -95,8 +96,10 @@ impl Model {
         if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gir")) {
             return Ok(Self::new(graphc_onnx::load(path, &limits)?, limits));
         }
-        let source = std::fs::read_to_string(path).map_err(|cause| error!(Io, "can't read {}: {cause}", path.display()))?;
-        let graph = text::parse(&source, path.parent(), limits).map_err(|error| error.within(path.display()))?;
+        let source = std::fs::read_to_string(path)
+            .map_err(|cause| error!(Io, "can't read {}: {cause}", path.display()))?;
+        let graph = text::parse(&source, path.parent(), limits)
+            .map_err(|error| error.within(path.display()))?;
         Ok(Self::new(graph.into(), limits))
     }
 
@@ -131,6 +134,9 @@ impl Model {
 
 impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Model").field("inputs", &self.inputs()).field("outputs", &self.outputs()).finish_non_exhaustive()
+        f.debug_struct("Model")
+            .field("inputs", &self.inputs())
+            .field("outputs", &self.outputs())
+            .finish_non_exhaustive()
     }
 }

@@ -119,11 +119,14 @@ impl Options {
 
     /// The kernels of this CPU, up to the instruction set that was asked for.
     pub(crate) fn target(&self) -> Result<Target> {
-        let from_environment = || {
-            let name = std::env::var("GRAPHC_ISA").ok().filter(|name| !name.is_empty())?;
-            let known = || Isa::VARIANTS.iter().join(", ");
-            Some(name.parse().map_err(|_| error!(Input, "GRAPHC_ISA is {name:?}, and not one of {}", known())))
-        };
+        let from_environment =
+            || {
+                let name = std::env::var("GRAPHC_ISA").ok().filter(|name| !name.is_empty())?;
+                let known = || Isa::VARIANTS.iter().join(", ");
+                Some(name.parse().map_err(|_| {
+                    error!(Input, "GRAPHC_ISA is {name:?}, and not one of {}", known())
+                }))
+            };
         let mut isas = graphc_kernels::host_isas();
         if let Some(cap) = self.isa.map(Ok).or_else(from_environment).transpose()? {
             isas.retain(|&isa| cap.includes(isa));
@@ -136,13 +139,23 @@ impl Options {
         let names = optional.chain(LOWERING_SWITCHES.map(|(name, _)| name)).unique().collect_vec();
         for pass in &self.disabled {
             let is_known = names.contains(&pass.as_str());
-            ensure!(is_known, Input, "{pass:?} is none of the optional passes: {}", names.join(", "));
+            ensure!(
+                is_known,
+                Input,
+                "{pass:?} is none of the optional passes: {}",
+                names.join(", ")
+            );
         }
         ensure!(self.threads <= MOST_THREADS, Input, "there can be at most {MOST_THREADS} threads");
-        let forced = self.forced.iter().map(|forced| Arc::new(forced.clone()) as Arc<dyn Heuristic>);
+        let forced =
+            self.forced.iter().map(|forced| Arc::new(forced.clone()) as Arc<dyn Heuristic>);
         Ok(Settings {
             target: self.target()?,
-            threads: if self.threads == 0 { graphc_runtime::available_threads() } else { self.threads },
+            threads: if self.threads == 0 {
+                graphc_runtime::available_threads()
+            } else {
+                self.threads
+            },
             precision: self.precision,
             quantization: self.quantization,
             disabled: self.disabled.clone(),

@@ -104,7 +104,9 @@ impl Tensor {
 
     /// The elements. It fails unless they are of type `T`.
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
-        self.0.as_slice().ok_or_else(|| error!(Input, "a {} tensor has no {} elements", self.dtype(), T::DTYPE))
+        self.0
+            .as_slice()
+            .ok_or_else(|| error!(Input, "a {} tensor has no {} elements", self.dtype(), T::DTYPE))
     }
 
     /// Borrows it as an input.

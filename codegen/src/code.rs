@@ -146,10 +146,8 @@ impl Code {
         let function = |(id, scratch_bytes)| {
             let address = module.0.get_finalized_function(id);
             // SAFETY: it was compiled with this signature and the host's C calling convention.
-            Function {
-                entry: unsafe { std::mem::transmute::<*const u8, NestFn>(address) },
-                scratch_bytes,
-            }
+            let entry = unsafe { std::mem::transmute::<*const u8, NestFn>(address) };
+            Function { entry, scratch_bytes }
         };
         Ok(Self { functions: steps.into_iter().map(function).collect(), _module: module })
     }

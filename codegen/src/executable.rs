@@ -329,8 +329,8 @@ unsafe fn interpret_at(op: &Op, types: &[Type], addresses: &[usize], sizes: &Siz
         ))
     };
     let last = types.len() - 1;
-    // SAFETY: the caller vouches for each operand.
     let copy = |(dtype, bytes, shape): (_, *mut [u8], Vec<_>)| {
+        // SAFETY: the caller vouches for each operand.
         Tensor::from_bytes(dtype, &shape, unsafe { &*bytes })
     };
     let operands =

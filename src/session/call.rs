@@ -50,7 +50,8 @@ pub(super) struct Call<'a, 'data> {
 impl Call<'_, '_> {
     /// Runs every stage. Without a sink, the last one is only compiled.
     pub fn run(mut self, sink: Option<Sink>, watcher: Option<&mut dyn Watcher>) -> Result<()> {
-        let new_frame = || Frame { sizes: self.session.signature.symbols.clone(), ..Frame::default() };
+        let new_frame =
+            || Frame { sizes: self.session.signature.symbols.clone(), ..Frame::default() };
         let idle = lock(&self.session.idle).pop();
         let mut frame = idle.unwrap_or_else(new_frame);
         let was_empty = self.state.iter().flat_map(|state| state.iter()).all(Option::is_none);
@@ -62,14 +63,25 @@ impl Call<'_, '_> {
         outcome
     }
 
-    fn run_stages(&mut self, frame: &mut Frame, sink: Option<Sink>, mut watcher: Option<&mut dyn Watcher>) -> Result<()> {
+    fn run_stages(
+        &mut self,
+        frame: &mut Frame,
+        sink: Option<Sink>,
+        mut watcher: Option<&mut dyn Watcher>,
+    ) -> Result<()> {
         self.bind(frame)?;
         let mut progress = Progress::default();
         loop {
-            let request = Request { sizes: &frame.sizes, progress: &progress, has_state: self.state.is_some() };
+            let request = Request {
+                sizes: &frame.sizes,
+                progress: &progress,
+                has_state: self.state.is_some(),
+            };
             let compiled = self.session.cache.find_or_compile(self.session, &request)?;
             let Some(probe) = &compiled.probe else {
-                return sink.map_or(Ok(()), |sink| self.run_stage(&compiled, frame, &progress, sink, &mut watcher));
+                return sink.map_or(Ok(()), |sink| {
+                    self.run_stage(&compiled, frame, &progress, sink, &mut watcher)
+                });
             };
 
             let mut outputs = Outputs::default();
@@ -96,14 +108,27 @@ impl Call<'_, '_> {
     fn bind(&mut self, Frame { sizes, input_places, .. }: &mut Frame) -> Result<()> {
         let signature = &self.session.signature;
         let is_carried = |position| self.carried().iter().any(|&(input, _)| input == position);
-        signature.input_names.locate(self.inputs.iter().map(|input| input.0), is_carried, input_places)?;
-        let given = || input_places.iter().enumerate().filter_map(|(position, &place)| Some((position, self.inputs[place?].1)));
+        signature.input_names.locate(
+            self.inputs.iter().map(|input| input.0),
+            is_carried,
+            input_places,
+        )?;
+        let given = || {
+            input_places
+                .iter()
+                .enumerate()
+                .filter_map(|(position, &place)| Some((position, self.inputs[place?].1)))
+        };
 
         sizes.values_mut().for_each(|size| *size = UNBOUND);
-        given().try_for_each(|(position, view)| signature.bind(position, view.dtype, view.shape, sizes))?;
+        given().try_for_each(|(position, view)| {
+            signature.bind(position, view.dtype, view.shape, sizes)
+        })?;
         // Those that have a value first, since they may give the others their extents.
         for wants_initial in [false, true] {
-            for (kept, &(position, _)) in self.state.iter_mut().flat_map(|state| state.iter_mut()).zip(&signature.carried) {
+            for (kept, &(position, _)) in
+                self.state.iter_mut().flat_map(|state| state.iter_mut()).zip(&signature.carried)
+            {
                 if kept.is_none() && wants_initial {
                     let (dtype, shape) = signature.initial(position, sizes)?;
                     *kept = Some(Kept::new(Tensor::zeros(dtype, &shape)?));
@@ -124,12 +149,24 @@ impl Call<'_, '_> {
     }
 
     /// The inputs of a stage's graph, in order.
-    fn stage_inputs<'s>(&'s self, compiled: &'s Compiled, places: &'s [Option<usize>], progress: &'s Progress) -> impl Iterator<Item = TensorView<'s>> {
-        compiled.optimised.inputs().iter().enumerate().map(move |(position, (name, _))| match places.get(position) {
-            Some(&Some(place)) => self.inputs[place].1,
-            Some(None) => self.kept().find(|&(input, _)| input == position).expect("it is carried").1.view(),
-            None => TensorView::of(&progress.carried[name]),
-        })
+    fn stage_inputs<'s>(
+        &'s self,
+        compiled: &'s Compiled,
+        places: &'s [Option<usize>],
+        progress: &'s Progress,
+    ) -> impl Iterator<Item = TensorView<'s>> {
+        compiled.optimised.inputs().iter().enumerate().map(
+            move |(position, (name, _))| match places.get(position) {
+                Some(&Some(place)) => self.inputs[place].1,
+                Some(None) => self
+                    .kept()
+                    .find(|&(input, _)| input == position)
+                    .expect("it is carried")
+                    .1
+                    .view(),
+                None => TensorView::of(&progress.carried[name]),
+            },
+        )
     }
 
     fn run_stage(
@@ -143,12 +180,16 @@ impl Call<'_, '_> {
         let graph = &compiled.optimised;
         for (name, value) in &graph.inputs()[frame.input_places.len()..] {
             let (wanted, tensor) = (&graph[*value].ty, &progress.carried[name]);
-            let fits = wanted.dtype == tensor.dtype() && wanted.shape_at(&frame.sizes).as_deref() == Some(tensor.shape());
+            let fits = wanted.dtype == tensor.dtype()
+                && wanted.shape_at(&frame.sizes).as_deref() == Some(tensor.shape());
             ensure!(fits, Internal, "{name} is {}, and not {wanted}", tensor.ty());
         }
         frame.output_types.clear();
         frame.extents.clear();
-        graph.outputs().iter().try_for_each(|(_, value)| frame.push_output_type(&graph[*value].ty))?;
+        graph
+            .outputs()
+            .iter()
+            .try_for_each(|(_, value)| frame.push_output_type(&graph[*value].ty))?;
         self.make_room(compiled, frame)?;
         let sizes = if self.state.is_some() { &frame.sizes_with_room } else { &frame.sizes };
         if let Some(executable) = &compiled.executable {
@@ -166,23 +207,38 @@ impl Call<'_, '_> {
         if let Some(executable) = &compiled.executable {
             input_addresses.clear();
             input_addresses.extend(inputs().map(|view| view.bytes.as_ptr().expose_provenance()));
-            let mut observe = watcher.as_mut().map(|watcher| |index, snapshot: &Snapshot| watcher.step(compiled, index, snapshot));
+            let mut observe = watcher.as_mut().map(|watcher| {
+                |index, snapshot: &Snapshot| watcher.step(compiled, index, snapshot)
+            });
             let observer = observe.as_mut().map(|observe| observe as _);
             // SAFETY: `serves` checked the guards. `bind` checked the inputs against the shapes
             // that the graph was specialised on, and `place_outputs` the outputs, which are
             // borrowed exclusively until this function returns.
-            unsafe { executable.run(workspace, sizes, (input_addresses, output_addresses), &self.session.pool, observer)? };
+            unsafe {
+                executable.run(
+                    workspace,
+                    sizes,
+                    (input_addresses, output_addresses),
+                    &self.session.pool,
+                    observer,
+                )?
+            };
         } else {
             let tensors = inputs().map(|view| view.copied()).collect::<Result<Vec<_>>>()?;
-            for (result, &address) in interpret::run(graph, &tensors, sizes)?.iter().zip(&*output_addresses) {
-                let (bytes, target) = (result.bytes(), std::ptr::with_exposed_provenance_mut(address));
+            for (result, &address) in
+                interpret::run(graph, &tensors, sizes)?.iter().zip(&*output_addresses)
+            {
+                let (bytes, target) =
+                    (result.bytes(), std::ptr::with_exposed_provenance_mut(address));
                 // SAFETY: as above, and the interpreter's results have their nodes' types.
                 unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) };
             }
         }
 
         let state = self.state.iter_mut().flat_map(|state| state.iter_mut().flatten());
-        for (kept, &(_, output)) in state.zip(&self.session.signature.carried).filter(|_| compiled.probe.is_none()) {
+        for (kept, &(_, output)) in
+            state.zip(&self.session.signature.carried).filter(|_| compiled.probe.is_none())
+        {
             let (dtype, shape) = frame.output_type(output);
             kept.advance(dtype, shape);
         }
@@ -193,8 +249,13 @@ impl Call<'_, '_> {
     fn make_room(&mut self, compiled: &Compiled, frame: &mut Frame) -> Result<()> {
         let Some(state) = &mut self.state else { return Ok(()) };
         // Unlike `extend`, `insert` allocates only for a new symbol.
-        frame.sizes.iter().for_each(|(symbol, &size)| _ = frame.sizes_with_room.insert(symbol.clone(), size));
-        for (kept, &(input, output)) in state.iter_mut().flatten().zip(&self.session.signature.carried) {
+        frame
+            .sizes
+            .iter()
+            .for_each(|(symbol, &size)| _ = frame.sizes_with_room.insert(symbol.clone(), size));
+        for (kept, &(input, output)) in
+            state.iter_mut().flatten().zip(&self.session.signature.carried)
+        {
             if let Some(append) = compiled.append(input) {
                 let capacity = capacity_for(frame.output_type(output).1[append.axis]);
                 frame.sizes_with_room.insert(append.capacity.clone(), capacity as i64);
@@ -207,13 +268,26 @@ impl Call<'_, '_> {
     }
 
     /// Finds or makes the memory of each output.
-    fn place_outputs(&mut self, compiled: &Compiled, frame: &mut Frame, sink: &mut Sink) -> Result<()> {
+    fn place_outputs(
+        &mut self,
+        compiled: &Compiled,
+        frame: &mut Frame,
+        sink: &mut Sink,
+    ) -> Result<()> {
         let signature = &self.session.signature;
-        let carried = if self.state.is_some() && compiled.probe.is_none() { &signature.carried[..] } else { &[] };
+        let carried = if self.state.is_some() && compiled.probe.is_none() {
+            &signature.carried[..]
+        } else {
+            &[]
+        };
         let pair_of = |position| carried.iter().position(|&(_, output)| output == position);
         if let Sink::Given(outputs) = &sink {
             let names = outputs.iter().map(|output| output.0);
-            signature.output_names.locate(names, |position| pair_of(position).is_some(), &mut frame.output_places)?;
+            signature.output_names.locate(
+                names,
+                |position| pair_of(position).is_some(),
+                &mut frame.output_places,
+            )?;
         }
 
         frame.output_addresses.clear();
@@ -229,7 +303,8 @@ impl Call<'_, '_> {
                     address
                 }
                 (None, Sink::Given(outputs)) => {
-                    let view = &mut outputs[frame.output_places[position].expect("it was located")].1;
+                    let view =
+                        &mut outputs[frame.output_places[position].expect("it was located")].1;
                     if (view.dtype, view.shape) != (dtype, shape) {
                         bail!(Input, "output {name:?} is {dtype}{}, not {view:?}", List(shape));
                     }
@@ -247,7 +322,8 @@ impl Frame {
         let start = self.extents.len();
         for dim in &ty.shape {
             let extent = dim.evaluate(&self.sizes).and_then(|extent| usize::try_from(extent).ok());
-            self.extents.push(extent.ok_or_else(|| error!(Limit, "an output of type {ty} is too large"))?);
+            self.extents
+                .push(extent.ok_or_else(|| error!(Limit, "an output of type {ty} is too large"))?);
         }
         self.output_types.push((ty.dtype, start..self.extents.len()));
         Ok(())

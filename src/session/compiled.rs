@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use graphc_codegen::{Code, Executable};
 use graphc_ir::plan::{Append, Home};
-use graphc_ir::{Bindings, Dim, Earlier, ErrorKind, Graph, Guard, Probe, Result, Sizes, Stage, Symbol, Tensor, ensure};
+use graphc_ir::{
+    Bindings, Dim, Earlier, ErrorKind, Graph, Guard, Probe, Result, Sizes, Stage, Symbol, Tensor,
+    ensure,
+};
 use graphc_passes::{Context, Note, Precision};
 
 use super::Shared;
@@ -32,32 +35,53 @@ pub(crate) struct Compiled {
 
 impl Compiled {
     /// Compiles the stage that `request` has come to, with the `open` symbols left open.
-    pub(super) fn new(session: &Shared, request: &Request, open: &BTreeSet<Symbol>) -> Result<Self> {
+    pub(super) fn new(
+        session: &Shared,
+        request: &Request,
+        open: &BTreeSet<Symbol>,
+    ) -> Result<Self> {
         let Shared { model, options, settings, signature, .. } = session;
-        let known = request.sizes.iter().filter(|&(_, &size)| size != UNBOUND).map(|(symbol, &size)| (symbol.clone(), size));
+        let known = request
+            .sizes
+            .iter()
+            .filter(|&(_, &size)| size != UNBOUND)
+            .map(|(symbol, &size)| (symbol.clone(), size));
         let (typical, bound): (Sizes, Sizes) = known.partition(|(symbol, _)| open.contains(symbol));
         let constants = bound.iter().map(|(symbol, &size)| (symbol.clone(), size.into())).collect();
         let close = |dim: &Dim| dim.substitute(&constants);
         let progress = request.progress;
         let Stage { graph: specialised, probe } = model.0.ir.specialise(&Bindings {
-            shapes: signature.shapes(request.sizes).map(|shape| shape.iter().map(close).collect()).collect(),
+            shapes: signature
+                .shapes(request.sizes)
+                .map(|shape| shape.iter().map(close).collect())
+                .collect(),
             typical,
             earlier: Earlier {
                 contents: progress.contents.clone(),
-                extents: progress.extents.iter().map(|name| (name.clone(), close(&Dim::symbol(name.as_str())))).collect(),
+                extents: progress
+                    .extents
+                    .iter()
+                    .map(|name| (name.clone(), close(&Dim::symbol(name.as_str()))))
+                    .collect(),
                 carried: progress.carried.keys().cloned().collect(),
             },
             limits: model.0.limits,
         })?;
 
         let mut context = Context::new(settings);
-        let changes_results = settings.quantization.is_some() || settings.precision != Precision::Full;
+        let changes_results =
+            settings.quantization.is_some() || settings.precision != Precision::Full;
         let optimised = match options.interprets && !changes_results {
             true => specialised.clone(),
             false => graphc_passes::optimise(specialised.clone(), &mut context, |_, _| Ok(()))?,
         };
-        let carried = if request.has_state && probe.is_none() { &signature.carried[..] } else { &[] };
-        let executable = if options.interprets { None } else { native(session, &optimised, carried, &mut context)? };
+        let carried =
+            if request.has_state && probe.is_none() { &signature.carried[..] } else { &[] };
+        let executable = if options.interprets {
+            None
+        } else {
+            native(session, &optimised, carried, &mut context)?
+        };
 
         let by_choice = open.iter().filter(|&symbol| !options.open_dims.contains(&**symbol));
         let not_one = by_choice.map(|symbol| Guard::NonZero(Dim::symbol(symbol.clone()) - 1));
@@ -74,7 +98,11 @@ impl Compiled {
             has_state: request.has_state,
             model_inputs: model.inputs().len(),
         };
-        ensure!(compiled.serves(request), Internal, "a graph's guards fail at the sizes that it was made for");
+        ensure!(
+            compiled.serves(request),
+            Internal,
+            "a graph's guards fail at the sizes that it was made for"
+        );
         Ok(compiled)
     }
 
@@ -82,7 +110,12 @@ impl Compiled {
         let is_carried = |(name, _): &(String, _)| progress.carried.contains_key(name);
         (self.has_state, self.data_extents) == (*has_state, progress.extents.len())
             && self.bound.iter().all(|(symbol, size)| sizes.get(symbol) == Some(size))
-            && self.optimised.extents().symbols().keys().all(|symbol| sizes.get(symbol) > Some(&UNBOUND))
+            && self
+                .optimised
+                .extents()
+                .symbols()
+                .keys()
+                .all(|symbol| sizes.get(symbol) > Some(&UNBOUND))
             && self.guards.iter().all(|guard| guard.holds(sizes))
             && self.contents == progress.contents
             && self.optimised.inputs()[self.model_inputs..].iter().all(is_carried)
@@ -95,14 +128,22 @@ impl Compiled {
 
     /// Whether it may look at the model's input `position`.
     pub(super) fn reads(&self, position: usize) -> bool {
-        let reads = |native: &Executable| native.plan().buffers.iter().any(|buffer| buffer.home == Home::Input(position));
+        let reads = |native: &Executable| {
+            native.plan().buffers.iter().any(|buffer| buffer.home == Home::Input(position))
+        };
         self.probe.is_none() || self.executable.as_ref().is_none_or(reads)
     }
 }
 
 /// Lowers a graph and generates its code, unless this process can run none.
-fn native(session: &Shared, graph: &Graph, carried: &[(usize, usize)], context: &mut Context) -> Result<Option<Executable>> {
-    let plan = tracing::debug_span!("lower").in_scope(|| graphc_passes::lower(graph, carried, context))?;
+fn native(
+    session: &Shared,
+    graph: &Graph,
+    carried: &[(usize, usize)],
+    context: &mut Context,
+) -> Result<Option<Executable>> {
+    let plan =
+        tracing::debug_span!("lower").in_scope(|| graphc_passes::lower(graph, carried, context))?;
     let code = match tracing::debug_span!("codegen").in_scope(|| Code::compile(&plan)) {
         Err(error) if error.kind() == ErrorKind::Unsupported => {
             tracing::warn!("{error}; the model runs on the interpreter, which is far slower");
@@ -111,5 +152,6 @@ fn native(session: &Shared, graph: &Graph, carried: &[(usize, usize)], context: 
         code => code?,
     };
     let (model, _span) = (&session.model.0, tracing::debug_span!("weights").entered());
-    Executable::new(plan, code, &model.store, model.limits.memory, session.options.is_paranoid).map(Some)
+    Executable::new(plan, code, &model.store, model.limits.memory, session.options.is_paranoid)
+        .map(Some)
 }

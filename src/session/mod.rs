@@ -18,8 +18,8 @@ use self::cache::Cache;
 pub(crate) use self::call::Watcher;
 use self::call::{Call, Frame};
 pub(crate) use self::compiled::Compiled;
-use self::outputs::Sink;
 pub use self::outputs::Outputs;
+use self::outputs::Sink;
 use self::signature::Signature;
 pub use self::state::State;
 use crate::{Model, Options, TensorView, TensorViewMut};
@@ -69,9 +69,14 @@ impl Session {
         self.run_watched(inputs, None)
     }
 
-    pub(crate) fn run_watched(&self, inputs: &[(&str, TensorView)], watcher: Option<&mut dyn Watcher>) -> Result<Outputs> {
+    pub(crate) fn run_watched(
+        &self,
+        inputs: &[(&str, TensorView)],
+        watcher: Option<&mut dyn Watcher>,
+    ) -> Result<Outputs> {
         let mut outputs = Outputs::default();
-        Call { session: &self.0, inputs, state: None }.run(Some(Sink::New(&mut outputs)), watcher)?;
+        Call { session: &self.0, inputs, state: None }
+            .run(Some(Sink::New(&mut outputs)), watcher)?;
         Ok(outputs)
     }
 
@@ -79,7 +84,11 @@ impl Session {
     ///
     /// After the first run with these shapes this allocates nothing, unless a shape depends on
     /// data or an operator runs on the interpreter. After an error, the outputs hold anything.
-    pub fn run_into(&self, inputs: &[(&str, TensorView)], outputs: &mut [(&str, TensorViewMut)]) -> Result<()> {
+    pub fn run_into(
+        &self,
+        inputs: &[(&str, TensorView)],
+        outputs: &mut [(&str, TensorViewMut)],
+    ) -> Result<()> {
         Call { session: &self.0, inputs, state: None }.run(Some(Sink::Given(outputs)), None)
     }
 
@@ -101,6 +110,9 @@ impl Session {
 
 impl fmt::Debug for Session {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Session").field("model", &self.0.model).field("options", &self.0.options).finish_non_exhaustive()
+        f.debug_struct("Session")
+            .field("model", &self.0.model)
+            .field("options", &self.0.options)
+            .finish_non_exhaustive()
     }
 }

@@ -29,7 +29,13 @@ pub(super) struct Kept {
 
 impl Kept {
     pub fn new(tensor: Tensor) -> Self {
-        Self { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), room: None, storage: tensor, spare: None }
+        Self {
+            dtype: tensor.dtype(),
+            shape: tensor.shape().to_vec(),
+            room: None,
+            storage: tensor,
+            spare: None,
+        }
     }
 
     /// The elements in a tensor of their own, which is dense but for `room`.
@@ -39,11 +45,14 @@ impl Kept {
             room.into_iter().for_each(|(axis, capacity)| shape[axis] = capacity);
             shape
         };
-        if let (Some((old, _)), Some((new, _))) = (self.room, room) && old != new {
+        if let (Some((old, _)), Some((new, _))) = (self.room, room)
+            && old != new
+        {
             return Self::new(self.laid_out(None)?).laid_out(room);
         }
         let axis = self.room.or(room).map_or(0, |(axis, _)| axis);
-        let run_bytes = |shape: &[usize]| byte_count(self.dtype, &shape[axis..]).map(|bytes| bytes.max(1));
+        let run_bytes =
+            |shape: &[usize]| byte_count(self.dtype, &shape[axis..]).map(|bytes| bytes.max(1));
         let (from, to) = (run_bytes(&padded(self.room))?, run_bytes(&padded(room))?);
         let used = byte_count(self.dtype, &self.shape[axis..])?;
         let tensor = graphc_ir::Tensor::build(self.dtype, &padded(room), |bytes| {
@@ -114,7 +123,11 @@ impl State {
     }
 
     /// As [`Session::run_into`], but it also allocates when a carried tensor outgrows its room.
-    pub fn run_into(&mut self, inputs: &[(&str, TensorView)], outputs: &mut [(&str, TensorViewMut)]) -> Result<()> {
+    pub fn run_into(
+        &mut self,
+        inputs: &[(&str, TensorView)],
+        outputs: &mut [(&str, TensorViewMut)],
+    ) -> Result<()> {
         self.call(inputs, Sink::Given(outputs))
     }
 

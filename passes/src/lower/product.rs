@@ -239,7 +239,7 @@ impl Lowering<'_, '_> {
             .typical(&outer.iter().product())
             .saturating_mul(size.columns.div_ceil(tile.packing.columns));
         let shares_evenly =
-            size.columns % (tile.packing.columns * threads) == 0 || panels >= 8 * threads;
+            size.columns.is_multiple_of(tile.packing.columns * threads) || panels >= 8 * threads;
         let has_few_rows = size.rows < 2 * tile.rows * threads && panels >= threads;
         let ways =
             if has_few_rows || (shares_evenly && size.columns >= size.rows) { 1 } else { threads };
