@@ -2,7 +2,8 @@
 
 use std::rc::Rc;
 
-use graphc_ir::{Builder, Result, Source, Value, bail, ensure};
+use foldhash::HashMap;
+use graphc_ir::{Builder, Dim, Result, Source, Value, bail, ensure};
 
 use crate::call::Call;
 use crate::operators::Import;
@@ -35,12 +36,15 @@ pub struct Replay<'a> {
     slots: Vec<Item>,
     /// Counts nodes and blocks, since a loop of them may add nothing to the graph.
     steps: usize,
+    /// What attention has found out about the lengths that two values describe.
+    pub total_lengths: HashMap<[Value; 2], (Dim, bool)>,
 }
 
 impl Source for Program {
     fn build(&self, builder: &mut Builder, inputs: &[Value]) -> Result<Vec<Value>> {
         let slots = vec![Item::Nothing; self.constants.len()];
-        let mut replay = Replay { builder, program: self, slots, steps: 0 };
+        let mut replay =
+            Replay { builder, program: self, slots, steps: 0, total_lengths: HashMap::default() };
         replay.bind(&self.main, inputs.iter().map(|&input| Item::Tensor(input)).collect())?;
         for node in &self.main.nodes {
             replay.node(node)?;

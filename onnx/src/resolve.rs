@@ -146,7 +146,7 @@ impl<'a> Resolver<'a> {
         let Limits { nesting, nodes: most, .. } = self.limits;
         let levels = scope.depth - 1;
         ensure!(levels <= nesting, Limit, "subgraphs and functions nest more than {nesting} deep");
-        self.nodes += body.len();
+        self.nodes += body.iter().map(|node| weight(node, scope)).sum::<usize>();
         ensure!(self.nodes <= most, Limit, "the graph has more than {most} nodes");
         scope.names.reserve(body.len());
         for name in body.iter().flat_map(|node| &node.output).filter(|name| !name.is_empty()) {
@@ -266,6 +266,17 @@ impl<'a> Resolver<'a> {
             AttributeKind::Other => Attribute::Other,
         })
     }
+}
+
+/// How many nodes this one counts as. Long lists count too, since each call of a function copies them.
+fn weight<'a>(node: &'a proto::Node, scope: &Scope<'a, '_>) -> usize {
+    const ENTRIES_PER_NODE: usize = 256;
+    let entries = |(_, attribute): (_, &proto::Attribute)| {
+        let texts = attribute.strings.iter().chain(&attribute.string).map(|text| 1 + text.len());
+        1 + attribute.ints.len() + attribute.floats.len() + texts.sum::<usize>()
+    };
+    let attributes: usize = scope.attributes(node).into_iter().map(entries).sum();
+    1 + (attributes + node.input.len() + node.output.len() + node.name.len()) / ENTRIES_PER_NODE
 }
 
 /// The kind that an attribute declares. In old files, only the field that is set shows it.

@@ -60,7 +60,8 @@ fn slide(
     let mut operands = vec![channels_last(b, x)?, channels_last(b, w)?];
     if let Some([x_zero, w_zero]) = zeros {
         operands.push(b.reshape(x_zero, &[])?);
-        operands.push(if b.rank(w_zero) == 0 { w_zero } else { along(b, w_zero, 0, b.rank(w))? });
+        let w_zero = if b.rank(w_zero) == 0 { w_zero } else { along(b, w_zero, 0, b.rank(w))? };
+        operands.push(b.aligned_to(w_zero, &b.shape(operands[1]))?);
     }
     b.add(Op::Conv { window, groups }, &operands)
 }
@@ -77,17 +78,17 @@ pub fn convolve(
     slide(b, [x, w], zeros, window, call.get_or("group", 1)?)
 }
 
-/// Channels-last sums plus the node's bias, as a tensor like its input.
-pub fn finish(b: &mut Builder, call: &Call, sums: Value) -> Result<Value> {
-    let bias = call.optional(2).map(|bias| b.aligned_to(bias, &b.shape(sums))).transpose()?;
+/// Channels-last sums plus a bias, as a tensor like the input `x`.
+pub fn finish(b: &mut Builder, [x, sums]: [Value; 2], bias: Option<Value>) -> Result<Value> {
+    let bias = bias.map(|bias| b.aligned_to(bias, &b.shape(sums))).transpose()?;
     let bias = bias.map(|bias| of(bias).cast(b.dtype(sums)));
-    let result = compute(b, of(sums).plus(bias).cast(b.dtype(call.input(0)?)))?;
+    let result = compute(b, of(sums).plus(bias).cast(b.dtype(x)))?;
     channels_first(b, result)
 }
 
 fn conv(b: &mut Builder, call: &Call) -> Result<Value> {
     let sums = convolve(b, call, call.inputs()?, None)?;
-    finish(b, call, sums)
+    finish(b, [call.input(0)?, sums], call.optional(2))
 }
 
 fn fused_conv(b: &mut Builder, call: &Call) -> Result<Value> {
@@ -117,7 +118,7 @@ fn causal_conv(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
     let window = Window { strides: vec![1], dilations: vec![dilation], padding: vec![(0, 0)] };
     let groups = pinned(b, &channels)?;
     let sums = slide(b, [all, w], None, window, groups)?;
-    let mut y = finish(b, call, sums)?;
+    let mut y = finish(b, [x, sums], call.optional(2))?;
     if call.choice("activation", &[("none", false), ("silu", true), ("swish", true)])? {
         y = b.map(Silu, &[y])?;
     }

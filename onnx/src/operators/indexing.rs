@@ -159,14 +159,18 @@ fn reducing_scatter(b: &mut Builder, call: &Call, operands: [Value; 3]) -> Resul
         let choices = [&[("none", None)], &combiners.map(|(name, by)| (name, Some(by)))[..]];
         return scatter(b, operands, call.choice("reduction", &choices.concat())?);
     }
-    let wide = [widen(b, rows)?, positions, widen(b, updates)?];
+    let is_float = b.dtype(rows).is_float();
+    let mut widen = |x| if is_float { widen(b, x) } else { as_indices(b, x) };
+    let wide = [widen(rows)?, positions, widen(updates)?];
     let sums = scatter(b, wide, Some(Sum))?;
     let dtype = b.dtype(sums);
     let originals = filled(b, dtype, 1.0, &[extent_of(b, rows, 0)?])?;
     let arrivals = filled(b, dtype, 1.0, &b.shape(positions))?;
     let counts = scatter(b, [originals, positions, arrivals], Some(Sum))?;
     let counts = along(b, counts, 0, b.rank(rows))?;
-    compute(b, (of(sums) / counts).cast(b.dtype(rows)))
+    // Integers are rounded down.
+    let excess = if is_float { None } else { Some(-of(floored_remainder(b, sums, counts)?)) };
+    compute(b, (of(sums).plus(excess) / counts).cast(b.dtype(rows)))
 }
 
 fn scatter_elements(b: &mut Builder, call: &Call) -> Result<Value> {

@@ -1,16 +1,22 @@
 //! Matrix products.
 
-use graphc_ir::{Builder, DType, Result, Value, ensure};
+use graphc_ir::Function::Abs;
+use graphc_ir::{Builder, DType, Reduction, Result, Span, Value, ensure};
 
 use super::activation::activation;
-use super::{Operator, one};
+use super::indexing::take_along;
+use super::{ANY, Operator, one};
 use crate::call::Call;
-use crate::emit::{gather, insert_axis, remove_axis, shape_of, swap_last};
+use crate::emit::{
+    extent_of, filled, gather, insert_axis, iota, remove_axis, shape_of, swap_last, trips, widen,
+};
 use crate::formula::{compute, of};
 
 pub const OPERATORS: &[Operator] = &[
     one("MatMul", 2, "", |b, call| product(b, call.input(0)?, call.input(1)?)),
     one("Gemm", 3, "alpha beta transA transB", gemm),
+    one("Einsum", ANY, "equation", super::einsum::einsum),
+    one("Det", 1, "", determinant),
     one("GroupedMatMul", 4, "transB", grouped_matmul),
     one("FusedMatMul", 2, "alpha transA transB transBatchA transBatchB", fused_matmul).microsoft(),
     one(
@@ -82,11 +88,47 @@ fn grouped_matmul(b: &mut Builder, call: &Call) -> Result<Value> {
         let rows = insert_axis(b, x, 0)?;
         let sums = b.matmul(rows, weights)?;
         let sums = b.reshape(sums, &[&count * &tokens, width])?;
-        let token = crate::emit::iota(b, &tokens, 0, 2)?;
+        let token = iota(b, &tokens, 0, 2)?;
         let positions = compute(b, of(groups).cast(DType::I64) * tokens + token)?;
         gather(b, sums, 0, positions)?
     };
     let bias = call.optional(3).map(|bias| gather(b, bias, 0, groups)).transpose()?;
     let bias = bias.map(|bias| of(bias).cast(b.dtype(chosen)));
     compute(b, of(chosen).plus(bias).cast(b.dtype(x)))
+}
+
+/// Gaussian elimination with partial pivoting, unrolled.
+fn determinant(b: &mut Builder, call: &Call) -> Result<Value> {
+    let x = call.input(0)?;
+    let (height, width) = (extent_of(b, x, -2)?, extent_of(b, x, -1)?);
+    ensure!(b.extents().equal(&height, &width), Invalid, "its matrices are not square");
+    let (mut matrix, down, across) = (widen(b, x)?, b.rank(x) - 2, b.rank(x) - 1);
+    let batch = b.shape(x)[..down].to_vec();
+    let mut product =
+        filled(b, b.dtype(matrix), 1.0, &[&batch[..], &[1.into(), 1.into()]].concat())?;
+    for rest in (0..trips(b, &height)?).rev() {
+        let head_and_tail = |b: &mut Builder, x, axis| -> Result<_> {
+            Ok((
+                b.slice_axis(x, axis, Span::new(0, 1))?,
+                b.slice_axis(x, axis, Span::new(1, rest))?,
+            ))
+        };
+        let (column, _) = head_and_tail(b, matrix, across)?;
+        let magnitudes = b.map(Abs, &[column])?;
+        let best = b.reduce(Reduction::ArgMax, magnitudes, &[down])?;
+        let rows = iota(b, rest + 1, down, across + 1)?;
+        let swapped = of(rows).equals(0.0).select(best, of(rows).equals(best).select(0.0, rows));
+        let swapped = compute(b, swapped)?;
+        let swapped = b.broadcast(swapped, &b.shape(matrix))?;
+        let swapped = take_along(b, matrix, down, swapped)?;
+
+        let (top, others) = head_and_tail(b, swapped, down)?;
+        let ((pivot, top), (column, others)) =
+            (head_and_tail(b, top, across)?, head_and_tail(b, others, across)?);
+        product = compute(b, of(product) * of(best).equals(0.0).select(pivot, -of(pivot)))?;
+        let ratios = of(column) / of(pivot).equals(0.0).select(1.0, pivot);
+        matrix = compute(b, of(others) - ratios * top)?;
+    }
+    let product = b.reshape(product, &batch)?;
+    b.cast(product, b.dtype(x))
 }

@@ -2,7 +2,22 @@
 
 mod activation;
 mod arithmetic;
+mod attention;
 mod control;
+mod einsum;
+mod encoding;
+mod fused_attention;
+mod fused_norms;
+mod fused_quantization;
+mod loss;
+mod recurrent;
+mod resize;
+mod rotary;
+mod sampling;
+mod selection;
+mod sequence;
+mod signal;
+
 mod convolution;
 mod indexing;
 mod matrix;
@@ -48,8 +63,21 @@ pub const FAMILIES: &[(&str, &[Operator])] = &[
     ("Matrices", matrix::OPERATORS),
     ("Convolution", convolution::OPERATORS),
     ("Pooling", pooling::OPERATORS),
+    ("Resizing", resize::OPERATORS),
+    ("Sampling", sampling::OPERATORS),
+    ("Attention", attention::OPERATORS),
+    ("Rotary embedding", rotary::OPERATORS),
+    ("Recurrent layers", recurrent::OPERATORS),
     ("Quantisation", quantization::OPERATORS),
+    ("Fused attention", fused_attention::OPERATORS),
+    ("Fused norms", fused_norms::OPERATORS),
+    ("Fused quantisation", fused_quantization::OPERATORS),
+    ("Signals", signal::OPERATORS),
+    ("Losses", loss::OPERATORS),
+    ("Codes", encoding::OPERATORS),
+    ("Shapes that depend on data", selection::OPERATORS),
     ("Control flow", control::OPERATORS),
+    ("Sequences and optional values", sequence::OPERATORS),
 ];
 
 /// One row of the table.

@@ -193,7 +193,8 @@ fn group_norm(b: &mut Builder, call: &Call) -> Result<Value> {
     let groups = split_axis(b, x, 1, call.require::<usize>("num_groups")?)?;
     let mut rows = normalize(b, groups, 2, norm_of(call, true, 1e-5)?)?;
     // Before opset 21, each group has one weight.
-    if b.graph()[call.input(1)?].ty.elements() == extent_of(b, x, 1)? {
+    let (weights, channels) = (extent_of(b, call.input(1)?, 0)?, extent_of(b, x, 1)?);
+    if b.extents().equal(&weights, &channels) {
         rows = b.reshape(rows, &b.shape(x))?;
     }
     weighted_channels(b, call, rows)

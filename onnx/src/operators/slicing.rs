@@ -141,11 +141,14 @@ fn crop(b: &mut Builder, x: Value, widths: &mut [(Dim, Dim)]) -> Result<Value> {
 pub fn crop_or_pad(
     b: &mut Builder,
     x: Value,
-    mut widths: Vec<(Dim, Dim)>,
+    widths: Vec<(Dim, Dim)>,
     fill: Value,
 ) -> Result<Value> {
-    let x = crop(b, x, &mut widths)?;
-    b.pad(x, widths, fill)
+    // Padding comes first, since one side may take off what the other adds.
+    let mut added = |width: &Dim| b.extents().max(width, &Dim::ZERO);
+    let added = widths.iter().map(|(before, after)| (added(before), added(after))).collect_vec();
+    let padded = b.pad(x, added, fill)?;
+    crop(b, padded, &mut { widths })
 }
 
 /// `x` with borders along one axis that are made of its own elements.

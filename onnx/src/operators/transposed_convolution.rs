@@ -180,5 +180,5 @@ pub fn conv_transpose(b: &mut Builder, call: &Call) -> Result<Value> {
     for (axis, span) in (1..).zip(spans) {
         sums = b.slice_axis(sums, axis, span)?;
     }
-    finish(b, call, sums)
+    finish(b, [x, sums], call.optional(2))
 }

@@ -1,0 +1,179 @@
+//! Operators on codes: packing them into words, and counting their n-grams.
+
+use graphc_ir::Reduction::{Min, Sum};
+use graphc_ir::{Builder, DType, Dim, Result, Span, Tensor, Value, bail, ensure};
+use itertools::Itertools;
+
+use super::indexing::{checked, scatter};
+use super::reduction::sum;
+use super::{Operator, one};
+use crate::call::Call;
+use crate::emit::{
+    as_indices, axis_of, extent_of, filled, gather, insert_axis, integer_table, iota, merge_axes,
+    pad_axis, pinned, regroup, remove_axis, single, split_axis,
+};
+use crate::formula::{compute, of};
+
+pub const OPERATORS: &[Operator] = &[
+    one("Pack", 1, "axis bits group_size output_type radix", pack),
+    one("Unpack", 2, "axis bits group_size radix", unpack),
+    one(
+        "TfIdfVectorizer",
+        1,
+        "max_gram_length max_skip_count min_gram_length mode ngram_counts ngram_indexes \
+         pool_int64s weights",
+        count_grams,
+    )
+    .note("Of integers."),
+];
+
+/// Numbers with a fixed count of digits, the least significant first.
+#[derive(Clone, Copy)]
+struct Numeral {
+    radix: i64,
+    digits: usize,
+}
+
+impl Numeral {
+    fn binary(digits: usize) -> Self {
+        Self { radix: 2, digits }
+    }
+
+    /// A group of codes as the node describes it, and the same group as bits.
+    fn of_codes(call: &Call) -> Result<[Self; 2]> {
+        let (radix, digits) = match (call.get("bits")?, call.get("radix")?, call.get("group_size")?)
+        {
+            (Some(bits @ 1..=8_i64), None, None) => (1 << bits, 1),
+            (None, Some(radix @ 2..=256_i64), Some(digits @ 1..64_usize)) => (radix, digits),
+            _ => bail!(Invalid, "it needs either bits, or a radix and a group size, in range"),
+        };
+        let Some(limit) = radix.checked_pow(digits as u32) else {
+            bail!(Invalid, "its groups are too large")
+        };
+        Ok([Self { radix, digits }, Self::binary((limit - 1).ilog2() as usize + 1)])
+    }
+
+    fn place_values(self, b: &mut Builder) -> Result<Value> {
+        integer_table(b, &(0..self.digits as u32).map(|place| self.radix.pow(place)).collect_vec())
+    }
+
+    /// The numbers whose digits lie along the last axis. Zeros complete the last number.
+    fn join(self, b: &mut Builder, digits: Value) -> Result<Value> {
+        let (last, extent) = (b.rank(digits) - 1, extent_of(b, digits, -1)?);
+        let count = extent.div_ceil(self.digits as i64);
+        let digits = pad_axis(b, digits, last, (Dim::ZERO, &count * self.digits - extent), 0.0)?;
+        let digits = regroup(b, digits, last..last + 1, &[count, self.digits.into()])?;
+        let terms = of(digits) * self.place_values(b)?;
+        let numbers = sum(b, terms, &[last + 1])?;
+        remove_axis(b, numbers, last + 1)
+    }
+
+    /// Undoes `join`, and keeps the first `count` digits.
+    fn split(self, b: &mut Builder, numbers: Value, count: Option<&Dim>) -> Result<Value> {
+        let last = b.rank(numbers) - 1;
+        let digits = of(insert_axis(b, numbers, last + 1)?) / self.place_values(b)? % self.radix;
+        let digits = compute(b, digits)?;
+        let digits = merge_axes(b, digits, last..last + 2)?;
+        count.map_or(Ok(digits), |count| b.slice_axis(digits, last, Span::whole(count)))
+    }
+}
+
+/// Recodes the rows of the node's input along its axis, as i64, into `dtype`.
+fn recode(
+    b: &mut Builder,
+    call: &Call,
+    dtype: DType,
+    rows: impl FnOnce(&mut Builder, Value) -> Result<Value>,
+) -> Result<Value> {
+    let x = as_indices(b, call.input(0)?)?;
+    let (axis, last) = (axis_of(b, call, x, -1)?, b.rank(x) - 1);
+    let x = b.move_axis(x, axis, last)?;
+    let y = rows(b, x)?;
+    let y = b.cast(y, dtype)?;
+    b.move_axis(y, last, axis)
+}
+
+fn word_of(dtype: DType) -> Result<Numeral> {
+    ensure!(matches!(dtype, DType::U8 | DType::U32), Invalid, "words are u8 or u32, not {dtype}");
+    Ok(Numeral::binary(8 * dtype.size()))
+}
+
+fn pack(b: &mut Builder, call: &Call) -> Result<Value> {
+    let ([codes, bits], dtype) =
+        (Numeral::of_codes(call)?, call.dtype("output_type")?.unwrap_or(DType::U8));
+    recode(b, call, dtype, |b, x| {
+        let x = checked(b, x, &codes.radix.into())?;
+        let groups = codes.join(b, x)?;
+        let stream = bits.split(b, groups, None)?;
+        word_of(dtype)?.join(b, stream)
+    })
+}
+
+fn unpack(b: &mut Builder, call: &Call) -> Result<Value> {
+    let ([codes, bits], word) = (Numeral::of_codes(call)?, word_of(b.dtype(call.input(0)?))?);
+    let count = single(b.integers(call.input(1)?)?)?;
+    recode(b, call, DType::U8, |b, words| {
+        let stream =
+            word.split(b, words, Some(&(count.div_ceil(codes.digits as i64) * bits.digits)))?;
+        let groups = bits.join(b, stream)?;
+        codes.split(b, groups, Some(&count))
+    })
+}
+
+/// How often each of `grams [count, n]` occurs in each of `rows`, with its tokens `step` apart.
+fn occurrences(b: &mut Builder, rows: Value, grams: Value, step: usize) -> Result<Value> {
+    let length = extent_of(b, grams, 1)?;
+    let starts = extent_of(b, rows, 1)? - (&length - 1) * step;
+    let starts = b.extents().max(&starts, &Dim::ZERO);
+    let positions = of(iota(b, starts, 0, 3)?) + of(iota(b, length, 2, 3)?) * step;
+    let positions = compute(b, positions)?;
+    let windows = gather(b, rows, 1, positions)?;
+    let agrees = compute(b, of(windows).equals(grams).cast(DType::F32))?;
+    let matches = b.reduce(Min, agrees, &[3])?;
+    let counts = b.reduce(Sum, matches, &[1])?;
+    let counts = merge_axes(b, counts, 1..4)?;
+    b.transpose(counts, &[1, 0])
+}
+
+fn count_grams(b: &mut Builder, call: &Call) -> Result<Value> {
+    let x = as_indices(b, call.input(0)?)?;
+    let rows = b.with_rank(x, 2)?;
+    let (pool, columns): (&[i64], &[i64]) =
+        (call.require("pool_int64s")?, call.require("ngram_indexes")?);
+    let lengths = call.require::<usize>("min_gram_length")?..=call.require("max_gram_length")?;
+    let tokens = pinned(b, &extent_of(b, rows, 1)?)?;
+    let widest = call.require::<usize>("max_skip_count")?.min(tokens) + 1;
+    let width = Dim::from(columns.iter().copied().max().unwrap_or(-1)) + 1;
+    let mut totals = filled(b, DType::F32, 0.0, &[width.clone(), extent_of(b, rows, 0)?])?;
+
+    let bounds = call.require::<Vec<usize>>("ngram_counts")?.into_iter().chain([pool.len()]);
+    let mut unused = columns;
+    for (length, (start, end)) in (1..).zip(bounds.tuple_windows()) {
+        let grams = pool.get(start..end);
+        let Some((grams, (own, rest))) =
+            grams.and_then(|x| Some((x, unused.split_at_checked(x.len() / length)?)))
+        else {
+            bail!(Invalid, "ngram_counts does not fit the pool")
+        };
+        unused = rest;
+        if lengths.contains(&length) && !own.is_empty() {
+            let (grams, places) = (integer_table(b, grams)?, integer_table(b, own)?);
+            let grams = split_axis(b, grams, 0, own.len())?;
+            for step in 1..=if length == 1 { 1 } else { widest } {
+                let counts = occurrences(b, rows, grams, step)?;
+                totals = scatter(b, [totals, places, counts], Some(Sum))?;
+            }
+        }
+    }
+
+    let mut counts = of(b.transpose(totals, &[1, 0])?);
+    let mode = call.choice("mode", &["TF", "IDF", "TFIDF"].map(|mode| (mode, mode)))?;
+    if mode == "IDF" {
+        counts = counts.min(1.0);
+    }
+    if let Some(weights) = call.get::<&[f32]>("weights")?.filter(|_| mode != "TF") {
+        counts = counts * b.constant(Tensor::from_slice(&[weights.len()], weights)?)?;
+    }
+    let counts = compute(b, counts)?;
+    if b.rank(x) == 1 { remove_axis(b, counts, 0) } else { Ok(counts) }
+}

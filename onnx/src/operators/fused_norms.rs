@@ -1,0 +1,58 @@
+//! The layer norms that ONNX Runtime's optimiser fuses with what comes before them.
+
+use graphc_ir::{Builder, DType, Norm, NormPart, Reduction, Result, Value};
+
+use super::normalization::{norm_of, normalize, weighted};
+use super::{Operator, many};
+use crate::call::Call;
+use crate::emit::{axis_in, filled, gather, iota, remove_axis, shape_of};
+use crate::formula::{compute, of};
+
+pub const OPERATORS: &[Operator] = &[
+    many("SkipLayerNormalization", 5, "epsilon", |b, call| skip_norm(b, call, true)).microsoft(),
+    many("SkipSimplifiedLayerNormalization", 4, "epsilon", |b, call| skip_norm(b, call, false))
+        .microsoft(),
+    many("EmbedLayerNormalization", 9, "epsilon mask_index_type", embed_norm).microsoft(),
+];
+
+const EPSILON: f64 = 1e-12;
+
+fn skip_norm(b: &mut Builder, call: &Call, centered: bool) -> Result<Vec<Value>> {
+    let [x, skip, weight] = call.inputs()?;
+    let (shift, bias) = match centered {
+        true => (call.optional(3), call.optional(4)),
+        false => (None, call.optional(3)),
+    };
+    // The bias comes first, since it belongs to the product that made `x`.
+    let sum = compute(b, of(x).plus(bias) + skip)?;
+    let (last, norm) = (axis_in(-1, b.rank(sum))?, norm_of(call, centered, EPSILON)?);
+    let rows = normalize(b, sum, last, norm)?;
+    let inverse = normalize(b, sum, last, Norm { part: NormPart::InverseDeviation, ..norm })?;
+    let mean = match centered {
+        true => normalize(b, sum, last, Norm { part: NormPart::Mean, ..norm })?,
+        false => filled(b, b.dtype(inverse), 0.0, &b.shape(inverse))?,
+    };
+    Ok(vec![weighted(b, rows, weight, shift, b.dtype(x))?, mean, inverse, sum])
+}
+
+fn embed_norm(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+    let (ids, words) = (call.input(0)?, call.input(2)?);
+    let [batch, length] = shape_of(b, ids)?;
+    let positions = call.optional(8).map_or_else(|| iota(b, length, 1, 2), Ok)?;
+    let mut sum = of(gather(b, words, 0, ids)?) + gather(b, call.input(3)?, 0, positions)?;
+    if let Some(segments) = call.optional(1) {
+        sum = sum + gather(b, call.input(4)?, 0, segments)?;
+    }
+    let sum = compute(b, sum)?;
+    let rows = normalize(b, sum, 2, norm_of(call, true, EPSILON)?)?;
+    let y = weighted(b, rows, call.input(5)?, call.optional(6), b.dtype(words))?;
+    let lengths = match call.optional(7) {
+        Some(mask) => {
+            let is_live = compute(b, of(mask).equals(1.0).cast(DType::I32))?;
+            let lengths = b.reduce(Reduction::Sum, is_live, &[1])?;
+            remove_axis(b, lengths, 1)?
+        }
+        None => filled(b, DType::I32, 0.0, &[batch])?,
+    };
+    Ok(vec![y, lengths, sum])
+}

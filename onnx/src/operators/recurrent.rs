@@ -1,0 +1,341 @@
+//! Recurrent layers. The inputs of all steps are projected at once, and the rest is unrolled.
+
+use graphc_ir::Function::Exp;
+use graphc_ir::{Builder, DType, Dim, Result, Span, Value, bail, ensure};
+use itertools::Itertools;
+
+use super::activation::activation;
+use super::attention::{merge_heads, repeat_heads, split_heads};
+use super::{Operator, many};
+use crate::call::Call;
+use crate::emit::{
+    along, cut, cut_evenly, extent_of, filled, insert_axis, pick, pinned, shape_of, stack,
+    swap_last, trips, widen,
+};
+use crate::formula::{Formula, compute, of};
+
+const UNROLLED: &str = "Unrolled, so each sequence length is compiled.";
+
+macro_rules! attributes {
+    ($own:literal) => {
+        concat!(
+            "activation_alpha activation_beta activations clip direction hidden_size layout ",
+            $own
+        )
+    };
+}
+
+pub const OPERATORS: &[Operator] = &[
+    many("RNN", 6, attributes!(""), |b, call| layer(b, call, Cell::Plain)).note(UNROLLED),
+    many("GRU", 6, attributes!("linear_before_reset"), |b, call| layer(b, call, Cell::Gru))
+        .note(UNROLLED),
+    many("LSTM", 8, attributes!("input_forget"), |b, call| layer(b, call, Cell::Lstm))
+        .note(UNROLLED),
+    many(
+        "LinearAttention",
+        6,
+        "chunk_size kv_num_heads q_num_heads scale update_rule v_num_heads",
+        linear_attention,
+    )
+    .note(UNROLLED),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Cell {
+    Plain,
+    Gru,
+    Lstm,
+}
+
+/// An activation, with the parameters that the node's lists give it.
+struct Activation<'a> {
+    name: &'a str,
+    alpha: Option<f32>,
+    beta: Option<f32>,
+}
+
+impl Activation<'_> {
+    fn of(&self, b: &mut Builder, input: Formula) -> Result<Value> {
+        let parameter = |name: &str, default| {
+            Ok(if name == "alpha" { self.alpha } else { self.beta }.map_or(default, f64::from))
+        };
+        let formula = activation(self.name, compute(b, input)?, parameter)?;
+        compute(b, formula)
+    }
+}
+
+/// The activations of every direction in turn. Each takes only the parameters that it has.
+fn activations<'a>(
+    call: &Call<'a>,
+    defaults: &[&'a str],
+    directions: usize,
+) -> Result<Vec<Activation<'a>>> {
+    let names = match call.get::<&[String]>("activations")? {
+        Some(names) => names.iter().map(String::as_str).collect(),
+        None => defaults.repeat(directions),
+    };
+    ensure!(names.len() >= defaults.len() * directions, Invalid, "it names too few activations");
+    let mut alphas = call.get_or::<&[f32]>("activation_alpha", &[])?.iter().copied();
+    let mut betas = call.get_or::<&[f32]>("activation_beta", &[])?.iter().copied();
+    let any_value = call.input(0)?;
+    let with_parameters = |name| {
+        let (mut alpha, mut beta) = (None, None);
+        activation(name, any_value, |parameter, default| {
+            match parameter {
+                "alpha" => alpha = alphas.next(),
+                _ => beta = betas.next(),
+            }
+            Ok(default)
+        })?;
+        Ok(Activation { name, alpha, beta })
+    };
+    names.into_iter().map(with_parameters).collect()
+}
+
+/// One direction of a layer.
+struct Direction<'a> {
+    call: &'a Call<'a>,
+    activations: &'a [Activation<'a>],
+    /// `[hidden, gates·hidden]`. A GRU that resets first has its last gate's apart.
+    recurrence: Vec<Value>,
+    /// What a GRU that resets afterwards adds to its recurrence.
+    recurrent_bias: Option<Value>,
+    peepholes: Option<[Value; 3]>,
+}
+
+impl Direction<'_> {
+    fn gate(&self, b: &mut Builder, index: usize, input: Formula) -> Result<Value> {
+        let input = match self.call.get::<f64>("clip")? {
+            Some(bound) => input.clamp(-bound, bound),
+            None => input,
+        };
+        self.activations[index].of(b, input)
+    }
+
+    /// The next state, from the projected input `[B, gates·hidden]`.
+    fn step(
+        &self,
+        b: &mut Builder,
+        cell: Cell,
+        input: Value,
+        state: &[Value],
+    ) -> Result<Vec<Value>> {
+        let recurrent = b.matmul(state[0], self.recurrence[0])?;
+        match cell {
+            Cell::Plain => Ok(vec![self.gate(b, 0, of(recurrent) + input)?]),
+            Cell::Gru => Ok(vec![self.gru(b, [input, recurrent, state[0]])?]),
+            Cell::Lstm => self.lstm(b, of(recurrent) + input, state[1]),
+        }
+    }
+
+    fn gru(&self, b: &mut Builder, [input, recurrent, hidden]: [Value; 3]) -> Result<Value> {
+        let width = extent_of(b, hidden, 1)?;
+        let widths = [&width * 2, width];
+        let input = cut(b, input, 1, &widths)?;
+        let recurrent = compute(b, of(recurrent).plus(self.recurrent_bias))?;
+        let resets_first = self.recurrence.len() == 2;
+        let recurrent = if resets_first { vec![recurrent] } else { cut(b, recurrent, 1, &widths)? };
+        let gates = self.gate(b, 0, of(recurrent[0]) + input[0])?;
+        let [update, reset] = cut_evenly(b, gates, 1)?;
+        let remembered = if resets_first {
+            let kept = compute(b, of(reset) * hidden)?;
+            of(b.matmul(kept, self.recurrence[1])?)
+        } else {
+            of(reset) * recurrent[1]
+        };
+        let candidate = self.gate(b, 1, remembered + input[1])?;
+        compute(b, (of(1.0) - update) * candidate + of(update) * hidden)
+    }
+
+    fn lstm(&self, b: &mut Builder, gates: Formula, memory: Value) -> Result<Vec<Value>> {
+        let gates = compute(b, gates)?;
+        let [input, output, forget, candidate] = cut_evenly(b, gates, 1)?;
+        let peep = |gate: usize, memory: Value| self.peepholes.map(|all| of(all[gate]) * memory);
+        let input = self.gate(b, 0, of(input).plus(peep(0, memory)))?;
+        let forget = match self.call.flag("input_forget")? {
+            true => of(1.0) - input,
+            false => of(self.gate(b, 0, of(forget).plus(peep(2, memory)))?),
+        };
+        let candidate = self.gate(b, 1, of(candidate))?;
+        let memory = compute(b, forget * memory + of(input) * candidate)?;
+        let output = self.gate(b, 0, of(output).plus(peep(1, memory)))?;
+        let shown = self.activations[2].of(b, of(memory))?;
+        Ok(vec![compute(b, of(output) * shown)?, memory])
+    }
+}
+
+/// One direction's part of an input that has the directions along `axis`, widened.
+fn own_part(
+    b: &mut Builder,
+    input: Option<Value>,
+    axis: usize,
+    direction: usize,
+) -> Result<Option<Value>> {
+    let Some(all) = input else { return Ok(None) };
+    let part = pick(b, all, axis, direction)?;
+    widen(b, part).map(Some)
+}
+
+/// One direction, and the projection `[steps, B, gates·hidden]` of `x` for it.
+fn prepare<'a>(
+    b: &mut Builder,
+    call: &'a Call,
+    (cell, index): (Cell, usize),
+    activations: &'a [Activation],
+    x: Value,
+) -> Result<(Direction<'a>, Value)> {
+    let mut matrix = |position| {
+        let own = pick(b, call.input(position)?, 0, index)?;
+        let own = widen(b, own)?;
+        swap_last(b, own)
+    };
+    let (weights, recurrence) = (matrix(1)?, matrix(2)?);
+    let resets_after = call.flag("linear_before_reset")?;
+    let [hidden, _] = shape_of(b, recurrence)?;
+    let recurrence = match cell == Cell::Gru && !resets_after {
+        true => cut(b, recurrence, 1, &[&hidden * 2, hidden])?,
+        false => vec![recurrence],
+    };
+    let (mut projection, mut recurrent_bias) = (of(b.matmul(x, weights)?), None);
+    if let Some(both) = own_part(b, call.optional(3), 0, index)? {
+        let [first, second] = cut_evenly(b, both, 0)?;
+        recurrent_bias = resets_after.then_some(second);
+        projection = projection + of(first).plus((!resets_after).then_some(second));
+    }
+    let peepholes = own_part(b, call.optional(7), 0, index)?;
+    let peepholes = peepholes.map(|all| cut_evenly(b, all, 0)).transpose()?;
+    let direction = Direction { call, activations, recurrence, recurrent_bias, peepholes };
+    Ok((direction, compute(b, projection)?))
+}
+
+fn layer(b: &mut Builder, call: &Call, cell: Cell) -> Result<Vec<Value>> {
+    let (defaults, states): (&[_], _) = match cell {
+        Cell::Plain => (&["Tanh"], 1),
+        Cell::Gru => (&["Sigmoid", "Tanh"], 1),
+        Cell::Lstm => (&["Sigmoid", "Tanh", "Tanh"], 2),
+    };
+    let ways = [("forward", &[false][..]), ("reverse", &[true]), ("bidirectional", &[false, true])];
+    let ways = call.choice("direction", &ways)?;
+    let activations = activations(call, defaults, ways.len())?;
+    // The axis of the steps in the input, and of the directions in a state.
+    let major = usize::from(call.flag("layout")?);
+    let x = widen(b, call.input(0)?)?;
+    let x = b.move_axis(x, major, 0)?;
+    let [steps, batch, _] = shape_of(b, x)?;
+    let (steps, shape) = (trips(b, &steps)?, [batch, extent_of(b, call.input(2)?, -1)?]);
+    let zeros = filled(b, b.dtype(x), 0.0, &shape)?;
+    let lengths = call.optional(4).map(|lengths| along(b, lengths, 0, 2)).transpose()?;
+
+    let mut results = vec![Vec::new(); 1 + states];
+    for (index, (&is_reversed, own)) in
+        ways.iter().zip(activations.chunks(defaults.len())).enumerate()
+    {
+        let (direction, projection) = prepare(b, call, (cell, index), own, x)?;
+        let initial = |position| {
+            let given = own_part(b, call.optional(position), major, index)?;
+            b.broadcast(given.unwrap_or(zeros), &shape)
+        };
+        let mut state: Vec<_> = (5..5 + states).map(initial).try_collect()?;
+        let mut shown = vec![zeros; steps.max(1)];
+        for step in (0..steps).map(|step| if is_reversed { steps - 1 - step } else { step }) {
+            let input = pick(b, projection, 0, step)?;
+            let mut next = direction.step(b, cell, input, &state)?;
+            shown[step] = next[0];
+            if let Some(lengths) = lengths {
+                let is_live = compute(b, of(lengths).above(step))?;
+                shown[step] = compute(b, of(is_live).select(next[0], 0.0))?;
+                for (new, &old) in next.iter_mut().zip(&state) {
+                    *new = compute(b, of(is_live).select(*new, old))?;
+                }
+            }
+            state = next;
+        }
+        if let Some(lengths) = lengths {
+            // An empty sequence ends in zeros, not in its initial state.
+            for last in &mut state {
+                *last = compute(b, of(lengths).above(0.0).select(*last, 0.0))?;
+            }
+        }
+        results[0].push(stack_steps(b, &shown, major, steps)?);
+        results[1..].iter_mut().zip(state).for_each(|(list, last)| list.push(last));
+    }
+    let join = |(output, directions): (usize, &Vec<Value>)| {
+        let joined = stack(b, directions, major + usize::from(output == 0))?;
+        b.cast(joined, b.dtype(call.input(0)?))
+    };
+    results.iter().enumerate().map(join).collect()
+}
+
+/// The first `steps` of `all` along a new axis. One is there even if no step is, for its type.
+fn stack_steps(b: &mut Builder, all: &[Value], axis: usize, steps: usize) -> Result<Value> {
+    let stacked = stack(b, all, axis)?;
+    b.slice_axis(stacked, axis, Span::new(0, steps))
+}
+
+fn linear_attention(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+    let [query, key, value] = call.inputs()?;
+    let (query_heads, key_heads) = (call.require("q_num_heads")?, call.require("kv_num_heads")?);
+    let heads = call.get::<usize>("v_num_heads")?.filter(|&n| n > 0).unwrap_or(key_heads);
+    let rules = [
+        ("gated_delta", [true; 2]),
+        ("linear", [false; 2]),
+        ("gated", [true, false]),
+        ("delta", [false, true]),
+    ];
+    if call.choice("update_rule", &rules)? != [4, 5].map(|input| call.optional(input).is_some()) {
+        bail!(Invalid, "its decay and beta do not suit its update rule");
+    }
+    let split = |b: &mut Builder, x, own: usize, wanted: usize| {
+        shape_of::<3>(b, x)?;
+        let x = b.cast(x, DType::F32)?;
+        let x = split_heads(b, x, || Ok(own))?;
+        repeat_heads(b, x, &wanted.into())
+    };
+    let q = split(b, query, query_heads, query_heads.max(heads))?;
+    let (k, v) = (split(b, key, key_heads, heads)?, split(b, value, heads, heads)?);
+    let decay = call.optional(4).map(|decay| split(b, decay, heads, heads)).transpose()?;
+    let rate = call.optional(5).map(|rate| {
+        let own = pinned(b, &extent_of(b, rate, -1)?)?;
+        split(b, rate, own, heads)
+    });
+    let rate = rate.transpose()?;
+    let ([batch, readers, steps, depth], width) = (shape_of(b, q)?, extent_of(b, v, 3)?);
+    let scale = match call.get_or("scale", 0.0)? {
+        0.0 => (pinned(b, &depth)? as f64).sqrt().recip(),
+        scale => scale,
+    };
+
+    let state_type = b.dtype(call.optional(3).unwrap_or(query));
+    let state = compute(b, call.optional(3).map_or(of(0.0), of).cast(DType::F32))?;
+    let mut state = b.broadcast(state, &[batch.clone(), heads.into(), depth, width.clone()])?;
+    let mut outputs =
+        vec![filled(b, DType::F32, 0.0, &[batch, readers.clone(), Dim::ZERO, width])?];
+    let (steps, mut states) = (trips(b, &steps)?, Vec::new());
+    for step in 0..steps {
+        let row = |b: &mut Builder, x| b.slice_axis(x, 2, Span::new(step, 1));
+        let column = |b: &mut Builder, x| pick(b, x, 2, step).and_then(|x| insert_axis(b, x, 3));
+        if let Some(decay) = decay {
+            let kept = of(column(b, decay)?).then(Exp);
+            state = compute(b, of(state) * kept)?;
+        }
+        let mut written = of(row(b, v)?);
+        if let Some(rate) = rate {
+            let key = row(b, k)?;
+            written = (written - b.matmul(key, state)?) * row(b, rate)?;
+        }
+        let update = of(column(b, k)?) * written;
+        state = compute(b, of(state) + update)?;
+        states.push(state);
+        let (asked, read) = (row(b, q)?, repeat_heads(b, state, &readers)?);
+        outputs.push(b.matmul(asked, read)?);
+    }
+    let y = b.concat(&outputs, 2)?;
+    let y = of(merge_heads(b, y)?).scaled(scale).cast(b.dtype(query));
+    let mut results = vec![compute(b, y)?, b.cast(state, state_type)?];
+    if call.wants(2) {
+        states.resize(steps.max(1), state);
+        let all = stack_steps(b, &states, 1, steps)?;
+        results.push(b.cast(all, state_type)?);
+    }
+    Ok(results)
+}
