@@ -66,7 +66,7 @@ fn import(bytes: Bytes, tensors: TensorReader, limits: &Limits) -> Result<Model>
 }
 
 /// What a file is, if it is of a kind that gets mistaken for a model or for its data.
-pub(crate) fn mistaken_kind(start: &[u8]) -> Option<&'static str> {
+pub fn mistaken_kind(start: &[u8]) -> Option<&'static str> {
     Some(match start {
         [] => "empty",
         _ if start.starts_with(b"version https://git-lfs") => {

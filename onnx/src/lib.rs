@@ -16,5 +16,7 @@ mod replay;
 mod resolve;
 mod schedule;
 mod tensors;
+#[cfg(test)]
+mod tests;
 
 pub use file::{from_bytes, load};

@@ -9,8 +9,8 @@ use crate::tensors::dtype_of;
 /// The inputs that a caller gives: those that no initialiser fills.
 pub fn free_inputs(graph: &proto::Graph) -> impl Iterator<Item = &proto::ValueInfo> {
     let sparse = graph.sparse_initializer.iter().map(|tensor| &tensor.values);
-    let filled: HashSet<_> = graph.initializer.iter().chain(sparse).map(|x| &x.name).collect();
-    graph.input.iter().filter(move |input| !filled.contains(&input.name))
+    let filled: HashSet<_> = graph.initializer.iter().chain(sparse).map(|x| &x.name[..]).collect();
+    graph.input.iter().filter(move |input| !filled.contains(&input.name[..]))
 }
 
 /// The model's inputs.

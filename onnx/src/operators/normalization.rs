@@ -9,7 +9,7 @@ use super::reduction::sum;
 use super::{Operator, many, one};
 use crate::call::Call;
 use crate::emit::{
-    along, axes_in, axis_of, extent_of, insert_axis, iota, merge_axes, split_axis, widen,
+    along, axes_in, axis_of, extent_of, insert_axis, iota, merge_axes, pinned, split_axis, widen,
 };
 use crate::formula::{Formula, compute, of};
 
@@ -260,9 +260,11 @@ fn local_response_norm(b: &mut Builder, call: &Call) -> Result<Value> {
     let squares = compute(b, of(wide) * wide)?;
     let squares = insert_axis(b, squares, 2)?;
     let squares = merge_axes(b, squares, 2..b.rank(squares))?;
-    let window =
-        Window { strides: vec![1], dilations: vec![1], padding: vec![((size - 1) / 2, size / 2)] };
-    let sums = b.add(Op::Pool { reduction: Sum, kernel: vec![size], window }, &[squares])?;
+    let channels = pinned(b, &extent_of(b, x, 1)?)?;
+    let (before, after) = (channels.min((size - 1) / 2), channels.min(size / 2));
+    let window = Window { strides: vec![1], dilations: vec![1], padding: vec![(before, after)] };
+    let kernel = vec![before + 1 + after];
+    let sums = b.add(Op::Pool { reduction: Sum, kernel, window }, &[squares])?;
     let sums = b.reshape(sums, &b.shape(x))?;
     let base = of(sums) * (call.get_or("alpha", 1e-4)? / size as f64) + call.get_or("bias", 1.0)?;
     compute(b, (of(wide) / base.with(Pow, call.get_or("beta", 0.75)?)).cast(b.dtype(x)))

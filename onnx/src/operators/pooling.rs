@@ -25,6 +25,9 @@ pub const OPERATORS: &[Operator] = &[
         1,
         "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
         |b, call| average_pool(b, call, call.input(0)?),
+    )
+    .note(
+        "What `ceil_mode` adds beyond the pads is never counted, as in PyTorch and ONNX Runtime.",
     ),
     one("LpPool", 1, "auto_pad ceil_mode dilations kernel_shape p pads strides", lp_pool),
     one("GlobalMaxPool", 1, "", global_max_pool),

@@ -160,7 +160,8 @@ fn new_sizes(b: &mut Builder, call: &Call, old: &[Dim]) -> Result<Vec<(Dim, Opti
     };
     if let Some(sizes) = given(b, 3) {
         let sizes = b.integers(sizes)?;
-        let policies: [(_, Option<fn(f64, f64) -> f64>); 3] =
+        type Choose = fn(f64, f64) -> f64;
+        let policies: [(_, Option<Choose>); 3] =
             [("stretch", None), ("not_larger", Some(f64::min)), ("not_smaller", Some(f64::max))];
         let Some(choose) = call.choice("keep_aspect_ratio_policy", &policies)? else {
             return Ok(sizes.into_iter().map(|size| (size, None)).collect());

@@ -1,0 +1,11 @@
+//! Tests of the importer, on models that are built in code and run by the interpreter.
+
+mod control;
+mod documentation;
+mod files;
+mod fused;
+mod operators;
+mod refusals;
+mod shapes;
+mod support;
+mod windows;

@@ -1,0 +1,113 @@
+//! Shape arithmetic, and keeping extents open through it.
+
+use graphc_ir::DType::F32;
+use graphc_ir::{Graph, Tensor};
+
+use super::support::*;
+use crate::proto;
+
+fn only_stage(graph: proto::Graph, inputs: &[Tensor]) -> (Graph, Tensor) {
+    let Run { mut outputs, mut stages } = run(&graph.model().load().unwrap(), inputs).unwrap();
+    assert_eq!(stages.len(), 1);
+    (stages.remove(0), outputs.remove(0))
+}
+
+#[test]
+fn an_exported_reshape_and_expand_pin_nothing() {
+    let nodes = [
+        node("leading = Shape x").int("end", 2),
+        node("split = Concat leading heads").int("axis", 0),
+        node("t = Reshape x split"),
+        node("keeps = Equal split minus"),
+        node("sizes = Where keeps one split"),
+        node("y = Expand t sizes"),
+    ];
+    let graph = graph(nodes, "y").input("x", F32, "batch length 6");
+    let graph = graph.constant("heads", vector(&[2, -1])).constant("minus", vector(&[-1]));
+    let (graph, y) = only_stage(graph.constant("one", vector(&[1])), &[counting(&[1, 5, 6])]);
+    assert_eq!(y, counting(&[1, 5, 2, 3]));
+    assert!(serves(&graph, &[("batch", 9), ("length", 1)]));
+}
+
+#[test]
+fn a_cache_that_starts_empty_may_grow() {
+    let nodes = [
+        node("all = Concat past x").int("axis", 0),
+        node("before = Size past"),
+        node("after = Size all"),
+        node("positions = Range before after one"),
+        node("tail = Slice all zero end"),
+        node("y = Gather tail positions"),
+    ];
+    let graph = graph(nodes, "y").input("past", F32, "past").input("x", F32, "new");
+    let graph = graph.constant("one", integers(&[], &[1])).constant("zero", vector(&[0]));
+    let graph = graph.constant("end", vector(&[i64::MAX]));
+    let (graph, y) = only_stage(graph, &[counting(&[0]), counting(&[3])]);
+    assert_eq!(y, counting(&[3]));
+    assert!(graph.extents().guards().is_empty());
+}
+
+#[test]
+fn a_slice_of_a_table_holds_up_to_its_length() {
+    let nodes = [node("length = Shape x"), node("y = Slice table zero length")];
+    let graph = graph(nodes, "y").input("x", F32, "n").constant("table", counting(&[8]));
+    let (graph, _) = only_stage(graph.constant("zero", vector(&[0])), &[counting(&[3])]);
+    assert_eq!([1, 8, 9].map(|n| serves(&graph, &[("n", n)])), [true, true, false]);
+}
+
+#[test]
+fn same_padding_depends_only_on_the_remainder_by_the_stride() {
+    let conv = node("y = Conv x w").text("auto_pad", "SAME_UPPER").ints("strides", &[2]);
+    let graph = graph([conv], "y").input("x", F32, "1 1 n").constant("w", counting(&[1, 1, 3]));
+    let (graph, y) = only_stage(graph, &[counting(&[1, 1, 4])]);
+    assert_eq!(y, floats(&[1, 1, 2], &[5.0, 3.0]));
+    assert_eq!([2, 100, 7].map(|n| serves(&graph, &[("n", n)])), [true, true, false]);
+}
+
+#[test]
+fn slices_clamp_their_bounds() {
+    let cases: [([i64; 3], &[f32]); 7] = [
+        ([-1, i64::MIN, -1], &[3.0, 2.0, 1.0, 0.0]),
+        ([i64::MAX, 0, -2], &[3.0, 1.0]),
+        ([-9, 9, 3], &[0.0, 3.0]),
+        ([-9, -9, -1], &[0.0]),
+        ([3, 1, 1], &[]),
+        ([1, i64::MAX, i64::MAX], &[1.0]),
+        ([2, i64::MIN, i64::MIN], &[2.0]),
+    ];
+    for ([start, end, step], expected) in cases {
+        let inputs = [counting(&[4]), vector(&[start]), vector(&[end]), vector(&[step])];
+        assert_eq!(
+            apply(node("y = Slice x a b _ c"), &inputs),
+            floats(&[expected.len()], expected)
+        );
+    }
+}
+
+#[test]
+fn a_zero_in_a_reshape_copies_unless_it_is_allowed() {
+    let reshape = node("y = Reshape x shape");
+    assert_eq!(
+        apply(reshape.clone(), &[counting(&[2, 6]), vector(&[0, 3, -1])]).shape(),
+        [2, 3, 2]
+    );
+    assert_eq!(
+        apply(reshape.int("allowzero", 1), &[counting(&[2, 0]), vector(&[0, 5])]).shape(),
+        [0, 5]
+    );
+}
+
+#[test]
+fn pads_fill_in_every_mode() {
+    let cases = [
+        ("constant", [2, -1], &[0, 0, 1, 2][..]),
+        ("constant", [-4, 2], &[0]),
+        ("edge", [1, 2], &[1, 1, 2, 3, 3, 3]),
+        ("reflect", [3, 2], &[2, 3, 2, 1, 2, 3, 2, 1]),
+        ("wrap", [4, 1], &[3, 1, 2, 3, 1, 2, 3, 1]),
+    ];
+    for (mode, pads, expected) in cases {
+        let pad = node("y = Pad x pads").text("mode", mode);
+        assert_eq!(apply(pad, &[vector(&[1, 2, 3]), vector(&pads)]), vector(expected));
+    }
+}
