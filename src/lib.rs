@@ -20,6 +20,9 @@
 //! ```
 
 mod builder;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod model;
 mod options;
 mod session;

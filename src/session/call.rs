@@ -79,9 +79,16 @@ impl Call<'_, '_> {
             };
             let compiled = self.session.cache.find_or_compile(self.session, &request)?;
             let Some(probe) = &compiled.probe else {
-                return sink.map_or(Ok(()), |sink| {
-                    self.run_stage(&compiled, frame, &progress, sink, &mut watcher)
-                });
+                return match (sink, &mut watcher) {
+                    (Some(sink), _) => {
+                        self.run_stage(&compiled, frame, &progress, sink, &mut watcher)
+                    }
+                    (None, Some(watcher)) => {
+                        let inputs = self.stage_inputs(&compiled, &frame.input_places, &progress);
+                        watcher.stage(&compiled, &inputs.collect::<Vec<_>>(), &frame.sizes)
+                    }
+                    (None, None) => Ok(()),
+                };
             };
 
             let mut outputs = Outputs::default();

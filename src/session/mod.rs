@@ -92,6 +92,16 @@ impl Session {
         Call { session: &self.0, inputs, state: None }.run(Some(Sink::Given(outputs)), None)
     }
 
+    /// As [`run_into`](Self::run_into). Without `outputs`, the last stage is shown but not run.
+    pub(crate) fn watch(
+        &self,
+        inputs: &[(&str, TensorView)],
+        outputs: Option<&mut [(&str, TensorViewMut)]>,
+        watcher: &mut dyn Watcher,
+    ) -> Result<()> {
+        Call { session: &self.0, inputs, state: None }.run(outputs.map(Sink::Given), Some(watcher))
+    }
+
     /// Compiles what a run on these inputs would need, so that the run itself need not.
     pub fn prepare(&self, inputs: &[(&str, TensorView)]) -> Result<()> {
         Call { session: &self.0, inputs, state: None }.run(None, None)

@@ -1,0 +1,83 @@
+//! Reading tensor files, and writing any file.
+
+mod npy;
+mod npz;
+mod safetensors;
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use graphc_ir::{Error, Result, bail, error};
+
+use super::inputs::Budget;
+use crate::{Outputs, Tensor};
+
+/// A kind of file that holds named tensors.
+#[derive(Clone, Copy)]
+pub(super) enum Format {
+    Npz,
+    Safetensors,
+}
+
+impl Format {
+    pub fn of(path: &Path) -> Result<Self> {
+        match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("npz") => Ok(Self::Npz),
+            Some("safetensors") => Ok(Self::Safetensors),
+            _ => bail!(Input, "{} must end in .npz or .safetensors", path.display()),
+        }
+    }
+}
+
+fn io_error(cause: impl std::fmt::Display) -> Error {
+    error!(Io, "{cause}")
+}
+
+pub(super) fn read(path: &Path, budget: Budget) -> Result<Vec<(String, Tensor)>> {
+    let format = Format::of(path)?;
+    let tensors = File::open(path).map_err(io_error).and_then(|file| match format {
+        Format::Npz => npz::read(file, budget),
+        Format::Safetensors => safetensors::read(file, budget),
+    });
+    tensors.map_err(|error| error.within(format_args!("can't read {}", path.display())))
+}
+
+pub(super) fn write(path: &Path, outputs: &Outputs) -> Result<()> {
+    let format = Format::of(path)?;
+    replace(path, |file| match format {
+        Format::Npz => npz::write(file, outputs),
+        Format::Safetensors => safetensors::write(file, outputs),
+    })
+}
+
+/// Has `fill` write a new file, which takes the place of `path` only once it is complete.
+pub(super) fn replace(
+    path: &Path,
+    fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
+    let write = |file: &File| {
+        let mut buffered = BufWriter::new(file);
+        fill(&mut buffered)?;
+        buffered.flush()
+    };
+    let attempt = || {
+        let old = fs::metadata(path).ok();
+        if old.as_ref().is_some_and(|old| !old.is_file()) {
+            // A pipe or a device must stay what it is.
+            return write(&File::options().write(true).open(path)?);
+        }
+        if old.as_ref().is_some_and(|old| old.permissions().readonly()) {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
+        // A link stays a link, and its target is replaced.
+        let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        let draft = tempfile::Builder::new()
+            .prefix(".graphc")
+            .make_in(target.parent().unwrap_or(&target), |name| File::create_new(name))?;
+        old.into_iter().try_for_each(|old| draft.as_file().set_permissions(old.permissions()))?;
+        write(draft.as_file())?;
+        draft.persist(&target).map(drop).map_err(|failure| failure.error)
+    };
+    attempt().map_err(|cause| error!(Io, "can't write {}: {cause}", path.display()))
+}

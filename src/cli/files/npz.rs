@@ -1,0 +1,41 @@
+//! NumPy's zip archives of arrays.
+
+use std::fs::File;
+use std::io::{self, BufReader, Write};
+
+use graphc_ir::{Result, error};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
+
+use super::{io_error, npy};
+use crate::cli::inputs::Budget;
+use crate::{Outputs, Tensor};
+
+pub(super) fn read(file: File, mut budget: Budget) -> Result<Vec<(String, Tensor)>> {
+    let mut archive = ZipArchive::new(BufReader::new(file))
+        .map_err(|cause| error!(Input, "it is no .npz archive: {cause}"))?;
+    let entries = 0..archive.len();
+    let read_entry = |index| {
+        let mut entry = archive.by_index(index).map_err(io_error)?;
+        let name = String::from_utf8_lossy(entry.name_raw());
+        let (name, size) = (name.strip_suffix(".npy").unwrap_or(&name).to_owned(), entry.size());
+        let tensor = npy::read(&mut entry, size, &mut budget)
+            .map_err(|error| error.within(format_args!("{name:?}")))?;
+        Ok((name, Tensor(tensor)))
+    };
+    entries.map(read_entry).collect()
+}
+
+pub(super) fn write(file: &mut dyn Write, outputs: &Outputs) -> io::Result<()> {
+    let mut archive = ZipWriter::new_stream(file);
+    for (name, Tensor(tensor)) in outputs.iter() {
+        let header = npy::header(name, tensor)?;
+        let options = SimpleFileOptions::default()
+            .compression_method(CompressionMethod::Stored)
+            .large_file(header.len() + tensor.bytes().len() >= u32::MAX as usize);
+        archive.start_file(format!("{name}.npy"), options)?;
+        archive.write_all(&header)?;
+        archive.write_all(tensor.bytes())?;
+    }
+    Ok(archive.finish().map(drop)?)
+}

@@ -1,0 +1,125 @@
+//! A model's inputs: read from a file, or made up.
+
+use std::path::PathBuf;
+
+use graphc_ir::{DType, Dim, List, Port, Result, Sizes, bail, byte_count, ensure, error};
+use itertools::Itertools;
+
+use super::files;
+use crate::{Model, Tensor};
+
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "Inputs")]
+pub(super) struct InputArgs {
+    /// An .npz or .safetensors file with the inputs, by name [default: random ones]
+    #[arg(long, short, value_name = "FILE")]
+    pub input: Option<PathBuf>,
+
+    /// The size of a named dimension of the random inputs
+    #[arg(long, value_name = "NAME=SIZE", value_parser = parse_dim, conflicts_with = "input")]
+    pub dim: Vec<(String, i64)>,
+
+    /// The seed of the random inputs
+    #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "input")]
+    pub seed: u64,
+}
+
+fn parse_dim(text: &str) -> Result<(String, i64), &'static str> {
+    let (name, size) = text.rsplit_once('=').ok_or("expected NAME=SIZE")?;
+    let size = size.parse().ok().filter(|&size| size >= 0).ok_or("a size is a whole number")?;
+    Ok((name.to_owned(), size))
+}
+
+impl InputArgs {
+    pub fn tensors(&self, model: &Model) -> Result<Vec<(String, Tensor)>> {
+        let mut budget = Budget::new(model.0.limits.memory);
+        if let Some(path) = &self.input {
+            return files::read(path, budget);
+        }
+        let sizes = self.sizes(&model.0.ir)?;
+        let mut generator = fastrand::Rng::with_seed(self.seed);
+        let make = |Port { name, dtype, shape }: &Port| {
+            let (Some(dtype), Some(dims)) = (*dtype, shape) else {
+                bail!(Input, "input {name:?} declares no shape, so it needs --input FILE")
+            };
+            let extent = |dim: &Dim| usize::try_from(dim.evaluate(&sizes)?).ok();
+            let shape: Option<Vec<_>> = dims.iter().map(extent).collect();
+            let shape = shape.ok_or_else(|| {
+                error!(Input, "these sizes don't suit the shape {} of input {name:?}", List(dims))
+            })?;
+            let within = |error: crate::Error| error.within(format_args!("input {name:?}"));
+            budget.spend(dtype, &shape).map_err(within)?;
+            Ok((name.clone(), random(dtype, &shape, &mut generator).map_err(within)?))
+        };
+        model.0.ir.inputs.iter().map(make).collect()
+    }
+
+    /// The size of every dimension of the model's inputs.
+    fn sizes(&self, model: &graphc_ir::Model) -> Result<Sizes> {
+        let dims = model.inputs.iter().flat_map(|port| port.shape.iter().flatten());
+        let symbols = dims.flat_map(Dim::symbols).unique().collect_vec();
+        let mut sizes = model.typical.clone();
+        for (name, size) in &self.dim {
+            let Some(symbol) = symbols.iter().find(|&symbol| **symbol == **name) else {
+                let known = if symbols.is_empty() { "none".into() } else { symbols.join(", ") };
+                bail!(Input, "the model has no dimension {name:?}; it has: {known}")
+            };
+            sizes.insert(symbol.clone(), *size);
+        }
+        let unbound = symbols.iter().filter(|&symbol| !sizes.contains_key(symbol));
+        let flags = unbound.map(|symbol| format!("--dim {}", shell_word(symbol))).join(" ");
+        ensure!(flags.is_empty(), Input, "some dimensions have no size: give {flags}, or --input");
+        Ok(sizes)
+    }
+}
+
+/// `NAME=SIZE`, quoted if a shell would take it apart.
+fn shell_word(name: &str) -> String {
+    match name.chars().all(|c| c.is_alphanumeric() || "_.-".contains(c)) {
+        true => format!("{name}=SIZE"),
+        false => format!("'{}=SIZE'", name.replace('\'', r"'\''")),
+    }
+}
+
+/// Floats lie in [-1, 1) and bytes take any value. Wider integers are usually indices or masks, so
+/// they are 0 or 1. The first is 1, which leaves a causal mask no row without a live key.
+fn random(dtype: DType, shape: &[usize], generator: &mut fastrand::Rng) -> Result<Tensor> {
+    use std::iter::{once, repeat_with};
+    let tensor = match dtype {
+        _ if dtype.is_float() => graphc_ir::Tensor::from_floats(
+            dtype,
+            shape,
+            repeat_with(|| generator.f64() * 2.0 - 1.0),
+        ),
+        DType::U8 | DType::I8 => graphc_ir::Tensor::build(dtype, shape, |bytes| {
+            generator.fill(bytes);
+            Ok(())
+        }),
+        _ => {
+            let bits = once(1).chain(repeat_with(|| generator.i64(0..=1)));
+            graphc_ir::Tensor::from_integers(dtype, shape, bits)
+        }
+    };
+    tensor.map(Tensor)
+}
+
+/// The memory that inputs may take.
+pub(super) struct Budget {
+    limit: u64,
+    spent: u64,
+}
+
+impl Budget {
+    fn new(limit: u64) -> Self {
+        Self { limit, spent: 0 }
+    }
+
+    /// Accounts for a tensor before it is allocated, and returns its bytes.
+    pub fn spend(&mut self, dtype: DType, shape: &[usize]) -> Result<usize> {
+        let bytes = byte_count(dtype, shape)?;
+        self.spent = self.spent.saturating_add(bytes as u64);
+        let Self { limit, spent } = self;
+        ensure!(spent <= limit, Limit, "the inputs need {spent} bytes, and the limit is {limit}");
+        Ok(bytes)
+    }
+}

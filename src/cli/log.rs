@@ -1,0 +1,102 @@
+//! What goes to standard error: errors, warnings and, on request, how long each span took.
+
+use std::collections::HashMap;
+use std::fmt::{self, Display, Write as _};
+use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use anstyle::{AnsiColor, Style};
+use tracing::field::Field;
+use tracing::span::{Attributes, Id, Record};
+use tracing::{Event, Level, Metadata, Subscriber};
+
+/// `style` if `stream` is a terminal whose user wants colour, and otherwise no style.
+pub(super) fn style_for(stream: impl IsTerminal, style: Style) -> Style {
+    let is_unwanted = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+        || std::env::var_os("TERM").is_some_and(|name| name == "dumb");
+    if stream.is_terminal() && !is_unwanted { style } else { Style::new() }
+}
+
+fn report(kind: &str, colour: AnsiColor, message: impl Display) {
+    let style = style_for(io::stderr(), colour.on_default().bold());
+    // There is nowhere left to report that this failed.
+    _ = writeln!(io::stderr(), "{style}{kind}:{style:#} {message}");
+}
+
+pub(super) fn error(message: impl Display) {
+    report("error", AnsiColor::Red, message);
+}
+
+/// Prints warnings from now on, and whatever else `GRAPHC_LOG` asks for.
+pub(super) fn install() {
+    let wanted = std::env::var("GRAPHC_LOG").ok().filter(|name| !name.is_empty());
+    let level = wanted.as_deref().map_or(Ok(Level::WARN), str::parse);
+    let logger = Logger {
+        level: level.as_ref().map_or(Level::WARN, |&level| level.max(Level::WARN)),
+        last_id: AtomicU64::new(0),
+        spans: Mutex::default(),
+    };
+    _ = tracing::subscriber::set_global_default(logger);
+    if level.is_err() {
+        tracing::warn!("GRAPHC_LOG is none of warn, info, debug and trace");
+    }
+}
+
+struct Logger {
+    level: Level,
+    last_id: AtomicU64,
+    /// The title and start of each open span.
+    spans: Mutex<HashMap<Id, (String, Instant)>>,
+}
+
+impl Logger {
+    fn spans(&self) -> MutexGuard<'_, HashMap<Id, (String, Instant)>> {
+        self.spans.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn append_to(text: &mut String) -> impl FnMut(&Field, &dyn fmt::Debug) {
+    move |field, value| match field.name() {
+        "message" => _ = write!(text, "{value:?}"),
+        name => _ = write!(text, " {name}={value:?}"),
+    }
+}
+
+impl Subscriber for Logger {
+    fn enabled(&self, metadata: &Metadata) -> bool {
+        *metadata.level() <= self.level && metadata.target().starts_with("graphc")
+    }
+
+    fn new_span(&self, span: &Attributes) -> Id {
+        let mut title = span.metadata().name().to_owned();
+        span.record(&mut append_to(&mut title));
+        let id = Id::from_u64(self.last_id.fetch_add(1, Ordering::Relaxed) + 1);
+        self.spans().insert(id.clone(), (title, Instant::now()));
+        id
+    }
+
+    fn try_close(&self, id: Id) -> bool {
+        let mut spans = self.spans();
+        let Some((title, start)) = spans.remove(&id) else { return false };
+        let (ms, indent) = (start.elapsed().as_secs_f64() * 1e3, "  ".repeat(spans.len()));
+        report("debug", AnsiColor::Blue, format_args!("{ms:10.3} ms  {indent}{title}"));
+        true
+    }
+
+    fn event(&self, event: &Event) {
+        let mut message = String::new();
+        event.record(&mut append_to(&mut message));
+        match *event.metadata().level() {
+            Level::ERROR => error(message),
+            Level::WARN => report("warning", AnsiColor::Yellow, message),
+            level => report(&level.as_str().to_lowercase(), AnsiColor::Blue, message),
+        }
+    }
+
+    fn record(&self, _: &Id, _: &Record) {}
+    fn record_follows_from(&self, _: &Id, _: &Id) {}
+    fn enter(&self, _: &Id) {}
+    fn exit(&self, _: &Id) {}
+}

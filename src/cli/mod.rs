@@ -1,0 +1,92 @@
+//! The command line.
+//!
+//! A subcommand is a file with an `Args` struct and a `run` function, and a variant of `Command`.
+//! One that works on a model flattens [`job::JobArgs`] into its arguments.
+
+mod bench;
+mod files;
+mod flags;
+mod inputs;
+mod job;
+mod log;
+mod opt;
+mod profile;
+mod run;
+mod table;
+
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use crate::Error;
+
+/// Compiles tensor graphs into native code for this CPU.
+#[derive(Parser)]
+#[command(name = "graphc", version)]
+enum Command {
+    Run(run::Args),
+    Bench(bench::Args),
+    Opt(opt::Args),
+    /// Prints a script that completes graphc's arguments in a shell
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+impl Command {
+    fn run(self, out: &mut dyn Write) -> Outcome {
+        match self {
+            Self::Run(args) => run::run(&args, out),
+            Self::Bench(args) => bench::run(&args, out),
+            Self::Opt(args) => opt::run(&args, out),
+            Self::Completions { shell } => {
+                // The generator panics if it can't write.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "graphc", &mut script);
+                Ok(out.write_all(&script)?)
+            }
+        }
+    }
+}
+
+/// Why a command stopped.
+#[derive(Debug)]
+enum Failure {
+    /// The model, an input or a check is at fault.
+    Error(Error),
+    /// Standard output can't be written. A file's error is an [`Error`], which names it.
+    Output(io::Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Output(error)
+    }
+}
+
+type Outcome<T = ()> = Result<T, Failure>;
+
+/// Carries out the process's arguments.
+pub fn main() -> ExitCode {
+    let command = Command::parse();
+    log::install();
+    let mut out = BufWriter::new(io::stdout());
+    let outcome = command.run(&mut out);
+    let flushed = out.flush().map_err(Failure::Output);
+    match outcome.and(flushed) {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(Failure::Output(cause)) if cause.kind() == io::ErrorKind::BrokenPipe => {
+            return ExitCode::SUCCESS;
+        }
+        Err(Failure::Output(cause)) => log::error(format_args!("can't print: {cause}")),
+        Err(Failure::Error(error)) => log::error(error),
+    }
+    ExitCode::FAILURE
+}

@@ -1,0 +1,107 @@
+//! `graphc opt`.
+
+use std::io::Write;
+
+use clap::builder::PossibleValuesParser;
+use graphc_codegen::{Listing, listing};
+use graphc_ir::{Graph, Result, Sizes, ensure};
+use graphc_passes::{Context, PASSES, Settings};
+use itertools::Itertools;
+
+use super::Outcome;
+use super::job::JobArgs;
+use crate::TensorView;
+use crate::session::{Compiled, Watcher};
+
+/// What `--after` calls the graph that no pass has touched.
+const IMPORT: &str = "import";
+
+/// Prints the optimised IR, or a later stage
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  graphc opt model.onnx --dim batch=1 --after attention
+  graphc opt model.gir --emit asm
+  graphc opt model.gir --emit dot | dot -Tsvg > model.svg")]
+pub(super) struct Args {
+    /// What to print
+    #[arg(long, value_enum, default_value_t = Form::Ir)]
+    emit: Form,
+
+    /// Print the graph as this pass first leaves it (with --emit ir or dot)
+    #[arg(long, value_name = "PASS", value_parser = pass_names())]
+    after: Option<String>,
+
+    #[command(flatten)]
+    job: JobArgs,
+}
+
+fn pass_names() -> PossibleValuesParser {
+    [IMPORT].into_iter().chain(PASSES.iter().map(|pass| pass.name)).unique().into()
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Form {
+    /// The graph, as a .gir file
+    Ir,
+    /// The buffers and the loop nests
+    Plan,
+    /// Cranelift's IR
+    Clif,
+    /// Machine instructions
+    Asm,
+}
+
+/// Collects each stage's graph, as the model gave it.
+#[derive(Default)]
+struct Graphs(Vec<Graph>);
+
+impl Watcher for Graphs {
+    fn stage(&mut self, compiled: &Compiled, _: &[TensorView], _: &Sizes) -> Result<()> {
+        self.0.push(compiled.specialised.clone());
+        Ok(())
+    }
+}
+
+pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
+    // An interpreting session specialises the graph, and packs no weight.
+    let job = args.job.open_with(args.job.load_model()?, |options| options.interpret(true))?;
+    let mut graphs = Graphs::default();
+    job.session.watch(&job.views(), None, &mut graphs)?;
+    let stages = graphs.0.len();
+    for (index, graph) in graphs.0.into_iter().enumerate() {
+        if stages > 1 {
+            writeln!(out, "# stage {} of {stages}", index + 1)?;
+        }
+        out.write_all(args.render(graph, &job.session.0.settings)?.as_bytes())?;
+    }
+    Ok(())
+}
+
+impl Args {
+    fn render(&self, graph: Graph, settings: &Settings) -> Result<String> {
+        let mut context = Context::new(settings);
+        if let Some(pass) = &self.after {
+            ensure!(self.emit == Form::Ir, Input, "--after goes only with --emit ir or dot");
+            return Ok(after(pass, graph, &mut context)?.to_string());
+        }
+        let graph = graphc_passes::optimise(graph, &mut context, |_, _| Ok(()))?;
+        let mut plan = || graphc_passes::lower(&graph, &[], &mut context);
+        match self.emit {
+            Form::Ir => Ok(graph.to_string()),
+            Form::Plan => Ok(plan()?.to_string()),
+            Form::Clif => listing(&plan()?, Listing::Clif),
+            Form::Asm => listing(&plan()?, Listing::Assembly),
+        }
+    }
+}
+
+/// Runs the passes up to `last`. Later ones do not run, so they can't fail.
+fn after(last: &str, graph: Graph, context: &mut Context) -> Result<Graph> {
+    let count = PASSES.iter().position(|pass| pass.name == last).map_or(0, |index| index + 1);
+    let settings = context.settings;
+    let mut passes = PASSES[..count].iter().filter(|pass| settings.runs(pass.name));
+    passes.try_fold(graph, |graph, pass| {
+        (pass.run)(&graph, context).map_err(|error| error.within(pass.name))
+    })
+}

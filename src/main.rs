@@ -1,0 +1,5 @@
+//! The `graphc` command.
+
+fn main() -> std::process::ExitCode {
+    graphc::cli::main()
+}
