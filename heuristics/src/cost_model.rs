@@ -13,7 +13,7 @@ impl Heuristic for CostModel {
 
     fn choose(&self, question: &Question) -> Option<Answer> {
         let estimate = match question.topic() {
-            Topic::PadMm => |_: &Question, name: &str| f64::from(name == "pad"),
+            Topic::PadMm => |_: &Question, name: &str| 1.0 + f64::from(name != "none"),
             Topic::NormStrategy => norm,
             Topic::GemmTile => tile,
             Topic::GemmBlocking => blocking,
@@ -21,7 +21,8 @@ impl Heuristic for CostModel {
         };
         let costs: Vec<_> =
             question.candidates().map(|name| (name, estimate(question, name))).collect();
-        let &(best, least) = costs.iter().min_by(|a, b| a.1.total_cmp(&b.1))?;
+        // Names break ties, so that the order of the candidates does not matter.
+        let &(best, least) = costs.iter().min_by(|a, b| a.1.total_cmp(&b.1).then(a.0.cmp(b.0)))?;
         let others = costs.iter().filter(|&&(name, _)| name != best);
         let reason = match others.min_by(|a, b| a.1.total_cmp(&b.1)) {
             Some((name, cost)) => format!("{name} would take {:.2} times as long", cost / least),

@@ -1,5 +1,6 @@
 //! What a pass asks, and the trait that answers.
 
+use std::borrow::Cow;
 use std::fmt;
 
 /// A kind of choice.
@@ -15,7 +16,10 @@ use std::fmt;
     strum::Display,
     strum::EnumString,
     strum::VariantArray,
+    serde::Serialize,
+    serde::Deserialize,
 )]
+#[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Topic {
@@ -31,11 +35,19 @@ pub enum Topic {
     Threads,
 }
 
+impl Topic {
+    /// How many times faster a choice must be measured to be, to overrule the cost model's.
+    pub(crate) fn margin(self) -> f64 {
+        // Another tile may mean another copy of the weights, so it has more to prove.
+        if self == Self::GemmTile { 1.05 } else { 1.01 }
+    }
+}
+
 /// One choice that the compiler faces. Every candidate gives the right result.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Question {
     topic: Topic,
-    features: Vec<(&'static str, i64)>,
+    features: Vec<(Cow<'static, str>, i64)>,
     candidates: Vec<String>,
 }
 
@@ -43,11 +55,12 @@ impl Question {
     #[doc(hidden)]
     pub fn new(
         topic: Topic,
-        features: impl Into<Vec<(&'static str, i64)>>,
+        features: impl IntoIterator<Item = (impl Into<Cow<'static, str>>, i64)>,
         candidates: impl IntoIterator<Item: ToString>,
     ) -> Self {
         let candidates = candidates.into_iter().map(|name| name.to_string()).collect();
-        Self { topic, features: features.into(), candidates }
+        let features = features.into_iter().map(|(name, value)| (name.into(), value)).collect();
+        Self { topic, features, candidates }
     }
 
     /// What is being chosen.
@@ -57,7 +70,7 @@ impl Question {
 
     /// The numbers that describe the case, by name. Later releases may add more.
     pub fn features(&self) -> impl Iterator<Item = (&str, i64)> {
-        self.features.iter().copied()
+        self.features.iter().map(|(name, value)| (&**name, *value))
     }
 
     /// One of the [`features`](Self::features).

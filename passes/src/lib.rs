@@ -13,6 +13,7 @@ mod legalise;
 mod lower;
 mod matching;
 mod merge_projections;
+mod pad_mm;
 mod pipeline;
 mod precision;
 mod quantization;

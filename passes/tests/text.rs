@@ -7,6 +7,7 @@
 //! # isa: avx2              (default: reference)
 //! # quantize: w8a8
 //! # precision: bf16
+//! # force: pad-mm=pad
 //! # tolerance: 0           (default: 1e-5 of each output's greatest magnitude)
 //! # inputs: 0.5 .. 2       (default: -2 .. 2 for floats, all of a byte, 0 .. 2 for the others)
 //! gir 1
@@ -18,8 +19,10 @@
 //! `GRAPHC_ONLY=text` runs the files whose path holds `text`.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{env, fs};
 
+use graphc_heuristics::Forced;
 use graphc_ir::machine::{Caches, Isa, Target};
 use graphc_ir::{
     Constant, DType, Graph, Limits, Origin, Result, Sizes, Tensor, bail, ensure, error, interpret,
@@ -49,6 +52,10 @@ impl Options {
         let mut settings = Settings::new(target(isa));
         settings.quantization = get("quantize").map(|_| Quantization::W8A8);
         settings.precision = get("precision").map_or(Precision::Full, |_| Precision::Bf16);
+        if let Some((topic, choice)) = get("force").and_then(|forced| forced.split_once('=')) {
+            let forced = Forced { topic: topic.parse().expect("a topic"), choice: choice.into() };
+            settings.advisor.0.push(Arc::new(forced));
+        }
         let inputs = get("inputs").map(|range| range.split_once("..").expect("a range"));
         Self {
             passes: get("passes").unwrap_or(folder).to_owned(),

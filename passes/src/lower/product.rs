@@ -177,6 +177,8 @@ impl Lowering<'_, '_> {
             ("lanes", tile.packing.lanes),
             ("panel", tile.packing.columns),
             ("l2", self.context.settings.target.caches.l2),
+            // Neither tiles nor blocks change the order of a sum.
+            ("threads", self.context.settings.threads),
         ];
         features.map(|(name, value)| (name, i64::try_from(value).unwrap_or(i64::MAX))).to_vec()
     }
@@ -211,8 +213,9 @@ impl Lowering<'_, '_> {
             .max(tile.packing.interleave)
             .max(16)
             .next_multiple_of(group * tile.packing.interleave);
-        let blockings =
-            itertools::iproduct!([96, 384, 1536], [None, Some(1024), Some(512), Some(256)]);
+        // Heights beyond the first that holds every row would all be the same.
+        let heights = [96, 384, 1536].into_iter().take_while_inclusive(|&rows| rows < size.rows);
+        let blockings = itertools::iproduct!(heights, [None, Some(1024), Some(512), Some(256)]);
         let blockings = blockings
             .filter(|&(_, depth)| depth.is_none_or(|depth| depth < size.depth))
             .collect_vec();

@@ -92,6 +92,27 @@ impl Lowering<'_, '_> {
         });
     }
 
+    /// The typical rows, depth and columns of a step. Only a product has a depth.
+    fn outline(&self, nest: &Nest, cost: &Cost) -> [i64; 3] {
+        let typical = |dim: &Dim| self.plan.extents.typical(dim).max(1);
+        match (&nest.work, &cost.arithmetic) {
+            (Work::Product(product), Some((operations, _))) => {
+                let m = typical(&(product.outer.iter().product::<Dim>() * &product.rows));
+                let n = typical(&product.columns);
+                [m, typical(operations) / 2 / m / n, n]
+            }
+            (Work::Rows(rows), _) => {
+                let (columns, rows) = rows.extents.split_last().expect("they are arranged");
+                [typical(&rows.iter().product()), 0, typical(columns)]
+            }
+            // As if each unit were a row whose elements take a cycle each.
+            _ => {
+                let units = typical(&nest.units());
+                [units, 0, typical(&cost.effort) / Cost::PER_CYCLE / units]
+            }
+        }
+    }
+
     fn threads_from(&mut self, owner: Value, nest: &Nest, cost: &Cost) -> i64 {
         let threads = self.context.settings.threads;
         let is_scatter = nest
@@ -103,11 +124,16 @@ impl Lowering<'_, '_> {
             return i64::MAX;
         }
         let effort = self.plan.extents.typical(&cost.effort);
+        let [m, k, n] = self.outline(nest, cost);
+        let bits = cost.arithmetic.as_ref().map_or(0, |(_, dtype)| 8 * dtype.size() as i64);
         let features = [
             ("cycles", effort / Cost::PER_CYCLE),
             ("units", self.plan.extents.typical(&nest.units())),
             ("threads", threads as i64),
-            ("is_product", cost.arithmetic.is_some().into()),
+            ("m", m),
+            ("k", k),
+            ("n", n),
+            ("activation_bits", bits),
         ];
         let question = Question::new(Topic::Threads, features, ["one", "all"]);
         let usual = THREADS_FROM_CYCLES * Cost::PER_CYCLE;

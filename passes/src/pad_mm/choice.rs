@@ -1,0 +1,217 @@
+//! The ways in which one matmul can be padded, and the question that picks one.
+
+use std::collections::HashMap;
+
+use graphc_heuristics::{Question, Topic};
+use graphc_ir::machine::{Encoding, Isa, Tile};
+use graphc_ir::{DType, Dim, Function, Graph, Op, Value};
+
+use super::has_neutral;
+use crate::matching::Uses;
+use crate::{Context, Precision, Settings};
+
+const CACHE_LINE: usize = 64;
+
+/// Rows that lie a multiple of this many bytes apart compete for one set of the L1 cache.
+const CACHE_WAY: usize = 4096;
+
+/// How a matmul is padded. An open extent never is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Padding {
+    /// What is added to M, K and N.
+    pub rows: usize,
+    pub depth: usize,
+    pub columns: usize,
+    /// The new row strides, in elements.
+    pub operand_strides: [Option<usize>; 2],
+    pub result_stride: Option<usize>,
+}
+
+/// A matmul that a tile will compute.
+pub(super) struct Product<'a> {
+    graph: &'a Graph,
+    value: Value,
+    tile: Tile,
+    /// The elementwise ops that follow it, each the sole user of the one before.
+    pub epilogue: Vec<Value>,
+    /// The row stride of the activations, if the padding of an earlier matmul has set it.
+    given_stride: Option<usize>,
+    /// Whether its weights stay quantised in memory, which a pad would prevent.
+    has_scaled_weights: bool,
+}
+
+impl<'a> Product<'a> {
+    pub fn find(
+        graph: &'a Graph,
+        uses: &Uses,
+        value: Value,
+        strides: &HashMap<Value, usize>,
+        settings: &Settings,
+    ) -> Option<Self> {
+        let node = &graph[value];
+        if node.op != Op::MatMul || node.operands.iter().any(|&x| graph[x].ty.elements() == 0) {
+            return None;
+        }
+        let behind_view = |&x: &Value| graph[x].op.is_view().then(|| graph[x].operands[0]);
+        let weights = &graph[std::iter::successors(Some(node.operands[1]), behind_view).last()?];
+        let has_scaled_weights =
+            weights.is_constant && matches!(weights.op, Op::Map(Function::Dequantize, _));
+        let encoding = match [0, 1].map(|side| graph[node.operands[side]].ty.dtype) {
+            [DType::U8 | DType::I8, DType::U8 | DType::I8] => Encoding::I8,
+            _ if node.ty.dtype != DType::F32 => return None,
+            _ if has_scaled_weights => Encoding::Scaled8,
+            _ => Encoding::F32,
+        };
+        let rounds = encoding == Encoding::F32 && settings.precision == Precision::Bf16;
+        let tiles = || settings.target.tiles();
+        let bf16 = tiles().filter(|(isa, tile)| {
+            rounds && *isa != Isa::Reference && tile.activations == DType::BF16
+        });
+        let usual = tiles().filter(|(_, tile)| tile.packing.encoding == encoding);
+        let rank = |(isa, tile): &(Isa, Tile)| (*isa, tile.packing.columns);
+        let (_, tile) = bf16.max_by_key(rank).or_else(|| usual.max_by_key(rank))?;
+
+        let next = |&x: &Value| {
+            let is_elementwise = |&user: &Value| {
+                matches!(graph[user].op, Op::Map(..)) && graph.shape(user) == graph.shape(value)
+            };
+            uses.sole_user(x).filter(is_elementwise)
+        };
+        let epilogue = std::iter::successors(next(&value), next).collect();
+        let given_stride = strides.get(&node.operands[0]).copied();
+        Some(Self { graph, value, tile, epilogue, given_stride, has_scaled_weights })
+    }
+
+    fn operand(&self, side: usize) -> Value {
+        self.graph[self.value].operands[side]
+    }
+
+    fn result(&self) -> Value {
+        self.epilogue.last().copied().unwrap_or(self.value)
+    }
+
+    /// M, K and N.
+    fn extents(&self) -> [&'a Dim; 3] {
+        let ([.., m, k], [.., n]) =
+            (self.graph.shape(self.operand(0)), self.graph.shape(self.value))
+        else {
+            unreachable!("matrices have two axes")
+        };
+        [m, k, n]
+    }
+
+    /// A better stride for the rows of `x` once they are `extra` longer, if there is one.
+    fn stride(&self, x: Value, extra: usize) -> Option<usize> {
+        let ty = &self.graph[x].ty;
+        let (width, rows) = ty.shape.split_last()?;
+        let (width, line) = (width.as_usize()?, CACHE_LINE / ty.dtype.size());
+        let mut stride = (width + extra).next_multiple_of(line);
+        if (stride * ty.dtype.size()).is_multiple_of(CACHE_WAY) {
+            stride += line;
+        }
+        (stride != width && rows.iter().any(|extent| *extent != 1)).then_some(stride)
+    }
+
+    /// Sets the strides that suit the padded extents.
+    fn with_strides(&self, mut padding: Padding, of_operands: bool, of_result: bool) -> Padding {
+        let (x, w) = (self.operand(0), self.operand(1));
+        // A conversion makes dense rows of its own, and constant weights are packed beforehand.
+        let is_read_in_place = self.graph[x].ty.dtype == self.tile.activations;
+        if of_operands && is_read_in_place && self.given_stride.is_none() {
+            padding.operand_strides[0] = self.stride(x, padding.depth);
+        }
+        if of_operands && !self.graph[w].is_constant {
+            padding.operand_strides[1] = self.stride(w, padding.columns);
+        }
+        if of_result {
+            padding.result_stride = self.stride(self.result(), padding.columns);
+        }
+        padding
+    }
+
+    fn candidates(&self) -> Vec<(&'static str, Padding)> {
+        let [m, k, n] = self.extents();
+        let missing = |extent: &Dim, multiple: usize| {
+            extent.as_usize().map_or(0, |extent| extent.next_multiple_of(multiple) - extent)
+        };
+        let operands = &self.graph[self.value].operands;
+        let mut tiles = Padding { rows: missing(m, self.tile.rows), ..Padding::default() };
+        if !self.has_scaled_weights {
+            tiles.columns = missing(n, self.tile.packing.lanes);
+            if (0..2).any(|side| has_neutral(self.graph, operands, side)) {
+                tiles.depth = missing(k, CACHE_LINE / self.tile.activations.size());
+            }
+        }
+        let none = Padding::default();
+        let padded = [
+            ("pad", self.with_strides(tiles, true, true)),
+            ("pad-input", self.with_strides(none, true, false)),
+            (
+                "pad-output",
+                self.with_strides(Padding { columns: tiles.columns, ..none }, false, true),
+            ),
+        ];
+        let padded = padded.into_iter().filter(|&(_, padding)| padding != none);
+        [("none", none)].into_iter().chain(padded).collect()
+    }
+
+    /// Whether an operand would have to be copied, since its producer can't write it padded.
+    fn copies_input(&self) -> bool {
+        let is_fixed = |x: Value| {
+            let op = &self.graph[x].op;
+            matches!(op, Op::Input(..)) || op.is_view() || self.is_wanted_elsewhere(x)
+        };
+        (0..2).map(|side| self.operand(side)).any(|x| !self.graph[x].is_constant && is_fixed(x))
+    }
+
+    /// Whether the result would have to be copied out of its padding, or a residual into one.
+    fn copies_output(&self) -> bool {
+        let graph = self.graph;
+        let is_residual = |&x: &Value| {
+            graph.shape(x) == graph.shape(self.value)
+                && x != self.value
+                && self.epilogue.binary_search(&x).is_err()
+        };
+        self.is_wanted_elsewhere(self.result())
+            || self.epilogue.iter().flat_map(|&x| &graph[x].operands).any(is_residual)
+    }
+
+    /// Whether `x` is needed in a layout of someone else's choosing.
+    fn is_wanted_elsewhere(&self, x: Value) -> bool {
+        let has_layout =
+            |user| matches!(self.graph[user].op, Op::Reshape(_) | Op::Concat { .. } | Op::Pad(_));
+        self.graph.is_output(x) || self.graph.users(x).any(has_layout)
+    }
+
+    fn features(&self) -> [(&'static str, i64); 12] {
+        let graph = self.graph;
+        let typical = |dim: &Dim| graph.extents().typical(dim);
+        let [m, k, n] = self.extents().map(typical);
+        let shape = graph.shape(self.value);
+        let alignment = |elements: i64, dtype: DType| {
+            1 << (elements.trailing_zeros() + dtype.size().ilog2()).min(CACHE_WAY.ilog2())
+        };
+        let stride = self.given_stride.map_or(k, |stride| stride as i64);
+        [
+            ("batch", typical(&shape[..shape.len() - 2].iter().product())),
+            ("m", m),
+            ("k", k),
+            ("n", n),
+            ("activation_bits", 8 * self.tile.activations.size() as i64),
+            ("weight_bits", self.tile.packing.encoding.bits() as i64),
+            ("lanes", self.tile.packing.lanes as i64),
+            ("constant_weights", graph[self.operand(1)].is_constant.into()),
+            ("input_alignment", alignment(stride, self.tile.activations)),
+            ("output_alignment", alignment(n, graph[self.result()].ty.dtype)),
+            ("copies_input", self.copies_input().into()),
+            ("copies_output", self.copies_output().into()),
+        ]
+    }
+
+    pub fn choose(&self, context: &mut Context) -> Padding {
+        let candidates = self.candidates();
+        let names = candidates.iter().map(|(name, _)| name);
+        let question = Question::new(Topic::PadMm, self.features(), names);
+        candidates[context.ask(&self.graph[self.value], question)].1
+    }
+}
