@@ -27,6 +27,7 @@ mod model;
 mod options;
 mod session;
 mod tensor;
+mod tune;
 
 pub use builder::{Builder, Value};
 pub use graphc_heuristics::{Answer, Heuristic, Question, Topic};

@@ -2,14 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use graphc_heuristics::{Advisor, Forced, Heuristic, Topic};
+use graphc_heuristics::{Advisor, Forced, Heuristic, Learned, Topic};
 use graphc_ir::machine::{Isa, Target};
 use graphc_ir::{Result, ensure, error};
 use graphc_passes::{LOWERING_SWITCHES, PASSES, Precision, Quantization, Settings};
 use itertools::Itertools;
 use strum::VariantArray;
+
+use crate::tune;
 
 const MOST_THREADS: usize = 1024;
 
@@ -28,6 +31,8 @@ pub struct Options {
     pub(crate) disabled: BTreeSet<String>,
     pub(crate) forced: Vec<Forced>,
     pub(crate) heuristics: Vec<Arc<dyn Heuristic>>,
+    pub(crate) heuristic_file: Option<PathBuf>,
+    pub(crate) autotunes: bool,
     pub(crate) open_dims: BTreeSet<String>,
     pub(crate) carried: Vec<(String, String)>,
     pub(crate) cache_capacity: Option<usize>,
@@ -81,6 +86,22 @@ impl Options {
     /// Adds a heuristic. They are asked in the order given, and the built-in cost model last.
     pub fn heuristic(mut self, heuristic: impl Heuristic + 'static) -> Self {
         self.heuristics.push(Arc::new(heuristic));
+        self
+    }
+
+    /// Asks the trees that `graphc tune train` wrote, after any [`heuristic`](Self::heuristic).
+    ///
+    /// A file for another CPU or instruction set is set aside with a `tracing` warning.
+    pub fn heuristic_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.heuristic_file = Some(path.into());
+        self
+    }
+
+    /// Times the candidates of each choice that no heuristic makes, in place of the cost model.
+    ///
+    /// Compiling takes far longer. The process remembers each answer, for all of its sessions.
+    pub fn autotune(mut self, autotunes: bool) -> Self {
+        self.autotunes = autotunes;
         self
     }
 
@@ -147,10 +168,10 @@ impl Options {
             );
         }
         ensure!(self.threads <= MOST_THREADS, Input, "there can be at most {MOST_THREADS} threads");
-        let forced =
-            self.forced.iter().map(|forced| Arc::new(forced.clone()) as Arc<dyn Heuristic>);
+        let target = self.target()?;
         Ok(Settings {
-            target: self.target()?,
+            advisor: self.advisor(&target)?,
+            target,
             threads: if self.threads == 0 {
                 graphc_runtime::available_threads()
             } else {
@@ -159,8 +180,22 @@ impl Options {
             precision: self.precision,
             quantization: self.quantization,
             disabled: self.disabled.clone(),
-            advisor: Advisor(forced.chain(self.heuristics.iter().cloned()).collect()),
         })
+    }
+
+    fn advisor(&self, target: &Target) -> Result<Advisor> {
+        let forced =
+            self.forced.iter().map(|forced| Arc::new(forced.clone()) as Arc<dyn Heuristic>);
+        let mut heuristics = forced.chain(self.heuristics.iter().cloned()).collect_vec();
+        if let Some(path) = &self.heuristic_file
+            && let Some(learned) = Learned::load_for(path, &tune::machine(target))?
+        {
+            heuristics.push(Arc::new(learned));
+        }
+        if self.autotunes {
+            heuristics.push(tune::autotuner(target));
+        }
+        Ok(Advisor(heuristics))
     }
 }
 

@@ -1,5 +1,7 @@
 //! The flags that say how to compile, and within what limits.
 
+use std::path::PathBuf;
+
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use itertools::Itertools;
 use strum::VariantArray;
@@ -37,6 +39,14 @@ pub(super) struct CompileArgs {
     #[arg(long, value_name = "QUESTION=CHOICE", value_parser = parse_forced)]
     force: Vec<(Topic, String)>,
 
+    /// Ask the trees that `graphc tune train` wrote
+    #[arg(long, value_name = "FILE")]
+    heuristic: Option<PathBuf>,
+
+    /// Time the candidates of each choice while compiling, in place of the cost model
+    #[arg(long)]
+    autotune: bool,
+
     /// Before each run, verify the memory plan and fill the working memory with NaN
     #[arg(long)]
     paranoid: bool,
@@ -51,6 +61,8 @@ impl CompileArgs {
             quantization: self.quantize,
             open_dims: self.open.iter().cloned().collect(),
             disabled: self.disable.iter().cloned().collect(),
+            heuristic_file: self.heuristic.clone(),
+            autotunes: self.autotune,
             is_paranoid: self.paranoid,
             ..Options::new()
         };

@@ -13,6 +13,7 @@ mod opt;
 mod profile;
 mod run;
 mod table;
+mod tune;
 
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
@@ -28,6 +29,7 @@ enum Command {
     Run(run::Args),
     Bench(bench::Args),
     Opt(opt::Args),
+    Tune(tune::Args),
     /// Prints a script that completes graphc's arguments in a shell
     Completions {
         shell: clap_complete::Shell,
@@ -40,6 +42,7 @@ impl Command {
             Self::Run(args) => run::run(&args, out),
             Self::Bench(args) => bench::run(&args, out),
             Self::Opt(args) => opt::run(&args, out),
+            Self::Tune(args) => tune::run(&args, out),
             Self::Completions { shell } => {
                 // The generator panics if it can't write.
                 let mut script = Vec::new();

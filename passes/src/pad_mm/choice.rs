@@ -183,7 +183,7 @@ impl<'a> Product<'a> {
         self.graph.is_output(x) || self.graph.users(x).any(has_layout)
     }
 
-    fn features(&self) -> [(&'static str, i64); 12] {
+    fn features(&self) -> [(&'static str, i64); 13] {
         let graph = self.graph;
         let typical = |dim: &Dim| graph.extents().typical(dim);
         let [m, k, n] = self.extents().map(typical);
@@ -199,6 +199,7 @@ impl<'a> Product<'a> {
             ("n", n),
             ("activation_bits", 8 * self.tile.activations.size() as i64),
             ("weight_bits", self.tile.packing.encoding.bits() as i64),
+            ("result_bits", 8 * graph[self.result()].ty.dtype.size() as i64),
             ("lanes", self.tile.packing.lanes as i64),
             ("constant_weights", graph[self.operand(1)].is_constant.into()),
             ("input_alignment", alignment(stride, self.tile.activations)),

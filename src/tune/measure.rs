@@ -1,0 +1,209 @@
+//! Compiling a probe once for each candidate, and racing the results.
+//!
+//! The candidates take turns, so that a noisy moment hurts them all alike, and each is judged by
+//! its fastest runs, since noise only ever adds time.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use graphc_codegen::{Code, Executable, Snapshot, Workspace};
+use graphc_heuristics::{Advisor, Forced, Question, Topic};
+use graphc_ir::machine::Target;
+use graphc_ir::plan::{Home, Plan};
+use graphc_ir::{Graph, Limits, Result, Sizes, Type, text};
+use graphc_passes::{Context, Note, PASSES, Precision, Settings};
+use graphc_runtime::{Memory, Pool, WeightStore};
+use itertools::Itertools;
+
+use super::probe::{Probe, Product, SUBJECT};
+
+/// A race has at least the first number of rounds, and more while there is time.
+const ROUNDS: [usize; 2] = [5, 200];
+const TIME_PER_CANDIDATE: Duration = Duration::from_millis(6);
+
+/// A candidate that is this many times slower than another after three rounds drops out.
+const HOPELESS: f64 = 1.6;
+
+/// A run shorter than this is repeated before it is timed, to warm its code.
+const BRIEF_NANOSECONDS: f64 = 100e3;
+
+/// Each byte of an input. As any float type it is a small, normal number.
+const FILLING: u8 = 0x3c;
+
+/// Times probes on one target.
+pub(crate) struct Stopwatch<'a> {
+    target: &'a Target,
+    workspace: Workspace,
+    store: WeightStore,
+    /// Memory that is read only to push weights out of the L2 caches.
+    ballast: Vec<u8>,
+}
+
+impl<'a> Stopwatch<'a> {
+    pub fn new(target: &'a Target) -> Self {
+        let ballast = vec![FILLING; 2 * target.caches.l2];
+        Self { target, workspace: Workspace::default(), store: WeightStore::default(), ballast }
+    }
+
+    /// The nanoseconds of each candidate, unless no probe raises a question like this one.
+    pub fn time_question(&mut self, question: &Question) -> Result<Option<Vec<f64>>> {
+        Probe::of(question).map_or(Ok(None), |probe| self.time(&probe, question))
+    }
+
+    /// The question on `topic` that `probe` raises, if it raises one.
+    #[cfg(feature = "cli")]
+    pub fn ask(&self, probe: &Probe, topic: Topic, threads: usize) -> Result<Option<Question>> {
+        let graph = text::parse(&probe.source(), None, Limits::default())?;
+        Ok(lower(&graph, &self.settings(probe, threads), topic)?.1)
+    }
+
+    /// The nanoseconds that `probe` takes with each candidate, if it has them all.
+    pub fn time(&mut self, probe: &Probe, question: &Question) -> Result<Option<Vec<f64>>> {
+        // A choice that may order a sum is not told the thread count, and is timed on one thread.
+        let (topic, threads) =
+            (question.topic(), question.feature("threads").unwrap_or(1) as usize);
+        let graph = text::parse(&probe.source(), None, Limits::default())?;
+        let (mut settings, mut executables) = (self.settings(probe, threads), Vec::new());
+        for choice in question.candidates() {
+            settings.advisor = Advisor(vec![Arc::new(Forced { topic, choice: choice.to_owned() })]);
+            let (plan, asked) = lower(&graph, &settings, topic)?;
+            if !asked.is_some_and(|asked| asked.candidates().contains(&choice)) {
+                return Ok(None);
+            }
+            let code = Code::compile(&plan)?;
+            executables.push(Executable::new(plan, code, &self.store, u64::MAX, false)?);
+        }
+        let Some(plan) = executables.first().map(Executable::plan) else { return Ok(None) };
+        let weights = plan.buffers.iter().filter(|buffer| matches!(buffer.home, Home::Weight(_)));
+        let weight_bytes: usize = weights.filter_map(|buffer| buffer.bytes.as_usize()).sum();
+        let track = Track {
+            inputs: memory_for(&plan.inputs)?,
+            outputs: memory_for(&plan.outputs)?,
+            pool: Pool::new(threads),
+            // A model with weights of this size has too many of them for L2.
+            has_cold_weights: matches!(probe, Probe::Product(_))
+                && weight_bytes >= self.target.caches.l2 / 16,
+            // Padding moves work into the steps before and after.
+            times_every_step: topic == Topic::PadMm,
+        };
+        self.race(&executables, track).map(Some)
+    }
+
+    fn settings(&self, probe: &Probe, threads: usize) -> Settings {
+        let mut settings = Settings { threads, ..Settings::new(self.target.clone()) };
+        if let Probe::Product(Product { weight_bits: 16, activation_bits, .. }) = *probe {
+            if activation_bits == 16 {
+                settings.precision = Precision::Bf16;
+            }
+            // Weights stay narrow only in a model that outgrows the last cache.
+            settings.target.caches.l3 = 0;
+        }
+        settings
+    }
+
+    fn race(&mut self, executables: &[Executable], mut track: Track) -> Result<Vec<f64>> {
+        let mut times = vec![Vec::new(); executables.len()];
+        let mut running = (0..executables.len()).collect_vec();
+        let least = |times: &[f64]| times.iter().copied().fold(f64::INFINITY, f64::min);
+        for executable in executables {
+            executable.prepare(&mut self.workspace, &Sizes::new(), track.pool.threads())?;
+        }
+        // The first run of all pays for the page faults.
+        track.run(&executables[0], &mut self.workspace)?;
+        let end = Instant::now() + TIME_PER_CANDIDATE * executables.len() as u32;
+        for round in (0..ROUNDS[1]).take_while(|&round| round < ROUNDS[0] || Instant::now() < end) {
+            for &index in &running {
+                if least(&times[index]) < BRIEF_NANOSECONDS {
+                    track.run(&executables[index], &mut self.workspace)?;
+                }
+                if track.has_cold_weights {
+                    let read = |_, _| _ = std::hint::black_box(self.ballast.contains(&0));
+                    track.pool.run(track.pool.threads(), 1, &read);
+                }
+                times[index].push(track.run(&executables[index], &mut self.workspace)?);
+            }
+            let best = least(&times.iter().map(|own| least(own)).collect_vec());
+            running.retain(|&index| round < 2 || least(&times[index]) < HOPELESS * best);
+            running.rotate_left(1);
+        }
+        Ok(times.into_iter().map(mean_of_fastest).collect())
+    }
+}
+
+/// The mean of the fastest quarter, which is finer than the clock's own steps.
+fn mean_of_fastest(mut times: Vec<f64>) -> f64 {
+    times.sort_by(f64::total_cmp);
+    let count = times.len().div_ceil(4);
+    (times[..count].iter().sum::<f64>() / count as f64).max(1.0)
+}
+
+/// Lowers a probe as it is written. Returns the question on `topic` about its subject too.
+fn lower(graph: &Graph, settings: &Settings, topic: Topic) -> Result<(Plan, Option<Question>)> {
+    let mut context = Context::new(settings);
+    let mut passes = PASSES.iter().filter(|pass| {
+        pass.is_required
+            || pass.name == "precision"
+            || (pass.name, topic) == ("pad-mm", Topic::PadMm)
+    });
+    let graph = passes.try_fold(graph.clone(), |graph, pass| (pass.run)(&graph, &mut context))?;
+    let plan = graphc_passes::lower(&graph, &[], &mut context)?;
+    let question = context.notes.into_iter().rev().find_map(|note| match note {
+        Note::Chose { label, decision } if label.as_deref() == Some(SUBJECT) => {
+            Some(decision.question).filter(|question| question.topic() == topic)
+        }
+        _ => None,
+    });
+    Ok((plan, question))
+}
+
+fn memory_for(ports: &[(String, Type)]) -> Result<Vec<Memory>> {
+    let filled = |(_, ty): &(String, Type)| {
+        let mut memory = Memory::new(ty.bytes().as_usize().expect("a probe has no open extent"))?;
+        memory.bytes_mut().fill(FILLING);
+        Ok(memory)
+    };
+    ports.iter().map(filled).collect()
+}
+
+/// What all the candidates of one probe run on.
+struct Track {
+    inputs: Vec<Memory>,
+    outputs: Vec<Memory>,
+    pool: Pool,
+    has_cold_weights: bool,
+    /// Otherwise only the last step is timed.
+    times_every_step: bool,
+}
+
+impl Track {
+    /// Runs a compiled form of the probe once, and returns its nanoseconds.
+    fn run(&mut self, executable: &Executable, workspace: &mut Workspace) -> Result<f64> {
+        let address = |memory: &mut Memory| memory.bytes_mut().as_mut_ptr().expose_provenance();
+        let [inputs, outputs] = [&mut self.inputs, &mut self.outputs]
+            .map(|all| all.iter_mut().map(address).collect_vec());
+        let (sizes, steps) = (Sizes::new(), executable.plan().steps.len());
+        let first_timed = if self.times_every_step { 0 } else { steps - 1 };
+        executable.prepare(workspace, &sizes, self.pool.threads())?;
+        let (mut start, mut end) = (Instant::now(), None);
+        let mut observer = |step: usize, _: &Snapshot| {
+            if step + 1 == first_timed {
+                start = Instant::now();
+            } else if step + 1 == steps {
+                end = Some(Instant::now());
+            }
+            Ok(())
+        };
+        // SAFETY: a probe has no symbols, and so no guards. Each address is that of aligned memory
+        // of its port's size, which this track owns and which holds valid numbers.
+        unsafe {
+            executable.run(
+                workspace,
+                &sizes,
+                (&inputs, &outputs),
+                &self.pool,
+                Some(&mut observer),
+            )?;
+        }
+        Ok(end.map_or(0.0, |end| (end - start).as_nanos() as f64))
+    }
+}
