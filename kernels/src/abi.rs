@@ -108,3 +108,34 @@ pub struct TileArgs {
     /// The type of the results. With `I32`, no f32 stage is present.
     pub output_type: DType,
 }
+
+impl TileArgs {
+    /// No rows, columns or depth, in one segment, with no stage and an f32 output.
+    pub const EMPTY: Self = Self {
+        rows: 0,
+        columns: 0,
+        activations: [std::ptr::null(); MAX_TILE_ROWS],
+        segments: 1,
+        segment_offsets: &0,
+        depth: 0,
+        panel: std::ptr::null(),
+        group: 1,
+        prefetch: std::ptr::null(),
+        prefetch_bytes: 0,
+        partial: Block::ABSENT,
+        row_zero: Block::ABSENT,
+        column_sums: Block::ABSENT,
+        row_sums: Block::ABSENT,
+        column_zero: Block::ABSENT,
+        row_scale: Block::ABSENT,
+        column_scale: Block::ABSENT,
+        bias: Block::ABSENT,
+        residual: Block::ABSENT,
+        output: Block::ABSENT,
+        low: f32::NEG_INFINITY,
+        high: f32::INFINITY,
+        output_scale: 1.0,
+        output_zero: 0,
+        output_type: DType::F32,
+    };
+}

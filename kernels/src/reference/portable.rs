@@ -150,7 +150,7 @@ impl<const N: usize> Simd for Portable<N> {
 
     #[inline(always)]
     fn totals(self, x: [[f32; N]; 4]) -> [f32; 4] {
-        x.map(|x| self.total(x))
+        [self.total(x[0]), self.total(x[1]), self.total(x[2]), self.total(x[3])]
     }
 
     #[inline(always)]

@@ -86,8 +86,7 @@ impl Strategy for AlongRow {
     ) -> [S::Vector; 2] {
         let (centres, mut totals) = (spill(s, centre), [[0.0; MAX_LANES]; 2]);
         for first in (0..rows.min(MAX_LANES)).step_by(GROUP) {
-            // Past the end, the last row is measured again.
-            let group = [0, 1, 2, 3].map(|row| x.row::<f32>((first + row).min(rows - 1)));
+            let group = x.four_rows(first, rows);
             let (mut sums, mut squares) = ([s.zero(); GROUP], [s.zero(); GROUP]);
             for_vectors!(S, (column, count) in 0..columns => unrolled!(for row in 0..GROUP => {
                 // SAFETY: the caller vouches for the rows.
@@ -171,6 +170,11 @@ impl Strategy for Blocked {
 #[inline(always)]
 fn total_of_chains<S: Simd>(s: S, [a, b, c, d]: [S::Vector; 4]) -> S::Vector {
     s.splat(s.total(s.add(s.add(a, b), s.add(c, d))))
+}
+
+#[inline(always)]
+fn skip_rows([a, b, c, d]: &[Block; 4], rows: usize) -> [Block; 4] {
+    [a.skip_rows(rows), b.skip_rows(rows), c.skip_rows(rows), d.skip_rows(rows)]
 }
 
 #[inline(always)]
@@ -293,8 +297,8 @@ unsafe fn norm<S: Simd, W: Strategy, const CENTERED: bool>(s: S, arguments: &Blo
     let mut first = 0;
     while first < arguments.rows {
         let rows = batch.min(arguments.rows - first);
-        let [mut x, residual, weight, bias] = arguments.inputs.map(|block| block.skip_rows(first));
-        let [y, sum, means, factors] = arguments.outputs.map(|block| block.skip_rows(first));
+        let [mut x, residual, weight, bias] = skip_rows(&arguments.inputs, first);
+        let [y, sum, means, factors] = skip_rows(&arguments.outputs, first);
         // SAFETY: by the contract, each block that is present has these rows.
         unsafe {
             if residual.is_present() {

@@ -33,9 +33,7 @@ unsafe fn slide<S: Simd>(
     unsafe {
         let taps = taps(arguments);
         for first in (0..arguments.rows).step_by(PIXELS) {
-            // Past the end, the last pixel is computed again.
-            let rows = [0, 1, 2, 3].map(|pixel| (first + pixel).min(arguments.rows - 1));
-            let (x, y) = (rows.map(|row| x.row::<f32>(row)), rows.map(|row| y.row::<f32>(row)));
+            let (x, y) = (x.four_rows(first, arguments.rows), y.four_rows(first, arguments.rows));
             for_vectors!(S, (column, count) in 0..columns => {
                 let mut outcomes = [s.splat(start); PIXELS];
                 for (tap, &offset) in taps.iter().enumerate() {

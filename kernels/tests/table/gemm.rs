@@ -1,0 +1,302 @@
+//! Tiles, and the packing that feeds them. A panel's layout is judged by what a tile makes of it.
+
+use graphc_ir::DType::{self, BF16, F16, F32, I8, I16, I32, U8};
+use graphc_ir::machine::{Encoding, Kernel, Packing, Routine, Stage, Tile};
+use graphc_kernels::abi::{Block, TileArgs};
+use itertools::{Itertools, iproduct};
+
+use crate::Subject;
+use crate::matrix::{Matrix, block, maybe};
+use crate::value::{Float, Int, Value, is_close};
+
+fn runnable(wanted: impl Fn(Routine) -> bool) -> Vec<Subject> {
+    let kernels = graphc_kernels::table().filter(|kernel| wanted(kernel.routine));
+    kernels
+        .filter_map(|kernel| Some(Subject { kernel, entry: graphc_kernels::entry(kernel)? }))
+        .collect()
+}
+
+fn tiles_of(packing: Packing) -> Vec<Subject> {
+    runnable(|routine| matches!(routine, Routine::Tile(tile) if tile.packing == packing))
+}
+
+fn packs_of(wanted: Packing) -> Vec<Subject> {
+    runnable(|routine| matches!(routine, Routine::Pack { packing, .. } if packing == wanted))
+}
+
+fn description(subject: Subject) -> Tile {
+    let Kernel { routine: Routine::Tile(tile), .. } = subject.kernel else { unreachable!() };
+    tile
+}
+
+/// The counts of columns around each vector's edge.
+fn widths(packing: Packing) -> impl Iterator<Item = usize> + Clone {
+    let edges = (packing.lanes..=packing.columns).step_by(packing.lanes);
+    edges.flat_map(move |edge| [edge + 1 - packing.lanes, edge - 1, edge])
+}
+
+/// A packed panel, and the weights that it stands for.
+struct Panel {
+    packing: Packing,
+    group: usize,
+    bytes: Matrix,
+    weights: Matrix,
+}
+
+impl Panel {
+    fn room(packing: Packing, (depth, columns): (usize, usize), group: usize) -> Matrix {
+        let bytes = packing.column_bytes(depth, group) * columns.next_multiple_of(packing.lanes);
+        Matrix::dense(U8, (1, bytes))
+    }
+
+    fn new(pack: Subject, shape: (usize, usize), group: usize) -> Self {
+        let Routine::Pack { packing, from } = pack.kernel.routine else { unreachable!() };
+        let (depth, columns) = (shape.0 as isize, shape.1 as isize);
+        let strides = [(columns + 1, 1), (1, depth + 1), (-2 * columns, 2)][fastrand::usize(..3)];
+        let level = |_, _| match (packing.encoding, from) {
+            (Encoding::Scaled4, U8) => Int(fastrand::i128(0..16)),
+            (Encoding::Scaled4, _) => Int(fastrand::i128(-8..8)),
+            _ => Value::ordinary(from),
+        };
+        let b = Matrix::strided(from, shape, strides).with(level);
+        let (groups, is_scaled) = ((shape.0 / group, shape.1), packing.encoding.is_scaled());
+        let strides = [(columns, 1), (1, depth), (0, 0)][fastrand::usize(..3)];
+        let scales = is_scaled.then(|| Matrix::strided(F32, groups, strides).ordinary());
+        let zeros = maybe(|| Matrix::input(from, groups).with(level)).filter(|_| is_scaled);
+        let sums =
+            maybe(|| Matrix::new(I32, (1, shape.1))).filter(|_| packing.encoding == Encoding::I8);
+        let bytes = Self::room(packing, shape, group);
+        let inputs = [b.block, block(&scales), block(&zeros)];
+        pack.call(shape, &inputs, &[bytes.block, block(&sums)], &[group as i32]);
+
+        for (sums, column) in iproduct!(&sums, 0..shape.1) {
+            assert_eq!(
+                sums.get(0, column),
+                Int((0..shape.0).map(|row| b.get(row, column).int()).sum())
+            );
+        }
+        let stored = match packing.encoding {
+            Encoding::BF16 => BF16,
+            Encoding::F16 => F16,
+            Encoding::I8 => I8,
+            _ => F32,
+        };
+        let weights = Matrix::dense(F32, shape).with(|row, column| {
+            let of_group = |it: &Option<Matrix>, absent| {
+                it.as_ref().map_or(absent, |it| it.float(row / group, column))
+            };
+            Float((b.float(row, column) - of_group(&zeros, 0.0)) * of_group(&scales, 1.0))
+                .to(stored)
+        });
+        Self { packing, group, bytes, weights }
+    }
+
+    fn widened(&self, widen: Subject) -> Self {
+        let (packing, shape) = (self.packing.widened(), self.weights.shape);
+        let bytes = Self::room(packing, shape, 1);
+        widen.call(shape, &[self.bytes.block], &[bytes.block], &[self.group as i32]);
+        let weights = Matrix::dense(F32, shape).with(|row, column| self.weights.get(row, column));
+        Self { packing, group: 1, bytes, weights }
+    }
+
+    /// The arguments for the raw sums of the whole panel.
+    fn arguments(&self, a: &Matrix, output: &Matrix) -> TileArgs {
+        TileArgs {
+            rows: output.shape.0,
+            columns: output.shape.1,
+            activations: std::array::from_fn(|row| match row < a.shape.0 {
+                true => a.from(row, 0).data.cast_const(),
+                false => std::ptr::null(),
+            }),
+            depth: a.shape.1,
+            panel: self.bytes.block.data,
+            group: self.group,
+            prefetch_bytes: maybe(|| fastrand::usize(..5000)).unwrap_or(0),
+            output: output.block,
+            output_type: output.dtype,
+            ..TileArgs::EMPTY
+        }
+    }
+
+    /// The raw sums of `a` times the panel, once they are known to be right.
+    fn times(&self, tile: Subject, a: &Matrix) -> Matrix {
+        let sums = Matrix::new(a.dtype.accumulator(), (a.shape.0, self.weights.shape.1));
+        call(tile, &self.arguments(a, &sums));
+        for (row, column) in sums.positions() {
+            let terms = (0..a.shape.1).map(|at| a.float(row, at) * self.weights.float(at, column));
+            let (expected, size) =
+                terms.fold((0.0, 0.0), |all, term| (all.0 + term, all.1 + term.abs()));
+            let (actual, tolerance) =
+                (sums.float(row, column), if sums.dtype == I32 { 0.0 } else { 5e-7 * size });
+            assert!(
+                is_close(actual, expected, tolerance),
+                "{actual}, not {expected}, at {row}, {column} of {:?}",
+                sums.shape
+            );
+        }
+        sums
+    }
+}
+
+fn call(tile: Subject, arguments: &TileArgs) {
+    // SAFETY: the arguments describe matrices that are alive.
+    unsafe { (tile.entry)(std::ptr::from_ref(arguments).cast()) }
+}
+
+fn activations(tile: Tile, shape: (usize, usize)) -> Matrix {
+    let narrow =
+        if tile.activations == I16 { [U8, I8][fastrand::usize(..2)] } else { tile.activations };
+    Matrix::new(tile.activations, shape).with(|_, _| Value::ordinary(narrow))
+}
+
+/// A depth and a group for it.
+fn depths(packing: Packing) -> (usize, usize) {
+    let group = packing.interleave * fastrand::usize(1..=(20 / packing.interleave));
+    (group * fastrand::usize(..4), group)
+}
+
+pub fn pack(subject: Subject) {
+    let Routine::Pack { packing, .. } = subject.kernel.routine else { unreachable!() };
+    for (columns, _) in iproduct!(widths(packing), 0..4) {
+        let (depth, group) = depths(packing);
+        let panel = Panel::new(subject, (depth, columns), group);
+        for tile in tiles_of(packing) {
+            panel.times(tile, &activations(description(tile), (1, depth)));
+        }
+    }
+}
+
+pub fn widen(subject: Subject) {
+    let Routine::Widen { packing } = subject.kernel.routine else { unreachable!() };
+    let on_floats = |&tile: &Subject| description(tile).activations == F32;
+    let narrow = tiles_of(packing).into_iter().find(on_floats).unwrap();
+    let wide = tiles_of(packing.widened())[0];
+    for (columns, pack) in iproduct!(widths(packing), packs_of(packing)) {
+        let (depth, group) = depths(packing);
+        let panel = Panel::new(pack, (depth, columns), group);
+        let a = Matrix::new(F32, (2, depth)).ordinary();
+        panel.widened(subject).times(wide, &a).assert_part_of(&panel.times(narrow, &a), (0, 0));
+    }
+}
+
+pub fn tile(subject: Subject) {
+    let tile = description(subject);
+    let packs = packs_of(tile.packing);
+    let stores = tile.stages.iter().filter_map(|stage| match stage {
+        Stage::Store(dtype) => Some(*dtype),
+        _ => None,
+    });
+    let stores = stores.collect_vec();
+    for (rows, columns) in iproduct!(1..=tile.rows, widths(tile.packing)) {
+        let (depth, group) = depths(tile.packing);
+        let panel = Panel::new(packs[fastrand::usize(..packs.len())], (depth, columns), group);
+        let a = activations(tile, (rows, depth));
+        let a = if fastrand::u8(..4) == 0 { a.spoiled() } else { a };
+        let sums = panel.times(subject, &a);
+        check_pieces(subject, &panel, &a, &sums);
+        for &store in &stores {
+            check_stages(subject, &panel, &a, &sums, store);
+        }
+    }
+}
+
+/// No bit changes with a row's position, or with a depth cut into segments or into calls.
+fn check_pieces(subject: Subject, panel: &Panel, a: &Matrix, sums: &Matrix) {
+    let ((rows, depth), group) = (a.shape, panel.group);
+    let last = Matrix::new(sums.dtype, (1, sums.shape.1));
+    let mut arguments = panel.arguments(a, &last);
+    arguments.activations[0] = arguments.activations[rows - 1];
+    call(subject, &arguments);
+    last.assert_part_of(sums, (rows - 1, 0));
+
+    let (segments, segment_bytes) = (depth / group, (group * a.dtype.size()) as isize);
+    let backwards = Matrix::new(a.dtype, a.shape)
+        .with(|row, at| a.get(row, (segments - 1 - at / group) * group + at % group));
+    let offsets = (0..segments as isize).map(|segment| -segment * segment_bytes).collect_vec();
+    let segmented = Matrix::new(sums.dtype, sums.shape);
+    let mut arguments = panel.arguments(&backwards, &segmented);
+    arguments.activations =
+        arguments.activations.map(|row| row.wrapping_offset(-offsets.last().unwrap_or(&0)));
+    call(
+        subject,
+        &TileArgs { segments, segment_offsets: offsets.as_ptr(), depth: group, ..arguments },
+    );
+    segmented.assert_part_of(sums, (0, 0));
+
+    let (chained, cut) =
+        (Matrix::new(sums.dtype, sums.shape), fastrand::usize(..=segments) * group);
+    let arguments = panel.arguments(a, &chained);
+    call(subject, &TileArgs { depth: cut, ..arguments });
+    let skipped =
+        panel.packing.column_bytes(cut, group) * sums.shape.1.next_multiple_of(panel.packing.lanes);
+    let rest = TileArgs {
+        depth: depth - cut,
+        activations: arguments.activations.map(|row| row.wrapping_add(cut * a.dtype.size())),
+        panel: arguments.panel.wrapping_add(skipped),
+        partial: chained.block,
+        ..arguments
+    };
+    call(subject, &rest);
+    chained.assert_part_of(sums, (0, 0));
+}
+
+/// Given the raw sums, each stage is one exactly rounded operation.
+fn check_stages(subject: Subject, panel: &Panel, a: &Matrix, sums: &Matrix, store: DType) {
+    let (stages, shape) = (description(subject).stages, sums.shape);
+    let wants = |stage| stages.contains(&stage) && fastrand::bool();
+    let per_row = |dtype| Matrix::strided(dtype, shape, (fastrand::isize(0..3), 0)).ordinary();
+    let per_column = |dtype| Matrix::strided(dtype, shape, (0, fastrand::isize(0..2))).ordinary();
+    let corrections = [Stage::RowZero, Stage::ColumnZero]
+        .map(|stage| wants(stage).then(|| (per_row(I32), per_column(I32))));
+    let wants = |stage| store != I32 && wants(stage);
+    let row_scale = wants(Stage::RowScale).then(|| per_row(F32));
+    let column_scale = wants(Stage::ColumnScale).then(|| per_column(F32));
+    let bias = wants(Stage::Bias).then(|| per_column(F32));
+    let residual = wants(Stage::Residual).then(|| Matrix::input(F32, shape).awkward());
+    let low = if wants(Stage::Clamp) { -0.25 } else { f32::NEG_INFINITY };
+    let high = if wants(Stage::Clamp) { 6.0 } else { f32::INFINITY };
+    let (scale, zero) = ([0.03, 1.0, 700.0][fastrand::usize(..3)], fastrand::i32(0..128));
+    let [(row_zero, column_sums), (row_sums, column_zero)] = corrections.each_ref().map(|pair| {
+        pair.as_ref().map_or((Block::ABSENT, Block::ABSENT), |it| (it.0.block, it.1.block))
+    });
+    let output = Matrix::new(store, shape);
+    let arguments = TileArgs {
+        row_zero,
+        column_sums,
+        row_sums,
+        column_zero,
+        row_scale: block(&row_scale),
+        column_scale: block(&column_scale),
+        bias: block(&bias),
+        residual: block(&residual),
+        low,
+        high,
+        output_scale: scale,
+        output_zero: zero,
+        ..panel.arguments(a, &output)
+    };
+    call(subject, &arguments);
+
+    for (row, column) in output.positions() {
+        let mut sum = sums.get(row, column);
+        for (by_row, by_column) in corrections.iter().flatten() {
+            sum = Int(sum.int() - by_row.get(row, column).int() * by_column.get(row, column).int())
+                .to(I32);
+        }
+        let or = |it: &Option<Matrix>, absent| {
+            it.as_ref().map_or(absent, |it| it.float(row, column) as f32)
+        };
+        let scaled = sum.float() as f32 * or(&row_scale, 1.0) * or(&column_scale, 1.0);
+        let result = Float((scaled + or(&bias, 0.0) + or(&residual, 0.0)).clamp(low, high).into());
+        let expected = match store {
+            I32 => sum.to(I32),
+            U8 | I8 => result.quantized(scale, zero.into(), store),
+            _ => result.to(store),
+        };
+        let actual = output.get(row, column);
+        assert!(
+            actual.is(expected),
+            "{actual:?}, not {expected:?}, at {row}, {column} of {store}{shape:?}"
+        );
+    }
+}

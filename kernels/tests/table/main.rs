@@ -1,0 +1,96 @@
+//! Runs every row of the table that this CPU can, against plain f64 and i128 arithmetic, with
+//! every buffer against a guard page.
+
+#![cfg(unix)]
+
+mod contents;
+mod gemm;
+mod maps;
+mod matrix;
+mod moves;
+mod norms;
+mod rows;
+mod value;
+
+use graphc_ir::machine::{Kernel, Routine};
+use graphc_kernels::abi::{Block, BlockArgs, Entry};
+
+/// Widths around the edges of vectors, and of the loops that take four at a time.
+const WIDTHS: [usize; 20] =
+    [0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 26, 31, 32, 33, 63, 64, 65, 150];
+
+/// A kernel under test.
+#[derive(Clone, Copy)]
+struct Subject {
+    kernel: Kernel,
+    entry: Entry,
+}
+
+impl Subject {
+    /// Calls a kernel on blocks. Those that are not listed are absent.
+    fn call(self, shape: (usize, usize), inputs: &[Block], outputs: &[Block], parameters: &[i32]) {
+        let four =
+            |list: &[Block]| std::array::from_fn(|at| *list.get(at).unwrap_or(&Block::ABSENT));
+        let arguments = BlockArgs {
+            rows: shape.0,
+            columns: shape.1,
+            inputs: four(inputs),
+            outputs: four(outputs),
+            parameters: std::array::from_fn(|at| *parameters.get(at).unwrap_or(&-1)),
+        };
+        // SAFETY: each test passes the blocks that its routine asks for.
+        unsafe { (self.entry)((&raw const arguments).cast()) }
+    }
+}
+
+/// A float as a parameter.
+fn bits(x: f32) -> i32 {
+    x.to_bits() as i32
+}
+
+/// Declares a test for each kind of routine. The `match` keeps any kind from being left out.
+macro_rules! tests {
+    ($($name:ident: $routine:pat => $check:path;)*) => {
+        $(#[test]
+        fn $name() {
+            run(stringify!($name), $check);
+        })*
+
+        fn test_of(routine: Routine) -> &'static str {
+            use Routine::*;
+            match routine {
+                $($routine => stringify!($name),)*
+            }
+        }
+    };
+}
+
+tests! {
+    copies: Copy { .. } => moves::copy;
+    windows: Window { .. } => moves::window;
+    functions: Map { .. } => maps::map;
+    reductions: Reduce { .. } | Scan { .. } => rows::reduce;
+    sorts: Sort { .. } => rows::sort;
+    rotations: Rotary => rows::rotary;
+    row_quantizations: QuantizeRows => rows::quantize;
+    live_keys: LiveKeys => rows::live_keys;
+    layer_and_rms_norms: Norm { .. } => norms::norm;
+    softmaxes: Softmax | AttentionWeights => norms::softmax;
+    packs: Pack { .. } => gemm::pack;
+    widenings: Widen { .. } => gemm::widen;
+    tiles: Tile(_) => gemm::tile;
+}
+
+fn run(test: &str, check: fn(Subject)) {
+    let mut checked = 0;
+    for kernel in graphc_kernels::table().filter(|kernel| test_of(kernel.routine) == test) {
+        if let Some(entry) = graphc_kernels::entry(kernel) {
+            // A failure, or a fault on a guard page, follows the name of its kernel.
+            println!("{kernel}");
+            fastrand::seed(1);
+            check(Subject { kernel, entry });
+            checked += 1;
+        }
+    }
+    assert!(checked > 0);
+}

@@ -1,0 +1,64 @@
+//! Copies and windows.
+
+use graphc_ir::machine::{Routine, WindowKind};
+use graphc_ir::{DType, Function};
+use itertools::{Itertools, iproduct};
+
+use crate::maps::evaluate;
+use crate::matrix::{Matrix, block, maybe};
+use crate::value::{Int, is_close};
+use crate::{Subject, WIDTHS, bits};
+
+pub fn copy(subject: Subject) {
+    let Routine::Copy { size } = subject.kernel.routine else { unreachable!() };
+    let dtype = [DType::U8, DType::U16, DType::U32, DType::U64][size.ilog2() as usize];
+    for shape in iproduct!([0, 1, 3, 16, 19], WIDTHS) {
+        let (rows, columns) = (shape.0 as isize, shape.1 as isize);
+        let layouts =
+            [(columns + 1, 1), (1, rows), (-2 * columns, 2), (columns, -1), (1, 0), (0, 1), (0, 0)];
+        for from in layouts {
+            let x = Matrix::strided(dtype, shape, from).ordinary();
+            for to in [layouts[0], layouts[fastrand::usize(1..4)]] {
+                let y = Matrix::strided(dtype, shape, to);
+                subject.call(shape, &[x.block], &[y.block], &[]);
+                y.assert_part_of(&x, (0, 0));
+            }
+        }
+    }
+}
+
+pub fn window(subject: Subject) {
+    let Routine::Window { kind, dtype } = subject.kernel.routine else { unreachable!() };
+    for (columns, taps) in iproduct!(WIDTHS, [1, 4, 9]) {
+        // Pixel `row` has its taps at the rows `reach + row + step` of the image.
+        let (shape, reach) = ((fastrand::usize(..10), columns), taps / 2);
+        let image = Matrix::new(dtype, (shape.0 + taps - 1, columns)).ordinary().spoiled();
+        let offsets = Matrix::dense(DType::I64, (1, taps))
+            .with(|_, tap| Int((tap as i128 - reach as i128) * image.block.row_stride as i128));
+        let is_weighted = kind == WindowKind::Weighted;
+        let weights = is_weighted.then(|| Matrix::new(dtype, (taps, columns)).ordinary());
+        let bias = maybe(|| Matrix::new(dtype, (1, columns)).ordinary()).filter(|_| is_weighted);
+        let (low, high) = maybe(|| (-0.25, 0.5)).unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
+        let y = Matrix::new(dtype, shape);
+        let inputs = [image.from(reach, 0), offsets.block, block(&weights), block(&bias)];
+        subject.call(shape, &inputs, &[y.block], &[taps as i32, bits(low), bits(high)]);
+
+        for (row, column) in y.positions() {
+            let pixels = (0..taps).map(|tap| image.get(row + tap, column)).collect_vec();
+            let actual = y.get(row, column);
+            if kind == WindowKind::Max {
+                let greatest =
+                    pixels.into_iter().reduce(|a, b| evaluate(Function::Max, dtype, &[a, b]));
+                assert!(actual.is(greatest.unwrap()), "{actual:?} is not {greatest:?}");
+                continue;
+            }
+            let weight = |tap| weights.as_ref().map_or(1.0, |weights| weights.float(tap, column));
+            let mut sum: f64 = (0..taps).map(|tap| pixels[tap].float() * weight(tap)).sum();
+            if is_weighted {
+                sum += bias.as_ref().map_or(0.0, |bias| bias.float(0, column));
+                sum = sum.clamp(low.into(), high.into());
+            }
+            assert!(is_close(actual.float(), sum, 2e-6), "{actual:?} is not {sum}");
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Routines that look at one row at a time.
+
+use graphc_ir::machine::Routine;
+use graphc_ir::{DType, DType::F32, Reduction};
+use itertools::{Itertools, iproduct};
+
+use crate::maps::evaluate;
+use crate::matrix::Matrix;
+use crate::value::{Float, Int, Value, is_close};
+use crate::{Subject, WIDTHS, bits};
+
+fn reduced(reduction: Reduction, dtype: DType, row: &[Value]) -> Value {
+    use Reduction::*;
+    let Some(function) = reduction.function() else {
+        let best = reduced(if reduction == ArgMax { Max } else { Min }, dtype, row);
+        return Int(row.iter().position(|x| x.is(best)).unwrap_or(0) as i128);
+    };
+    let start = match reduction {
+        Sum => 0.0,
+        Product => 1.0,
+        Min => f64::INFINITY,
+        _ => f64::NEG_INFINITY,
+    };
+    let wide = if dtype.is_float() { DType::F64 } else { dtype };
+    row.iter().fold(Float(start).to(wide), |all, &x| evaluate(function, wide, &[all, x]).to(wide))
+}
+
+pub fn reduce(subject: Subject) {
+    let (reduction, dtype, is_scan) = match subject.kernel.routine {
+        Routine::Reduce { reduction, dtype } => (reduction, dtype, false),
+        Routine::Scan { reduction, dtype } => (reduction, dtype, true),
+        _ => unreachable!(),
+    };
+    let result = if reduction.function().is_some() { dtype } else { DType::I64 };
+    let widths = if is_scan { vec![0, 1, 17] } else { [&WIDTHS[..], &[4500]].concat() };
+    for columns in widths {
+        let x = Matrix::new(dtype, (2, columns)).ordinary().spoiled();
+        let y = Matrix::new(result, (2, if is_scan { columns } else { 1 }));
+        subject.call(x.shape, &[x.block], &[y.block], &[]);
+        for (row, column) in y.positions() {
+            let elements = &x.row(row)[..if is_scan { column + 1 } else { columns }];
+            let (actual, expected) = (y.get(row, column), reduced(reduction, dtype, elements));
+            let is_rounded_sum = reduction == Reduction::Sum && dtype == F32;
+            let tolerance = 2e-7 * elements.iter().map(|x| x.float().abs()).sum::<f64>();
+            assert!(
+                actual.is(expected.to(result))
+                    || is_rounded_sum && is_close(actual.float(), expected.float(), tolerance),
+                "{actual:?} is not {expected:?} for {columns} columns"
+            );
+        }
+    }
+}
+
+pub fn sort(subject: Subject) {
+    let Routine::Sort { descending, dtype } = subject.kernel.routine else { unreachable!() };
+    for columns in [0, 1, 2, 33, 300] {
+        let x = Matrix::input(dtype, (2, columns)).awkward();
+        let y = Matrix::new(DType::I64, x.shape);
+        subject.call(x.shape, &[x.block], &[y.block], &[]);
+        for row in 0..2 {
+            let values = x.row(row);
+            let expected = (0..columns).sorted_by(|&a, &b| {
+                let (a, b) =
+                    if descending { (values[b], values[a]) } else { (values[a], values[b]) };
+                a.partial_cmp(&b).unwrap_or(a.is_nan().cmp(&b.is_nan()))
+            });
+            assert_eq!(y.row(row), expected.map(|position| Int(position as i128)).collect_vec());
+        }
+    }
+}
+
+pub fn rotary(subject: Subject) {
+    for half in WIDTHS {
+        let shape = (3, 2 * half);
+        let (x, y) = (Matrix::new(F32, shape).ordinary().spoiled(), Matrix::new(F32, shape));
+        let [cos, sin] = [(); 2].map(|()| Matrix::input(F32, shape).ordinary());
+        subject.call(shape, &[x.block, cos.block, sin.block], &[y.block], &[]);
+        for (row, at) in y.positions() {
+            let other = if at < half { -x.float(row, at + half) } else { x.float(row, at - half) };
+            let expected = x.float(row, at) * cos.float(row, at) + other * sin.float(row, at);
+            assert!(is_close(y.float(row, at), expected, 2e-7), "at {row}, {at} of {shape:?}");
+        }
+    }
+}
+
+pub fn quantize(subject: Subject) {
+    let settings = [
+        (127.0, 0.0, [-127, 127, 0, 0]),
+        (127.0, 1e-5, [-128, 127, 128, 128]),
+        (200.0, 0.5, [-100, 90, 3, 7]),
+    ];
+    for (columns, (levels, least_peak, [low, high, shift, nan])) in iproduct!(WIDTHS, settings) {
+        let x = Matrix::new(F32, (5, columns)).with(|row, column| match row {
+            0 => Float(0.0),
+            1 => Value::awkward(F32),
+            // With this peak the scale is 1, so the halves are ties.
+            2 => Float(if column == 0 { 127.0 } else { f64::from(fastrand::i32(-254..254)) / 2.0 }),
+            _ => Value::ordinary(F32),
+        });
+        let (q, scales) = (Matrix::new(DType::U8, x.shape), Matrix::new(F32, (5, 1)));
+        let parameters = [bits(levels), bits(least_peak), low, high, shift, nan];
+        subject.call(x.shape, &[x.block], &[q.block, scales.block], &parameters);
+        for row in 0..5 {
+            let mut magnitudes = x.floats(row).into_iter().map(|x| Float(x.abs())).collect_vec();
+            magnitudes.push(Float(least_peak.into()));
+            let scale = reduced(Reduction::Max, F32, &magnitudes).float() as f32 / levels;
+            assert!(scales.get(row, 0).is(Float(scale.into())), "the scale of row {row}");
+            let bytes =
+                x.floats(row).into_iter().map(|x| match (x as f32 / scale).round_ties_even() {
+                    steps if steps.is_nan() => nan,
+                    steps => (steps as i32).clamp(low, high) + shift,
+                });
+            assert_eq!(q.row(row), bytes.map(|byte| Int((byte as u8).into())).collect_vec());
+        }
+    }
+}
+
+pub fn live_keys(subject: Subject) {
+    for (columns, rows, _) in iproduct!(WIDTHS, 1..4, 0..4) {
+        let edge = || fastrand::usize(..=columns);
+        let spans = (0..rows).map(|_| edge() / 2..edge()).collect_vec();
+        let mask = Matrix::input(F32, (rows, columns)).with_floats(|row, column| {
+            let live = [0.0, 0.0, -5.0, -1e35, f64::NAN, -2e38][fastrand::usize(..6)];
+            let dead = [f64::NEG_INFINITY, -3.4e38][fastrand::usize(..2)];
+            if spans[row].contains(&column) { live } else { dead }
+        });
+        let range = Matrix::dense(DType::U64, (1, 2));
+        subject.call(mask.shape, &[mask.block], &[range.block], &[]);
+        let is_live = |&column: &usize| {
+            (0..rows).map(|row| mask.float(row, column)).any(|x| x > -1e38 || x.is_nan())
+        };
+        let expected = match (0..rows).all(|row| mask.floats(row).iter().any(|&x| x > -1e30)) {
+            true => [(0..columns).find(is_live).unwrap(), (0..columns).rfind(is_live).unwrap() + 1],
+            false => [0, columns],
+        };
+        assert_eq!(range.row(0), expected.map(|column| Int(column as i128)));
+    }
+}
