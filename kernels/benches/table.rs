@@ -153,6 +153,9 @@ fn main() {
         let Some(entry) = graphc_kernels::entry(kernel) else { continue };
         let (name, buffers) = (kernel.to_string(), &mut Buffers::default());
         if let Routine::Tile(tile) = kernel.routine {
+            if let Some(peak) = graphc_kernels::peak(kernel.isa, tile.activations) {
+                eprintln!("the peak for {name} is {:.0} Gop/s", peak / 1e9);
+            }
             let it = tile_arguments(tile, buffers);
             time(criterion, &name, entry, &it, 2 * it.rows * it.columns * it.depth);
             continue;

@@ -79,6 +79,11 @@ def main() -> None:
     pieces = [cdf_piece(index if index < 16 else index - 32) for index in range(32)]
     rows = ", ".join(literal([piece[degree] for piece in pieces]) for degree in range(5))
     only_x86 = '#[cfg(target_arch = "x86_64")]'
+    show(
+        "EXP2_ABOVE",
+        f"`(2^f − 1) / f` for `0 ≤ f ≤ 1`.\n{only_x86}",
+        fit(lambda f: (2**f - 1) / f, 0, 1, 4, lambda f: f / 2**f),
+    )
     print(f"\n/// The pieces of [`NORMAL_PIECES`] in each unit of `x`.\n{only_x86}")
     print(f"pub const NORMAL_STEPS: f32 = {CDF_STEPS};")
     print("\n/// `Φ((n + f) / NORMAL_STEPS)` in `f`, by degree and then by `n mod 32`.")

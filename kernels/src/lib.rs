@@ -23,8 +23,10 @@ mod aarch64;
 pub mod abi;
 mod host;
 mod matrix;
+mod peak;
 mod reference;
 mod x86;
 
 pub use host::{host_caches, host_isas};
+pub use peak::peak;
 pub use table::{entry, table, target};

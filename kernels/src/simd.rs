@@ -79,13 +79,14 @@ macro_rules! unrolled {
 macro_rules! for_vectors {
     ($simd:ty, ($column:ident, $count:ident) in $range:expr => $body:expr) => {{
         let std::ops::Range { start: mut $column, end } = $range;
-        while $column + <$simd>::LANES <= end {
+        let tail = (end - $column) % <$simd>::LANES;
+        while $column < end - tail {
             let $count = <$simd>::LANES;
             $body;
             $column += $count;
         }
-        if $column < end {
-            let $count = (end - $column) % <$simd>::LANES;
+        if tail > 0 {
+            let $count = tail;
             $body;
         }
     }};
@@ -147,6 +148,8 @@ pub trait Simd: Token {
     fn int_sub(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// The wrapping product of i32 lanes.
     fn int_mul(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// The greater of i32 lanes.
+    fn int_max(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// Shifts i32 lanes by fewer than 32 bits.
     fn shift_left(self, x: Self::Vector, bits: i32) -> Self::Vector;
     /// Shifts i32 lanes by fewer than 32 bits, keeping their sign.
@@ -226,6 +229,13 @@ pub trait Simd: Token {
     #[inline(always)]
     fn times_power_of_two(self, x: Self::Vector, n: Self::Vector) -> Self::Vector {
         math::times_power_of_two(self, x, n)
+    }
+
+    /// `2^(x · rate)` for `x ≤ 0` and a positive `rate`, within 4 ULP once that product is
+    /// rounded. It is exactly 1 at 0, and exactly 0 for an exponent below −127.
+    #[inline(always)]
+    fn decay(self, x: Self::Vector, rate: f32) -> Self::Vector {
+        math::decay(self, x, rate)
     }
 
     /// The standard normal distribution function. NaN gives anything.

@@ -6,21 +6,25 @@ mod neon;
 mod products;
 
 #[cfg(target_arch = "aarch64")]
-pub use {neon::Neon, products::*};
+use {neon::Neon, products::*};
 
 use crate::table::Rows;
 
 /// Adds them to the table.
 pub fn declare(table: &mut Rows) {
     vector_rows!([table, Neon, Neon, target_arch = "aarch64"]);
-    float_gemm_rows! { [table, Neon, Neon, target_arch = "aarch64"] Neon, 6 or 4 x 4 x 4 }
+    narrow_rows! { [table, Neon, Neon, target_arch = "aarch64"] Neon, 4 or 3 x 4 x 4 }
     packs! { [table, Neon, Neon, target_arch = "aarch64"]
+        F32 / 1, 4 x 4;
         I8 / 2, 4 x 4;
         I8 / 4, 4 x 4;
         I8 / 8, 4 x 4;
         BF16 / 4, 4 x 4;
     }
-    tiles! { [table, Neon, Neon, target_arch = "aarch64"] I8 * I8 / 2, 4 x 4 x 4 => BytePairs; }
+    tiles! { [table, Neon, Neon, target_arch = "aarch64"]
+        F32 * F32 / 1, 6 x 4 x 4 => FloatLanes;
+        I8 * I8 / 2, 5 x 4 x 4 => BytePairs;
+    }
     tiles! { [table, NeonDotprod, Neon, target_arch = "aarch64"] I8 * I8 / 4, 6 x 4 x 4 => ByteQuads; }
     tiles! { [table, NeonI8mm, Neon, target_arch = "aarch64"] I8 * I8 / 8, 6 x 4 x 4 => ByteSquares; }
     tiles! { [table, NeonBf16, Neon, target_arch = "aarch64"] BF16 * BF16 / 4, 6 x 4 x 4 => Bf16Squares; }

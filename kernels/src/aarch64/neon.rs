@@ -14,7 +14,8 @@ token! {
     Neon = "neon"
 }
 
-type Vector = float32x4_t;
+/// Four lanes.
+pub type Vector = float32x4_t;
 type Mask = uint32x4_t;
 
 impl Simd for Neon {
@@ -100,6 +101,7 @@ impl Simd for Neon {
         fn int_add(a: Vector, b: Vector) -> Vector = cast(vaddq_s32(cast(a), cast(b)));
         fn int_sub(a: Vector, b: Vector) -> Vector = cast(vsubq_s32(cast(a), cast(b)));
         fn int_mul(a: Vector, b: Vector) -> Vector = cast(vmulq_s32(cast(a), cast(b)));
+        fn int_max(a: Vector, b: Vector) -> Vector = cast(vmaxq_s32(cast(a), cast(b)));
         fn shift_left(x: Vector, bits: i32) -> Vector = cast(vshlq_s32(cast(x), vdupq_n_s32(bits)));
         fn shift_right(x: Vector, bits: i32) -> Vector = cast(vshlq_s32(cast(x), vdupq_n_s32(-bits)));
         fn int_to_float(x: Vector) -> Vector = vcvtq_f32_s32(cast(x));

@@ -6,7 +6,7 @@ use std::arch::asm;
 use bytemuck::must_cast as cast;
 use half::bf16;
 
-use super::Neon;
+use super::neon::{Neon, Vector};
 use crate::gemm::tile::{Operands, Product, Sums, dot_product};
 use crate::simd::Simd;
 
@@ -24,40 +24,149 @@ token! {
 }
 
 /// Defines a function for an instruction that adds to its first register.
+///
+/// Unless it is `pure` it stays in the order written, for loops that only just fit the registers.
 macro_rules! instruction {
-    ($name:ident($operand:ty), $feature:literal, $text:literal) => {
+    ($name:ident $(<$lane:ident>)?, $feature:literal, $text:literal $(, $pure:ident)?) => {
         #[target_feature(enable = $feature)]
         #[inline]
-        fn $name(mut sum: float32x4_t, a: float32x4_t, b: $operand) -> float32x4_t {
+        fn $name $(<const $lane: i32>)? (mut sum: Vector, a: Vector, b: Vector) -> Vector {
             // SAFETY: the function has the feature, and the instruction touches only registers.
             unsafe {
-                asm!($text, inout(vreg) sum, in(vreg) a, in(vreg) b, options(pure, nomem, nostack, preserves_flags));
+                asm!(
+                    $text, inout(vreg) sum, in(vreg) a, in(vreg) b, $(const $lane,)?
+                    options($($pure,)? nomem, nostack, preserves_flags),
+                );
             }
             sum
         }
     };
 }
 
-instruction!(sdot(f32), "dotprod", "sdot {:v}.4s, {:v}.16b, {:v}.4b[0]");
-instruction!(smmla(float32x4_t), "i8mm", "smmla {:v}.4s, {:v}.16b, {:v}.16b");
-instruction!(bfmmla(float32x4_t), "bf16", "bfmmla {:v}.4s, {:v}.8h, {:v}.8h");
+instruction!(fmla<LANE>, "neon", "fmla {:v}.4s, {:v}.4s, {:v}.s[{}]", pure);
+instruction!(sdot<LANE>, "dotprod", "sdot {:v}.4s, {:v}.16b, {:v}.4b[{}]", pure);
+instruction!(smmla, "i8mm", "smmla {:v}.4s, {:v}.16b, {:v}.16b");
+instruction!(bfmmla, "bf16", "bfmmla {:v}.4s, {:v}.8h, {:v}.8h");
+
+/// The vector of weights that is `index` vectors on from this step's first.
+#[inline(always)]
+unsafe fn weights(operands: &Operands, index: usize) -> Vector {
+    // SAFETY: the caller vouches for it.
+    unsafe { operands.weights.cast::<Vector>().add(index).read_unaligned() }
+}
 
 dot_product! {
     /// `smull`, then `sadalp`. No product of two `i8` overflows 16 bits.
     BytePairs: Neon, Neon, [i8; 2] * i8 {
+        burst: 4,
         activations: |row| cast::<_, int8x8_t>(vdup_n_s16(row.cast::<i16>().read_unaligned())),
         weights: |_, columns| cast(vcombine_s8(vld1_s8(columns), vdup_n_s8(0))),
         add: |sum, a, b| cast(vpadalq_s16(cast(sum), vmull_s8(a, vget_low_s8(cast(b))))),
     }
 }
 
-dot_product! {
+/// Declares a product whose instruction takes one lane of activations, so that one load serves
+/// four steps.
+macro_rules! lane_product {
+    ($(#[$doc:meta])* $name:ident: $token:ty, $element:ty, $instruction:ident) => {
+        $(#[$doc])*
+        pub struct $name;
+
+        impl $name {
+            /// The step that is `LANE` steps on, with its activations in that lane.
+            #[inline(always)]
+            unsafe fn by_lane<const LANE: i32, const ROWS: usize, const VECTORS: usize>(
+                sums: &mut Sums<Neon, VECTORS>,
+                rows: [Vector; ROWS],
+                operands: &Operands,
+            ) {
+                // SAFETY: the caller vouches for the instruction and the operands.
+                unsafe {
+                    unrolled!(for vector in 0..VECTORS => {
+                        let columns = weights(operands, LANE as usize * VECTORS + vector);
+                        for (sums, row) in sums.iter_mut().zip(rows) {
+                            sums[vector] = $instruction::<LANE>(sums[vector], columns, row);
+                        }
+                    });
+                }
+            }
+        }
+
+        impl Product for $name {
+            type Token = $token;
+            type Simd = Neon;
+            type Activation = $element;
+            const INTERLEAVE: usize = 4 / size_of::<$element>();
+            const COLUMN_BYTES: usize = 4;
+            const BURST: usize = 4;
+
+            #[inline(always)]
+            unsafe fn step<const ROWS: usize, const VECTORS: usize>(
+                s: Neon,
+                sums: &mut Sums<Neon, VECTORS>,
+                operands: &Operands,
+            ) {
+                // SAFETY: the caller vouches for the instruction and the operands.
+                unsafe { Self::by_lane::<0, ROWS, VECTORS>(sums, load_rows(s, operands, 1), operands) }
+            }
+
+            #[inline(always)]
+            unsafe fn burst<const ROWS: usize, const VECTORS: usize>(
+                s: Neon,
+                sums: &mut Sums<Neon, VECTORS>,
+                operands: &Operands,
+            ) {
+                // SAFETY: the caller vouches for the instruction and the operands.
+                unsafe {
+                    let rows = load_rows(s, operands, 4);
+                    Self::by_lane::<0, ROWS, VECTORS>(sums, rows, operands);
+                    Self::by_lane::<1, ROWS, VECTORS>(sums, rows, operands);
+                    Self::by_lane::<2, ROWS, VECTORS>(sums, rows, operands);
+                    Self::by_lane::<3, ROWS, VECTORS>(sums, rows, operands);
+                }
+            }
+        }
+    };
+}
+
+/// The next `lanes` times 4 bytes of each row's activations.
+#[inline(always)]
+unsafe fn load_rows<const ROWS: usize>(
+    s: Neon,
+    operands: &Operands,
+    lanes: usize,
+) -> [Vector; ROWS] {
+    let mut rows = [s.zero(); ROWS];
+    // SAFETY: the caller vouches for them.
+    unsafe {
+        unrolled!(for row in 0..ROWS => rows[row] = s.load(operands.activations::<f32>(row), lanes))
+    };
+    rows
+}
+
+lane_product! {
+    /// `fmla`.
+    FloatLanes: Neon, f32, fmla
+}
+lane_product! {
     /// `sdot`.
-    ByteQuads: NeonDotprod, Neon, [i8; 4] * i8 {
-        activations: |row| row.cast::<f32>().read_unaligned(),
-        weights: |_, columns| columns.cast::<float32x4_t>().read_unaligned(),
-        add: |sum, a, b| sdot(sum, b, a),
+    ByteQuads: NeonDotprod, i8, sdot
+}
+
+/// The low halves of two vectors, side by side, and then the high halves.
+#[inline(always)]
+fn zip_halves(_: Neon, a: Vector, mut b: Vector) -> [Vector; 2] {
+    let low;
+    // SAFETY: the token proves NEON, and the instructions touch only registers.
+    unsafe {
+        asm!(
+            "zip1 {low:v}.2d, {a:v}.2d, {b:v}.2d",
+            "zip2 {b:v}.2d, {a:v}.2d, {b:v}.2d",
+            low = out(vreg) low, a = in(vreg) a, b = inout(vreg) b,
+            options(nomem, nostack, preserves_flags),
+        );
     }
+    [low, b]
 }
 
 /// Declares a product whose instruction takes 8 bytes from each of two rows and two columns.
@@ -69,12 +178,38 @@ macro_rules! square_product {
         $(#[$doc])*
         pub struct $name;
 
+        impl $name {
+            #[inline(always)]
+            unsafe fn steps<const STEPS: usize, const ROWS: usize, const VECTORS: usize>(
+                s: Neon,
+                sums: &mut Sums<Neon, VECTORS>,
+                operands: &Operands,
+            ) {
+                let mut pairs = [[s.zero(); 2]; ROWS];
+                // SAFETY: the caller vouches for the instruction and the operands.
+                unsafe {
+                    let rows = load_rows::<ROWS>(s, operands, 2 * STEPS);
+                    for pair in 0..ROWS.div_ceil(2) {
+                        pairs[pair] = zip_halves(s, rows[2 * pair], rows[(2 * pair + 1).min(ROWS - 1)]);
+                    }
+                    unrolled!(for step in 0..STEPS => unrolled!(for index in 0..2 * VECTORS => {
+                        let columns = weights(operands, step * 2 * VECTORS + index);
+                        for pair in 0..ROWS.div_ceil(2) {
+                            let sum = &mut sums[2 * pair + index % 2][index / 2];
+                            *sum = $instruction(*sum, pairs[pair][step], columns);
+                        }
+                    }));
+                }
+            }
+        }
+
         impl Product for $name {
             type Token = $token;
             type Simd = Neon;
             type Activation = $element;
             const INTERLEAVE: usize = 8 / size_of::<$element>();
             const COLUMN_BYTES: usize = 8;
+            const BURST: usize = 2;
 
             #[inline(always)]
             unsafe fn step<const ROWS: usize, const VECTORS: usize>(
@@ -82,31 +217,25 @@ macro_rules! square_product {
                 sums: &mut Sums<Neon, VECTORS>,
                 operands: &Operands,
             ) {
-                let mut pairs = [s.zero(); 4];
-                // SAFETY: the caller vouches for the instruction and the operands.
-                unsafe {
-                    unrolled!(for pair in 0..ROWS.div_ceil(2) => {
-                        let upper = vld1_u8(operands.activations(2 * pair));
-                        let lower = vld1_u8(operands.activations((2 * pair + 1).min(ROWS - 1)));
-                        pairs[pair % 4] = cast(vcombine_u8(upper, lower));
-                    });
-                    unrolled!(for index in 0..2 * VECTORS => {
-                        let columns = s.load(operands.weights.add(16 * index).cast::<f32>(), 4);
-                        for pair in 0..ROWS.div_ceil(2) {
-                            let sum = &mut sums[2 * pair + index % 2][index / 2];
-                            *sum = $instruction(*sum, pairs[pair], columns);
-                        }
-                    });
-                }
+                // SAFETY: the caller vouches for one step.
+                unsafe { Self::steps::<1, ROWS, VECTORS>(s, sums, operands) }
             }
 
             #[inline(always)]
-            fn rearrange<const ROWS: usize, const VECTORS: usize>(_: Neon, sums: &mut Sums<Neon, VECTORS>) {
+            unsafe fn burst<const ROWS: usize, const VECTORS: usize>(
+                s: Neon,
+                sums: &mut Sums<Neon, VECTORS>,
+                operands: &Operands,
+            ) {
+                // SAFETY: the caller vouches for two steps.
+                unsafe { Self::steps::<2, ROWS, VECTORS>(s, sums, operands) }
+            }
+
+            #[inline(always)]
+            fn rearrange<const ROWS: usize, const VECTORS: usize>(s: Neon, sums: &mut Sums<Neon, VECTORS>) {
                 for [upper, lower] in sums.as_chunks_mut().0.iter_mut().take(ROWS.div_ceil(2)) {
                     for (upper, lower) in upper.iter_mut().zip(lower) {
-                        let (a, b) = (cast(*upper), cast(*lower));
-                        // SAFETY: the token proves NEON.
-                        (*upper, *lower) = unsafe { (cast(vzip1q_u64(a, b)), cast(vzip2q_u64(a, b))) };
+                        [*upper, *lower] = zip_halves(s, *upper, *lower);
                     }
                 }
             }

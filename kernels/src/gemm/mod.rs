@@ -91,19 +91,18 @@ macro_rules! packs {
     };
 }
 
-/// Declares an f32 tile, its twins of fewer rows for each narrow encoding, and their packing.
-macro_rules! float_gemm_rows {
-    ($set:tt $simd:ty, $rows:literal or $few:literal x $vectors:literal x $lanes:literal) => {
-        tiles! { $set F32 * F32 / 1, $rows x $vectors x $lanes => $crate::gemm::floats::Floats<$simd, f32>; }
-        packs! { $set F32 / 1, $vectors x $lanes; }
-        float_gemm_rows! { @narrow $set $simd, $few x $vectors x $lanes:
-            BF16 / 1 => half::bf16;
-            F16 / 1 => half::f16;
-            Scaled8 / 1 => $crate::gemm::floats::Scaled<1>;
-            Scaled4 / 2 => $crate::gemm::floats::Scaled<2>;
+/// Declares the tiles that take f32 activations and narrow weights, and how to pack and widen
+/// those. Decoding needs registers, so the 16-bit ones have `few` rows and the scaled `fewer`.
+macro_rules! narrow_rows {
+    ($set:tt $simd:ty, $few:literal or $fewer:literal x $vectors:literal x $lanes:literal) => {
+        narrow_rows! { @narrow $set $simd, $vectors x $lanes:
+            BF16 / 1, $few => half::bf16;
+            F16 / 1, $few => half::f16;
+            Scaled8 / 1, $fewer => $crate::gemm::floats::Scaled<1>;
+            Scaled4 / 2, $fewer => $crate::gemm::floats::Scaled<2>;
         }
     };
-    (@narrow $set:tt $simd:ty, $rows:literal x $vectors:literal x $lanes:literal: $($encoding:ident / $interleave:literal => $weights:ty;)*) => {$(
+    (@narrow $set:tt $simd:ty, $vectors:literal x $lanes:literal: $($encoding:ident / $interleave:literal, $rows:literal => $weights:ty;)*) => {$(
         tiles! { $set F32 * $encoding / $interleave, $rows x $vectors x $lanes => $crate::gemm::floats::Floats<$simd, $weights>; }
         packs! { $set $encoding / $interleave, $vectors x $lanes; }
         rows! { $set

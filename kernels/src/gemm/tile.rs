@@ -33,6 +33,13 @@ impl Operands {
     pub fn activations<T>(&self, row: usize) -> *const T {
         self.rows[row].wrapping_add(self.offset).cast()
     }
+
+    #[inline(always)]
+    fn advance<P: Product + ?Sized>(&mut self, steps: usize, vectors: usize) {
+        self.weights =
+            self.weights.wrapping_add(steps * vectors * P::Simd::LANES * P::COLUMN_BYTES);
+        self.offset = self.offset.wrapping_add(steps * P::INTERLEAVE * size_of::<P::Activation>());
+    }
 }
 
 /// The arithmetic at the heart of a tile.
@@ -49,6 +56,8 @@ pub trait Product {
     const COLUMN_BYTES: usize;
     /// Whether each group starts with a header.
     const SCALED: bool = false;
+    /// The steps in a [`burst`](Self::burst).
+    const BURST: usize = 1;
 
     /// Adds one step's products to the sums.
     ///
@@ -59,6 +68,24 @@ pub trait Product {
         sums: &mut Sums<Self::Simd, VECTORS>,
         operands: &Operands,
     );
+
+    /// Takes several steps in fewer instructions, and to the same sums.
+    ///
+    /// # Safety
+    /// As for that many of [`step`](Self::step).
+    #[inline(always)]
+    unsafe fn burst<const ROWS: usize, const VECTORS: usize>(
+        s: Self::Simd,
+        sums: &mut Sums<Self::Simd, VECTORS>,
+        operands: &Operands,
+    ) {
+        let mut operands = *operands;
+        unrolled!(for _step in 0..Self::BURST => {
+            // SAFETY: the caller vouches for each step.
+            unsafe { Self::step::<ROWS, VECTORS>(s, sums, &operands) };
+            operands.advance::<Self>(1, VECTORS);
+        });
+    }
 
     /// Turns sums by row into the order that `step` keeps them in, and back again.
     #[inline(always)]
@@ -74,6 +101,7 @@ macro_rules! dot_product {
     (
         $(#[$doc:meta])*
         $name:ident: $token:ty, $simd:ty, [$activation:ty; $interleave:literal] * $weight:ty {
+            $(burst: $burst:literal,)?
             activations: |$row:ident| $activations:expr,
             weights: |$s:pat_param, $columns:ident| $weights:expr,
             add: |$sum:ident, $a:ident, $b:ident| $add:expr,
@@ -88,6 +116,7 @@ macro_rules! dot_product {
             type Activation = $activation;
             const INTERLEAVE: usize = $interleave;
             const COLUMN_BYTES: usize = $interleave * size_of::<$weight>();
+            $(const BURST: usize = $burst;)?
 
             #[inline(always)]
             unsafe fn step<const ROWS: usize, const VECTORS: usize>(
@@ -258,10 +287,11 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize> Registers<S, ROWS, VECTOR
 
     #[inline(always)]
     unsafe fn walk_depth<P: Product<Simd = S>, const FETCH: bool>(&mut self, arguments: &TileArgs) {
-        let (width, size) = (VECTORS * S::LANES, size_of::<P::Activation>());
-        // A step fetches at most as many lines as it reads.
+        let width = VECTORS * S::LANES;
+        let burst_bytes = P::BURST * P::INTERLEAVE * size_of::<P::Activation>();
+        // A burst fetches at most as many lines as a step reads.
         let lines = if FETCH { (width * P::COLUMN_BYTES).div_ceil(64) } else { 0 };
-        let fetches = arguments.segments * (arguments.depth / P::INTERLEAVE) * lines;
+        let fetches = arguments.segments * (arguments.depth / P::INTERLEAVE / P::BURST) * lines;
         let pace = arguments.prefetch_bytes.div_ceil(fetches.max(1)).min(64);
         let mut ahead = arguments.prefetch;
 
@@ -271,26 +301,34 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize> Registers<S, ROWS, VECTOR
         for segment in 0..arguments.segments {
             // SAFETY: by the contract, there is an offset for each segment.
             operands.offset = unsafe { *arguments.segment_offsets.add(segment) } as usize;
-            let segment_end = operands.offset.wrapping_add(arguments.depth * size);
-            while operands.offset != segment_end {
+            let mut done = 0;
+            while done < arguments.depth {
                 if P::SCALED {
                     operands.header = operands.weights;
                     operands.weights = operands.weights.wrapping_add(width * 8);
                 }
-                let group_end = operands.offset.wrapping_add(group * size);
-                loop {
-                    for _ in 0..lines {
-                        prefetch(ahead);
-                        ahead = ahead.wrapping_add(pace);
+                let (steps, mut at) = (group / P::INTERLEAVE, operands);
+                // SAFETY: by the contract, the rows and the panel reach this deep.
+                unsafe {
+                    let bursts_end = at.offset.wrapping_add(steps / P::BURST * burst_bytes);
+                    while at.offset != bursts_end {
+                        for _ in 0..lines {
+                            prefetch(ahead);
+                            ahead = ahead.wrapping_add(pace);
+                        }
+                        P::burst::<ROWS, VECTORS>(self.s, &mut self.sums, &at);
+                        at.advance::<P>(P::BURST, VECTORS);
                     }
-                    // SAFETY: by the contract, the rows and the panel reach this deep.
-                    unsafe { P::step::<ROWS, VECTORS>(self.s, &mut self.sums, &operands) };
-                    operands.weights = operands.weights.wrapping_add(width * P::COLUMN_BYTES);
-                    operands.offset = operands.offset.wrapping_add(P::INTERLEAVE * size);
-                    if operands.offset == group_end {
-                        break;
+                    if const { P::BURST > 1 } {
+                        for step in steps - steps % P::BURST..steps {
+                            let mut at = operands;
+                            at.advance::<P>(step, VECTORS);
+                            P::step::<ROWS, VECTORS>(self.s, &mut self.sums, &at);
+                        }
                     }
                 }
+                operands.advance::<P>(steps, VECTORS);
+                done += group;
             }
         }
     }

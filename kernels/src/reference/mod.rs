@@ -12,8 +12,9 @@ use half::{bf16, f16};
 use libm::Libm;
 pub use number::Number;
 use number::{Integer, gelu, gelu_tanh, sigmoid};
-pub use portable::{Bf16Singles, Portable, SignedBytes, UnsignedBytes};
+use portable::{Bf16Singles, Portable, SignedBytes, UnsignedBytes};
 
+use crate::gemm::floats::Floats;
 use crate::table::Rows;
 use crate::vector::{norm, window};
 
@@ -71,9 +72,13 @@ pub fn declare(table: &mut Rows) {
         }
     });
 
-    float_gemm_rows! { [table, Reference, Portable<8>, all()] Portable<8>, 4 or 2 x 1 x 8 }
-    packs! { [table, Reference, Portable<8>, all()] I8 / 1, 1 x 8; }
+    narrow_rows! { [table, Reference, Portable<8>, all()] Portable<8>, 2 or 2 x 1 x 8 }
+    packs! { [table, Reference, Portable<8>, all()]
+        F32 / 1, 1 x 8;
+        I8 / 1, 1 x 8;
+    }
     tiles! { [table, Reference, Portable<8>, all()]
+        F32 * F32 / 1, 4 x 1 x 8 => Floats<Portable<8>, f32>;
         BF16 * BF16 / 1, 2 x 1 x 8 => Bf16Singles;
         U8 * I8 / 1, 4 x 1 x 8 => UnsignedBytes;
         I8 * I8 / 1, 4 x 1 x 8 => SignedBytes;

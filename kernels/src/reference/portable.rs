@@ -117,6 +117,7 @@ impl<const N: usize> Simd for Portable<N> {
         fn int_add(a: f32, b: f32) -> f32 = float(int(a).wrapping_add(int(b)));
         fn int_sub(a: f32, b: f32) -> f32 = float(int(a).wrapping_sub(int(b)));
         fn int_mul(a: f32, b: f32) -> f32 = float(int(a).wrapping_mul(int(b)));
+        fn int_max(a: f32, b: f32) -> f32 = float(int(a).max(int(b)));
         fn shift_left(x: f32; bits: i32) -> f32 = float(int(x) << bits);
         fn shift_right(x: f32; bits: i32) -> f32 = float(int(x) >> bits);
         fn int_to_float(x: f32) -> f32 = int(x) as f32;

@@ -29,6 +29,10 @@ pub const NORMAL_TAIL: [f32; 9] = [
     -2.4892754e-06,
 ];
 
+/// `(2^f − 1) / f` for `0 ≤ f ≤ 1`.
+#[cfg(target_arch = "x86_64")]
+pub const EXP2_ABOVE: [f32; 5] = [0.6931513, 0.24016444, 0.055799913, 0.00901703, 0.0018671302];
+
 /// The pieces of [`NORMAL_PIECES`] in each unit of `x`.
 #[cfg(target_arch = "x86_64")]
 pub const NORMAL_STEPS: f32 = 2.75;

@@ -81,26 +81,34 @@ pub fn dequantize<S: Simd>(s: S, q: S::Vector, scale: S::Vector, zero: S::Vector
 pub unsafe fn quantize_rows<S: Simd>(s: S, arguments: &BlockArgs) {
     let (levels, least_peak, columns) = (arguments.float(0), arguments.float(1), arguments.columns);
     let [_, _, low, high, shift, nan] = arguments.parameters;
-    for row in 0..arguments.rows {
-        let (x, q) = (arguments.inputs[0].row::<f32>(row), arguments.outputs[0].row::<u8>(row));
-        // SAFETY: by the contract, the row has these columns and a place for its scale.
+    let (x, [q, scales, ..]) = (arguments.inputs[0], arguments.outputs);
+    let mut batch_scales = [0.0; reduce::BATCH];
+    for batch in reduce::batches(arguments) {
+        // SAFETY: by the contract, each row has these columns and a place for its scale.
         unsafe {
-            let peaks = reduce::fold::<S>(
-                columns,
-                s.zero(),
-                #[inline(always)]
-                |column, count| math::abs(s, s.load(x.add(column), count)),
-                #[inline(always)]
-                |a, b| s.max(a, b),
-            );
-            let peak = reduce::greatest_or_nan(s, peaks);
-            let scale = if peak < least_peak { least_peak } else { peak } / levels;
-            *arguments.outputs[1].row(row) = scale;
-            for_vectors!(S, (column, count) in 0..columns => {
-                let steps = s.div(s.load(x.add(column), count), s.splat(scale));
-                let byte = rounded_byte(s, s.clamp(steps, low as f32, high as f32), s.int_splat(shift));
-                s.store(q.add(column), count, s.select(s.is_nan(steps), s.int_splat(nan), byte));
-            });
+            for (row, scale) in batch.clone().zip(&mut batch_scales) {
+                let peaks = reduce::fold::<S>(
+                    columns,
+                    s.zero(),
+                    #[inline(always)]
+                    |column, count| math::abs(s, s.load(x.row::<f32>(row).add(column), count)),
+                    // Magnitudes are ordered as their bits are, with NaN above them all.
+                    #[inline(always)]
+                    |a, b| s.int_max(a, b),
+                );
+                let peak = reduce::greatest_or_nan(s, peaks);
+                *scale = if peak < least_peak { least_peak } else { peak } / levels;
+            }
+            for (row, &scale) in batch.zip(&batch_scales) {
+                let (x, q) = (x.row::<f32>(row), q.row::<u8>(row));
+                *scales.row(row) = scale;
+                for_vectors!(S, (column, count) in 0..columns => {
+                    let steps = s.div(s.load(x.add(column), count), s.splat(scale));
+                    let kept = s.clamp(steps, low as f32, high as f32);
+                    let byte = rounded_byte(s, kept, s.int_splat(shift));
+                    s.store(q.add(column), count, s.select(s.is_nan(steps), s.int_splat(nan), byte));
+                });
+            }
         }
     }
 }

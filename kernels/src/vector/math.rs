@@ -31,8 +31,13 @@ fn with_sign_of<S: Simd>(s: S, magnitude: S::Vector, x: S::Vector) -> S::Vector 
     s.or(magnitude, s.and(x, s.splat(-0.0)))
 }
 
+/// A polynomial by its coefficients, lowest degree first.
 #[inline(always)]
-fn polynomial<S: Simd, const N: usize>(s: S, x: S::Vector, coefficients: [f32; N]) -> S::Vector {
+pub fn polynomial<S: Simd, const N: usize>(
+    s: S,
+    x: S::Vector,
+    coefficients: [f32; N],
+) -> S::Vector {
     let mut sum = s.splat(coefficients[N - 1]);
     for degree in (0..N - 1).rev() {
         sum = s.mul_add(sum, x, s.splat(coefficients[degree]));
@@ -68,8 +73,7 @@ pub fn exp<S: Simd>(s: S, x: S::Vector) -> S::Vector {
     s.times_power_of_two(s.add(m, s.splat(1.0)), n)
 }
 
-/// `2^(x · rate)` for `x ≤ 0` and a positive `rate`, within 4 ULP. It is exactly 1 at 0, and
-/// exactly 0 once the exponent is below −126.5.
+/// [`Simd::decay`] by building an exponent field, which is 0 at the lower bound.
 #[inline(always)]
 pub fn decay<S: Simd>(s: S, x: S::Vector, rate: f32) -> S::Vector {
     let x = s.at_least(x, s.splat(-127.0 / rate));
@@ -129,14 +133,14 @@ pub fn erf<S: Simd>(s: S, x: S::Vector) -> S::Vector {
     let (one, magnitude) = (s.splat(1.0), s.at_most(abs(s, x), s.splat(4.0)));
     let near = polynomial(s, s.mul(magnitude, magnitude), ERF_NEAR);
     let near = s.mul_add(near, magnitude, magnitude);
-    let far = s.sub(one, decay(s, polynomial(s, s.sub(magnitude, one), ERF_FAR), 1.0));
+    let far = s.sub(one, s.decay(polynomial(s, s.sub(magnitude, one), ERF_FAR), 1.0));
     with_sign_of(s, s.select(s.less_equal(one, magnitude), far, near), x)
 }
 
 /// [`Simd::normal_cdf`] without tables.
 #[inline(always)]
 pub fn normal_cdf<S: Simd>(s: S, x: S::Vector) -> S::Vector {
-    let tail = decay(s, polynomial(s, abs(s, x), NORMAL_TAIL), 1.0);
+    let tail = s.decay(polynomial(s, abs(s, x), NORMAL_TAIL), 1.0);
     s.select(s.less(x, s.zero()), tail, s.sub(s.splat(1.0), tail))
 }
 
@@ -152,6 +156,6 @@ pub fn gelu_tanh<S: Simd>(s: S, x: S::Vector) -> S::Vector {
     // ½(1 + tanh u) is the sigmoid of 2u.
     const SLOPE: f32 = FRAC_2_SQRT_PI * SQRT_2;
     let doubled = s.mul(x, polynomial(s, s.mul(x, x), [SLOPE, SLOPE * 0.044715]));
-    let (one, small) = (s.splat(1.0), decay(s, s.or(doubled, s.splat(-0.0)), LOG2_E));
+    let (one, small) = (s.splat(1.0), s.decay(s.or(doubled, s.splat(-0.0)), LOG2_E));
     s.div(s.mul(x, s.select(s.less(x, s.zero()), small, one)), s.add(small, one))
 }

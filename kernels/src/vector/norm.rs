@@ -1,32 +1,98 @@
 //! Layer norm and RMS norm.
 //!
 //! A first pass estimates each row's mean. A second sums the differences from that estimate and
-//! their squares, which gives the variance and what the estimate missed. Rows go in batches, with
-//! one row's statistics in each lane, so they share every division and square root. Strategies
-//! differ only in how they sum.
+//! their squares, which gives the variance and what the estimate missed. Rows go in batches that
+//! fit L1, with one row's statistics in each lane, so they share every division and square root.
+//! Strategies differ only in how they sum.
+//!
+//! Each pass is a function of its own: inlined together, they run out of address registers.
+
+use std::ops::Range;
 
 use super::{copy, math};
 use crate::abi::{Block, BlockArgs};
 use crate::simd::{MAX_LANES, Simd};
 
+/// The most rows in a batch.
+const BATCH: usize = 64;
+/// The most elements in a batch of more than one group.
+const BATCH_ELEMENTS: usize = 6 << 10;
 /// The rows that are walked side by side, to share loop control and hide latency.
 const GROUP: usize = 4;
 
 /// One number for each row of a batch.
-type PerRow = [f32; MAX_LANES];
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct PerRow([f32; BATCH]);
 
-#[inline(always)]
-fn spill<S: Simd>(s: S, x: S::Vector) -> PerRow {
-    let mut lanes = [0.0; MAX_LANES];
-    // SAFETY: no vector has more lanes.
-    unsafe { s.store(lanes.as_mut_ptr(), S::LANES, x) };
-    lanes
+impl PerRow {
+    const ZEROS: Self = Self([0.0; BATCH]);
+
+    /// The numbers of the rows from `first` on, which is a multiple of the lanes.
+    #[inline(always)]
+    fn get<S: Simd>(&self, s: S, first: usize) -> S::Vector {
+        // SAFETY: the slice has that many.
+        unsafe { s.load(self.0[first % BATCH..][..S::LANES].as_ptr(), S::LANES) }
+    }
+
+    #[inline(always)]
+    fn set<S: Simd>(&mut self, s: S, first: usize, x: S::Vector) {
+        // SAFETY: the slice has that many.
+        unsafe { s.store(self.0[first % BATCH..][..S::LANES].as_mut_ptr(), S::LANES, x) }
+    }
+
+    #[inline(always)]
+    fn splat<S: Simd>(&self, s: S, row: usize) -> S::Vector {
+        s.splat(self.0[row % BATCH])
+    }
 }
 
+/// Some rows of f32.
+#[derive(Clone, Copy)]
+struct Rows {
+    block: Block,
+    rows: usize,
+    columns: usize,
+}
+
+impl Rows {
+    #[inline(always)]
+    fn cut(self, columns: Range<usize>) -> Self {
+        let data = self.block.data.wrapping_add(columns.start * size_of::<f32>());
+        Self { block: Block { data, ..self.block }, rows: self.rows, columns: columns.len() }
+    }
+}
+
+/// A pass that needs only `Σx`.
+const MEAN: u8 = 0;
+/// A pass that needs only `Σx²`.
+const POWER: u8 = 1;
+/// A pass that needs `Σd` and `Σd²`, where `d` is `x` less its row's centre.
+const SPREAD: u8 = 2;
+
+/// What a pass reads and writes.
+struct Sums {
+    centres: PerRow,
+    plain: PerRow,
+    squares: PerRow,
+}
+
+/// Adds `count` lanes of `x` to a plain sum and a sum of squares.
 #[inline(always)]
-fn gather<S: Simd>(s: S, lanes: &PerRow) -> S::Vector {
-    // SAFETY: no vector has more lanes.
-    unsafe { s.load(lanes.as_ptr(), S::LANES) }
+fn tally<S: Simd, const PASS: u8>(
+    s: S,
+    (plain, squares): (&mut S::Vector, &mut S::Vector),
+    x: S::Vector,
+    centre: S::Vector,
+    count: usize,
+) {
+    let term = if PASS == SPREAD { s.keep(count, s.sub(x, centre), s.zero()) } else { x };
+    if PASS != POWER {
+        *plain = s.add(*plain, term);
+    }
+    if PASS != MEAN {
+        *squares = s.mul_add(term, term, *squares);
+    }
 }
 
 /// A way to sum rows.
@@ -34,70 +100,54 @@ trait Strategy {
     /// A row is measured in pieces of this many elements per lane, to bound the error of a sum.
     const PIECE: usize;
 
-    /// How many rows to take at once, before the limit of one per lane.
-    fn batch(columns: usize) -> usize;
+    /// How many rows to take at once.
+    #[inline(always)]
+    fn batch(columns: usize) -> usize {
+        (BATCH_ELEMENTS / columns.max(1)).clamp(GROUP, BATCH) / GROUP * GROUP
+    }
 
-    /// `[Σd, Σd²]` with a lane per row, where `d` is `x`, less `centre` if `SHIFTED`.
-    unsafe fn sums<S: Simd, const SHIFTED: bool>(
-        s: S,
-        x: Block,
-        shape: (usize, usize),
-        centre: S::Vector,
-    ) -> [S::Vector; 2];
-}
-
-/// Adds `count` lanes of `x − centre`, and their squares, to two sums.
-#[inline(always)]
-fn tally<S: Simd, const SHIFTED: bool>(
-    s: S,
-    (sum, squares): (&mut S::Vector, &mut S::Vector),
-    x: S::Vector,
-    centre: S::Vector,
-    count: usize,
-) {
-    let difference = if SHIFTED { s.keep(count, s.sub(x, centre), s.zero()) } else { x };
-    *sum = s.add(*sum, difference);
-    *squares = s.mul_add(difference, difference, *squares);
+    /// Makes one pass over a batch.
+    unsafe fn sum<S: Simd, const PASS: u8>(s: S, x: Rows, sums: &mut Sums);
 }
 
 struct AlongRow;
+
+impl AlongRow {
+    #[inline(always)]
+    unsafe fn totals<S: Simd, const PASS: u8, const ROWS: usize>(
+        s: S,
+        x: Rows,
+        first: usize,
+        centres: &PerRow,
+    ) -> [[f32; GROUP]; 2] {
+        let (mut plain, mut squares) = ([s.zero(); GROUP], [s.zero(); GROUP]);
+        let group = Block { data: x.block.row(first), ..x.block };
+        for_vectors!(S, (column, count) in 0..x.columns => unrolled!(for row in 0..ROWS => {
+            // SAFETY: the caller vouches for the rows.
+            let x = unsafe { s.load(group.row::<f32>(row).add(column), count) };
+            let centre = centres.splat(s, first + row);
+            tally::<S, PASS>(s, (&mut plain[row], &mut squares[row]), x, centre, count);
+        }));
+        [s.totals(plain), s.totals(squares)]
+    }
+}
 
 impl Strategy for AlongRow {
     const PIECE: usize = 512;
 
     #[inline(always)]
-    fn batch(columns: usize) -> usize {
-        // A batch is read three times, so it should stay in L1.
-        if columns <= 128 {
-            4 * GROUP
-        } else if columns <= 256 {
-            2 * GROUP
-        } else {
-            GROUP
+    unsafe fn sum<S: Simd, const PASS: u8>(s: S, x: Rows, sums: &mut Sums) {
+        let (plain, squares) = (sums.plain.0.as_chunks_mut(), sums.squares.0.as_chunks_mut());
+        for (group, totals) in plain.0.iter_mut().zip(squares.0).take(x.rows / GROUP).enumerate() {
+            // SAFETY: the caller vouches for the rows.
+            [*totals.0, *totals.1] =
+                unsafe { Self::totals::<S, PASS, GROUP>(s, x, group * GROUP, &sums.centres) };
         }
-    }
-
-    #[inline(always)]
-    unsafe fn sums<S: Simd, const SHIFTED: bool>(
-        s: S,
-        x: Block,
-        (rows, columns): (usize, usize),
-        centre: S::Vector,
-    ) -> [S::Vector; 2] {
-        let (centres, mut totals) = (spill(s, centre), [[0.0; MAX_LANES]; 2]);
-        for first in (0..rows.min(MAX_LANES)).step_by(GROUP) {
-            let group = x.four_rows(first, rows);
-            let (mut sums, mut squares) = ([s.zero(); GROUP], [s.zero(); GROUP]);
-            for_vectors!(S, (column, count) in 0..columns => unrolled!(for row in 0..GROUP => {
-                // SAFETY: the caller vouches for the rows.
-                let x = unsafe { s.load(group[row].add(column), count) };
-                let centre = s.splat(centres[(first + row) % MAX_LANES]);
-                tally::<S, SHIFTED>(s, (&mut sums[row], &mut squares[row]), x, centre, count);
-            }));
-            totals[0].as_chunks_mut().0[first / GROUP % 4] = s.totals(sums);
-            totals[1].as_chunks_mut().0[first / GROUP % 4] = s.totals(squares);
+        for row in x.rows / GROUP * GROUP..x.rows.min(BATCH) {
+            // SAFETY: as above.
+            let [plain, squares] = unsafe { Self::totals::<S, PASS, 1>(s, x, row, &sums.centres) };
+            (sums.plain.0[row], sums.squares.0[row]) = (plain[0], squares[0]);
         }
-        [gather(s, &totals[0]), gather(s, &totals[1])]
     }
 }
 
@@ -107,27 +157,27 @@ impl Strategy for AcrossRows {
     const PIECE: usize = 64;
 
     #[inline(always)]
-    fn batch(_: usize) -> usize {
-        MAX_LANES
+    fn batch(columns: usize) -> usize {
+        AlongRow::batch(columns).next_multiple_of(MAX_LANES)
     }
 
     #[inline(always)]
-    unsafe fn sums<S: Simd, const SHIFTED: bool>(
-        s: S,
-        x: Block,
-        (rows, columns): (usize, usize),
-        centre: S::Vector,
-    ) -> [S::Vector; 2] {
-        let (mut sum, mut squares) = (s.zero(), s.zero());
-        for column in (0..columns).step_by(S::LANES) {
-            let (part, count) = (skip_columns(x, column), S::LANES.min(columns - column));
-            // SAFETY: the caller vouches for the rows.
-            let square = unsafe { copy::load_transposed::<S, f32>(s, part, rows, count) };
-            for x in square.into_iter().take(count) {
-                tally::<S, SHIFTED>(s, (&mut sum, &mut squares), x, centre, S::LANES);
+    unsafe fn sum<S: Simd, const PASS: u8>(s: S, x: Rows, sums: &mut Sums) {
+        for first in (0..x.rows).step_by(S::LANES) {
+            let (rows, centre) = (S::LANES.min(x.rows - first), sums.centres.get(s, first));
+            let (mut plain, mut squares) = (s.zero(), s.zero());
+            for column in (0..x.columns).step_by(S::LANES) {
+                let part = x.cut(column..x.columns).block.skip_rows(first);
+                let count = S::LANES.min(x.columns - column);
+                // SAFETY: the caller vouches for the rows.
+                let square = unsafe { copy::load_transposed::<S, f32>(s, part, rows, count) };
+                for x in square.into_iter().take(count) {
+                    tally::<S, PASS>(s, (&mut plain, &mut squares), x, centre, S::LANES);
+                }
             }
+            sums.plain.set(s, first, plain);
+            sums.squares.set(s, first, squares);
         }
-        [sum, squares]
     }
 }
 
@@ -142,145 +192,175 @@ impl Strategy for Blocked {
     }
 
     #[inline(always)]
-    unsafe fn sums<S: Simd, const SHIFTED: bool>(
-        s: S,
-        x: Block,
-        (_, columns): (usize, usize),
-        centre: S::Vector,
-    ) -> [S::Vector; 2] {
-        let (x, whole) = (x.row::<f32>(0), columns - columns % (4 * S::LANES));
-        let (mut sums, mut squares) = ([s.zero(); 4], [s.zero(); 4]);
+    unsafe fn sum<S: Simd, const PASS: u8>(s: S, x: Rows, sums: &mut Sums) {
+        let (row, centre) = (x.block.row::<f32>(0), sums.centres.splat(s, 0));
+        let whole = x.columns - x.columns % (4 * S::LANES);
+        let (mut plain, mut squares) = ([s.zero(); 4], [s.zero(); 4]);
         // SAFETY: the caller vouches for the row.
         unsafe {
             for column in (0..whole).step_by(4 * S::LANES) {
                 unrolled!(for chain in 0..4 => {
-                    let x = s.load(x.add(column + chain * S::LANES), S::LANES);
-                    tally::<S, SHIFTED>(s, (&mut sums[chain], &mut squares[chain]), x, centre, S::LANES);
+                    let x = s.load(row.add(column + chain * S::LANES), S::LANES);
+                    tally::<S, PASS>(s, (&mut plain[chain], &mut squares[chain]), x, centre, S::LANES);
                 });
             }
-            for_vectors!(S, (column, count) in whole..columns => {
-                let x = s.load(x.add(column), count);
-                tally::<S, SHIFTED>(s, (&mut sums[0], &mut squares[0]), x, centre, count);
+            for_vectors!(S, (column, count) in whole..x.columns => {
+                let x = s.load(row.add(column), count);
+                tally::<S, PASS>(s, (&mut plain[0], &mut squares[0]), x, centre, count);
             });
         }
-        [total_of_chains(s, sums), total_of_chains(s, squares)]
+        for (sum, [a, b, c, d]) in [(&mut sums.plain, plain), (&mut sums.squares, squares)] {
+            sum.set(s, 0, s.splat(s.total(s.add(s.add(a, b), s.add(c, d)))));
+        }
     }
 }
 
 #[inline(always)]
-fn total_of_chains<S: Simd>(s: S, [a, b, c, d]: [S::Vector; 4]) -> S::Vector {
-    s.splat(s.total(s.add(s.add(a, b), s.add(c, d))))
-}
-
-#[inline(always)]
-fn skip_rows([a, b, c, d]: &[Block; 4], rows: usize) -> [Block; 4] {
-    [a.skip_rows(rows), b.skip_rows(rows), c.skip_rows(rows), d.skip_rows(rows)]
-}
-
-#[inline(always)]
-fn skip_columns(x: Block, columns: usize) -> Block {
-    Block { data: x.data.wrapping_add(columns * size_of::<f32>()), ..x }
-}
-
-/// A lane per row. The mean is `mean + rest`, as one f32 is too coarse for rows far from 0.
-struct Moments<S: Simd> {
-    mean: S::Vector,
-    rest: S::Vector,
-    variance: S::Vector,
-}
-
-impl<S: Simd> Moments<S> {
-    #[inline(always)]
-    unsafe fn of_piece<W: Strategy, const CENTERED: bool>(
-        s: S,
-        x: Block,
-        shape: (usize, usize),
-    ) -> Self {
-        let count = s.splat(shape.1 as f32);
+unsafe fn pass<S: Simd, W: Strategy, const PASS: u8>(s: S, x: &Rows, sums: &mut Sums) {
+    s.enabled(
+        #[inline(always)]
         // SAFETY: the caller vouches for the rows.
-        let [sum, squares] = unsafe { W::sums::<S, false>(s, x, shape, s.zero()) };
-        if !CENTERED {
-            return Self { mean: s.zero(), rest: s.zero(), variance: s.div(squares, count) };
-        }
-        let mean = s.div(sum, count);
-        // SAFETY: as above.
-        let [sum, squares] = unsafe { W::sums::<S, true>(s, x, shape, mean) };
-        let rest = s.div(sum, count);
-        let variance = s.at_least(s.sub(s.div(squares, count), s.mul(rest, rest)), s.zero());
-        // Moving what fits into the mean leaves a constant row with no rest at all.
-        let better = s.add(mean, s.select(s.is_nan(rest), s.zero(), rest));
-        Self { mean: better, rest: s.sub(rest, s.sub(better, mean)), variance }
-    }
+        move || unsafe { W::sum::<S, PASS>(s, *x, sums) },
+    );
+}
 
-    /// Takes in another piece, which is `share` of the two together.
-    #[inline(always)]
-    fn merge(&mut self, s: S, other: &Self, share: f32) {
-        let gap = s.add(s.sub(other.mean, self.mean), s.sub(other.rest, self.rest));
-        self.rest = s.scale_add(gap, share, self.rest);
-        let own = s.mul(s.scale_add(s.mul(gap, gap), share, self.variance), s.splat(1.0 - share));
-        self.variance = s.scale_add(other.variance, share, own);
-    }
+/// The mean is `mean + rest`, as one f32 is too coarse for rows that lie far from 0.
+struct Moments {
+    mean: PerRow,
+    rest: PerRow,
+    /// The variance, until it gives way to the inverse deviation.
+    spread: PerRow,
+}
 
+impl Moments {
+    /// Takes in one more piece of a batch, after `before` columns.
     #[inline(always)]
-    unsafe fn of<W: Strategy, const CENTERED: bool>(
+    unsafe fn absorb<S: Simd, W: Strategy, const CENTERED: bool>(
+        &mut self,
         s: S,
-        x: Block,
-        (rows, columns): (usize, usize),
-    ) -> Self {
-        let (mut all, mut done) = (Self { mean: s.zero(), rest: s.zero(), variance: s.zero() }, 0);
-        loop {
-            let count = (W::PIECE * S::LANES).min(columns - done);
-            // SAFETY: the caller vouches for the rows.
-            let piece =
-                unsafe { Self::of_piece::<W, CENTERED>(s, skip_columns(x, done), (rows, count)) };
-            match done {
-                0 => all = piece,
-                _ => all.merge(s, &piece, count as f32 / (done + count) as f32),
-            }
-            done += count;
-            if done == columns {
-                return all;
-            }
-        }
-    }
-}
-
-/// Writes `((x − mean) · factor + offset) · weight + bias` for `ROWS` rows of a batch that share
-/// their weight and bias.
-#[inline(always)]
-unsafe fn write_rows<S: Simd, const CENTERED: bool, const ROWS: usize>(
-    s: S,
-    [x, weight, bias, y]: [Block; 4],
-    (first, columns): (usize, usize),
-    statistics: &[PerRow; 3],
-) {
-    let (weights, biases) = (weight.row::<f32>(first), bias.row::<f32>(first));
-    let mut splats = [[s.zero(); 3]; ROWS];
-    unrolled!(for row in 0..ROWS => unrolled!(for index in 0..3 => {
-        splats[row][index] = s.splat(statistics[index][(first + row) % MAX_LANES]);
-    }));
-    // SAFETY: the caller vouches for the rows of each block that is present.
-    unsafe {
-        for_vectors!(S, (column, count) in 0..columns => {
-            let weight = if weight.is_present() { s.load(weights.add(column), count) } else { s.splat(1.0) };
-            let bias = if bias.is_present() { s.load(biases.add(column), count) } else { s.splat(-0.0) };
-            unrolled!(for row in 0..ROWS => {
-                let [mean, factor, offset] = splats[row];
-                let x = s.load(x.row::<f32>(first + row).add(column), count);
-                let unit = if CENTERED { s.mul_add(s.sub(x, mean), factor, offset) } else { s.mul(x, factor) };
-                s.store(y.row::<f32>(first + row).add(column), count, s.mul_add(unit, weight, bias));
-            });
-        });
-    }
-}
-
-#[inline(always)]
-unsafe fn add_rows<S: Simd>(s: S, [a, b, sum]: [Block; 3], (rows, columns): (usize, usize)) {
-    for row in 0..rows {
-        let (a, b, sum) = (a.row::<f32>(row), b.row::<f32>(row), sum.row::<f32>(row));
+        x: Rows,
+        before: usize,
+        sums: &mut Sums,
+    ) {
+        let count = s.splat(x.columns as f32);
         // SAFETY: the caller vouches for the rows.
         unsafe {
+            if CENTERED {
+                pass::<S, W, MEAN>(s, &x, sums);
+                for row in (0..x.rows).step_by(S::LANES) {
+                    let mean = s.mul(sums.plain.get(s, row), s.div(s.splat(1.0), count));
+                    sums.centres.set(s, row, mean);
+                }
+                pass::<S, W, SPREAD>(s, &x, sums);
+            } else {
+                pass::<S, W, POWER>(s, &x, sums);
+            }
+        }
+        for row in (0..x.rows).step_by(S::LANES) {
+            let (mut mean, mut rest) = (s.zero(), s.zero());
+            let mut variance = s.div(sums.squares.get(s, row), count);
+            if CENTERED {
+                let (centre, miss) =
+                    (sums.centres.get(s, row), s.div(sums.plain.get(s, row), count));
+                variance = s.at_least(s.sub(variance, s.mul(miss, miss)), s.zero());
+                // Moving what fits into the mean leaves a constant row with no rest at all.
+                mean = s.add(centre, s.select(s.is_nan(miss), s.zero(), miss));
+                rest = s.sub(miss, s.sub(mean, centre));
+            }
+            if before > 0 {
+                let share = x.columns as f32 / (before + x.columns) as f32;
+                let (old_mean, old_rest) = (self.mean.get(s, row), self.rest.get(s, row));
+                let gap = s.add(s.sub(mean, old_mean), s.sub(rest, old_rest));
+                let old = s.scale_add(s.mul(gap, gap), share, self.spread.get(s, row));
+                variance = s.scale_add(variance, share, s.mul(old, s.splat(1.0 - share)));
+                (mean, rest) = (old_mean, s.scale_add(gap, share, old_rest));
+            }
+            self.mean.set(s, row, mean);
+            self.rest.set(s, row, rest);
+            self.spread.set(s, row, variance);
+        }
+    }
+}
+
+/// What the last pass needs. The weight and bias are read through their column strides.
+struct Output<'a> {
+    x: Rows,
+    weight: Block,
+    bias: Block,
+    y: Block,
+    moments: &'a Moments,
+}
+
+impl Output<'_> {
+    #[inline(always)]
+    unsafe fn write<S: Simd, const CENTERED: bool>(&self, s: S) {
+        s.enabled(
+            #[inline(always)]
+            move || {
+                let shares_weights = self.weight.row_stride == 0 && self.bias.row_stride == 0;
+                let groups = if shares_weights { self.x.rows / GROUP } else { 0 };
+                // SAFETY: the caller vouches for the blocks.
+                unsafe {
+                    for group in 0..groups {
+                        self.write_rows::<S, CENTERED, GROUP>(s, group * GROUP);
+                    }
+                    for row in groups * GROUP..self.x.rows {
+                        self.write_rows::<S, CENTERED, 1>(s, row);
+                    }
+                }
+            },
+        );
+    }
+
+    /// Writes `ROWS` rows that share their weight and bias.
+    #[inline(always)]
+    unsafe fn write_rows<S: Simd, const CENTERED: bool, const ROWS: usize>(
+        &self,
+        s: S,
+        first: usize,
+    ) {
+        let &Self { x: Rows { block: x, columns, .. }, weight, bias, y, moments } = self;
+        let mut rows = [(x.row::<f32>(0), y.row::<f32>(0), [s.zero(); 3]); ROWS];
+        for (row, prepared) in (first..).zip(&mut rows) {
+            let (mean, factor) = (moments.mean.splat(s, row), moments.spread.splat(s, row));
+            let offset = s.mul(math::neg(s, moments.rest.splat(s, row)), factor);
+            *prepared = (x.row(row), y.row(row), [mean, factor, offset]);
+        }
+        // SAFETY: the caller vouches for the blocks.
+        unsafe {
             for_vectors!(S, (column, count) in 0..columns => {
+                let weight = s.load(weight.at::<f32>(first, column), count);
+                let bias = s.load(bias.at::<f32>(first, column), count);
+                unrolled!(for row in 0..ROWS => {
+                    let (x, y, [mean, factor, offset]) = rows[row];
+                    let x = s.load(x.add(column), count);
+                    let unit = match CENTERED {
+                        true => s.mul_add(s.sub(x, mean), factor, offset),
+                        false => s.mul(x, factor),
+                    };
+                    s.store(y.add(column), count, s.mul_add(unit, weight, bias));
+                });
+            });
+        }
+    }
+}
+
+/// The rows of a block from `first` on or, if it is absent, one vector for every position.
+#[inline(always)]
+fn or_neutral(block: Block, first: usize, neutral: &'static [f32; MAX_LANES]) -> Block {
+    match block.is_present() {
+        true => Block { data: block.row(first), column_stride: 4, ..block },
+        false => Block { data: neutral.as_ptr().cast_mut().cast(), ..Block::ABSENT },
+    }
+}
+
+#[inline(always)]
+unsafe fn add_rows<S: Simd>(s: S, x: Rows, residual: Block, sum: Block) {
+    for row in 0..x.rows {
+        let (a, b, sum) = (x.block.row::<f32>(row), residual.row::<f32>(row), sum.row::<f32>(row));
+        // SAFETY: the caller vouches for the rows.
+        unsafe {
+            for_vectors!(S, (column, count) in 0..x.columns => {
                 let both = s.add(s.load(a.add(column), count), s.load(b.add(column), count));
                 s.store(sum.add(column), count, both);
             });
@@ -288,57 +368,57 @@ unsafe fn add_rows<S: Simd>(s: S, [a, b, sum]: [Block; 3], (rows, columns): (usi
     }
 }
 
-#[inline(always)]
-unsafe fn norm<S: Simd, W: Strategy, const CENTERED: bool>(s: S, arguments: &BlockArgs) {
-    let (columns, epsilon) = (arguments.columns, s.splat(arguments.float(0)));
-    let batch = W::batch(columns).min(S::LANES);
-    let shares_weights =
-        arguments.inputs[2..].iter().all(|block| !block.is_present() || block.row_stride == 0);
-    let mut first = 0;
-    while first < arguments.rows {
-        let rows = batch.min(arguments.rows - first);
-        let [mut x, residual, weight, bias] = skip_rows(&arguments.inputs, first);
-        let [y, sum, means, factors] = skip_rows(&arguments.outputs, first);
-        // SAFETY: by the contract, each block that is present has these rows.
+#[inline(never)]
+unsafe fn write_statistics(moments: &Moments, rows: Range<usize>, means: Block, factors: Block) {
+    for (index, row) in (0..BATCH).zip(rows) {
+        let (mean, rest) = (moments.mean.0[index], moments.rest.0[index]);
+        // SAFETY: the caller vouches for each column that is present.
         unsafe {
-            if residual.is_present() {
-                add_rows(s, [x, residual, sum], (rows, columns));
-                x = sum;
-            }
-            let Moments { mean, rest, variance } =
-                Moments::<S>::of::<W, CENTERED>(s, x, (rows, columns));
-            let factor = s.div(s.splat(1.0), s.sqrt(s.add(variance, epsilon)));
-            let offset = s.mul(math::neg(s, rest), factor);
-            let statistics = [spill(s, mean), spill(s, factor), spill(s, offset)];
-            let grouped = if shares_weights { rows - rows % GROUP } else { 0 };
-            for row in (0..grouped).step_by(GROUP) {
-                write_rows::<S, CENTERED, GROUP>(
-                    s,
-                    [x, weight, bias, y],
-                    (row, columns),
-                    &statistics,
-                );
-            }
-            for row in grouped..rows {
-                write_rows::<S, CENTERED, 1>(s, [x, weight, bias, y], (row, columns), &statistics);
-            }
             if means.is_present() {
-                let whole = s.select(s.is_nan(rest), mean, s.add(mean, rest));
-                write_column(means, rows, spill(s, whole));
+                *means.row(row) = if mean.is_finite() { mean + rest } else { mean };
             }
             if factors.is_present() {
-                write_column(factors, rows, statistics[1]);
+                *factors.row(row) = moments.spread.0[index];
             }
         }
-        first += rows;
     }
 }
 
 #[inline(always)]
-unsafe fn write_column(column: Block, rows: usize, values: PerRow) {
-    for (row, value) in values.into_iter().enumerate().take(rows) {
-        // SAFETY: the caller vouches for the rows.
-        unsafe { *column.row(row) = value };
+unsafe fn norm<S: Simd, W: Strategy, const CENTERED: bool>(s: S, arguments: &BlockArgs) {
+    let ([x, residual, weight, bias], [y, sum, means, factors]) =
+        (&arguments.inputs, &arguments.outputs);
+    let (columns, epsilon, zeros) = (arguments.columns, s.splat(arguments.float(0)), PerRow::ZEROS);
+    let (batch, piece) = (W::batch(columns), W::PIECE * S::LANES);
+    let mut sums = Sums { centres: zeros, plain: zeros, squares: zeros };
+    let mut moments = Moments { mean: zeros, rest: zeros, spread: zeros };
+    let mut first = 0;
+    while first < arguments.rows {
+        let rows = batch.min(arguments.rows - first);
+        let mut x = Rows { block: x.skip_rows(first), rows, columns };
+        // SAFETY: by the contract, each block that is present has these rows.
+        unsafe {
+            if residual.is_present() {
+                add_rows(s, x, residual.skip_rows(first), sum.skip_rows(first));
+                x.block = sum.skip_rows(first);
+            }
+            for start in (0..columns.max(1)).step_by(piece) {
+                let part = x.cut(start..columns.min(start + piece));
+                moments.absorb::<S, W, CENTERED>(s, part, start, &mut sums);
+            }
+            for row in (0..rows).step_by(S::LANES) {
+                let deviation = s.sqrt(s.add(moments.spread.get(s, row), epsilon));
+                moments.spread.set(s, row, s.div(s.splat(1.0), deviation));
+            }
+            let weight = or_neutral(*weight, first, &[1.0; MAX_LANES]);
+            let bias = or_neutral(*bias, first, &[-0.0; MAX_LANES]);
+            Output { x, weight, bias, y: y.skip_rows(first), moments: &moments }
+                .write::<S, CENTERED>(s);
+            if means.is_present() || factors.is_present() {
+                write_statistics(&moments, first..first + rows, *means, *factors);
+            }
+        }
+        first += rows;
     }
 }
 

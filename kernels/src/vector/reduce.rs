@@ -1,5 +1,7 @@
 //! Reductions along rows of f32.
 
+use std::ops::Range;
+
 use super::math;
 use crate::abi::BlockArgs;
 use crate::simd::Simd;
@@ -51,6 +53,22 @@ pub fn total<S: Simd>(s: S, columns: usize, term: impl Fn(usize, usize) -> S::Ve
             return all as f32;
         }
     }
+}
+
+/// The most rows in a batch.
+pub const BATCH: usize = 16;
+
+/// Cuts rows of f32 into batches that fit L1.
+///
+/// What follows a reduction has to wait for it. Reducing all of a batch first gives the CPU other
+/// work in the meantime, which matters for short rows.
+#[inline(always)]
+pub fn batches(arguments: &BlockArgs) -> impl Iterator<Item = Range<usize>> {
+    let (rows, size) =
+        (arguments.rows, (4096 >> arguments.columns.max(1).ilog2().min(12)).min(BATCH));
+    std::iter::successors(Some(0), move |first| Some(first + size))
+        .take_while(move |&first| first < rows)
+        .map(move |first| first..rows.min(first + size))
 }
 
 /// The greatest lane, or NaN if there is one.

@@ -2,7 +2,7 @@
 
 use std::f32::consts::LOG2_E;
 
-use super::{math, reduce};
+use super::reduce::{self, BATCH};
 use crate::abi::BlockArgs;
 use crate::simd::Simd;
 
@@ -47,7 +47,7 @@ unsafe fn exponentiate<S: Simd>(
         // SAFETY: the caller vouches for both rows.
         |column, count| unsafe {
             let below = s.sub(s.load(x.add(column), count), s.splat(peak));
-            let weight = math::decay(s, s.keep(count, below, s.zero()), rate);
+            let weight = s.decay(s.keep(count, below, s.zero()), rate);
             s.store(y.add(column), count, weight);
             s.keep(count, weight, s.zero())
         },
@@ -57,63 +57,89 @@ unsafe fn exponentiate<S: Simd>(
 /// `Softmax`. A result below the least normal number may be 0.
 #[inline(always)]
 pub unsafe fn softmax<S: Simd>(s: S, arguments: &BlockArgs) {
-    let columns = arguments.columns;
-    for row in 0..arguments.rows {
-        let (x, y) = (arguments.inputs[0].row::<f32>(row), arguments.outputs[0].row::<f32>(row));
-        // SAFETY: by the contract, both rows have these columns.
+    let (x, y, columns) = (arguments.inputs[0], arguments.outputs[0], arguments.columns);
+    let mut numbers = [0.0; BATCH];
+    for batch in reduce::batches(arguments) {
+        // SAFETY: by the contract, both blocks have these rows and columns.
         unsafe {
-            let sum = exponentiate(s, (x, y), columns, row_peak(s, x, columns), LOG2_E);
-            let factor = s.splat(1.0 / sum);
-            for_vectors!(S, (column, count) in 0..columns => {
-                s.store(y.add(column), count, s.mul(s.load(y.add(column), count), factor));
-            });
+            for (row, peak) in batch.clone().zip(&mut numbers) {
+                *peak = row_peak(s, x.row(row), columns);
+            }
+            for (row, number) in batch.clone().zip(&mut numbers) {
+                *number = 1.0 / exponentiate(s, (x.row(row), y.row(row)), columns, *number, LOG2_E);
+            }
+            for (row, &factor) in batch.zip(&numbers) {
+                for_vectors!(S, (column, count) in 0..columns => {
+                    let y = y.row::<f32>(row).add(column);
+                    s.store(y, count, s.mul(s.load(y, count), s.splat(factor)));
+                });
+            }
         }
     }
+}
+
+/// Scales and masks a row of attention scores in place, and returns their peak.
+#[inline(always)]
+unsafe fn adjust_scores<S: Simd>(s: S, arguments: &BlockArgs, row: usize) -> f32 {
+    let (scores, masks) = (arguments.outputs[0].row::<f32>(row), arguments.inputs[1]);
+    let (scale, mask_replaces) = (s.splat(arguments.float(0)), arguments.parameters[1] != 0);
+    peak(
+        s,
+        arguments.columns,
+        #[inline(always)]
+        // SAFETY: by the contract, the scores and any mask have these columns.
+        |column, count| unsafe {
+            let mut score = s.mul(s.load(scores.add(column), count), scale);
+            if masks.is_present() {
+                let mask = s.load(masks.row::<f32>(row).add(column), count);
+                score = match mask_replaces {
+                    true => s.select(s.equal(mask, s.zero()), score, mask),
+                    false => s.add(score, mask),
+                };
+            }
+            s.store(scores.add(column), count, score);
+            score
+        },
+    )
 }
 
 /// `AttentionWeights`.
 #[inline(always)]
 pub unsafe fn attention_weights<S: Simd>(s: S, arguments: &BlockArgs) {
-    let (columns, scale, masks) = (arguments.columns, arguments.float(0), arguments.inputs[1]);
-    let (mask_replaces, zero_nan) = (arguments.parameters[1] != 0, arguments.parameters[2] != 0);
+    let ([weights, factors, ..], columns) = (arguments.outputs, arguments.columns);
+    let (scale, zero_nan) = (arguments.float(0), arguments.parameters[2] != 0);
     // Such a scale keeps the scores' order and overflows none, so it can join the exponent's rate.
-    let defers_scale = !masks.is_present() && (1e-6..=1.0).contains(&scale);
+    let defers_scale = !arguments.inputs[1].is_present() && (1e-6..=1.0).contains(&scale);
     let rate = if defers_scale { scale * LOG2_E } else { LOG2_E };
-    for row in 0..arguments.rows {
-        let (scores, mask) = (arguments.outputs[0].row::<f32>(row), masks.row::<f32>(row));
-        // SAFETY: by the contract, the scores and any mask have these columns, and the row has a
-        // place for its factor.
+    let mut peaks = [0.0; BATCH];
+    for batch in reduce::batches(arguments) {
+        // SAFETY: by the contract, each row has these columns and a place for its factor.
         unsafe {
-            let peak = if defers_scale {
-                row_peak(s, scores, columns)
-            } else {
-                peak(
-                    s,
-                    columns,
-                    #[inline(always)]
-                    |column, count| {
-                        let mut score = s.mul(s.load(scores.add(column), count), s.splat(scale));
-                        if masks.is_present() {
-                            let mask = s.load(mask.add(column), count);
-                            score = match mask_replaces {
-                                true => s.select(s.equal(mask, s.zero()), score, mask),
-                                false => s.add(score, mask),
-                            };
-                        }
-                        s.store(scores.add(column), count, score);
-                        score
-                    },
-                )
-            };
-            let mut sum = exponentiate(s, (scores, scores), columns, peak, rate);
-            if sum.is_nan() || columns == 0 {
-                let weight = if zero_nan { 0.0 } else { f32::NAN };
-                (0..columns).for_each(|column| *scores.add(column) = weight);
-                sum = if zero_nan || columns == 0 { 1.0 } else { f32::NAN };
+            for (row, peak) in batch.clone().zip(&mut peaks) {
+                *peak = match defers_scale {
+                    true => row_peak(s, weights.row(row), columns),
+                    false => adjust_scores(s, arguments, row),
+                };
             }
-            *arguments.outputs[1].row(row) = 1.0 / sum;
+            for (row, &peak) in batch.zip(&peaks) {
+                let scores = weights.row::<f32>(row);
+                let sum = exponentiate(s, (scores, scores), columns, peak, rate);
+                *factors.row(row) =
+                    if sum > 0.0 { 1.0 / sum } else { void(scores, columns, zero_nan) };
+            }
         }
     }
+}
+
+/// Fills a row of weights that has no softmax, and returns its factor.
+#[cold]
+unsafe fn void(weights: *mut f32, columns: usize, zero_nan: bool) -> f32 {
+    let is_cleared = zero_nan || columns == 0;
+    for column in 0..columns {
+        // SAFETY: the caller vouches for the row.
+        unsafe { *weights.add(column) = if is_cleared { 0.0 } else { f32::NAN } };
+    }
+    if is_cleared { 1.0 } else { f32::NAN }
 }
 
 /// `LiveKeys`.

@@ -122,6 +122,7 @@ impl Simd for Avx2 {
         fn int_add(a: __m256, b: __m256) -> __m256 = float(_mm256_add_epi32(int(a), int(b)));
         fn int_sub(a: __m256, b: __m256) -> __m256 = float(_mm256_sub_epi32(int(a), int(b)));
         fn int_mul(a: __m256, b: __m256) -> __m256 = float(_mm256_mullo_epi32(int(a), int(b)));
+        fn int_max(a: __m256, b: __m256) -> __m256 = float(_mm256_max_epi32(int(a), int(b)));
         fn shift_left(x: __m256, bits: i32) -> __m256 = float(_mm256_sllv_epi32(int(x), _mm256_set1_epi32(bits)));
         fn shift_right(x: __m256, bits: i32) -> __m256 = float(_mm256_srav_epi32(int(x), _mm256_set1_epi32(bits)));
         fn int_to_float(x: __m256) -> __m256 = _mm256_cvtepi32_ps(int(x));

@@ -7,9 +7,9 @@ use graphc_ir::{DType, Element};
 
 use super::avx2;
 use crate::simd::{MAX_LANES, Simd, Token};
-use crate::vector::coefficients::{NORMAL_PIECES, NORMAL_STEPS};
+use crate::vector::coefficients::{EXP2_ABOVE, NORMAL_PIECES, NORMAL_STEPS};
 use crate::vector::convert;
-use crate::vector::math::ROUNDER;
+use crate::vector::math::{ROUNDER, polynomial};
 
 token! {
     /// Proves AVX-512 F, BW, DQ and VL.
@@ -144,6 +144,7 @@ impl<S: HasAvx512> Simd for S {
         fn int_add(a: __m512, b: __m512) -> __m512 = float(_mm512_add_epi32(int(a), int(b)));
         fn int_sub(a: __m512, b: __m512) -> __m512 = float(_mm512_sub_epi32(int(a), int(b)));
         fn int_mul(a: __m512, b: __m512) -> __m512 = float(_mm512_mullo_epi32(int(a), int(b)));
+        fn int_max(a: __m512, b: __m512) -> __m512 = float(_mm512_max_epi32(int(a), int(b)));
         fn shift_left(x: __m512, bits: i32) -> __m512 = float(_mm512_sllv_epi32(int(x), _mm512_set1_epi32(bits)));
         fn shift_right(x: __m512, bits: i32) -> __m512 = float(_mm512_srav_epi32(int(x), _mm512_set1_epi32(bits)));
         fn int_to_float(x: __m512) -> __m512 = _mm512_cvtepi32_ps(int(x));
@@ -196,6 +197,20 @@ impl<S: HasAvx512> Simd for S {
                 square[index + 8] = _mm512_shuffle_f32x4::<0xdd>(even_ab, even_cd);
                 square[index + 12] = _mm512_shuffle_f32x4::<0xdd>(odd_ab, odd_cd);
             });
+        }
+    }
+
+    #[inline(always)]
+    fn decay(self, x: __m512, rate: f32) -> __m512 {
+        let exponent = self.mul(x, self.splat(rate));
+        // SAFETY: `self` proves the features.
+        unsafe {
+            let fraction = _mm512_reduce_ps::<{ avx2::DOWN }>(exponent);
+            let power =
+                self.mul_add(polynomial(self, fraction, EXP2_ABOVE), fraction, self.splat(1.0));
+            // Denormal results would slow whatever uses them.
+            let is_kept = _mm512_cmp_ps_mask::<_CMP_NLT_UQ>(exponent, self.splat(-126.0));
+            _mm512_maskz_scalef_ps(is_kept, power, exponent)
         }
     }
 

@@ -8,34 +8,52 @@ mod avx512;
 mod products;
 
 #[cfg(target_arch = "x86_64")]
-pub use {avx2::Avx2, avx512::*, products::*};
+use {crate::gemm::floats::Floats, avx2::Avx2, avx512::*, products::*};
 
 use crate::table::Rows;
 
 /// Adds them to the table.
 pub fn declare(table: &mut Rows) {
     vector_rows!([table, Avx2, Avx2, target_arch = "x86_64"]);
-    float_gemm_rows! { [table, Avx2, Avx2, target_arch = "x86_64"] Avx2, 6 or 4 x 2 x 8 }
+    narrow_rows! { [table, Avx2, Avx2, target_arch = "x86_64"] Avx2, 4 or 3 x 2 x 8 }
     packs! { [table, Avx2, Avx2, target_arch = "x86_64"]
+        F32 / 1, 2 x 8;
         I8 / 2, 2 x 8;
         I8 / 4, 2 x 8;
     }
-    tiles! { [table, Avx2, Avx2, target_arch = "x86_64"] I16 * I8 / 2, 6 x 2 x 8 => WordPairs256; }
-    tiles! { [table, AvxVnni, Avx2, target_arch = "x86_64"] U8 * I8 / 4, 6 x 2 x 8 => ByteQuads256; }
+    tiles! { [table, Avx2, Avx2, target_arch = "x86_64"]
+        F32 * F32 / 1, 6 x 2 x 8 => Floats<Avx2, f32>;
+        I16 * I8 / 2, 6 x 2 x 8 => WordPairs256;
+    }
+    tiles! { [table, AvxVnni, Avx2, target_arch = "x86_64"]
+        U8 * I8 / 4, 6 x 2 x 8 => ByteQuads256;
+    }
 
+    // With 8 rows, a short matrix makes fewer passes over weights that come from main memory.
     vector_rows!([table, Avx512, Avx512, target_arch = "x86_64"]);
-    float_gemm_rows! { [table, Avx512, Avx512, target_arch = "x86_64"] Avx512, 6 or 4 x 4 x 16 }
+    narrow_rows! { [table, Avx512, Avx512, target_arch = "x86_64"] Avx512, 4 or 3 x 4 x 16 }
     packs! { [table, Avx512, Avx512, target_arch = "x86_64"]
+        F32 / 1, 4 x 16;
+        F32 / 1, 3 x 16;
         I8 / 2, 4 x 16;
         I8 / 4, 4 x 16;
+        I8 / 4, 3 x 16;
         BF16 / 2, 4 x 16;
     }
-    tiles! { [table, Avx512, Avx512, target_arch = "x86_64"] I16 * I8 / 2, 6 x 4 x 16 => WordPairs512; }
-    tiles! { [table, Avx512Vnni, Avx512, target_arch = "x86_64"] U8 * I8 / 4, 6 x 4 x 16 => ByteQuads512; }
+    tiles! { [table, Avx512, Avx512, target_arch = "x86_64"]
+        F32 * F32 / 1, 6 x 4 x 16 => Floats<Avx512, f32>;
+        F32 * F32 / 1, 8 x 3 x 16 => Floats<Avx512, f32>;
+        I16 * I8 / 2, 6 x 4 x 16 => WordPairs512;
+    }
+    tiles! { [table, Avx512Vnni, Avx512, target_arch = "x86_64"]
+        U8 * I8 / 4, 6 x 4 x 16 => ByteQuads512;
+        U8 * I8 / 4, 8 x 3 x 16 => ByteQuads512;
+    }
 
-    // The first shares its loops with the row above, and differs in how it stores bf16.
+    // The int8 tiles share their loops with the two above, and differ in how they store bf16.
     tiles! { [table, Avx512Bf16, Avx512Bf16, target_arch = "x86_64"]
         U8 * I8 / 4, 6 x 4 x 16 => ByteQuads512;
+        U8 * I8 / 4, 8 x 3 x 16 => ByteQuads512;
         BF16 * BF16 / 2, 6 x 4 x 16 => Bf16Pairs512;
     }
     vector_maps! { [table, Avx512Bf16, Avx512Bf16, target_arch = "x86_64"]

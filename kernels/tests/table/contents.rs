@@ -36,6 +36,18 @@ fn the_best_instruction_set_is_the_expected_one() {
 }
 
 #[test]
+fn a_peak_is_known_for_each_tuned_tile_that_can_run() {
+    let tiles = table().filter_map(|kernel| match kernel.routine {
+        Routine::Tile(tile) => Some((kernel.isa, tile.activations)),
+        _ => None,
+    });
+    for (isa, activations) in tiles.unique() {
+        let is_measurable = isa != Isa::Reference && host_isas().contains(&isa);
+        assert_eq!(graphc_kernels::peak(isa, activations).is_some(), is_measurable, "{isa}");
+    }
+}
+
+#[test]
 fn caches_grow_by_level() {
     let Caches { l1, l2, l3 } = host_caches();
     assert!(4096 <= l1 && l1 <= l2 && l2 <= l3);
