@@ -7,7 +7,7 @@ use bytemuck::must_cast as cast;
 use half::bf16;
 
 use super::neon::{Neon, Vector};
-use crate::gemm::tile::{Operands, Product, Sums, dot_product};
+use crate::gemm::product::{Operands, Product, Sums, dot_product};
 use crate::simd::Simd;
 
 token! {
@@ -65,6 +65,39 @@ dot_product! {
     }
 }
 
+/// The items of a [`Product`] that has a function `steps`, and takes `bytes` of each row in a
+/// step. A burst takes a whole vector of each.
+macro_rules! by_steps {
+    ($token:ty, $element:ty, $bytes:literal) => {
+        type Token = $token;
+        type Simd = Neon;
+        type Activation = $element;
+        const INTERLEAVE: usize = $bytes / size_of::<$element>();
+        const COLUMN_BYTES: usize = $bytes;
+        const BURST: usize = 16 / $bytes;
+
+        #[inline(always)]
+        unsafe fn step<const ROWS: usize, const VECTORS: usize>(
+            s: Neon,
+            sums: &mut Sums<Neon, VECTORS>,
+            operands: &Operands,
+        ) {
+            // SAFETY: the caller vouches for that many steps.
+            unsafe { Self::steps::<1, ROWS, VECTORS>(s, sums, operands) }
+        }
+
+        #[inline(always)]
+        unsafe fn burst<const ROWS: usize, const VECTORS: usize>(
+            s: Neon,
+            sums: &mut Sums<Neon, VECTORS>,
+            operands: &Operands,
+        ) {
+            // SAFETY: the caller vouches for that many steps.
+            unsafe { Self::steps::<{ 16 / $bytes }, ROWS, VECTORS>(s, sums, operands) }
+        }
+    };
+}
+
 /// Declares a product whose instruction takes one lane of activations, so that one load serves
 /// four steps.
 macro_rules! lane_product {
@@ -90,41 +123,28 @@ macro_rules! lane_product {
                     });
                 }
             }
-        }
-
-        impl Product for $name {
-            type Token = $token;
-            type Simd = Neon;
-            type Activation = $element;
-            const INTERLEAVE: usize = 4 / size_of::<$element>();
-            const COLUMN_BYTES: usize = 4;
-            const BURST: usize = 4;
 
             #[inline(always)]
-            unsafe fn step<const ROWS: usize, const VECTORS: usize>(
-                s: Neon,
-                sums: &mut Sums<Neon, VECTORS>,
-                operands: &Operands,
-            ) {
-                // SAFETY: the caller vouches for the instruction and the operands.
-                unsafe { Self::by_lane::<0, ROWS, VECTORS>(sums, load_rows(s, operands, 1), operands) }
-            }
-
-            #[inline(always)]
-            unsafe fn burst<const ROWS: usize, const VECTORS: usize>(
+            unsafe fn steps<const STEPS: usize, const ROWS: usize, const VECTORS: usize>(
                 s: Neon,
                 sums: &mut Sums<Neon, VECTORS>,
                 operands: &Operands,
             ) {
                 // SAFETY: the caller vouches for the instruction and the operands.
                 unsafe {
-                    let rows = load_rows(s, operands, 4);
+                    let rows = load_rows(s, operands, STEPS);
                     Self::by_lane::<0, ROWS, VECTORS>(sums, rows, operands);
-                    Self::by_lane::<1, ROWS, VECTORS>(sums, rows, operands);
-                    Self::by_lane::<2, ROWS, VECTORS>(sums, rows, operands);
-                    Self::by_lane::<3, ROWS, VECTORS>(sums, rows, operands);
+                    if const { STEPS == 4 } {
+                        Self::by_lane::<1, ROWS, VECTORS>(sums, rows, operands);
+                        Self::by_lane::<2, ROWS, VECTORS>(sums, rows, operands);
+                        Self::by_lane::<3, ROWS, VECTORS>(sums, rows, operands);
+                    }
                 }
             }
+        }
+
+        impl Product for $name {
+            by_steps!($token, $element, 4);
         }
     };
 }
@@ -204,32 +224,7 @@ macro_rules! square_product {
         }
 
         impl Product for $name {
-            type Token = $token;
-            type Simd = Neon;
-            type Activation = $element;
-            const INTERLEAVE: usize = 8 / size_of::<$element>();
-            const COLUMN_BYTES: usize = 8;
-            const BURST: usize = 2;
-
-            #[inline(always)]
-            unsafe fn step<const ROWS: usize, const VECTORS: usize>(
-                s: Neon,
-                sums: &mut Sums<Neon, VECTORS>,
-                operands: &Operands,
-            ) {
-                // SAFETY: the caller vouches for one step.
-                unsafe { Self::steps::<1, ROWS, VECTORS>(s, sums, operands) }
-            }
-
-            #[inline(always)]
-            unsafe fn burst<const ROWS: usize, const VECTORS: usize>(
-                s: Neon,
-                sums: &mut Sums<Neon, VECTORS>,
-                operands: &Operands,
-            ) {
-                // SAFETY: the caller vouches for two steps.
-                unsafe { Self::steps::<2, ROWS, VECTORS>(s, sums, operands) }
-            }
+            by_steps!($token, $element, 8);
 
             #[inline(always)]
             fn rearrange<const ROWS: usize, const VECTORS: usize>(s: Neon, sums: &mut Sums<Neon, VECTORS>) {

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use graphc_ir::Element;
 
-use super::tile::{Operands, Product, Sums};
+use super::product::{Operands, Product, Sums};
 use crate::abi::BlockArgs;
 use crate::simd::Simd;
 

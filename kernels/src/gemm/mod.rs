@@ -6,6 +6,7 @@
 
 pub mod floats;
 pub mod pack;
+pub mod product;
 pub mod tile;
 
 use graphc_ir::DType;

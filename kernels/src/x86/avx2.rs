@@ -18,6 +18,8 @@ pub const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
 /// The rounding control for rounding down.
 pub const DOWN: i32 = _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC;
 
+const LANE_NUMBERS: [i32; 8] = [0, 1, 2, 3, 4, 5, 6, 7];
+
 #[inline(always)]
 fn int(x: __m256) -> __m256i {
     must_cast(x)
@@ -54,6 +56,28 @@ unsafe fn low_words(s: Avx2, x: __m256) -> __m128i {
     unsafe { _mm_packus_epi32(_mm256_castsi256_si128(x), _mm256_extracti128_si256::<1>(x)) }
 }
 
+/// Reads from 1 to 7 lanes.
+///
+/// No lane, even a masked one, lies in a page that holds none of them. If that page is unmapped,
+/// a CPU takes a slow assist and an emulator may fault.
+#[inline(always)]
+unsafe fn load_first(s: Avx2, from: *const f32, count: usize) -> __m256 {
+    const PAGE: usize = 4096;
+    let skipped = if from.addr() % PAGE > PAGE - size_of::<__m256>() { 8 - count } else { 0 };
+    // SAFETY: `s` proves the features, and the mask keeps to the caller's elements.
+    unsafe {
+        if skipped == 0 {
+            return _mm256_maskload_ps(from, int(s.first(count)));
+        }
+        let last = s.xor(s.first(skipped), s.int_splat(-1));
+        let rotation = s.int_add(must_cast(LANE_NUMBERS), s.int_splat(skipped as i32));
+        _mm256_permutevar8x32_ps(
+            _mm256_maskload_ps(from.wrapping_sub(skipped), int(last)),
+            int(rotation),
+        )
+    }
+}
+
 impl Simd for Avx2 {
     const LANES: usize = 8;
     type Vector = __m256;
@@ -66,7 +90,8 @@ impl Simd for Avx2 {
             if const { size_of::<T>() == 4 } {
                 return match count {
                     8 => _mm256_loadu_ps(from.cast()),
-                    _ => _mm256_maskload_ps(from.cast(), int(self.first(count))),
+                    0 => self.zero(),
+                    _ => load_first(self, from.cast(), count),
                 };
             }
             let narrow: __m128i = must_cast(read_bytes(from.cast(), count * size_of::<T>()));
@@ -132,7 +157,7 @@ impl Simd for Avx2 {
         fn equal(a: __m256, b: __m256) -> __m256 = _mm256_cmp_ps::<_CMP_EQ_OQ>(a, b);
         fn is_nan(x: __m256) -> __m256 = _mm256_cmp_ps::<_CMP_UNORD_Q>(x, x);
         fn first(count: usize) -> __m256 =
-            float(_mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), must_cast([0, 1, 2, 3, 4, 5, 6, 7])));
+            float(_mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), must_cast(LANE_NUMBERS)));
         fn select(mask: __m256, a: __m256, b: __m256) -> __m256 = _mm256_blendv_ps(b, a, mask);
         fn bits(mask: __m256) -> u32 = _mm256_movemask_ps(mask) as u32;
         fn greatest(x: __m256) -> f32 = greatest(x);

@@ -1,0 +1,145 @@
+//! What an instruction set supplies to make a tile.
+
+use graphc_ir::Element;
+use graphc_ir::machine::MAX_TILE_ROWS;
+
+use crate::simd::{Simd, Token};
+
+/// A tile's sums. The rows that a shape does not use are compiled away.
+pub type Sums<S, const VECTORS: usize> = [[<S as Simd>::Vector; VECTORS]; MAX_TILE_ROWS];
+
+/// Where one step along the depth finds its operands.
+#[derive(Clone, Copy)]
+pub struct Operands {
+    /// Where each row of activations starts.
+    pub rows: [*const u8; MAX_TILE_ROWS],
+    /// The bytes from there to this step's activations.
+    pub offset: usize,
+    /// This step's weights.
+    pub weights: *const u8,
+    /// The scales and zero points of this step's group.
+    pub header: *const u8,
+}
+
+impl Operands {
+    /// This step's activations in one row.
+    #[inline(always)]
+    pub fn activations<T>(&self, row: usize) -> *const T {
+        self.rows[row].wrapping_add(self.offset).cast()
+    }
+
+    /// Moves on along the depth, in a panel of this many vectors.
+    #[inline(always)]
+    pub fn advance<P: Product + ?Sized>(&mut self, steps: usize, vectors: usize) {
+        self.weights =
+            self.weights.wrapping_add(steps * vectors * P::Simd::LANES * P::COLUMN_BYTES);
+        self.offset = self.offset.wrapping_add(steps * P::INTERLEAVE * size_of::<P::Activation>());
+    }
+}
+
+/// The arithmetic at the heart of a tile.
+pub trait Product {
+    /// What its instructions need.
+    type Token: Token;
+    /// Its vectors, which a CPU with `Token` has.
+    type Simd: Simd;
+    /// The type of the activations. Sums are f32 if it is a float, and otherwise i32.
+    type Activation: Element;
+    /// The depth of one step.
+    const INTERLEAVE: usize;
+    /// The bytes that one column takes in one step.
+    const COLUMN_BYTES: usize;
+    /// Whether each group starts with a header.
+    const SCALED: bool = false;
+    /// The steps in a [`burst`](Self::burst).
+    const BURST: usize = 1;
+
+    /// Adds one step's products to the sums.
+    ///
+    /// # Safety
+    /// The CPU has `Token`, and the operands can be read for this shape.
+    unsafe fn step<const ROWS: usize, const VECTORS: usize>(
+        s: Self::Simd,
+        sums: &mut Sums<Self::Simd, VECTORS>,
+        operands: &Operands,
+    );
+
+    /// Takes several steps in fewer instructions, and to the same sums.
+    ///
+    /// # Safety
+    /// As for that many of [`step`](Self::step).
+    #[inline(always)]
+    unsafe fn burst<const ROWS: usize, const VECTORS: usize>(
+        s: Self::Simd,
+        sums: &mut Sums<Self::Simd, VECTORS>,
+        operands: &Operands,
+    ) {
+        let mut operands = *operands;
+        unrolled!(for _step in 0..Self::BURST => {
+            // SAFETY: the caller vouches for each step.
+            unsafe { Self::step::<ROWS, VECTORS>(s, sums, &operands) };
+            operands.advance::<Self>(1, VECTORS);
+        });
+    }
+
+    /// Turns sums by row into the order that `step` keeps them in, and back again.
+    #[inline(always)]
+    fn rearrange<const ROWS: usize, const VECTORS: usize>(
+        _: Self::Simd,
+        _: &mut Sums<Self::Simd, VECTORS>,
+    ) {
+    }
+}
+
+/// Declares a [`Product`] whose step takes one instruction or so for each vector of sums.
+macro_rules! dot_product {
+    (
+        $(#[$doc:meta])*
+        $name:ident: $token:ty, $simd:ty, [$activation:ty; $interleave:literal] * $weight:ty {
+            $(burst: $burst:literal,)?
+            activations: |$row:ident| $activations:expr,
+            weights: |$s:pat_param, $columns:ident| $weights:expr,
+            add: |$sum:ident, $a:ident, $b:ident| $add:expr,
+        }
+    ) => {
+        $(#[$doc])*
+        pub struct $name;
+
+        impl $crate::gemm::product::Product for $name {
+            type Token = $token;
+            type Simd = $simd;
+            type Activation = $activation;
+            const INTERLEAVE: usize = $interleave;
+            const COLUMN_BYTES: usize = $interleave * size_of::<$weight>();
+            $(const BURST: usize = $burst;)?
+
+            #[inline(always)]
+            unsafe fn step<const ROWS: usize, const VECTORS: usize>(
+                s: $simd,
+                sums: &mut $crate::gemm::product::Sums<$simd, VECTORS>,
+                operands: &$crate::gemm::product::Operands,
+            ) {
+                let (mut weights, $s) = ([s.zero(); VECTORS], s);
+                // SAFETY: the caller vouches for the instructions and the operands.
+                unsafe {
+                    unrolled!(for vector in 0..VECTORS => {
+                        let skipped = vector * <$simd>::LANES * Self::COLUMN_BYTES;
+                        let $columns = operands.weights.add(skipped).cast::<$weight>();
+                        weights[vector] = $weights;
+                    });
+                    unrolled!(for row in 0..ROWS => {
+                        let $row = operands.activations::<$activation>(row);
+                        let $a = $activations;
+                        for ($sum, $b) in sums[row].iter_mut().zip(weights) {
+                            *$sum = {
+                                let $sum = *$sum;
+                                $add
+                            };
+                        }
+                    });
+                }
+            }
+        }
+    };
+}
+pub(crate) use dot_product;
