@@ -22,6 +22,7 @@ mod rotary;
 mod simplify;
 mod sink_views;
 mod views;
+mod winograd;
 
 pub use context::{Context, Note, Precision, Quantization, Settings};
 pub use lower::{LOWERING_SWITCHES, lower};

@@ -14,6 +14,9 @@ use crate::emit::{Arguments, Emitter, Int, Strided};
 const ACTIVATIONS: usize = 0;
 const PANELS: usize = 1;
 
+/// A lone tile reads each weight once, so it prefetches only far enough to cover memory's latency.
+const STREAMING_DISTANCE: usize = 8 << 10;
+
 struct ProductCode<'e, 'a> {
     e: &'e Emitter<'a>,
     operands: &'e Operands<'e, 'a>,
@@ -163,6 +166,7 @@ impl<'e> ProductCode<'e, '_> {
 
         let prefetch_bytes =
             packed_bytes.div_ceil(unit.rows.div_ceil(tile_rows)).next_multiple_of(64);
+        let distance = tile_rows.is_below(unit.rows).choose(packed_bytes, STREAMING_DISTANCE);
         for_tiles(e, unit.rows, tile_rows, |index, row, rows| {
             let partial = self.partial.map(|block| block.at(row, e.int(0)));
             let factors = Factors {
@@ -174,7 +178,7 @@ impl<'e> ProductCode<'e, '_> {
                 depth: piece.depth,
                 panel,
                 group: work.group,
-                prefetch: packed + packed_bytes + index * prefetch_bytes,
+                prefetch: packed + distance + index * prefetch_bytes,
                 prefetch_bytes,
                 partial: partial
                     .map(|block| Strided { data: piece.is_first.choose(0, block.data), ..block }),

@@ -5,10 +5,12 @@
 //! hint. Whoever wanted the value there copies it if its producer declined.
 
 use graphc_ir::plan::{Append, Buffer, BufferId, Home, Recipe, View, Weight};
-use graphc_ir::{DType, Dim, Graph, Op, Result, Span, Value};
+use graphc_ir::{DType, Dim, Graph, Op, Result, Span, Type, Value};
 
 use super::Lowering;
 use super::fusion::is_alias;
+
+const CACHE_LINE: usize = 64;
 
 /// What an alias makes of the view of its operand, if strides can express it.
 pub(super) fn seen_as(graph: &Graph, alias: Value, view: &View) -> Option<View> {
@@ -154,10 +156,32 @@ impl Lowering<'_, '_> {
     pub(super) fn destination(&mut self, value: Value, accepts: impl Fn(&View) -> bool) -> View {
         let view = match self.homes.get(&value).filter(|home| accepts(home)) {
             Some(home) => home.clone(),
-            None => self.allocate(self.graph[value].ty.dtype, self.graph.shape(value)),
+            None => self.allocate_for(value, accepts),
         };
         self.views.insert(value, view.clone());
         view
+    }
+
+    /// New memory for `value`. If only row kernels and tiles touch it, each row starts on a cache
+    /// line, since a vector that straddles two costs twice as much to load or store.
+    fn allocate_for(&mut self, value: Value, accepts: impl Fn(&View) -> bool) -> View {
+        let (graph, Type { dtype, shape }) = (self.graph, &self.graph[value].ty);
+        let per_line = CACHE_LINE / dtype.size();
+        let by_rows =
+            |user: Value| matches!(graph[user].op, Op::MatMul | Op::Norm(_) | Op::Softmax);
+        let width = shape.last().and_then(Dim::as_usize).filter(|&width| width > 2 * per_line);
+        if let Some(width) = width.filter(|_| {
+            graph.users(value).any(by_rows) && graph.users(value).all(|user| !is_alias(graph, user))
+        }) {
+            let padded =
+                [&shape[..shape.len() - 1], &[width.next_multiple_of(per_line).into()]].concat();
+            let view =
+                self.allocate(*dtype, &padded).sliced_along(shape.len() - 1, Span::new(0, width));
+            if accepts(&view) {
+                return view;
+            }
+        }
+        self.allocate(*dtype, shape)
     }
 
     /// Where `value` is, once its group has run. A reshape that strides can't express is copied.

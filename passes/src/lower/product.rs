@@ -17,6 +17,9 @@ use super::weights::Panels;
 /// The rows of a block from which widening a panel once beats widening it in every tile.
 const WIDEN_FROM_ROWS: usize = 24;
 
+/// The tiles in a run of pixels that is worth a pass over the weights.
+const LEAST_RUN_TILES: usize = 4;
+
 /// The typical sizes of one of a step's matrix products.
 #[derive(Clone, Copy)]
 struct Size {
@@ -46,10 +49,16 @@ impl Lowering<'_, '_> {
         }
         let rest: Vec<_> = members.iter().copied().filter(|x| !chain.covered.contains(x)).collect();
         let instructions = self.select(&rest, &mut draft)?;
-        // A home that splits the rows would make for short tiles.
+        // A home that splits a conv's pixels into short runs would make for short tiles, and for
+        // a pass over the weights for each run.
+        let weights_fit = size.depth.saturating_mul(size.columns) / 8 * encoding.bits()
+            <= self.context.settings.target.caches.l2 / 2;
         let accepts = |home: &View| {
-            let rows = &home.axes[..home.axes.len() - 1];
-            has_adjacent_columns(home) && (node.op == Op::MatMul || coalesce(&[rows])[0].len() == 1)
+            let runs = coalesce(&[&home.axes[..home.axes.len() - 1]]).remove(0);
+            let is_long =
+                runs[runs.len() - 1].extent.as_usize() >= Some(LEAST_RUN_TILES * tile.tile().rows);
+            has_adjacent_columns(home)
+                && (node.op == Op::MatMul || runs.len() == 1 || (is_long && weights_fit))
         };
         self.bind_all(&mut draft, &instructions, members, domain, accepts)?;
         if let Op::Conv { groups, .. } = node.op {
