@@ -23,6 +23,8 @@ mod builder;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+#[doc(hidden)]
+pub mod check;
 mod model;
 mod options;
 mod session;

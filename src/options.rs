@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use graphc_heuristics::{Advisor, Forced, Heuristic, Learned, Topic};
-use graphc_ir::machine::{Isa, Target};
+use graphc_ir::machine::{Caches, Isa, Target};
 use graphc_ir::{Result, ensure, error};
 use graphc_passes::{LOWERING_SWITCHES, PASSES, Precision, Quantization, Settings};
 use itertools::Itertools;
@@ -26,6 +26,7 @@ const MOST_THREADS: usize = 1024;
 pub struct Options {
     pub(crate) threads: usize,
     pub(crate) isa: Option<Isa>,
+    pub(crate) caches: Option<Caches>,
     pub(crate) precision: Precision,
     pub(crate) quantization: Option<Quantization>,
     pub(crate) disabled: BTreeSet<String>,
@@ -138,6 +139,13 @@ impl Options {
         self
     }
 
+    /// Plans for these caches, so that small tests reach what only large models would.
+    #[doc(hidden)]
+    pub fn caches(mut self, caches: Caches) -> Self {
+        self.caches = Some(caches);
+        self
+    }
+
     /// The kernels of this CPU, up to the instruction set that was asked for.
     pub(crate) fn target(&self) -> Result<Target> {
         let from_environment =
@@ -152,7 +160,7 @@ impl Options {
         if let Some(cap) = self.isa.map(Ok).or_else(from_environment).transpose()? {
             isas.retain(|&isa| cap.includes(isa));
         }
-        Ok(graphc_kernels::target(&isas, graphc_kernels::host_caches()))
+        Ok(graphc_kernels::target(&isas, self.caches.unwrap_or_else(graphc_kernels::host_caches)))
     }
 
     pub(crate) fn settings(&self) -> Result<Settings> {

@@ -1,0 +1,183 @@
+//! Interpreting a graph with error bounds, from the values that are known.
+
+use std::collections::{HashMap, HashSet};
+
+use graphc_ir::{
+    Builder, DType, Extents, Graph, Limits, Node, Op, Result, Sizes, Tensor, Value, decompose,
+    interpret,
+};
+
+use super::estimate::{ANYTHING, Estimate, epsilon};
+use super::{maps, sums};
+
+pub(super) struct Trace {
+    pub graph: Graph,
+    sizes: Sizes,
+    estimates: HashMap<Value, Estimate>,
+    /// The constants that are just what the interpreter makes of them.
+    pub exact_constants: HashSet<Value>,
+    /// Whether attention rounds the factors of its products to bf16.
+    pub narrows_attention: bool,
+    /// Whether the graph is the definition of a composite.
+    is_inside_kernel: bool,
+}
+
+impl Trace {
+    pub fn new(graph: Graph, sizes: &Sizes) -> Self {
+        Self {
+            graph,
+            sizes: sizes.clone(),
+            estimates: HashMap::new(),
+            exact_constants: HashSet::new(),
+            narrows_attention: false,
+            is_inside_kernel: false,
+        }
+    }
+
+    /// From now on `value` is `tensor`, whatever it was estimated to be.
+    pub fn pin(&mut self, value: Value, tensor: Tensor) {
+        self.estimates.insert(value, tensor.into());
+    }
+
+    /// What `wanted` may be, given the values that are pinned.
+    pub fn estimate(&mut self, wanted: Value) -> Result<Estimate> {
+        let is_leaf =
+            |x: Value| self.estimates.contains_key(&x) || self.exact_constants.contains(&x);
+        let mut order = self.graph.ancestors([wanted], is_leaf);
+        order.retain(|value| !self.estimates.contains_key(value));
+        for &value in &order {
+            let estimate = if self.exact_constants.contains(&value) {
+                interpret::run_from(&self.graph, HashMap::new(), &[value], &self.sizes)?
+                    .remove(0)
+                    .into()
+            } else {
+                self.evaluate(&self.graph[value])?
+            };
+            self.estimates.insert(value, estimate);
+        }
+        let estimate = self.estimates[&wanted].clone();
+        // Weights are too large to keep.
+        for value in order.iter().filter(|&&value| self.graph[value].is_constant) {
+            self.estimates.remove(value);
+        }
+        Ok(estimate)
+    }
+
+    fn evaluate(&self, Node { op, operands, ty, .. }: &Node) -> Result<Estimate> {
+        let operands: Vec<_> = operands.iter().map(|x| &self.estimates[x]).collect();
+        let are_exact = operands.iter().all(|x| x.slack.is_none());
+        let is_bit_exact = are_exact && matches!(op, Op::RowScale(_) | Op::QuantizeRows(..));
+        let is_empty = ty.shape_at(&self.sizes).is_some_and(|shape| shape.contains(&0));
+        if op.is_composite() && !is_bit_exact && !is_empty {
+            return self.composite(op, &operands);
+        }
+        let values: Vec<_> = operands.iter().map(|x| &x.value).collect();
+        let result = interpret::evaluate(op, &values, ty, &self.sizes)?;
+        if matches!(op, Op::Constant(_)) && ty.dtype.is_float() && !self.is_inside_kernel {
+            // It is none of the exact constants, so a pass has computed and rounded it.
+            let rounding = |x: f64| if x.is_finite() { x.abs() * epsilon(ty.dtype) } else { 0.0 };
+            return Estimate::new(
+                result.clone(),
+                result.to_floats()?.into_iter().map(rounding).collect(),
+            );
+        }
+        let are_integers = values.iter().all(|x| !x.dtype().is_float());
+        if is_empty
+            || is_bit_exact
+            || (are_exact && (is_movement(op) || (are_integers && !ty.dtype.is_float())))
+        {
+            return Ok(result.into());
+        }
+        let has_doubtful_indices =
+            matches!(op, Op::Gather { .. } | Op::Scatter { .. }) && operands[1].is_doubtful();
+        let slack = match *op {
+            _ if has_doubtful_indices => vec![ANYTHING; result.elements()],
+            _ if is_movement(op) => self.moved_slack(op, &operands, &result)?,
+            Op::Map(graphc_ir::Function::Cast, _) if are_exact && are_integers => {
+                return Ok(result.into());
+            }
+            Op::Map(function, _) => {
+                maps::slack(function, &operands, &result, self.is_inside_kernel)?
+            }
+            Op::MatMul | Op::Conv { .. } if !are_integers => {
+                let narrows = self.is_inside_kernel && self.narrows_attention;
+                let narrowing = if narrows { epsilon(DType::BF16) / 2.0 } else { 0.0 };
+                sums::product(op, [operands[0], operands[1]], &result, narrowing)?
+            }
+            Op::Sort { axis, .. } => sums::positions(operands[0], &[axis], &result)?,
+            Op::Reduce { ref axes, .. } if !ty.dtype.is_float() => {
+                sums::positions(operands[0], axes, &result)?
+            }
+            Op::Reduce { reduction, .. }
+            | Op::Scan { reduction, .. }
+            | Op::Pool { reduction, .. }
+            | Op::Scatter { combine: Some(reduction) }
+                if !are_integers =>
+            {
+                // A norm's definition takes its mean in f64, and its kernels in f32.
+                let dtype = if self.is_inside_kernel { DType::F32 } else { ty.dtype };
+                sums::reduction(op, reduction, &operands, &result, dtype)?
+            }
+            _ => vec![ANYTHING; result.elements()],
+        };
+        Estimate::new(result, slack)
+    }
+
+    /// Each element's slack goes where the element goes.
+    fn moved_slack(&self, op: &Op, operands: &[&Estimate], result: &Tensor) -> Result<Vec<f64>> {
+        let mut slacks = operands.iter().map(|x| x.slack_tensor()).collect::<Result<Vec<_>>>()?;
+        if matches!(op, Op::Gather { .. } | Op::Scatter { .. }) {
+            slacks[1] = operands[1].value.clone();
+        }
+        let ty = graphc_ir::Type { dtype: DType::F64, ..result.ty() };
+        interpret::evaluate(op, &slacks.iter().collect::<Vec<_>>(), &ty, &self.sizes)?.to_floats()
+    }
+
+    fn composite(&self, op: &Op, operands: &[&Estimate]) -> Result<Estimate> {
+        let mut limits = Limits::default();
+        limits.rank = usize::MAX;
+        let mut builder = Builder::new(Extents::default(), limits);
+        let input =
+            |(index, x): (usize, &&Estimate)| builder.input(&index.to_string(), x.value.ty());
+        let inputs = operands.iter().enumerate().map(input).collect::<Result<Vec<_>>>()?;
+        let result = decompose(&mut builder, op, &inputs)?;
+        let mut inside = Self {
+            estimates: inputs.into_iter().zip(operands.iter().map(|&x| x.clone())).collect(),
+            narrows_attention: self.narrows_attention,
+            is_inside_kernel: true,
+            ..Self::new(builder.finish([])?, &self.sizes)
+        };
+        let estimate = inside.estimate(result)?;
+        match (op, operands) {
+            (Op::Attention(_), &[_, keys, values, _]) => {
+                allow_skipped_keys(estimate, [keys, values])
+            }
+            _ => Ok(estimate),
+        }
+    }
+}
+
+/// Masked keys may be skipped, so a NaN that comes from one may be missing, as may the 0 that
+/// would have replaced it.
+fn allow_skipped_keys(attention: Estimate, keys_and_values: [&Estimate; 2]) -> Result<Estimate> {
+    let is_finite = |x: &&Estimate| {
+        x.value.as_slice::<f32>().is_some_and(|all| all.iter().all(|x| x.is_finite()))
+    };
+    if keys_and_values.iter().all(is_finite) {
+        return Ok(attention);
+    }
+    let pairs =
+        attention.value.to_floats()?.into_iter().zip(attention.slack_tensor()?.to_floats()?);
+    let slack = pairs.map(|(y, slack)| if y.is_nan() || y == 0.0 { ANYTHING } else { slack });
+    Estimate::new(attention.value, slack.collect())
+}
+
+/// Whether an op computes nothing.
+fn is_movement(op: &Op) -> bool {
+    use Op::*;
+    op.is_view()
+        || matches!(
+            op,
+            Constant(_) | Pad(_) | Concat { .. } | Gather { .. } | Scatter { combine: None }
+        )
+}

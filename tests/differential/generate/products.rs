@@ -1,0 +1,260 @@
+//! The moves that add a matmul or conv, and what may be fused with it.
+
+use graphc_ir::Function::*;
+use graphc_ir::{Constant, DType, Dim, Op, Origin, Result, Shape, Value, error};
+
+use super::Generator;
+
+/// A product that has yet to get its weights.
+struct Product {
+    op: Op,
+    weights: Shape,
+    /// The shape of what has one element for each output channel, beside the weights.
+    per_output: Shape,
+}
+
+impl Generator {
+    /// A matmul or conv that suits `x`.
+    fn product_for(&mut self, x: Value) -> Product {
+        let shape = self.b.shape(x);
+        let (rank, depth) = (shape.len(), shape[shape.len() - 1].clone());
+        if let Some(channels) = depth.as_usize().filter(|_| rank > 2 && self.rng.bool()) {
+            let groups = self.pick(&[1, 1, 2, 3, channels.max(1), channels.max(1)]);
+            let groups = if channels.is_multiple_of(groups) { groups } else { 1 };
+            let each = if groups > 3 { self.pick(&[1, 1, 2]) } else { self.fixed_extent() };
+            let (kernel, window) = self.window(rank - 2);
+            let weights = [&[groups * each][..], &kernel, &[channels / groups]].concat();
+            let mut per_output = vec![Dim::ONE; rank];
+            per_output[0] = weights[0].into();
+            let weights = weights.into_iter().map(Dim::from).collect();
+            return Product { op: Op::Conv { window, groups }, weights, per_output };
+        }
+        let mut weights =
+            if self.one_in(3) { self.part_of(&shape[..rank - 2]) } else { Vec::new() };
+        let columns = self.extent();
+        let per_output = [&weights[..], &[Dim::ONE, columns.clone()]].concat();
+        weights.extend([depth, columns]);
+        Product { op: Op::MatMul, weights, per_output }
+    }
+
+    fn multiply(&mut self, op: Op, operands: &[Value]) -> Result<Value> {
+        let y = self.b.add(op, operands)?;
+        self.check_size(&self.b.shape(y))?;
+        self.inner(y)
+    }
+
+    /// Weights that are often exactly bf16 or f16, and may then be packed narrow.
+    fn float_weights(&mut self, dtype: DType, shape: &[Dim]) -> Result<Value> {
+        let stored = self.pick(&[dtype, dtype, DType::BF16, DType::F16]);
+        let w = self.weight(if dtype == DType::F32 { stored } else { dtype }, shape)?;
+        match self.b.graph()[w].op.clone() {
+            Op::Constant(narrow) if dtype == DType::F32 && narrow.bytes() < 2000 => {
+                let elements = narrow.load()?.to_floats()?;
+                self.b.constant(graphc_ir::Tensor::from_floats(dtype, narrow.shape(), elements)?)
+            }
+            _ => self.b.cast(w, dtype),
+        }
+    }
+
+    pub(super) fn float_product(&mut self) -> Result<Value> {
+        let dtype = self.dtype();
+        let x = self.subject(Some(dtype), 2..6)?;
+        let Product { op, weights, .. } = self.product_for(x);
+        let w = self.float_weights(dtype, &weights)?;
+        let y = self.multiply(op, &[x, w])?;
+        self.epilogue(y)
+    }
+
+    fn byte(&mut self) -> DType {
+        self.pick(&[DType::U8, DType::I8])
+    }
+
+    fn scale(&mut self, shape: &[Dim]) -> Result<Value> {
+        if self.slips() {
+            return self.constant(DType::F32, shape);
+        }
+        let scale = self.drawn(DType::F32, shape, (0.004, 0.05))?;
+        if !self.one_in(6) {
+            return Ok(scale);
+        }
+        // Computed at run time, and finite.
+        let factor = self.input(DType::U8, shape)?;
+        let factor = self.b.cast(factor, DType::F32)?;
+        self.b.map(Mul, &[factor, scale])
+    }
+
+    fn zero_point(&mut self, dtype: DType, shape: &[Dim]) -> Result<Value> {
+        match self.rng.u8(..4) {
+            0 => self.b.scalar(dtype, 0.0),
+            1 => self.b.scalar(dtype, if dtype == DType::U8 { 128.0 } else { -128.0 }),
+            2 => self.weight(dtype, &[]),
+            _ => self.weight(dtype, shape),
+        }
+    }
+
+    fn quantize(&mut self, x: Value) -> Result<Value> {
+        let dtype = self.byte();
+        let (scale, zero) = (self.scale(&[])?, self.zero_point(dtype, &[])?);
+        self.map(Quantize, &[x, scale, zero])
+    }
+
+    fn quantized_subject(&mut self) -> Result<Value> {
+        if self.rng.bool() {
+            let x = self.subject(Some(DType::F32), 2..5)?;
+            return self.quantize(x);
+        }
+        let dtype = self.byte();
+        self.subject(Some(dtype), 2..5)
+    }
+
+    /// The shape of what may vary from one row of `x` to the next, in this product.
+    fn per_row(&mut self, x: Value, op: &Op) -> Shape {
+        let mut shape = self.b.shape(x);
+        shape.splice(shape.len() - 1.., [Dim::ONE]);
+        if *op == Op::MatMul && self.rng.bool() { shape } else { Shape::new() }
+    }
+
+    pub(super) fn integer_product(&mut self) -> Result<Value> {
+        let (x, dtype) = (self.quantized_subject()?, self.byte());
+        let Product { op, weights, per_output } = self.product_for(x);
+        let mut operands = vec![x, self.weight(dtype, &weights)?];
+        if !self.one_in(3) {
+            let per_row = self.per_row(x, &op);
+            let x_type = if self.one_in(8) { DType::I32 } else { self.b.dtype(x) };
+            operands
+                .extend([self.zero_point(x_type, &per_row)?, self.zero_point(dtype, &per_output)?]);
+        }
+        let mut y = self.multiply(op, &operands)?;
+        let columns = self.b.shape(y).split_off(self.b.rank(y) - 1);
+        if self.one_in(4) {
+            let bias = self.weight(DType::I32, &columns)?;
+            y = self.map(Add, &[y, bias])?;
+        }
+        if self.one_in(6) {
+            return Ok(y);
+        }
+        y = self.b.cast(y, DType::F32)?;
+        let mut shapes = [self.per_row(y, &Op::MatMul), columns, Shape::new()];
+        self.rng.shuffle(&mut shapes);
+        let mut scale = self.scale(&shapes[0])?;
+        for shape in &shapes[1..self.rng.usize(1..4)] {
+            let next = self.scale(shape)?;
+            if self.rng.bool() {
+                scale = self.map(Mul, &[scale, next])?;
+            } else {
+                y = self.map(Mul, &[y, next])?;
+            }
+        }
+        let y = self.map(Mul, &[y, scale])?;
+        self.epilogue(y)
+    }
+
+    fn dequantize(&mut self, q: Value, shape: &[Dim]) -> Result<Value> {
+        let shape = if self.slips() { self.part_of(&self.b.shape(q)) } else { shape.to_vec() };
+        let (scale, zero) = (self.scale(&shape)?, self.zero_point(self.b.dtype(q), &shape)?);
+        if !self.one_in(4) {
+            return self.map(Dequantize, &[q, scale, zero]);
+        }
+        let wide = [self.b.cast(q, DType::F32)?, self.b.cast(zero, DType::F32)?];
+        let centred = self.map(Sub, &wide)?;
+        self.map(Mul, &[centred, scale])
+    }
+
+    pub(super) fn dequantized_product(&mut self) -> Result<Value> {
+        let q = self.quantized_subject()?;
+        let per_row = if self.one_in(3) { self.per_row(q, &Op::MatMul) } else { Shape::new() };
+        let mut x = self.dequantize(q, &per_row)?;
+        if self.one_in(3) {
+            self.pool.push(x);
+            x = self.pick(&[Self::view, Self::pool, Self::pad, Self::gather, Self::concat])(self)?;
+            if self.b.rank(x) < 2 || self.b.dtype(x) != DType::F32 || self.one_in(3) {
+                return self.quantize(x);
+            }
+        }
+        let (Product { op, weights, per_output }, dtype) = (self.product_for(x), self.byte());
+        let w = self.weight(dtype, &weights)?;
+        let shape = if self.rng.bool() { per_output } else { Shape::new() };
+        let w = self.dequantize(w, &shape)?;
+        let y = self.multiply(op, &[x, w])?;
+        self.epilogue(y)
+    }
+
+    /// Float activations, by weights of 4 or 8 bits with a scale for each group.
+    pub(super) fn quantized_weights(&mut self) -> Result<Value> {
+        let (groups, group) = (self.pick(&[1, 1, 2, 3, 9]), self.pick(&[3, 4, 6, 16, 32, 40, 128]));
+        let (shape, dtype) = ([groups, group, self.fixed_extent()], self.byte());
+        let (dims, depth) = (shape.map(Dim::from), Dim::from(groups * group));
+        self.check_size(&dims)?;
+        let q = if self.rng.bool() {
+            let origin = Origin::Random { seed: self.rng.u64(..1000), low: 0.0, high: 256.0 };
+            let pairs =
+                Constant::new(DType::U8, &[shape.iter().product::<usize>().div_ceil(2)], origin)?;
+            self.b.constant(Constant::new(dtype, &shape, Origin::Nibbles(pairs))?)?
+        } else {
+            self.viewed(dtype, &dims, Self::constant)?
+        };
+        let per_group = self.part_of(&[dims[0].clone(), Dim::ONE, dims[2].clone()]);
+        let w = self.dequantize(q, &per_group)?;
+        let w = self.b.reshape(w, &[depth.clone(), dims[2].clone()])?;
+        let rows = self.extent();
+        let x = self.operand(DType::F32, &[rows, depth])?;
+        let y = self.multiply(Op::MatMul, &[x, w])?;
+        self.epilogue(y)
+    }
+
+    /// Several matmuls of one input.
+    pub(super) fn projections(&mut self) -> Result<Value> {
+        let x = if self.one_in(3) {
+            self.quantized_subject()?
+        } else {
+            self.subject(Some(DType::F32), 2..4)?
+        };
+        let (dtype, depth) = (self.b.dtype(x), self.b.shape(x).remove(self.b.rank(x) - 1));
+        let mut columns = self.fixed_extent();
+        for _ in 0..self.rng.usize(2..4) {
+            if self.one_in(3) {
+                columns = self.fixed_extent();
+            }
+            let w = self.float_weights(dtype, &[depth.clone(), columns.into()])?;
+            let y = self.multiply(Op::MatMul, &[x, w])?;
+            let y = self.b.cast(y, DType::F32)?;
+            let y = self.epilogue(y)?;
+            self.pool.push(y);
+        }
+        self.pool.pop().ok_or_else(|| error!(Internal, "there were several"))
+    }
+
+    /// Some of the stages that a tile has, mostly in its order.
+    pub(super) fn epilogue(&mut self, mut y: Value) -> Result<Value> {
+        let (dtype, shape) = (self.b.dtype(y), self.b.shape(y));
+        let mut stages: Vec<_> = (0..8).filter(|_| self.one_in(3)).collect();
+        if self.is_spoiled {
+            self.rng.shuffle(&mut stages);
+        }
+        for stage in stages {
+            let (function, shape) = match stage {
+                0 => (Mul, self.per_row(y, &Op::MatMul)),
+                1 => (Mul, shape[shape.len() - 1..].to_vec()),
+                2 | 3 => (Add, shape[shape.len() - 1..].to_vec()),
+                4 => (Add, shape.clone()),
+                5 => (Max, Shape::new()),
+                6 => (Min, Shape::new()),
+                _ if dtype == DType::F32 && self.rng.bool() => {
+                    let function = self.pick(&[Gelu, Silu, Tanh, Abs]);
+                    y = self.map(function, &[y])?;
+                    continue;
+                }
+                _ => continue,
+            };
+            let other =
+                if stage == 4 { self.operand(dtype, &shape)? } else { self.weight(dtype, &shape)? };
+            y = self.map(function, &[y, other])?;
+        }
+        match self.rng.u8(..8) {
+            0 => self.b.cast(y, DType::BF16),
+            1 => self.b.cast(y, DType::F16),
+            2 | 3 if dtype == DType::F32 => self.quantize(y),
+            _ => Ok(y),
+        }
+    }
+}
