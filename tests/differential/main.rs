@@ -34,7 +34,7 @@ fn random_graphs_give_the_interpreters_results() {
     const MOST_FAILURES: usize = 8;
     let (first, count) = (variable("GRAPHC_SEED", 0), variable("GRAPHC_GRAPHS", 150));
     let trials = variable("GRAPHC_TRIALS", isa_count());
-    let (mut tally, mut failures) = (Tally::default(), Vec::new());
+    let (mut tally, mut failures) = (Tally::default(), 0);
     for seed in first..first + count {
         let graph = generate::graph(seed);
         let mut seeds = seed * trials..(seed + 1) * trials;
@@ -43,14 +43,15 @@ fn random_graphs_give_the_interpreters_results() {
             let small = shrink::shrink(graph, |graph| outcome(graph).is_some());
             let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{seed}.gir"));
             fs::write(&path, format!("# trial: {trial}\n{small}")).unwrap();
-            failures.push(format!("{}: {}", path.display(), outcome(&small).unwrap_or_default()));
+            println!("{}: {}", path.display(), outcome(&small).unwrap_or_default());
+            failures += 1;
         }
-        if failures.len() == MOST_FAILURES {
+        if failures == MOST_FAILURES {
             break;
         }
     }
     println!("{tally:?}");
-    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    assert_eq!(failures, 0);
     assert!(tally.unbounded * 10 <= tally.elements, "the bounds say too little");
     assert!(tally.refused * 4 <= tally.runs, "too few graphs run");
 }
