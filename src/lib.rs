@@ -20,11 +20,11 @@
 //! ```
 
 mod builder;
+#[doc(hidden)]
+pub mod check;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-#[doc(hidden)]
-pub mod check;
 mod model;
 mod options;
 mod session;

@@ -103,6 +103,7 @@ impl Watcher for Judge<'_> {
     fn stage(&mut self, compiled: &Compiled, inputs: &[TensorView], sizes: &Sizes) -> Result<()> {
         let inputs = inputs.iter().map(TensorView::copied).collect::<Result<Vec<_>>>()?;
         let settings = &self.session.0.settings;
+        graphc_ir::interpret::check_memory(&compiled.specialised, sizes)?;
         passes::judge(&compiled.specialised, settings, (&inputs, sizes), &mut self.report)?;
 
         let graph = &compiled.optimised;

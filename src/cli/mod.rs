@@ -4,6 +4,7 @@
 //! One that works on a model flattens [`job::JobArgs`] into its arguments.
 
 mod bench;
+mod check;
 mod files;
 mod flags;
 mod inputs;
@@ -27,6 +28,7 @@ use crate::Error;
 #[command(name = "graphc", version)]
 enum Command {
     Run(run::Args),
+    Check(check::Args),
     Bench(bench::Args),
     Opt(opt::Args),
     Tune(tune::Args),
@@ -40,6 +42,7 @@ impl Command {
     fn run(self, out: &mut dyn Write) -> Outcome {
         match self {
             Self::Run(args) => run::run(&args, out),
+            Self::Check(args) => check::run(&args, out),
             Self::Bench(args) => bench::run(&args, out),
             Self::Opt(args) => opt::run(&args, out),
             Self::Tune(args) => tune::run(&args, out),
