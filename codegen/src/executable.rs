@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use graphc_ir::plan::{Cost, Home, Plan, View, Work};
+use graphc_ir::plan::{Access, Cost, Home, Plan, View, Work};
 use graphc_ir::{DType, Dim, Op, Result, Sizes, Tensor, Type, ensure, error, interpret};
 use graphc_runtime::{Pool, Stored, WeightStore};
 
@@ -41,6 +41,8 @@ pub struct Executable {
     formulas: Vec<Dim>,
     launches: Vec<Launch>,
     buffer_bytes: Vec<Formula>,
+    /// What lowering could verify only at the typical sizes.
+    open_accesses: Vec<Access>,
     memory_limit: u64,
     is_paranoid: bool,
 }
@@ -79,7 +81,9 @@ impl Executable {
             if let Home::Weight(weight) = &plan.buffers[id].home { Some(weight) } else { None }
         };
         let wanted: Vec<_> = (0..plan.buffers.len()).filter_map(weight_of).collect();
-        check_memory(wanted.iter().map(|weight| weight.bytes() as u128).sum(), memory_limit)?;
+        let making = wanted.iter().map(|weight| weight.largest_step()).max().unwrap_or(0);
+        let made = wanted.iter().map(|weight| weight.bytes() as u128).sum::<u128>();
+        check_memory(made.max(making as u128), memory_limit)?;
         let mut maker = WeightMaker::default();
         let mut stored =
             store.fetch(&wanted, |weight, target| maker.make(weight, target))?.into_iter();
@@ -88,6 +92,7 @@ impl Executable {
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         Ok(Self {
             id,
+            open_accesses: plan.open_accesses(),
             plan,
             code,
             weights,
@@ -123,6 +128,7 @@ impl Executable {
             );
         }
 
+        self.open_accesses.iter().try_for_each(|access| access.check(sizes))?;
         slots.clear();
         let mut elsewhere = 0;
         for (buffer, &bytes) in self.plan.buffers.iter().zip(&self.buffer_bytes) {
@@ -218,7 +224,7 @@ impl Executable {
                 let scratch =
                     std::ptr::with_exposed_provenance_mut::<u8>(scratch + thread * *scratch_bytes);
                 // SAFETY: the function was compiled for this step, whose operands lie inside their
-                // buffers (see `Plan::verify`). Different units write different elements, and each
+                // buffers, as `prepare` saw to. Different units write different elements, and each
                 // thread has scratch memory of its own, of the size that the function asked for.
                 unsafe {
                     let entry = self.code.functions[index].entry;

@@ -199,9 +199,12 @@ impl Call<'_, '_> {
             .try_for_each(|(_, value)| frame.push_output_type(&graph[*value].ty))?;
         self.make_room(compiled, frame)?;
         let sizes = if self.state.is_some() { &frame.sizes_with_room } else { &frame.sizes };
-        if let Some(executable) = &compiled.executable {
-            // It enforces the memory limit, so it comes before any output is allocated.
-            executable.prepare(&mut frame.workspace, sizes, self.session.pool.threads())?;
+        // This enforces the memory limit, so it comes before any output is allocated.
+        match &compiled.executable {
+            Some(native) => {
+                native.prepare(&mut frame.workspace, sizes, self.session.pool.threads())?
+            }
+            None => interpret::check_memory(graph, sizes)?,
         }
         self.place_outputs(compiled, frame, &mut sink)?;
 

@@ -35,6 +35,18 @@ pub fn run(graph: &Graph, inputs: &[Tensor], sizes: &Sizes) -> Result<Vec<Tensor
     run_from(graph, given, &outputs, sizes)
 }
 
+/// Checks that no tensor of a graph is beyond its memory limit. The interpreter makes every one,
+/// even those that compiled code only looks at through strides.
+pub fn check_memory(graph: &Graph, sizes: &Sizes) -> Result<()> {
+    let limit = graph.limits().memory;
+    graph.live_values().into_iter().map(|value| &graph[value].ty).try_for_each(|ty| {
+        let bytes = crate::byte_count(ty.dtype, &shape_of(ty, sizes)?)?;
+        let fits = bytes as u64 <= limit;
+        ensure!(fits, Limit, "{ty} needs {bytes} bytes of memory, and the limit is {limit}");
+        Ok(())
+    })
+}
+
 /// Computes the `wanted` values of a graph, taking the `given` ones as they are.
 pub fn run_from(
     graph: &Graph,

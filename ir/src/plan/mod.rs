@@ -12,6 +12,7 @@ pub use nest::{
     Attention, Call, Epilogue, Indexed, Nest, Operand, Place, Product, Program, Rows, Temporary,
     Widening, Work,
 };
+pub use verify::Access;
 pub use view::{Axis, View, coalesce};
 pub use weight::{Matrices, Packed, Recipe, Weight};
 

@@ -1,29 +1,46 @@
 //! The invariants of a plan.
 
 use std::collections::HashMap;
-use std::ops::Range;
 
-use super::{Address, Home, Operand, Plan, Step};
-use crate::{Dim, Result, Sizes, ensure, error};
+use itertools::Itertools;
+
+use super::{Axis, Home, Matrices, Plan, Step, Weight};
+use crate::{DType, Dim, Result, Sizes, ensure, error};
+
+/// Strided memory, and the buffer that it must lie in.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Access {
+    dtype: DType,
+    /// In bytes, as is `room`.
+    offset: Dim,
+    axes: Vec<Axis>,
+    room: Dim,
+}
 
 impl Plan {
     /// Checks that, with the symbols at `sizes`:
     ///
     /// - every element of every operand lies inside its buffer, and is aligned;
+    /// - packing reads nothing outside its recipes' results;
     /// - no input or weight is written;
     /// - the arena is written before it is read;
     /// - buffers that share a slot are never live at the same time.
+    ///
+    /// Only the first depends on the sizes, and only for the [open accesses](Self::open_accesses).
     pub fn verify(&self, sizes: &Sizes) -> Result<()> {
         let mut is_written = vec![false; self.buffers.len()];
         for (index, step) in self.steps.iter().enumerate() {
             self.verify_step(step, sizes, &mut is_written)
                 .map_err(|error| error.within(format!("step {index}")))?;
         }
-
         let mut slots = HashMap::<_, Vec<_>>::new();
         for (buffer, lifetime) in self.buffers.iter().zip(self.lifetimes()) {
-            if let Home::Arena(slot) = buffer.home {
-                slots.entry(slot).or_default().extend(lifetime);
+            match &buffer.home {
+                Home::Arena(slot) => slots.entry(slot).or_default().extend(lifetime),
+                Home::Weight(Weight::Packed(packed)) => {
+                    packed.sources.iter().try_for_each(|source| source.access().check(sizes))?;
+                }
+                _ => {}
             }
         }
         for (slot, mut lifetimes) in slots {
@@ -34,49 +51,84 @@ impl Plan {
         Ok(())
     }
 
+    /// The accesses that involve an open extent, each once. Equal layers make equal ones, so there
+    /// are few enough to check whenever the sizes change.
+    pub fn open_accesses(&self) -> Vec<Access> {
+        if self.extents.symbols().is_empty() {
+            return Vec::new();
+        }
+        let all = self.steps.iter().flat_map(|step| self.accesses(step));
+        all.filter(Access::is_open).unique().collect()
+    }
+
+    fn accesses(&self, step: &Step) -> impl Iterator<Item = Access> {
+        step.nest.operands.iter().zip(&step.addresses).map(|(operand, address)| Access {
+            dtype: operand.dtype,
+            offset: address.offset.clone(),
+            axes: [&operand.axes[..], &operand.reach].concat(),
+            room: self.buffers[address.buffer].bytes.clone(),
+        })
+    }
+
     fn verify_step(&self, step: &Step, sizes: &Sizes, is_written: &mut [bool]) -> Result<()> {
-        ensure!(
-            step.addresses.len() == step.nest.operands.len(),
-            Internal,
-            "an address is missing"
-        );
-        let operands = || step.nest.operands.iter().zip(&step.addresses).enumerate();
-        for (index, (operand, address)) in operands() {
-            let buffer = &self.buffers[address.buffer];
-            let Some(bytes) = footprint(operand, address, sizes)? else { continue };
-            let is_inside = bytes.start >= 0 && bytes.end <= value(&buffer.bytes, sizes)?;
-            ensure!(is_inside, Internal, "x{index} reaches bytes {bytes:?} of {}", buffer.bytes);
-            let is_aligned = bytes.start % operand.dtype.size() as i128 == 0;
-            ensure!(is_aligned, Internal, "x{index} is misaligned");
-            let is_allowed = match buffer.home {
+        let operands = || step.nest.operands.iter().zip(&step.addresses);
+        let are_placed = step.addresses.len() == step.nest.operands.len();
+        ensure!(are_placed, Internal, "an address is missing");
+        for (index, ((operand, address), access)) in operands().zip(self.accesses(step)).enumerate()
+        {
+            access.check(sizes).map_err(|error| error.within(format!("x{index}")))?;
+            let is_allowed = match self.buffers[address.buffer].home {
                 Home::Input(_) | Home::Weight(_) => !operand.is_written,
                 Home::Arena(_) => operand.is_written || is_written[address.buffer],
                 Home::Output(_) => true,
             };
-            ensure!(is_allowed, Internal, "x{index} may not use b{} so", address.buffer);
+            let is_harmless = is_allowed || access.is_empty(sizes);
+            ensure!(is_harmless, Internal, "x{index} may not use b{} so", address.buffer);
         }
-        for (_, (operand, address)) in operands() {
+        for (operand, address) in operands() {
             is_written[address.buffer] |= operand.is_written;
         }
         Ok(())
     }
 }
 
-fn value(dim: &Dim, sizes: &Sizes) -> Result<i128> {
-    dim.evaluate(sizes).map(i128::from).ok_or_else(|| error!(Limit, "{dim} is too large"))
+impl Matrices {
+    fn access(&self) -> Access {
+        let ty = self.recipe.ty();
+        let offset = &self.offset * ty.dtype.size();
+        Access { dtype: ty.dtype, offset, axes: self.axes.clone(), room: ty.bytes() }
+    }
 }
 
-/// The bytes from an operand's lowest element to its highest, unless it has none.
-fn footprint(operand: &Operand, at: &Address, sizes: &Sizes) -> Result<Option<Range<i128>>> {
-    let (start, size) = (value(&at.offset, sizes)?, operand.dtype.size() as i128);
-    let mut bytes = start..start + size;
-    for axis in operand.axes.iter().chain(&operand.reach) {
-        let extent = value(&axis.extent, sizes)?;
-        if extent == 0 {
-            return Ok(None);
-        }
-        let span = ((extent - 1) * value(&axis.stride, sizes)?).saturating_mul(size);
-        bytes = bytes.start.saturating_add(span.min(0))..bytes.end.saturating_add(span.max(0));
+impl Access {
+    fn is_open(&self) -> bool {
+        let of_axes = self.axes.iter().flat_map(|axis| [&axis.extent, &axis.stride]);
+        of_axes.chain([&self.offset, &self.room]).any(|dim| dim.as_constant().is_none())
     }
-    Ok(Some(bytes))
+
+    fn is_empty(&self, sizes: &Sizes) -> bool {
+        self.axes.iter().any(|axis| axis.extent.evaluate(sizes) == Some(0))
+    }
+
+    /// Checks that every element lies inside the buffer and is aligned. It allocates nothing.
+    pub fn check(&self, sizes: &Sizes) -> Result<()> {
+        let value = |dim: &Dim| {
+            dim.evaluate(sizes).map(i128::from).ok_or_else(|| error!(Limit, "{dim} is too large"))
+        };
+        let (offset, size) = (value(&self.offset)?, self.dtype.size() as i128);
+        let (mut start, mut end) = (offset, offset + size);
+        for axis in &self.axes {
+            let extent = value(&axis.extent)?;
+            ensure!(extent >= 0, Internal, "the extent {} is negative", axis.extent);
+            if extent == 0 {
+                return Ok(());
+            }
+            let span = ((extent - 1) * value(&axis.stride)?).saturating_mul(size);
+            (start, end) = (start.saturating_add(span.min(0)), end.saturating_add(span.max(0)));
+        }
+        let is_inside = start >= 0 && end <= value(&self.room)?;
+        ensure!(is_inside, Internal, "an access reaches bytes {start}..{end} of {}", self.room);
+        ensure!(offset % size == 0, Internal, "an access is misaligned");
+        Ok(())
+    }
 }

@@ -137,6 +137,16 @@ pub enum Weight {
 }
 
 impl Weight {
+    /// The bytes of the largest tensor that is computed on the way to it.
+    pub fn largest_step(&self) -> usize {
+        let recipes = match self {
+            Self::Plain(recipe) => vec![recipe],
+            Self::Packed(packed) => packed.sources.iter().map(|source| &source.recipe).collect(),
+        };
+        let transforms = recipes.into_iter().flat_map(|recipe| recipe.0.iter());
+        transforms.filter_map(|transform| transform.ty.bytes().as_usize()).max().unwrap_or(0)
+    }
+
     /// Its size.
     pub fn bytes(&self) -> usize {
         match self {
