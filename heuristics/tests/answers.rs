@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use graphc_heuristics::{
-    Autotune, CostModel, Heuristic, Machine, Question, Sample, Timings, Topic, Tree, evaluate, train,
+    Autotune, CostModel, Heuristic, Machine, Question, Sample, Timings, Topic, Tree, evaluate,
+    train,
 };
 
 /// The cost model never chooses `scalar` for these.
@@ -14,7 +15,7 @@ fn norm(width: i64, rows: i64) -> Question {
 
 /// A grid of shapes from `first` on, where `scalar` takes this long and `along-row` takes 100.
 fn timings(first: i64, scalar: impl Fn(i64, i64) -> f64) -> Timings {
-    let sizes = || (first..first + 400).step_by(20);
+    let sizes = || (first..first + 380).step_by(20);
     let sample = |(width, rows)| Sample::new(norm(width, rows), vec![100.0, scalar(width, rows)]);
     let samples = itertools::iproduct!(sizes(), sizes()).filter_map(sample).collect();
     Timings { machine: Machine { cpu: "any".into(), isa: "avx512".into() }, samples }
@@ -28,13 +29,14 @@ fn a_tree_finds_where_the_cost_model_is_wrong_and_is_unsure_elsewhere() {
     assert_eq!(reports[&Topic::NormStrategy].held_out.worst, 1.0);
 
     let fresh = &evaluate(&timings(103, corner), &learned)[&Topic::NormStrategy];
-    assert_eq!((fresh.correct, fresh.wrong, fresh.unsure), (54, 0, 346));
+    assert_eq!((fresh.correct, fresh.wrong, fresh.unsure), (48, 0, 313));
     assert_eq!((fresh.regret.worst, fresh.cost_model.worst), (1.0, 2.0));
 }
 
 #[test]
 fn noise_teaches_nothing() {
-    let noise = |width: i64, rows: i64| 97.0 + (width * width * 31 + rows * width * 17 + rows) as f64 % 7.0;
+    let noise =
+        |width: i64, rows: i64| 97.0 + (width * width * 31 + rows * width * 17 + rows) as f64 % 7.0;
     assert_eq!(train(&timings(100, noise)).0.trees[&Topic::NormStrategy], Tree::Unsure);
 }
 

@@ -75,7 +75,8 @@ fn adding_to_a_file_keeps_its_layout_and_its_rows() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("timings.csv");
     let Timings { machine, samples } = timings();
-    let without_threads = from_a_spreadsheet().lines().filter(|x| !x.contains("threads")).join("\r\n");
+    let without_threads =
+        from_a_spreadsheet().lines().filter(|x| !x.contains("threads")).join("\r\n");
     let utf16 = without_threads.encode_utf16().flat_map(u16::to_le_bytes).collect_vec();
     for (old, new) in [(Vec::new(), 0), (without_threads.into_bytes(), 2), (utf16, 2)] {
         fs::write(&path, &old).unwrap();

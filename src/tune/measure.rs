@@ -1,7 +1,7 @@
 //! Compiling a probe once for each candidate, and racing the results.
 //!
-//! The candidates take turns, so that a noisy moment hurts them all alike, and each is judged by
-//! its fastest runs, since noise only ever adds time.
+//! The candidates take turns, and are compared within each round. A shared machine changes speed
+//! from moment to moment, so their fastest runs alone would reward whichever was lucky once.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,10 +18,10 @@ use itertools::Itertools;
 use super::probe::{Probe, Product, SUBJECT};
 
 /// A race has at least the first number of rounds, and more while there is time.
-const ROUNDS: [usize; 2] = [5, 200];
-const TIME_PER_CANDIDATE: Duration = Duration::from_millis(6);
+const ROUNDS: [usize; 2] = [7, 100];
+const TIME_PER_CANDIDATE: Duration = Duration::from_millis(8);
 
-/// A candidate that is this many times slower than another after three rounds drops out.
+/// A candidate that is this many times slower than another in three rounds running drops out.
 const HOPELESS: f64 = 1.6;
 
 /// A run shorter than this is repeated before it is timed, to warm its code.
@@ -102,9 +102,8 @@ impl<'a> Stopwatch<'a> {
     }
 
     fn race(&mut self, executables: &[Executable], mut track: Track) -> Result<Vec<f64>> {
-        let mut times = vec![Vec::new(); executables.len()];
+        let mut times = vec![Vec::<f64>::new(); executables.len()];
         let mut running = (0..executables.len()).collect_vec();
-        let least = |times: &[f64]| times.iter().copied().fold(f64::INFINITY, f64::min);
         for executable in executables {
             executable.prepare(&mut self.workspace, &Sizes::new(), track.pool.threads())?;
         }
@@ -113,7 +112,7 @@ impl<'a> Stopwatch<'a> {
         let end = Instant::now() + TIME_PER_CANDIDATE * executables.len() as u32;
         for round in (0..ROUNDS[1]).take_while(|&round| round < ROUNDS[0] || Instant::now() < end) {
             for &index in &running {
-                if least(&times[index]) < BRIEF_NANOSECONDS {
+                if times[index].last().is_some_and(|&time| time < BRIEF_NANOSECONDS) {
                     track.run(&executables[index], &mut self.workspace)?;
                 }
                 if track.has_cold_weights {
@@ -122,19 +121,31 @@ impl<'a> Stopwatch<'a> {
                 }
                 times[index].push(track.run(&executables[index], &mut self.workspace)?);
             }
-            let best = least(&times.iter().map(|own| least(own)).collect_vec());
-            running.retain(|&index| round < 2 || least(&times[index]) < HOPELESS * best);
+            let rivals = running.clone();
+            let trails = |own: usize, rival: usize| {
+                round >= 2
+                    && (round - 2..=round).all(|at| times[own][at] > HOPELESS * times[rival][at])
+            };
+            running.retain(|&own| !rivals.iter().any(|&rival| trails(own, rival)));
             running.rotate_left(1);
         }
-        Ok(times.into_iter().map(mean_of_fastest).collect())
+        Ok(compare(&times, &times[running[0]]))
     }
 }
 
-/// The mean of the fastest quarter, which is finer than the clock's own steps.
-fn mean_of_fastest(mut times: Vec<f64>) -> f64 {
-    times.sort_by(f64::total_cmp);
-    let count = times.len().div_ceil(4);
-    (times[..count].iter().sum::<f64>() / count as f64).max(1.0)
+/// Each candidate's usual ratio to one that ran in every round, times a fast run of that one.
+fn compare(times: &[Vec<f64>], reference: &[f64]) -> Vec<f64> {
+    let fast = mean_between(reference.iter().copied(), 0.0, 0.25);
+    let ratio = |own: &[f64]| mean_between(own.iter().zip(reference).map(|(a, b)| a / b), 0.3, 0.7);
+    times.iter().map(|own| fast * ratio(own)).collect()
+}
+
+/// The mean between two quantiles. Unlike a single value, it is finer than the clock's steps.
+fn mean_between(values: impl Iterator<Item = f64>, low: f64, high: f64) -> f64 {
+    let sorted = values.sorted_by(f64::total_cmp).collect_vec();
+    let count = sorted.len() as f64;
+    let part = &sorted[(low * count) as usize..(high * count).ceil() as usize];
+    part.iter().sum::<f64>() / part.len() as f64
 }
 
 /// Lowers a probe as it is written. Returns the question on `topic` about its subject too.
@@ -204,6 +215,6 @@ impl Track {
                 Some(&mut observer),
             )?;
         }
-        Ok(end.map_or(0.0, |end| (end - start).as_nanos() as f64))
+        Ok(end.map_or(0, |end| (end - start).as_nanos()).max(1) as f64)
     }
 }

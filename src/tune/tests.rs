@@ -25,7 +25,8 @@ fn a_question_rebuilds_the_probe_that_raised_it() {
     };
     let types = [[32, 32, 32], [32, 16, 16], [32, 8, 32], [32, 4, 32], [8, 8, 8], [16, 16, 32]];
     let topics = [Topic::PadMm, Topic::GemmBlocking, Topic::Threads];
-    let mut cases: Vec<_> = itertools::iproduct!(types.map(|x| product(x, false)), topics).collect();
+    let mut cases: Vec<_> =
+        itertools::iproduct!(types.map(|x| product(x, false)), topics).collect();
     cases.extend([[32, 32, 32], [8, 8, 32]].map(|bits| (product(bits, true), Topic::PadMm)));
     let norm = Probe::Rows { rows: 64, width: 100, op: RowOp::Norm { centered: false } };
     cases.extend((target.isa.lanes() > 1).then_some((norm, Topic::NormStrategy)));
