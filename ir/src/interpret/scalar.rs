@@ -79,6 +79,7 @@ fn float(function: Function, a: f64, b: f64, c: f64) -> f64 {
         Sinh => a.sinh(),
         Cosh => a.cosh(),
         Asinh => libm::asinh(a),
+        Acosh if a < 1.0 => f64::NAN,
         Acosh => libm::acosh(a),
         Atanh => libm::atanh(a),
         Gelu => a * 0.5 * libm::erfc(-a * FRAC_1_SQRT_2),
