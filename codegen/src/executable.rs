@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use graphc_ir::plan::{Access, Cost, Home, Plan, View, Work};
+use graphc_ir::plan::{Access, Cost, Home, Nest, Operand, Plan, View, Work};
 use graphc_ir::{DType, Dim, Op, Result, Sizes, Tensor, Type, ensure, error, interpret};
 use graphc_runtime::{Pool, Stored, WeightStore};
 
@@ -24,6 +24,8 @@ type Formula = usize;
 struct Launch {
     offsets: Vec<(usize, Formula)>,
     units: Formula,
+    /// The elements that it writes.
+    written: Formula,
     effort: Formula,
     scratch_bytes: Formula,
 }
@@ -71,6 +73,7 @@ impl Executable {
             .map(|(step, function)| Launch {
                 offsets: step.addresses.iter().map(|at| (at.buffer, formula(&at.offset))).collect(),
                 units: formula(&step.nest.units()),
+                written: formula(&written_elements(&step.nest)),
                 effort: formula(&step.cost.effort),
                 scratch_bytes: formula(&function.scratch_bytes),
             })
@@ -241,7 +244,9 @@ impl Executable {
                 }
             };
             let mut outcome = Ok(());
-            if let Work::Interpret(op, types) = &step.nest.work {
+            if values[launch.written] == 0 {
+                // An empty result takes no time, however long its other axes, and accepts any index.
+            } else if let Work::Interpret(op, types) = &step.nest.work {
                 // SAFETY: such a step's operands are dense tensors of these types.
                 outcome = unsafe { interpret_at(op, types, addresses, sizes) };
             } else if effort >= step.threads_from && units > 1 {
@@ -274,6 +279,14 @@ impl Executable {
         let results = self.plan.steps[index].results.iter();
         results.map(|(value, view)| Ok((*value, snapshot.read(view)?))).collect()
     }
+}
+
+fn written_elements(nest: &Nest) -> Dim {
+    let elements = |operand: &Operand| {
+        let axes = operand.axes.iter().chain(&operand.reach);
+        axes.filter(|axis| axis.stride != 0).map(|axis| &axis.extent).product::<Dim>()
+    };
+    nest.operands.iter().filter(|operand| operand.is_written).map(elements).sum()
 }
 
 fn check_memory(bytes: u128, limit: u64) -> Result<()> {

@@ -130,9 +130,6 @@ impl<'e, 'a> ProgramCode<'e, 'a> {
                 }
             }
         };
-        // An empty result accepts any index, and a scatter's result has the indexed axis.
-        let is_scatter = operands.list[indexed.operand].is_written;
-        let rows = if is_scatter { e.dim(&axis.extent).is(0).choose(0, rows) } else { rows };
         let is_short = columns.known().is_some_and(|columns| columns < LEAST_CALLED_COLUMNS);
         e.repeat(rows, |row| match (call.kernel.routine, call.inputs[0], call.outputs[0]) {
             (Routine::Copy { size }, Some(source), Some(target))
