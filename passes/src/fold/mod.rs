@@ -3,6 +3,7 @@
 mod gather;
 
 use graphc_ir::interpret::evaluate;
+use graphc_ir::plan::Recipe;
 use graphc_ir::{
     Builder, Constant, DType, Function, Graph, Node, Op, Result, Sizes, Tensor, Type, Value,
 };
@@ -11,13 +12,35 @@ use itertools::Itertools;
 use crate::matching::{small_constant, unbroadcast};
 use crate::{Context, views};
 
+/// Each weight repeats the recipes of those that it is made from, so a chain of them would take
+/// quadratic time.
+const DEEPEST_RECIPE: usize = 32;
+
 pub(crate) fn run(graph: &Graph, _: &mut Context) -> Result<Graph> {
+    let mut depths = vec![0; graph.len()];
     graph.rebuild(|builder, value, replaced| {
         let node = &graph[value];
         let simpler = simplified(builder, node, &replaced.of(&node.operands))?;
         let result = simpler.map_or_else(|| builder.copy(graph, value, replaced), Ok)?;
+        let depth = node.operands.iter().map(|x| depths[x.index()] + 1).max().unwrap_or(0);
+        if node.is_constant && depth > DEEPEST_RECIPE {
+            return cut_short(builder, result);
+        }
+        depths[value.index()] = depth;
         as_constant_if_small(builder, result)
     })
+}
+
+/// Evaluates the end of a long chain of constants, unless that takes too much memory or fails.
+fn cut_short(builder: &mut Builder, value: Value) -> Result<Value> {
+    let graph = builder.graph();
+    let fits =
+        |x: Value| graph[x].ty.bytes().as_usize().is_some_and(|n| n <= graph.limits().folding);
+    let may_evaluate = graph.ancestors([value], |x| !fits(x)).into_iter().all(fits);
+    match may_evaluate.then(|| Recipe::of(graph, value).evaluate()) {
+        Some(Ok(elements)) => builder.constant(elements),
+        _ => Ok(value),
+    }
 }
 
 /// Adds something simpler that means the same as `node` on `operands`, if there may be such a thing.
