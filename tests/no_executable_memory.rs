@@ -42,7 +42,8 @@ fn the_interpreter_takes_over_with_a_warning() {
     };
     let refuse_new_code = libc::c_ulong::from(libc::PR_MDWE_REFUSE_EXEC_GAIN);
     // SAFETY: this request takes no pointer.
-    let is_banned = unsafe { libc::prctl(libc::PR_SET_MDWE, refuse_new_code, 0_u64, 0_u64, 0_u64) } == 0;
+    let is_banned =
+        unsafe { libc::prctl(libc::PR_SET_MDWE, refuse_new_code, 0_u64, 0_u64, 0_u64) } == 0;
 
     let warnings = Arc::new(Warnings::default());
     let outputs = tracing::subscriber::with_default(warnings.clone(), || run(Options::new()));

@@ -143,7 +143,8 @@ fn memory_levels_off_as_shapes_change() {
     let mut rng = fastrand::Rng::with_seed(0);
     let first = [(1, 1), (8, 1), (1, 64), (8, 64)];
     assert_levels_off(first.len(), |cycle| {
-        let (batch, length) = first.get(cycle).copied().unwrap_or((rng.usize(1..=8), rng.usize(1..=64)));
+        let (batch, length) =
+            first.get(cycle).copied().unwrap_or((rng.usize(1..=8), rng.usize(1..=64)));
         session.run(&[("tokens", tokens(batch, length, 0).view())]).unwrap();
     });
 }
@@ -151,7 +152,8 @@ fn memory_levels_off_as_shapes_change() {
 /// How often each worker has been given a CPU, unless one has it or wants it now.
 fn switches_of_sleeping_workers() -> Option<Vec<String>> {
     let tasks = fs::read_dir("/proc/self/task").unwrap();
-    let statuses = tasks.filter_map(|task| fs::read_to_string(task.ok()?.path().join("status")).ok());
+    let statuses =
+        tasks.filter_map(|task| fs::read_to_string(task.ok()?.path().join("status")).ok());
     let switches = |status: String| {
         let counts = status.lines().filter(|line| line.contains("ctxt_switches"));
         status.contains("(sleeping)").then(|| counts.collect())

@@ -99,6 +99,19 @@ impl Estimate {
         self.slack.as_ref().and_then(Tensor::as_slice).unwrap_or_default()
     }
 
+    pub fn is_finite(&self) -> Result<bool> {
+        Ok(self.value.to_floats()?.iter().all(|x| x.is_finite()))
+    }
+
+    /// The same, but that the elements for which `holds` could be anything.
+    pub fn unbounded_where(self, holds: impl Fn(f64) -> bool) -> Result<Self> {
+        let pairs = self.value.to_floats()?.into_iter().zip(self.slack_tensor()?.to_floats()?);
+        Self::new(
+            self.value,
+            pairs.map(|(x, slack)| if holds(x) { ANYTHING } else { slack }).collect(),
+        )
+    }
+
     /// The number of elements that could be anything.
     pub fn unbounded(&self) -> usize {
         self.slacks().iter().filter(|&&slack| slack == ANYTHING).count()

@@ -60,6 +60,7 @@ pub(super) fn slack(
             Select if a != 0.0 => b_slack,
             Select => c_slack,
             _ if doubt == ANYTHING => ANYTHING,
+            Cast if dtype == DType::Bool => f64::from(a_slack > 0.0 && a.abs() <= a_slack),
             Equal => f64::from(doubt > 0.0 && distance(a, b) <= a_slack + b_slack),
             Bitcast if subject.is_float() && (a.is_nan() || may_be_zero(0)) => ANYTHING,
             _ if !is_monotonic && doubt > 0.0 => ANYTHING,
@@ -73,6 +74,11 @@ pub(super) fn slack(
             SiluMul if a_slack > 0.0 => a_slack * (b.abs() + b_slack),
             _ => 0.0,
         };
+        // A product that rounds may be one of several, which round differently in another order.
+        if matches!(function, Mul | Dequantize) && dtype.is_float() && y.is_finite() && *slack > 0.0
+        {
+            *slack += 1.5 * epsilon(dtype) * y.abs();
+        }
         if dtype.is_float() && subject.is_float() && y.is_finite() {
             *slack += own_error(function, dtype, [a, b], y, is_inside_kernel);
         }

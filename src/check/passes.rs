@@ -16,6 +16,9 @@ use super::{Report, describe};
 /// The passes that change results, because the user asked for that.
 const LOSSY: [&str; 2] = ["quantize", "precision"];
 
+/// The pass whose convs may spread a NaN or an infinity to its neighbours.
+const SPREADS_NAN: &str = "winograd";
+
 type Values = HashMap<Value, Tensor>;
 
 pub(super) fn judge(
@@ -41,6 +44,7 @@ pub(super) fn judge(
             carried: Values::new(),
             twins: HashSet::new(),
             suspects: HashMap::new(),
+            spreads_nan: pass.name == SPREADS_NAN,
         };
         if let Some((value, difference)) = comparison.run(LOSSY.contains(&pass.name))? {
             let node = describe(&graph, originals[value.index()]);
@@ -105,6 +109,7 @@ struct Comparison {
     /// The nodes that differ from their likely twins, or are computed from such nodes. The pairing
     /// is only a guess, so this counts only if it lasts until an output.
     suspects: HashMap<Value, (Value, Difference)>,
+    spreads_nan: bool,
 }
 
 impl Comparison {
@@ -174,7 +179,10 @@ impl Comparison {
     }
 
     fn compare(&mut self, old: Value, new: Value) -> Result<()> {
-        let (expected, actual) = (self.before.estimate(old)?, self.after.estimate(new)?);
+        let (expected, mut actual) = (self.before.estimate(old)?, self.after.estimate(new)?);
+        if self.spreads_nan && !expected.is_finite()? {
+            actual = actual.unbounded_where(|y| !y.is_finite())?;
+        }
         if let Some(difference) = expected.difference(&actual)? {
             self.suspects.entry(new).or_insert((old, difference));
         } else if !self.suspects.contains_key(&new)

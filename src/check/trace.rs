@@ -149,27 +149,16 @@ impl Trace {
         };
         let estimate = inside.estimate(result)?;
         match (op, operands) {
-            (Op::Attention(_), &[_, keys, values, _]) => {
-                allow_skipped_keys(estimate, [keys, values])
+            // Masked keys may be skipped, so a NaN that comes from one may be missing, as may the
+            // 0 that would have replaced it.
+            (Op::Attention(_), [_, keys, values, _])
+                if !(keys.is_finite()? && values.is_finite()?) =>
+            {
+                estimate.unbounded_where(|y| y.is_nan() || y == 0.0)
             }
             _ => Ok(estimate),
         }
     }
-}
-
-/// Masked keys may be skipped, so a NaN that comes from one may be missing, as may the 0 that
-/// would have replaced it.
-fn allow_skipped_keys(attention: Estimate, keys_and_values: [&Estimate; 2]) -> Result<Estimate> {
-    let is_finite = |x: &&Estimate| {
-        x.value.as_slice::<f32>().is_some_and(|all| all.iter().all(|x| x.is_finite()))
-    };
-    if keys_and_values.iter().all(is_finite) {
-        return Ok(attention);
-    }
-    let pairs =
-        attention.value.to_floats()?.into_iter().zip(attention.slack_tensor()?.to_floats()?);
-    let slack = pairs.map(|(y, slack)| if y.is_nan() || y == 0.0 { ANYTHING } else { slack });
-    Estimate::new(attention.value, slack.collect())
 }
 
 /// Whether an op computes nothing.

@@ -10,7 +10,8 @@ use crate::session;
 fn it_bounds_every_element_of_a_transformer_and_measures_what_quantising_costs() {
     let tokens = tokens(2, 19, 0);
     let inputs = [("tokens", tokens.view())];
-    let cases = [(Options::new(), 0.0..1e-5), (Options::new().quantize(Quantization::W8A8), 1e-4..0.05)];
+    let cases =
+        [(Options::new(), 0.0..1e-5), (Options::new().quantize(Quantization::W8A8), 1e-4..0.05)];
     for (options, expected) in cases {
         let session = session(false, options);
         let report = check(&session, &inputs).unwrap();

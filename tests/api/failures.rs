@@ -90,7 +90,9 @@ fn a_small_file_that_asks_for_too_much_memory_gets_an_error() {
     let mut small = Limits::default();
     small.memory = 1 << 20;
     for interprets in [false, true] {
-        for (limits, side) in [(Limits::default(), 1 << 20), (Limits::default(), 1 << 40), (small, 600)] {
+        for (limits, side) in
+            [(Limits::default(), 1 << 20), (Limits::default(), 1 << 40), (small, 600)]
+        {
             for body in squares(side) {
                 let kind = run_within(limits, &body, interprets).map_err(|error| error.kind());
                 assert_eq!(kind, Err(ErrorKind::Limit), "{body}");

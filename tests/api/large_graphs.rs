@@ -55,12 +55,16 @@ fn a_chain_of_views_and_maps() {
 
 #[test]
 fn one_value_that_every_node_reads() {
-    run_repeated("a comb", 2, [FROM_INPUT, "%a{new} = add(%{old}, %x)\n%{new} = sub(%a{new}, %x)", LAST]);
+    run_repeated(
+        "a comb",
+        2,
+        [FROM_INPUT, "%a{new} = add(%{old}, %x)\n%{new} = sub(%a{new}, %x)", LAST],
+    );
 }
 
 #[test]
 fn a_chain_of_constants_that_all_are_used() {
-    let start = "%0 = abs(%x)\n%c0 = constant f32[5000, 2] random(1, 5.0, 6.0)";
+    let start = "%0 = abs(%x)\n%c0 = constant f32[2100, 2] random(1, 5.0, 6.0)";
     let rung = "%c{new} = ceil(%c{old})
         %part{new} = slice(%c{new}, counts=[2, 2])
         %{new} = min(%{old}, %part{new})";

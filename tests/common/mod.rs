@@ -7,7 +7,12 @@ pub const WIDTH: usize = 32;
 /// One layer of a causal decoder. Its keys and values follow those of the past, if it has one.
 pub fn transformer(has_past: bool) -> Model {
     let (past, cache, keys, outputs) = match has_past {
-        false => ("0", "", "%keys = reshape(%k, shape=[batch, 2, length, 16])\n%values = reshape(%v, shape=[batch, 2, length, 16])", ""),
+        false => (
+            "0",
+            "",
+            "%keys = reshape(%k, shape=[batch, 2, length, 16])\n%values = reshape(%v, shape=[batch, 2, length, 16])",
+            "",
+        ),
         true => (
             "past",
             "dim past = 3\ninput past.keys : f32[batch, 2, past, 16]\ninput past.values : f32[batch, 2, past, 16]",

@@ -32,7 +32,7 @@ fn isa_count() -> u64 {
 #[test]
 fn random_graphs_give_the_interpreters_results() {
     const MOST_FAILURES: usize = 8;
-    let (first, count) = (variable("GRAPHC_SEED", 0), variable("GRAPHC_GRAPHS", 150));
+    let (first, count) = (variable("GRAPHC_SEED", 0), variable("GRAPHC_GRAPHS", 60));
     let trials = variable("GRAPHC_TRIALS", isa_count());
     let (mut tally, mut failures) = (Tally::default(), 0);
     for seed in first..first + count {

@@ -39,6 +39,7 @@ const MOVES: &[(usize, Move)] = &[
     (3, Generator::dequantized_product),
     (3, Generator::quantized_weights),
     (2, Generator::projections),
+    (1, Generator::wide_conv),
     (4, Generator::composite),
     (3, Generator::spelled_norm),
     (3, Generator::spelled_activation),

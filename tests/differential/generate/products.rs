@@ -1,7 +1,7 @@
 //! The moves that add a matmul or conv, and what may be fused with it.
 
 use graphc_ir::Function::*;
-use graphc_ir::{Constant, DType, Dim, Op, Origin, Result, Shape, Value, error};
+use graphc_ir::{Constant, DType, Dim, Op, Origin, Result, Shape, Value, ensure, error};
 
 use super::Generator;
 
@@ -62,6 +62,21 @@ impl Generator {
         let Product { op, weights, .. } = self.product_for(x);
         let w = self.float_weights(dtype, &weights)?;
         let y = self.multiply(op, &[x, w])?;
+        self.epilogue(y)
+    }
+
+    /// A 3×3 conv with about the pixels and channels from which Winograd's method pays.
+    pub(super) fn wide_conv(&mut self) -> Result<Value> {
+        let [height, width] = [(); 2].map(|()| self.rng.usize(14..19));
+        let [channels, outputs] = [(); 2].map(|()| self.rng.usize(36..46));
+        ensure!(self.one_in(3), Limit, "it is slow to check, so it is rare");
+        let x = self.operand(DType::F32, &[1, height, width, channels].map(Dim::from))?;
+        let w = self.constant(DType::F32, &[outputs, 3, 3, channels].map(Dim::from))?;
+        let (_, mut window) = self.window(2);
+        if !self.slips() {
+            (window.strides, window.dilations) = (vec![1; 2], vec![1; 2]);
+        }
+        let y = self.multiply(Op::Conv { window, groups: 1 }, &[x, w])?;
         self.epilogue(y)
     }
 
