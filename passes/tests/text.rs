@@ -15,6 +15,7 @@
 //! # expect: unchanged      (or `# expect:` and then the graph)
 //! ```
 //!
+//! The files of `lower/` go through every pass, and expect a plan.
 //! `GRAPHC_BLESS=1` rewrites the expectations, except that `unchanged` is never rewritten.
 //! `GRAPHC_ONLY=text` runs the files whose path holds `text`.
 
@@ -28,7 +29,7 @@ use graphc_ir::{
     Constant, DType, Graph, Limits, Origin, Result, Sizes, Tensor, bail, ensure, error, interpret,
     text,
 };
-use graphc_passes::{Context, Note, PASSES, Precision, Quantization, Settings, optimise};
+use graphc_passes::{Context, Note, PASSES, Precision, Quantization, Settings, lower, optimise};
 use itertools::Itertools;
 
 const MARKER: &str = "# expect:";
@@ -94,19 +95,31 @@ fn print_live(graph: &Graph) -> Result<String> {
 
 /// What the file should end with: the result, and the refusals.
 fn expectation(before: &Graph, after: &Graph, notes: &[Note]) -> Result<String> {
-    let mut expectation = match print_live(after)? {
+    let expectation = match print_live(after)? {
         printed if printed == print_live(before)? => UNCHANGED.to_owned(),
         printed => {
             let lines = printed.lines().skip(1).filter(|line| !line.is_empty());
             format!("{MARKER}\n{}", lines.map(|line| format!("#   {line}\n")).join(""))
         }
     };
-    for note in notes {
-        if let Note::Refused { what, why, .. } = note {
-            expectation += &format!("# refused: {what}: {why}\n");
-        }
-    }
-    Ok(expectation)
+    Ok(expectation + &refusals(notes))
+}
+
+/// The same for lowering: the plan, less the sizes of blocks, which are a matter of tuning.
+fn plan_expectation(graph: &Graph, settings: &Settings) -> Result<String> {
+    let mut context = Context::new(settings);
+    let printed = lower(graph, &[], &mut context)?.to_string();
+    let lines = printed.lines().filter(|line| !line.is_empty() && !line.starts_with("  in "));
+    let plan = lines.map(|line| format!("#   {line}\n")).join("");
+    Ok(format!("{MARKER}\n{plan}{}", refusals(&context.notes)))
+}
+
+fn refusals(notes: &[Note]) -> String {
+    let line = |note: &Note| match note {
+        Note::Refused { what, why, .. } => Some(format!("# refused: {what}: {why}\n")),
+        _ => None,
+    };
+    notes.iter().filter_map(line).collect()
 }
 
 /// The typical sizes, and a few others at which the graph's guards hold.
@@ -173,8 +186,12 @@ fn check_file(path: &Path) -> Result<()> {
     let options = Options::read(input, folder.file_name().unwrap().to_str().unwrap());
     let before = text::parse(input, Some(folder), Limits::default())?;
     let mut context = Context::new(&options.settings);
-    let after = run_passes(&before, &options.passes, &mut context)?;
-    let actual = expectation(&before, &after, &context.notes)?;
+    let lowers = options.passes == "lower";
+    let after = run_passes(&before, if lowers { "all" } else { &options.passes }, &mut context)?;
+    let actual = match lowers {
+        true => plan_expectation(&after, &options.settings)?,
+        false => expectation(&before, &after, &context.notes)?,
+    };
     check_meaning(&before, &after, &options)
         .map_err(|error| error!(Internal, "{error}\n{actual}"))?;
 
