@@ -135,18 +135,22 @@ fn norms(criterion: &mut Criterion) {
 fn pad_mm(criterion: &mut Criterion) {
     note_fallback("pad-mm", &VECTORS);
     let mut group = Group::new(criterion, "pad-mm");
-    let tails = [[127, 255, 129], [197, 64, 197], [512, 27, 100], [1024, 16, 1001], [7, 769, 771]];
-    let strides = [[256, 1024, 64], [96, 4096, 256], [384, 32, 1024], [128, 1024, 1024]];
-    for shape @ [m, k, n] in tails.into_iter().chain(strides) {
+    let tails = [[127, 255, 129], [512, 27, 100], [7, 769, 771], [256, 64, 1001], [1024, 16, 3001]];
+    let strides = [[256, 1024, 64], [384, 32, 1024], [128, 1024, 1024]];
+    let computed = [[4, 512, 1024], [64, 128, 2048], [197, 64, 197]];
+    let constant = tails.into_iter().chain(strides).map(|shape| (shape, true));
+    for (shape @ [m, k, n], is_constant) in constant.chain(computed.map(|shape| (shape, false))) {
         group.case(&shape, 2 * m * k * n);
+        let weights = match is_constant {
+            true => format!("%w = constant f32[{k}, {n}] random(1, -0.1, 0.1)"),
+            false => format!("input v : f32[{k}, {n}]\n%w = max(%v, 0)"),
+        };
         let source = format!(
             "input x : f32[{m}, {k}]
-             %w = constant f32[{k}, {n}] random(1, -0.1, 0.1)
-             %bias = constant f32[1, {n}] random(2, -1, 1)
+             {weights}
              %active = max(%x, 0)
              %product = matmul(%active, %w)
-             %biased = add(%product, %bias)
-             %y = reduce_max(%biased, axes=[1])"
+             %y = reduce_max(%product, axes=[1])"
         );
         choices(&mut group, &source, Topic::PadMm, ["none", "pad", "pad-input", "pad-output"]);
     }

@@ -1,4 +1,6 @@
-//! The default heuristic: rough costs, with constants measured on recent x86 cores.
+//! The default heuristic: rough costs, with constants fitted to timings on a Zen 5 core.
+//!
+//! `graphc tune eval` shows what a change to it gains or loses.
 
 use crate::{Answer, Heuristic, Question, Topic};
 
@@ -13,7 +15,7 @@ impl Heuristic for CostModel {
 
     fn choose(&self, question: &Question) -> Option<Answer> {
         let estimate = match question.topic() {
-            Topic::PadMm => |_: &Question, name: &str| 1.0 + f64::from(name != "none"),
+            Topic::PadMm => padding,
             Topic::NormStrategy => norm,
             Topic::GemmTile => tile,
             Topic::GemmBlocking => blocking,
@@ -42,15 +44,51 @@ fn pair(name: &str) -> [f64; 2] {
     [(); 2].map(|()| numbers.next().unwrap_or(f64::INFINITY))
 }
 
+/// The cycles for one row. Masked tails are cheap, so padding pays only by mending a stride.
+fn padding(question: &Question, name: &str) -> f64 {
+    /// A pad must save this much to be worth its memory, and the time to pad the constants.
+    const LEAST_GAIN: f64 = 1.02;
+    let [batch, m, k, n, lanes] = features(question, ["batch", "m", "k", "n", "lanes"]);
+    let [bits, weight_bits, alignment] =
+        features(question, ["activation_bits", "weight_bits", "output_alignment"]);
+    let holds = |flag| f64::from(question.feature(flag).is_some_and(|value| value != 0));
+    let vectors = (n / lanes).ceil();
+    let packed = (1.0 - holds("constant_weights")) * k * weight_bits / 32.0 * vectors / m;
+    let filling = 30.0 + 3000.0 / (batch * m);
+
+    let mut cycles = vectors * (k * bits / 64.0 + 16.0) + 6.0 * packed;
+    if matches!(name, "pad" | "pad-input") {
+        cycles += filling + 4.0 * holds("copies_input") * (packed + k / lanes);
+    } else if n * weight_bits / 8.0 % 4096.0 == 0.0 {
+        // Packing walks down the columns, all of whose lines then fall in one cache set.
+        cycles += 2.5 * packed;
+    }
+    if matches!(name, "pad" | "pad-output") {
+        cycles += filling + 6.0 * holds("copies_output") * vectors;
+    } else if alignment < 64.0 {
+        // Stores and loads straddle cache lines.
+        cycles += 1.2 * vectors;
+    }
+    match name {
+        "none" => cycles,
+        // The rows and the depth that are added are computed too.
+        "pad" => cycles * LEAST_GAIN * (1.0 + 3.0 / m) * (1.0 + 256.0 / bits / k),
+        _ => cycles * LEAST_GAIN,
+    }
+}
+
 fn norm(question: &Question, strategy: &str) -> f64 {
+    /// The cycles that it takes to start on a batch of rows.
+    const BATCH: f64 = 140.0;
     let [width, rows, lanes, l1] = features(question, ["width", "rows", "lanes", "l1"]);
     let vectors = (width / lanes).ceil();
-    let spills = if 8.0 * width > l1 { 1.3 } else { 1.0 };
+    // Four rows go side by side, and each is read, and written, with a weight and a bias.
+    let spills = if 48.0 * width > l1 { 1.3 } else { 1.0 };
     match strategy {
-        "along-row" => rows * (12.0 + 2.5 * vectors * spills),
-        "across-rows" => (rows / lanes).ceil() * (40.0 + 8.0 * lanes * vectors),
-        "blocked" => rows * (60.0 + 3.0 * vectors),
-        _ => rows * (20.0 + 4.0 * width),
+        "along-row" => BATCH + rows * (12.0 + 2.5 * vectors * spills),
+        "across-rows" => BATCH + (rows / lanes).ceil() * (10.0 * lanes * vectors + 12.0 * width),
+        "blocked" => rows * (72.0 + 2.6 * vectors),
+        _ => rows * (100.0 + 4.0 * width),
     }
 }
 
@@ -75,18 +113,15 @@ fn blocking(question: &Question, name: &str) -> f64 {
     let activations = rows * k * activation_bits / 8.0;
     // This piece of the panel and the next, in the activations' width if it is widened first.
     let weights = k / pieces * panel * (weight_bits + weight_bits.max(activation_bits)) / 8.0;
-    let overflow = |bytes: f64, room: f64| (bytes / room - 1.0).clamp(0.0, 1.0);
-    let reloads = 1.5 / rows;
-    let partial_sums = (pieces - 1.0) * 6.0 * 32.0 / activation_bits / k;
-    1.0 + reloads
-        + partial_sums
-        + 0.04 * overflow(activations + weights, 0.75 * l2)
-        + 0.3 * overflow(weights, 0.5 * l2)
+    let overflow = ((activations + weights) / (0.7 * l2) - 1.0).clamp(0.0, 1.0);
+    let reloads = 1.7 / rows;
+    let partial_sums = (pieces - 1.0) * 20.0 * 32.0 / activation_bits / k;
+    1.0 + reloads + partial_sums + 0.07 * overflow + 0.085 * weights / l2
 }
 
 fn threads(question: &Question, name: &str) -> f64 {
-    /// The cycles that it takes to hand work out and to learn that it is done.
-    const ROUND_TRIP: f64 = 1200.0;
+    /// The cycles that it takes to hand work out, to move its data and to learn that it is done.
+    const ROUND_TRIP: f64 = 5000.0;
     let [cycles, units, threads] = features(question, ["cycles", "units", "threads"]);
     if name == "one" { cycles } else { ROUND_TRIP + cycles * (units / threads).ceil() / units }
 }

@@ -72,3 +72,32 @@ fn weights_keep_their_layout_when_tiles_nearly_tie() {
         assert_eq!(tuner.choose(&question(m)).unwrap().choice, tuned);
     }
 }
+
+#[test]
+fn the_cost_model_pads_only_to_mend_a_stride() {
+    let choice = |[m, k, n]: [i64; 3], constant_weights, copies| {
+        let features = [
+            ("batch", 1),
+            ("m", m),
+            ("k", k),
+            ("n", n),
+            ("activation_bits", 32),
+            ("weight_bits", 32),
+            ("lanes", 16),
+            ("constant_weights", constant_weights),
+            ("output_alignment", 4 << n.trailing_zeros().min(10)),
+            ("copies_input", copies),
+            ("copies_output", copies),
+        ];
+        let question =
+            Question::new(Topic::PadMm, features, ["none", "pad", "pad-input", "pad-output"]);
+        CostModel.choose(&question).unwrap().choice
+    };
+    assert_eq!(choice([1024, 16, 3001], 1, 0), "pad-output");
+    assert_eq!(choice([4, 512, 1024], 0, 0), "pad-input");
+    assert_eq!(choice([1024, 16, 3001], 1, 1), "none");
+    assert_eq!(choice([4, 512, 1024], 0, 1), "none");
+    for shape in [[127, 255, 129], [128, 1024, 1024], [1, 16, 3001], [128, 768, 50257]] {
+        assert_eq!(choice(shape, 1, 0), "none");
+    }
+}

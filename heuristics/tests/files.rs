@@ -53,6 +53,7 @@ fn a_broken_row_is_named_by_its_line() {
         ("width=768", "width=wide", "line 5: \"width=wide\" is not NAME=INTEGER"),
         ("avx512,threads", "avx512,cores", "line 8: \"cores\" is none of the questions"),
         ("avx512,threads", "avx2,threads", "line 8: it was timed on Example CPU"),
+        (",scalar,", ",scalar.,", "line 2: \"scalar.\" is not the name of a choice"),
         (",choice,", ",pick,", "line 1: there is no column named choice"),
     ] {
         let message = complaint(&TIMINGS.replacen(old, new, 1));

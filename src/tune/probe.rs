@@ -23,6 +23,8 @@ pub(crate) struct Product {
     pub constant_weights: bool,
     pub copies_input: bool,
     pub copies_output: bool,
+    /// Whether the reader of the result is one for which rows are aligned without any padding.
+    pub aligns_output: bool,
 }
 
 /// What is done to each row.
@@ -75,6 +77,7 @@ impl Probe {
                 constant_weights: flag("constant_weights").unwrap_or(true),
                 copies_input: flag("copies_input").unwrap_or(false),
                 copies_output: flag("copies_output").unwrap_or(true),
+                aligns_output: size("output_alignment") >= Some(64) && size("n")? % 16 != 0,
             }),
         };
         probe.is_affordable().then_some(probe)
@@ -163,6 +166,7 @@ impl Product {
         let ending = match (self.copies_output, self.result_bits) {
             (true, _) => format!("%y = {store}"),
             (false, 8 | 16) => format!("%result = {store}\n{}", consumer("cast(%turned, to=f32)")),
+            (false, _) if self.aligns_output => format!("%result = {store}\n%y = softmax(%result)"),
             (false, _) => format!("%result = {store}\n{}", consumer("neg(%turned)")),
         };
         format!(

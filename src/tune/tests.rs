@@ -21,6 +21,7 @@ fn a_question_rebuilds_the_probe_that_raised_it() {
             constant_weights: !is_batched,
             copies_input: is_batched,
             copies_output: is_batched,
+            aligns_output: weight_bits == 32,
         })
     };
     let types = [[32, 32, 32], [32, 16, 16], [32, 8, 32], [32, 4, 32], [8, 8, 8], [16, 16, 32]];

@@ -177,6 +177,8 @@ impl Table {
                 Topic::VARIANTS.iter().join(", ")
             )
         })?;
+        let is_name = choice.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+        ensure!(is_name, Input, "{choice:?} is not the name of a choice");
         let (time, times) = (nanoseconds(time)?, self.times.entry((topic, features(shape)?)));
         // Noise only ever adds, so the least of several timings is the truest.
         let least = times.or_default().entry(choice.to_lowercase()).or_insert(time);

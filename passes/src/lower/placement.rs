@@ -10,7 +10,7 @@ use graphc_ir::{DType, Dim, Graph, Op, Result, Span, Type, Value};
 use super::Lowering;
 use super::fusion::is_alias;
 
-const CACHE_LINE: usize = 64;
+pub(crate) const CACHE_LINE: usize = 64;
 
 /// What an alias makes of the view of its operand, if strides can express it.
 pub(super) fn seen_as(graph: &Graph, alias: Value, view: &View) -> Option<View> {
@@ -44,6 +44,17 @@ pub(super) fn parts(graph: &Graph, value: Value, whole: &View) -> Vec<(Value, Vi
         }
         _ => Vec::new(),
     }
+}
+
+/// If only row kernels and tiles touch `value`, the stride that starts each row on a cache line.
+/// A vector that straddles two costs twice as much to load or store.
+pub(crate) fn aligned_stride(graph: &Graph, value: Value) -> Option<usize> {
+    let Type { dtype, shape } = &graph[value].ty;
+    let per_line = CACHE_LINE / dtype.size();
+    let width = shape.last()?.as_usize().filter(|&width| width > 2 * per_line)?;
+    let by_rows = |user: Value| matches!(graph[user].op, Op::MatMul | Op::Norm(_) | Op::Softmax);
+    (graph.users(value).any(by_rows) && graph.users(value).all(|user| !is_alias(graph, user)))
+        .then(|| width.next_multiple_of(per_line))
 }
 
 impl Lowering<'_, '_> {
@@ -162,21 +173,13 @@ impl Lowering<'_, '_> {
         view
     }
 
-    /// New memory for `value`. If only row kernels and tiles touch it, each row starts on a cache
-    /// line, since a vector that straddles two costs twice as much to load or store.
+    /// New memory for `value`, with aligned rows if it suits them.
     fn allocate_for(&mut self, value: Value, accepts: impl Fn(&View) -> bool) -> View {
-        let (graph, Type { dtype, shape }) = (self.graph, &self.graph[value].ty);
-        let per_line = CACHE_LINE / dtype.size();
-        let by_rows =
-            |user: Value| matches!(graph[user].op, Op::MatMul | Op::Norm(_) | Op::Softmax);
-        let width = shape.last().and_then(Dim::as_usize).filter(|&width| width > 2 * per_line);
-        if let Some(width) = width.filter(|_| {
-            graph.users(value).any(by_rows) && graph.users(value).all(|user| !is_alias(graph, user))
-        }) {
-            let padded =
-                [&shape[..shape.len() - 1], &[width.next_multiple_of(per_line).into()]].concat();
-            let view =
-                self.allocate(*dtype, &padded).sliced_along(shape.len() - 1, Span::new(0, width));
+        let Type { dtype, shape } = &self.graph[value].ty;
+        if let (Some(stride), [rows @ .., width]) = (aligned_stride(self.graph, value), &shape[..])
+        {
+            let padded = [rows, &[stride.into()]].concat();
+            let view = self.allocate(*dtype, &padded).sliced_along(rows.len(), Span::whole(width));
             if accepts(&view) {
                 return view;
             }

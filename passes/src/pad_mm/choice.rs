@@ -7,10 +7,9 @@ use graphc_ir::machine::{Encoding, Isa, Tile};
 use graphc_ir::{DType, Dim, Function, Graph, Op, Value};
 
 use super::has_neutral;
+use crate::lower::{CACHE_LINE, aligned_stride};
 use crate::matching::Uses;
 use crate::{Context, Precision, Settings};
-
-const CACHE_LINE: usize = 64;
 
 /// Rows that lie a multiple of this many bytes apart compete for one set of the L1 cache.
 const CACHE_WAY: usize = 4096;
@@ -155,13 +154,17 @@ impl<'a> Product<'a> {
         [("none", none)].into_iter().chain(padded).collect()
     }
 
-    /// Whether an operand would have to be copied, since its producer can't write it padded.
+    /// Whether `x` has a layout that its producer can't change.
+    fn is_fixed(&self, x: Value) -> bool {
+        let op = &self.graph[x].op;
+        matches!(op, Op::Input(..)) || op.is_view() || self.is_wanted_elsewhere(x)
+    }
+
+    /// Whether an operand would have to be copied into its padding.
     fn copies_input(&self) -> bool {
-        let is_fixed = |x: Value| {
-            let op = &self.graph[x].op;
-            matches!(op, Op::Input(..)) || op.is_view() || self.is_wanted_elsewhere(x)
-        };
-        (0..2).map(|side| self.operand(side)).any(|x| !self.graph[x].is_constant && is_fixed(x))
+        (0..2)
+            .map(|side| self.operand(side))
+            .any(|x| !self.graph[x].is_constant && self.is_fixed(x))
     }
 
     /// Whether the result would have to be copied out of its padding, or a residual into one.
@@ -188,10 +191,14 @@ impl<'a> Product<'a> {
         let typical = |dim: &Dim| graph.extents().typical(dim);
         let [m, k, n] = self.extents().map(typical);
         let shape = graph.shape(self.value);
-        let alignment = |elements: i64, dtype: DType| {
-            1 << (elements.trailing_zeros() + dtype.size().ilog2()).min(CACHE_WAY.ilog2())
+        let alignment = |stride: Option<usize>, width: i64, dtype: DType| {
+            let zeros = stride.map_or(width.trailing_zeros(), usize::trailing_zeros);
+            1 << (zeros + dtype.size().ilog2()).min(CACHE_WAY.ilog2())
         };
-        let stride = self.given_stride.map_or(k, |stride| stride as i64);
+        // Lowering aligns the rows of some values by itself.
+        let usual = |x: Value| aligned_stride(graph, x).filter(|_| !self.is_fixed(x));
+        let stride = self.given_stride.or(usual(self.operand(0)));
+        let result = self.result();
         [
             ("batch", typical(&shape[..shape.len() - 2].iter().product())),
             ("m", m),
@@ -199,11 +206,11 @@ impl<'a> Product<'a> {
             ("n", n),
             ("activation_bits", 8 * self.tile.activations.size() as i64),
             ("weight_bits", self.tile.packing.encoding.bits() as i64),
-            ("result_bits", 8 * graph[self.result()].ty.dtype.size() as i64),
+            ("result_bits", 8 * graph[result].ty.dtype.size() as i64),
             ("lanes", self.tile.packing.lanes as i64),
             ("constant_weights", graph[self.operand(1)].is_constant.into()),
-            ("input_alignment", alignment(stride, self.tile.activations)),
-            ("output_alignment", alignment(n, graph[self.result()].ty.dtype)),
+            ("input_alignment", alignment(stride, k, self.tile.activations)),
+            ("output_alignment", alignment(usual(result), n, graph[result].ty.dtype)),
             ("copies_input", self.copies_input().into()),
             ("copies_output", self.copies_output().into()),
         ]

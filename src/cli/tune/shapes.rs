@@ -38,6 +38,7 @@ pub(super) fn draw(topic: Topic, rng: &mut Rng) -> Probe {
                 constant_weights,
                 copies_input: rng.u8(..4) == 0,
                 copies_output: rng.u8(..4) == 0,
+                aligns_output: rng.u8(..4) == 0,
                 ..product
             })
         }
@@ -74,6 +75,7 @@ fn product(rng: &mut Rng, [m, k, n]: [usize; 3], most_products: usize) -> Produc
                 constant_weights: true,
                 copies_input: false,
                 copies_output: true,
+                aligns_output: false,
             };
         }
     }
