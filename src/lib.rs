@@ -25,6 +25,7 @@ pub mod check;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod explain;
 mod model;
 mod options;
 mod session;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::flags::{CompileArgs, LimitArgs};
 use super::inputs::InputArgs;
+use super::log::busy;
 use crate::{Model, Options, Result, Session, Tensor, TensorView};
 
 #[derive(clap::Args)]
@@ -25,7 +26,7 @@ pub(super) struct JobArgs {
 impl JobArgs {
     pub fn load_model(&self) -> Result<Model> {
         let _span = tracing::debug_span!("load").entered();
-        Model::load_with_limits(&self.model, self.limits.limits())
+        busy("loading", || Model::load_with_limits(&self.model, self.limits.limits()))
     }
 
     /// Loads the model and its inputs, and compiles nothing yet.

@@ -1,32 +1,62 @@
-//! What goes to standard error: errors, warnings and, on request, how long each span took.
+//! What goes to standard error: errors, warnings, progress and, on request, how long each span took.
 
 use std::collections::HashMap;
 use std::fmt::{self, Display, Write as _};
 use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anstyle::{AnsiColor, Style};
 use tracing::field::Field;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Level, Metadata, Subscriber};
 
+const ERASE_LINE: &str = "\r\x1b[K";
+
+fn is_capable(stream: impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
+}
+
 /// `style` if `stream` is a terminal whose user wants colour, and otherwise no style.
 pub(super) fn style_for(stream: impl IsTerminal, style: Style) -> Style {
-    let is_unwanted = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
-        || std::env::var_os("TERM").is_some_and(|name| name == "dumb");
-    if stream.is_terminal() && !is_unwanted { style } else { Style::new() }
+    let is_unwanted = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+    if is_capable(stream) && !is_unwanted { style } else { Style::new() }
 }
 
 fn report(kind: &str, colour: AnsiColor, message: impl Display) {
     let style = style_for(io::stderr(), colour.on_default().bold());
+    let erase = if is_capable(io::stderr()) { ERASE_LINE } else { "" };
     // There is nowhere left to report that this failed.
-    _ = writeln!(io::stderr(), "{style}{kind}:{style:#} {message}");
+    _ = writeln!(io::stderr(), "{erase}{style}{kind}:{style:#} {message}");
 }
 
 pub(super) fn error(message: impl Display) {
     report("error", AnsiColor::Red, message);
+}
+
+/// Does `work`. If that takes more than a second, a terminal shows `activity` and a clock meanwhile.
+pub(super) fn busy<T>(activity: &str, work: impl FnOnce() -> T) -> T {
+    if !is_capable(io::stderr()) {
+        return work();
+    }
+    thread::scope(|scope| {
+        let (_working, ended) = mpsc::channel::<()>();
+        let show = move || {
+            let mut seconds = 0;
+            while ended.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
+                seconds += 1;
+                _ = write!(io::stderr(), "{ERASE_LINE}{activity}.. {seconds} s");
+            }
+            if seconds > 0 {
+                _ = write!(io::stderr(), "{ERASE_LINE}");
+            }
+        };
+        _ = thread::Builder::new().spawn_scoped(scope, show);
+        work()
+    })
 }
 
 /// Prints warnings from now on, and whatever else `GRAPHC_LOG` asks for.

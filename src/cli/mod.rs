@@ -5,13 +5,15 @@
 
 mod bench;
 mod check;
+mod dot;
+mod explain;
 mod files;
 mod flags;
+mod info;
 mod inputs;
 mod job;
 mod log;
 mod opt;
-mod profile;
 mod run;
 mod table;
 mod tune;
@@ -21,18 +23,29 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use crate::Error;
+use crate::{Error, ErrorKind};
 
 /// Compiles tensor graphs into native code for this CPU.
 #[derive(Parser)]
 #[command(name = "graphc", version)]
+#[command(after_help = "\
+Examples:
+  graphc run model.onnx --input inputs.npz --output outputs.npz
+  graphc bench model.onnx --dim batch=1 --profile
+  graphc explain model.onnx --dim batch=1
+
+Exit status: 0 for success, 1 for a bad model or input or a failed check, 2 for bad usage.
+GRAPHC_LOG=debug prints how long each part of compiling takes.")]
 enum Command {
     Run(run::Args),
     Check(check::Args),
     Bench(bench::Args),
+    Explain(explain::Args),
     Opt(opt::Args),
     Tune(tune::Args),
+    Info(info::Args),
     /// Prints a script that completes graphc's arguments in a shell
+    #[command(after_help = "Example:\n  source <(graphc completions bash)")]
     Completions {
         shell: clap_complete::Shell,
     },
@@ -44,8 +57,10 @@ impl Command {
             Self::Run(args) => run::run(&args, out),
             Self::Check(args) => check::run(&args, out),
             Self::Bench(args) => bench::run(&args, out),
+            Self::Explain(args) => explain::run(&args, out),
             Self::Opt(args) => opt::run(&args, out),
             Self::Tune(args) => tune::run(&args, out),
+            Self::Info(args) => info::run(&args, out),
             Self::Completions { shell } => {
                 // The generator panics if it can't write.
                 let mut script = Vec::new();
@@ -92,6 +107,9 @@ pub fn main() -> ExitCode {
             return ExitCode::SUCCESS;
         }
         Err(Failure::Output(cause)) => log::error(format_args!("can't print: {cause}")),
+        Err(Failure::Error(error)) if error.kind() == ErrorKind::Limit => {
+            log::error(format_args!("{error}\n(--help lists the flags that set limits)"));
+        }
         Err(Failure::Error(error)) => log::error(error),
     }
     ExitCode::FAILURE

@@ -4,12 +4,13 @@ use std::io::Write;
 
 use clap::builder::PossibleValuesParser;
 use graphc_codegen::{Listing, listing};
-use graphc_ir::{Graph, Result, Sizes, ensure};
+use graphc_ir::{Graph, Result, Sizes, bail};
 use graphc_passes::{Context, PASSES, Settings};
 use itertools::Itertools;
 
-use super::Outcome;
+use super::dot::Dot;
 use super::job::JobArgs;
+use super::{Outcome, log};
 use crate::TensorView;
 use crate::session::{Compiled, Watcher};
 
@@ -50,6 +51,8 @@ enum Form {
     Clif,
     /// Machine instructions
     Asm,
+    /// The graph for Graphviz, with a box around the nodes of each step
+    Dot,
 }
 
 /// Collects each stage's graph, as the model gave it.
@@ -67,13 +70,14 @@ pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
     // An interpreting session specialises the graph, and packs no weight.
     let job = args.job.open_with(args.job.load_model()?, |options| options.interpret(true))?;
     let mut graphs = Graphs::default();
-    job.session.watch(&job.views(), None, &mut graphs)?;
+    log::busy("specialising", || job.session.watch(&job.views(), None, &mut graphs))?;
     let stages = graphs.0.len();
     for (index, graph) in graphs.0.into_iter().enumerate() {
         if stages > 1 {
             writeln!(out, "# stage {} of {stages}", index + 1)?;
         }
-        out.write_all(args.render(graph, &job.session.0.settings)?.as_bytes())?;
+        let text = log::busy("compiling", || args.render(graph, &job.session.0.settings))?;
+        out.write_all(text.as_bytes())?;
     }
     Ok(())
 }
@@ -82,8 +86,12 @@ impl Args {
     fn render(&self, graph: Graph, settings: &Settings) -> Result<String> {
         let mut context = Context::new(settings);
         if let Some(pass) = &self.after {
-            ensure!(self.emit == Form::Ir, Input, "--after goes only with --emit ir or dot");
-            return Ok(after(pass, graph, &mut context)?.to_string());
+            let graph = after(pass, graph, &mut context)?;
+            return match self.emit {
+                Form::Ir => Ok(graph.to_string()),
+                Form::Dot => Ok(Dot::new(&graph, &[]).to_string()),
+                _ => bail!(Input, "--after goes only with --emit ir or dot"),
+            };
         }
         let graph = graphc_passes::optimise(graph, &mut context, |_, _| Ok(()))?;
         let mut plan = || graphc_passes::lower(&graph, &[], &mut context);
@@ -92,6 +100,7 @@ impl Args {
             Form::Plan => Ok(plan()?.to_string()),
             Form::Clif => listing(&plan()?, Listing::Clif),
             Form::Asm => listing(&plan()?, Listing::Assembly),
+            Form::Dot => Ok(Dot::new(&graph, &plan()?.steps).to_string()),
         }
     }
 }

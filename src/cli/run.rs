@@ -7,7 +7,7 @@ use graphc_ir::{DType, Name, Result, Tensor};
 use itertools::Itertools;
 
 use super::job::JobArgs;
-use super::{Outcome, files, table};
+use super::{Outcome, files, log, table};
 
 const SHOWN_ELEMENTS: usize = 6;
 
@@ -34,7 +34,8 @@ pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
     args.output.as_deref().map(files::Format::of).transpose()?;
     let model = args.job.load_model()?;
     let job = args.job.open_with(model, |options| options.interpret(args.interpret))?;
-    let outputs = tracing::debug_span!("run").in_scope(|| job.session.run(&job.views()))?;
+    let compute = || log::busy("compiling and running", || job.session.run(&job.views()));
+    let outputs = tracing::debug_span!("run").in_scope(compute)?;
     if let Some(path) = &args.output {
         tracing::debug_span!("write").in_scope(|| files::write(path, &outputs))?;
     }

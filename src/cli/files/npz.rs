@@ -29,11 +29,16 @@ pub(super) fn read(file: File, mut budget: Budget) -> Result<Vec<(String, Tensor
 pub(super) fn write(file: &mut dyn Write, outputs: &Outputs) -> io::Result<()> {
     let mut archive = ZipWriter::new_stream(file);
     for (name, Tensor(tensor)) in outputs.iter() {
+        let entry = format!("{name}.npy");
+        if entry.contains('\0') || entry.len() > usize::from(u16::MAX) {
+            let message = format!("NumPy can't read the name {name:?}; use a .safetensors file");
+            return Err(io::Error::other(message));
+        }
         let header = npy::header(name, tensor)?;
         let options = SimpleFileOptions::default()
             .compression_method(CompressionMethod::Stored)
             .large_file(header.len() + tensor.bytes().len() >= u32::MAX as usize);
-        archive.start_file(format!("{name}.npy"), options)?;
+        archive.start_file(entry, options)?;
         archive.write_all(&header)?;
         archive.write_all(tensor.bytes())?;
     }
