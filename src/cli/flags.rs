@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use graphc_passes::{LOWERING_SWITCHES, PASSES};
 use itertools::Itertools;
 use strum::VariantArray;
 
@@ -32,7 +33,8 @@ pub(super) struct CompileArgs {
     open: Vec<String>,
 
     /// Switch off a pass; `graphc info` lists them
-    #[arg(long, value_name = "PASS", value_delimiter = ',')]
+    #[arg(long, value_name = "PASS", value_delimiter = ',', value_parser = optional_passes())]
+    #[arg(hide_possible_values = true)]
     disable: Vec<String>,
 
     /// Make this choice wherever it is a candidate; `graphc explain` shows them
@@ -68,6 +70,11 @@ impl CompileArgs {
         };
         Ok(self.force.iter().fold(options, |options, (topic, name)| options.force(*topic, name)))
     }
+}
+
+fn optional_passes() -> PossibleValuesParser {
+    let rewrites = PASSES.iter().filter(|pass| !pass.is_required).map(|pass| pass.name);
+    rewrites.chain(LOWERING_SWITCHES.map(|(name, _)| name)).unique().into()
 }
 
 fn one_of<T: Copy + Send + Sync>(

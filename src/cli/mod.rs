@@ -76,6 +76,8 @@ impl Command {
 enum Failure {
     /// The model, an input or a check is at fault.
     Error(Error),
+    /// The arguments don't go together.
+    Usage(&'static str),
     /// Standard output can't be written. A file's error is an [`Error`], which names it.
     Output(io::Error),
 }
@@ -105,6 +107,10 @@ pub fn main() -> ExitCode {
         Ok(()) => return ExitCode::SUCCESS,
         Err(Failure::Output(cause)) if cause.kind() == io::ErrorKind::BrokenPipe => {
             return ExitCode::SUCCESS;
+        }
+        Err(Failure::Usage(message)) => {
+            log::error(message);
+            return ExitCode::from(2);
         }
         Err(Failure::Output(cause)) => log::error(format_args!("can't print: {cause}")),
         Err(Failure::Error(error)) if error.kind() == ErrorKind::Limit => {

@@ -4,13 +4,13 @@ use std::io::Write;
 
 use clap::builder::PossibleValuesParser;
 use graphc_codegen::{Listing, listing};
-use graphc_ir::{Graph, Result, Sizes, bail};
+use graphc_ir::{Graph, Result, Sizes};
 use graphc_passes::{Context, PASSES, Settings};
 use itertools::Itertools;
 
 use super::dot::Dot;
 use super::job::JobArgs;
-use super::{Outcome, log};
+use super::{Failure, Outcome, log};
 use crate::TensorView;
 use crate::session::{Compiled, Watcher};
 
@@ -67,6 +67,9 @@ impl Watcher for Graphs {
 }
 
 pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
+    if args.after.is_some() && !matches!(args.emit, Form::Ir | Form::Dot) {
+        return Err(Failure::Usage("--after goes only with --emit ir or dot"));
+    }
     // An interpreting session specialises the graph, and packs no weight.
     let job = args.job.open_with(args.job.load_model()?, |options| options.interpret(true))?;
     let mut graphs = Graphs::default();
@@ -87,11 +90,8 @@ impl Args {
         let mut context = Context::new(settings);
         if let Some(pass) = &self.after {
             let graph = after(pass, graph, &mut context)?;
-            return match self.emit {
-                Form::Ir => Ok(graph.to_string()),
-                Form::Dot => Ok(Dot::new(&graph, &[]).to_string()),
-                _ => bail!(Input, "--after goes only with --emit ir or dot"),
-            };
+            let is_dot = self.emit == Form::Dot;
+            return Ok(if is_dot { Dot::new(&graph, &[]).to_string() } else { graph.to_string() });
         }
         let graph = graphc_passes::optimise(graph, &mut context, |_, _| Ok(()))?;
         let mut plan = || graphc_passes::lower(&graph, &[], &mut context);

@@ -1,0 +1,125 @@
+//! `opt`, `explain`, `bench` and `info`.
+
+use serde_json::Value;
+
+use crate::{Folder, TRANSFORMER, assert_has};
+
+/// Two layers of the same shape, and an op that has no kernel.
+const LAYERS: &str = "gir 1\ninput x : f32[8, 32]
+    %w1 = constant f32[32, 32] random(1, -1, 1)\n%w2 = constant f32[32, 32] random(2, -1, 1)
+    %a = matmul(%x, %w1) @first\n%b = gelu(%a)\n%c = matmul(%b, %w2) @second\n%d = gelu(%c)
+    %order = sort(%d, axis=1) @ranking\n%n = layer_norm(%x, epsilon=1e-5)
+    output order = %order\noutput n = %n";
+
+#[test]
+fn the_optimised_ir_is_a_model_that_gives_the_same_result() {
+    let folder = Folder::with_model(TRANSFORMER);
+    let optimised = folder.succeed("opt model.gir --dim length=3");
+    assert_has(&optimised, &["= attention("]);
+    folder.write("optimised.gir", optimised);
+    assert_eq!(folder.succeed("run optimised.gir"), folder.succeed("run model.gir --dim length=3"));
+    assert_has(&folder.succeed("opt model.gir --open length"), &["dim length = 64"]);
+}
+
+#[test]
+fn opt_stops_after_a_pass() {
+    let folder = Folder::with_model(TRANSFORMER);
+    let is_fused = |flags| folder.succeed(&format!("opt model.gir {flags}")).contains("attention(");
+    assert!(!is_fused("--after import") && !is_fused("--after simplify"));
+    assert!(is_fused("--after attention") && !is_fused("--after attention --disable attention"));
+}
+
+#[test]
+fn opt_prints_the_later_stages() {
+    let folder = Folder::with_model(LAYERS);
+    let emit = |form| folder.succeed(&format!("opt model.gir --isa reference --emit {form}"));
+    assert_has(&emit("plan"), &["step 0: product [8, 32, 32] for first", "reference.gelu"]);
+    assert_has(&emit("clif"), &["; step 0", "block0", "call"]);
+    assert_has(&emit("asm"), &["; step 0", "ret"]);
+}
+
+#[test]
+fn dot_puts_fused_nodes_in_one_cluster() {
+    let folder = Folder::with_model(LAYERS);
+    let dot = folder.succeed("opt model.gir --emit dot");
+    let cluster = dot.split("subgraph").nth(1).unwrap().split('}').next().unwrap();
+    assert_has(cluster, &["step 0: product", "matmul f32[8, 32]", "gelu f32[8, 32]"]);
+    assert!(!folder.succeed("opt model.gir --emit dot --after import").contains("subgraph"));
+}
+
+#[test]
+fn names_stay_text_in_dot() {
+    let folder = Folder::with_identity(&[("a\"] b -> <c> \\N &lt;\n", "f32[1]")]);
+    let dot = folder.succeed("opt model.gir --emit dot");
+    assert_has(&dot, &[r#"[label="\"a\\\"] b -> <c> \\\\N &amp;lt;\\n\"\nf32[1]""#]);
+}
+
+#[test]
+fn explain_folds_equal_layers_and_marks_slow_steps() {
+    let report = Folder::with_model(LAYERS).succeed("explain model.gir --isa reference");
+    assert_has(
+        &report,
+        &[
+            "0, 1: product [8, 32, 32], at first and 1 more\n nodes matmul, gelu\n",
+            "reference.gelu.f32 (not tuned)",
+            "(1 interpreted)",
+            "interpret sort, at ranking",
+        ],
+    );
+}
+
+#[test]
+fn explain_says_who_chose_and_what_was_refused() {
+    let folder = Folder::with_model(LAYERS);
+    let report = folder.succeed("explain model.gir --threads 2 --force threads=many");
+    assert_has(&report, &["threads=many", "by force: the user said so"]);
+
+    let folder = Folder::with_model(
+        "gir 1\ninput x : f32[2, 4, 8]\n%w = constant f32[2, 8, 8] random(1, -1, 1)
+        %y = matmul(%x, %w) @batched\noutput y = %y",
+    );
+    let report = folder.succeed("explain model.gir --quantize w8a8");
+    assert_has(report.split_once("Refused\n").unwrap().1, &["at batched\n because "]);
+}
+
+#[test]
+fn bench_reports_runs_steps_and_a_trace() {
+    let folder = Folder::with_model(LAYERS);
+    let printed = folder.succeed("bench model.gir --seconds 0 --json --profile --trace trace.json");
+    let report: Value = serde_json::from_str(&printed).unwrap();
+    assert_eq!(report["runs"], 1);
+    assert!(report["median_ms"].is_f64() && report["compile_ms"].is_f64());
+
+    let steps = report["profile"]["steps"].as_array().unwrap();
+    let kinds = report["profile"]["kinds"].as_array().unwrap();
+    assert_eq!((steps.len(), kinds.len()), (4, 3));
+    // The rates of a step stand as its operations to the bytes of its three matrices.
+    let intensity = steps[0]["gops"].as_f64().unwrap() / steps[0]["gb_per_s"].as_f64().unwrap();
+    assert!((intensity - (2 * 8 * 32 * 32) as f64 / (4 * (8 + 32 + 8) * 32) as f64).abs() < 1e-6);
+
+    let trace: Value = serde_json::from_slice(&folder.read("trace.json")).unwrap();
+    let events = trace["traceEvents"].as_array().unwrap();
+    assert_eq!(events.len(), 4);
+    assert_eq!(events[1]["args"]["label"], "second");
+    assert!(events.is_sorted_by_key(|event| event["ts"].as_f64()));
+}
+
+#[test]
+fn bench_prints_tables() {
+    let printed = Folder::with_model(LAYERS).succeed("bench model.gir --seconds 0 --profile");
+    assert_has(&printed, &["of peak", "product [8, 32, 32]", "from memory", "median min p90 runs"]);
+}
+
+#[test]
+fn info_lists_passes_and_kernels() {
+    let folder = Folder::with_model("");
+    assert_has(
+        &folder.succeed("info"),
+        &["reference yes", "scale-fusion", "memory-reuse", "pad-mm"],
+    );
+    let kernels = folder.succeed("info --kernels --isa reference");
+    assert_has(&kernels, &["reference.gelu.f32\n"]);
+    assert!(kernels.lines().all(|kernel| kernel.starts_with("reference.")));
+    let [_, message] = Folder::finish(folder.command("info").env("GRAPHC_ISA", "sse"), 1);
+    assert_has(&message, &["GRAPHC_ISA"]);
+}
