@@ -5,6 +5,7 @@ use std::io::Write;
 use graphc_ir::{Name, bail};
 
 use super::job::JobArgs;
+use super::log::busy;
 use super::{Outcome, table};
 use crate::Precision;
 use crate::check::{Report, check, end_to_end};
@@ -26,7 +27,7 @@ pub(super) struct Args {
 pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
     let job = args.job.open_with(args.job.load_model()?, |options| options.paranoid(true))?;
     let Report { passes, steps, elements, unbounded, has_jumps, outputs } =
-        check(&job.session, &job.views())?;
+        busy("checking", || check(&job.session, &job.views()))?;
     writeln!(out, "{passes} passes keep the graph's meaning")?;
     writeln!(out, "{steps} steps are within their bounds, on {elements} elements")?;
     if unbounded > 0 {
@@ -37,7 +38,7 @@ pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
     let is_lossy = settings.quantization.is_some() || settings.precision != Precision::Full;
     let reference = if is_lossy { "the model at full precision" } else { "the interpreter" };
     writeln!(out, "\nDistance from {reference}:")?;
-    let deviations = end_to_end(&job.session, &job.views(), &outputs)?;
+    let deviations = busy("interpreting", || end_to_end(&job.session, &job.views(), &outputs))?;
     let named = || outputs.iter().map(|(name, _)| Name(name)).zip(&deviations);
     let rows = named().map(|(name, deviation)| {
         [name.to_string(), format!("{:.1e}", deviation.typical), format!("{:.1e}", deviation.worst)]

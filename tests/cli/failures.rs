@@ -99,10 +99,10 @@ fn a_bad_index_fails_the_run_and_leaves_the_output_file() {
 #[test]
 fn limits_can_be_moved() {
     let folder = Folder::with_model(TRANSFORMER);
-    folder.fail("run model.gir --max-memory 100K", 1, &["limit is 102400", "--help"]);
+    folder.fail("run model.gir --max-memory 600K", 1, &["limit is 614400", "--help"]);
     folder.fail("run model.gir --dim length=1000000000000", 1, &["input \"x\"", "limit"]);
     folder.fail("run model.gir --max-nodes 10", 1, &["10 nodes"]);
-    folder.fail("run model.gir --max-rank 3", 1, &["3"]);
+    folder.fail("run model.gir --max-rank 3", 1, &["more than 3 axes"]);
     folder.succeed("run model.gir --max-memory 8M --max-nodes 500 --max-rank 5");
 
     let folder = Folder::with_identity(&[("x", "f32[1000]")]);
@@ -115,7 +115,7 @@ fn bad_usage_has_status_2() {
     let folder = Folder::with_model(TRANSFORMER);
     for (arguments, complaint) in [
         ("", "Usage"),
-        ("rnu model.gir", "run"),
+        ("explian model.gir", "explain"),
         ("run", "<MODEL>"),
         ("run model.gir --dim length", "NAME=SIZE"),
         ("run model.gir --dim length=-1", "whole number"),

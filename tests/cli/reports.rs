@@ -6,10 +6,11 @@ use crate::{Folder, TRANSFORMER, assert_has};
 
 /// Two layers of the same shape, and an op that has no kernel.
 const LAYERS: &str = "gir 1\ninput x : f32[8, 32]
+    input overlaps : bool[4, 4]\ninput wanted : bool[4]
     %w1 = constant f32[32, 32] random(1, -1, 1)\n%w2 = constant f32[32, 32] random(2, -1, 1)
     %a = matmul(%x, %w1) @first\n%b = gelu(%a)\n%c = matmul(%b, %w2) @second\n%d = gelu(%c)
-    %order = sort(%d, axis=1) @ranking\n%n = layer_norm(%x, epsilon=1e-5)
-    output order = %order\noutput n = %n";
+    %kept = suppress(%overlaps, %wanted) @pruning\n%n = layer_norm(%x, epsilon=1e-5)
+    output d = %d\noutput kept = %kept\noutput n = %n";
 
 #[test]
 fn the_optimised_ir_is_a_model_that_gives_the_same_result() {
@@ -63,7 +64,7 @@ fn explain_folds_equal_layers_and_marks_slow_steps() {
             "0, 1: product [8, 32, 32], at first and 1 more\n nodes matmul, gelu\n",
             "reference.gelu.f32 (not tuned)",
             "(1 interpreted)",
-            "interpret sort, at ranking",
+            "interpret suppress, at pruning",
         ],
     );
 }
@@ -71,8 +72,8 @@ fn explain_folds_equal_layers_and_marks_slow_steps() {
 #[test]
 fn explain_says_who_chose_and_what_was_refused() {
     let folder = Folder::with_model(LAYERS);
-    let report = folder.succeed("explain model.gir --threads 2 --force threads=many");
-    assert_has(&report, &["threads=many", "by force: the user said so"]);
+    let report = folder.succeed("explain model.gir --threads 2 --force threads=all");
+    assert_has(&report, &["threads=all", "by force: the user said so"]);
 
     let folder = Folder::with_model(
         "gir 1\ninput x : f32[2, 4, 8]\n%w = constant f32[2, 8, 8] random(1, -1, 1)

@@ -91,7 +91,7 @@ fn a_closed_pipe_ends_the_command_quietly() {
 #[test]
 fn help_has_examples_and_shells_have_completions() {
     let folder = Folder::with_model("");
-    for subcommand in ["", "run", "bench", "explain", "opt", "info"] {
+    for subcommand in ["", "run", "check", "bench", "explain", "opt", "info"] {
         let help = folder.succeed(&format!("{subcommand} --help"));
         assert_has(&help, &[&format!("Examples:\n graphc {subcommand}")]);
     }
