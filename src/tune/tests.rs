@@ -25,10 +25,12 @@ fn a_question_rebuilds_the_probe_that_raised_it() {
         })
     };
     let types = [[32, 32, 32], [32, 16, 16], [32, 8, 32], [32, 4, 32], [8, 8, 8], [16, 16, 32]];
-    let topics = [Topic::PadMm, Topic::GemmBlocking, Topic::Threads];
+    let topics = [Topic::PadMm, Topic::GemmBlocking];
     let mut cases: Vec<_> =
         itertools::iproduct!(types.map(|x| product(x, false)), topics).collect();
     cases.extend([[32, 32, 32], [8, 8, 32]].map(|bits| (product(bits, true), Topic::PadMm)));
+    // This question gives only the outline of a step, which is all there is to a plain one.
+    cases.push((product([32, 32, 32], false), Topic::Threads));
     let norm = Probe::Rows { rows: 64, width: 100, op: RowOp::Norm { centered: false } };
     cases.extend((target.isa.lanes() > 1).then_some((norm, Topic::NormStrategy)));
 

@@ -5,6 +5,7 @@
 //! | `GRAPHC_GRAPHS` | the number of graphs |
 //! | `GRAPHC_SEED` | the seed of the first; the others count up from it |
 //! | `GRAPHC_TRIALS` | the trials of each graph, by default one for each instruction set |
+//! | `GRAPHC_FORCE` | a choice that every trial makes, such as `pad-mm=pad` |
 //!
 //! A graph that fails is shrunk and written under `target/tmp/`. Once the fault is mended, that
 //! file belongs in `tests/regressions/`.

@@ -50,6 +50,10 @@ fn options(seed: u64, rng: &mut Rng) -> Options {
     if rng.u8(..3) > 0 {
         options = options.heuristic(Dice(seed));
     }
+    if let Ok(forced) = std::env::var("GRAPHC_FORCE") {
+        let (topic, choice) = forced.split_once('=').expect("QUESTION=CHOICE");
+        options = options.force(topic.parse().expect("a question"), choice);
+    }
     if rng.u8(..4) == 0 {
         options = options.precision(Precision::Bf16);
     }
