@@ -73,7 +73,7 @@ pub struct TileArgs {
     pub panel: *const u8,
     /// For a scaled encoding, the rows that share a scale. It divides `depth`.
     pub group: usize,
-    /// Memory to fetch into L2 during the call, at an even pace. It need not be valid.
+    /// Memory to fetch into cache during the call, at an even pace. It need not be valid.
     pub prefetch: *const u8,
     /// How much of it. A tile may fetch less where that would slow it.
     pub prefetch_bytes: usize,

@@ -245,22 +245,39 @@ pub trait Simd: Token {
     }
 }
 
-/// Asks for a line to be brought into L2. Any address will do.
+/// A level of the data cache.
+#[derive(Clone, Copy)]
+pub enum Cache {
+    L1,
+    L2,
+}
+
+/// Asks for a cache line. The address need not be valid.
 #[inline(always)]
-pub fn prefetch(address: *const u8) {
+pub fn prefetch(address: *const u8, level: Cache) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 has the instruction, and it cannot fault.
     unsafe {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T1>(address.cast());
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        match level {
+            Cache::L1 => _mm_prefetch::<_MM_HINT_T0>(address.cast()),
+            Cache::L2 => _mm_prefetch::<_MM_HINT_T1>(address.cast()),
+        }
     }
     #[cfg(target_arch = "aarch64")]
     // SAFETY: every AArch64 has the instruction, and it cannot fault.
     unsafe {
         let address = address.addr();
-        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+        match level {
+            Cache::L1 => {
+                std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nomem, nostack, preserves_flags))
+            }
+            Cache::L2 => {
+                std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nomem, nostack, preserves_flags))
+            }
+        }
     }
-    let _ = address;
+    let _ = (address, level);
 }
 
 /// Reads up to 16 bytes, for instruction sets that have no masked load of them.

@@ -8,7 +8,7 @@ use half::{bf16, f16};
 
 use super::product::{Operands, Product, Sums};
 use crate::abi::{Block, TileArgs};
-use crate::simd::{MAX_LANES, Simd, Token, prefetch};
+use crate::simd::{Cache, MAX_LANES, Simd, Token, prefetch};
 use crate::vector::convert;
 
 /// No tile has more vectors in a row.
@@ -144,10 +144,24 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize> Registers<S, ROWS, VECTOR
             }
             match arguments.prefetch_bytes {
                 0 => self.walk_depth::<P, false>(arguments),
-                _ => self.walk_depth::<P, true>(arguments),
+                _ => {
+                    Self::prefetch_block(arguments.output, arguments.output_type.size());
+                    Self::prefetch_block(arguments.residual, 4);
+                    self.walk_depth::<P, true>(arguments);
+                }
             }
         }
         P::rearrange::<ROWS, VECTORS>(self.s, &mut self.sums);
+    }
+
+    /// Fetches what the epilogue will touch, which in a large matrix is rarely in cache.
+    #[inline(always)]
+    fn prefetch_block(block: Block, element_size: usize) {
+        if block.is_present() {
+            for line in (0..VECTORS * S::LANES * element_size).step_by(64) {
+                unrolled!(for row in 0..ROWS => prefetch(block.row::<u8>(row).wrapping_add(line), Cache::L1));
+            }
+        }
     }
 
     #[inline(always)]
@@ -159,6 +173,8 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize> Registers<S, ROWS, VECTOR
         let fetches = arguments.segments * (arguments.depth / P::INTERLEAVE / P::BURST) * lines;
         let pace = arguments.prefetch_bytes.div_ceil(fetches.max(1)).min(64);
         let mut ahead = arguments.prefetch;
+        // A short tile is bound by memory, and is about to read what it fetches.
+        let level = if ROWS <= 4 { Cache::L1 } else { Cache::L2 };
 
         let (rows, weights) = (arguments.activations, arguments.panel);
         let mut operands = Operands { rows, offset: 0, weights, header: weights };
@@ -178,7 +194,7 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize> Registers<S, ROWS, VECTOR
                     let bursts_end = at.offset.wrapping_add(steps / P::BURST * burst_bytes);
                     while at.offset != bursts_end {
                         for _ in 0..lines {
-                            prefetch(ahead);
+                            prefetch(ahead, level);
                             ahead = ahead.wrapping_add(pace);
                         }
                         P::burst::<ROWS, VECTORS>(self.s, &mut self.sums, &at);

@@ -26,7 +26,7 @@ pub unsafe fn copy<S: Simd, T: Element>(s: S, arguments: &BlockArgs) {
             by_pieces::<S, T, false>(x, y, rows, bytes);
         } else if x.column_stride == 0 {
             by_pieces::<S, T, true>(x, y, rows, bytes);
-        } else if const { size_of::<T>() <= 4 } && x.row_stride == size && rows.min(columns) > 2 {
+        } else if const { size_of::<T>() <= 4 } && x.row_stride == size && rows.min(columns) > 4 {
             transpose::<S, T>(s, x, y, rows, columns);
         } else {
             copy_elements::<T>(x, y, rows, columns);
@@ -36,6 +36,10 @@ pub unsafe fn copy<S: Simd, T: Element>(s: S, arguments: &BlockArgs) {
 
 #[inline(never)]
 unsafe fn copy_elements<T>(x: Block, y: Block, rows: usize, columns: usize) {
+    if columns < rows.min(8) {
+        // SAFETY: these are the same elements, with the long side in the inner loop.
+        return unsafe { copy_elements::<T>(x.transposed(), y.transposed(), columns, rows) };
+    }
     for row in 0..rows {
         for column in 0..columns {
             // SAFETY: the caller vouches for the blocks.

@@ -2,7 +2,7 @@
 
 use graphc_ir::Element;
 
-use crate::abi::BlockArgs;
+use crate::abi::{Block, BlockArgs};
 use crate::simd::Simd;
 
 /// A tuple of operand types, of which the last is the function's subject.
@@ -16,13 +16,8 @@ pub trait Operands<const N: usize> {
     /// The size of each.
     const SIZES: [usize; N];
 
-    /// [`Simd::load`] for each, after which each pointer takes its step.
-    unsafe fn next<S: Simd>(
-        s: S,
-        from: &mut [*const u8; N],
-        steps: [usize; N],
-        count: usize,
-    ) -> [S::Vector; N];
+    /// [`Simd::load`] for the type at `index`.
+    unsafe fn load<S: Simd>(s: S, index: usize, from: *const u8, count: usize) -> S::Vector;
 }
 
 macro_rules! operands {
@@ -35,16 +30,12 @@ macro_rules! operands {
             const SIZES: [usize; $arity] = [$(size_of::<$type>()),*];
 
             #[inline(always)]
-            unsafe fn next<S: Simd>(
-                s: S,
-                from: &mut [*const u8; $arity],
-                steps: [usize; $arity],
-                count: usize,
-            ) -> [S::Vector; $arity] {
-                // SAFETY: the caller vouches for each operand.
-                let vectors = unsafe { [$(s.load(from[$index].cast::<$type>(), count)),*] };
-                *from = [$(from[$index].wrapping_add(steps[$index])),*];
-                vectors
+            unsafe fn load<S: Simd>(s: S, index: usize, from: *const u8, count: usize) -> S::Vector {
+                match index {
+                    // SAFETY: the caller vouches for the operand.
+                    $($index => unsafe { s.load(from.cast::<$type>(), count) },)*
+                    _ => s.zero(),
+                }
             }
         }
     };
@@ -61,26 +52,51 @@ pub unsafe fn map<S: Simd, X: Operands<N>, Y: Element, const N: usize>(
     arguments: &BlockArgs,
     function: impl Fn([S::Vector; N]) -> S::Vector,
 ) {
-    if arguments.columns == 0 {
+    // Copies, since a store through a raw pointer would make the compiler load them again.
+    let &BlockArgs { rows, columns, inputs, outputs: [y, ..], .. } = arguments;
+    if rows == 0 || columns == 0 {
         return;
     }
-    // A repeated operand is read from here with a step of 0, so that one loop serves all cases.
-    let mut repeated = [s.zero(); N];
-    for row in 0..arguments.rows {
-        let (mut from, mut steps) = ([std::ptr::null(); N], [0; N]);
-        // SAFETY: by the contract, each block has these columns, or one if its stride is 0.
-        unsafe {
+    let is_scalar = |block: &Block| block.row_stride == 0 && block.column_stride == 0;
+    // SAFETY: by the contract, each block has these columns, or one if its stride is 0.
+    unsafe {
+        // Scales, zero points and bounds stay in registers, with all that is derived from them.
+        if N > 1 && inputs[0].column_stride != 0 && inputs[1..N].iter().all(is_scalar) {
+            let mut operands = [s.zero(); N];
             unrolled!(for index in 0..N => {
-                let (block, size) = (arguments.inputs[index], X::SIZES[index]);
+                let repeated = s.int_splat(repeated_bits(inputs[index].data, X::SIZES[index]));
+                operands[index] = X::load(s, index, (&raw const repeated).cast(), S::LANES);
+            });
+            for row in 0..rows {
+                let (x, y) = (inputs[0].row::<u8>(row), y.row::<Y>(row));
+                for_vectors!(S, (column, count) in 0..columns => {
+                    operands[0] = X::load(s, 0, x.add(column * X::SIZES[0]), count);
+                    s.store(y.add(column), count, function(operands));
+                });
+            }
+            return;
+        }
+
+        // A repeated operand is read from here with a step of 0, so one loop serves the rest.
+        let mut repeated = [s.zero(); N];
+        for row in 0..rows {
+            let (mut from, mut steps) = ([std::ptr::null::<u8>(); N], [0; N]);
+            unrolled!(for index in 0..N => {
+                let (block, size) = (inputs[index], X::SIZES[index]);
                 (from[index], steps[index]) = (block.row::<u8>(row).cast_const(), size * S::LANES);
                 if block.column_stride == 0 {
                     repeated[index] = s.int_splat(repeated_bits(from[index], size));
                     (from[index], steps[index]) = ((&raw const repeated[index]).cast(), 0);
                 }
             });
-            let y = arguments.outputs[0].row::<Y>(row);
-            for_vectors!(S, (column, count) in 0..arguments.columns => {
-                s.store(y.add(column), count, function(X::next(s, &mut from, steps, count)));
+            let y = y.row::<Y>(row);
+            for_vectors!(S, (column, count) in 0..columns => {
+                let mut operands = [s.zero(); N];
+                unrolled!(for index in 0..N => {
+                    operands[index] = X::load(s, index, from[index], count);
+                    from[index] = from[index].wrapping_add(steps[index]);
+                });
+                s.store(y.add(column), count, function(operands));
             });
         }
     }
