@@ -27,7 +27,8 @@ struct AttentionCode<'e, 'a> {
     size: usize,
     keys: Int<'e>,
     packed_keys: Int<'e>,
-    packed_values: Int<'e>,
+    /// `None` if the values are a panel as they are.
+    packed_values: Option<Int<'e>>,
     scores: Strided<'e>,
     /// The queries of a block and then its softmax weights, if the tile takes bf16.
     narrowed: Strided<'e>,
@@ -58,6 +59,8 @@ pub(super) fn emit<'e, 'a>(
             size,
         )
     };
+    let value_axes = &operands.list[VALUES].axes;
+    let packs_values = !value_axes[3].is_panel_of(&value_axes[4], &packing);
     let code = AttentionCode {
         e,
         operands,
@@ -66,7 +69,7 @@ pub(super) fn emit<'e, 'a>(
         size,
         keys: e.dim(keys),
         packed_keys: e.scratch(padded(keys) * depth * size),
-        packed_values: e.scratch(padded(keys) * padded(width) * size),
+        packed_values: packs_values.then(|| e.scratch(padded(keys) * padded(width) * size)),
         scores: rows_of(padded(keys) * 4, 4),
         narrowed: rows_of(
             if work.narrow.is_some() { (padded(keys) + padded(depth)) * size } else { Dim::ZERO },
@@ -144,11 +147,12 @@ impl<'e> AttentionCode<'e, '_> {
             );
         });
 
+        let Some(packed_values) = self.packed_values else { return };
         let (values, width) = (self.operands.block(VALUES, head), self.operands.extent(VALUES, 4));
         let Packing { interleave, lanes, columns: most, .. } = self.packing;
         let whole = self.keys / interleave * interleave;
         self.for_panels([zero, width], width, |first, columns| {
-            let panel = self.packed_values + first * self.value_column_bytes();
+            let panel = packed_values + first * self.value_column_bytes();
             pack([whole, columns], values.at(zero, first), panel);
             // Dot products take several keys at a time, so the last few are filled up with zeros.
             let Some((_, copy)) = self.work.narrow else { return };
@@ -266,10 +270,11 @@ impl<'e> AttentionCode<'e, '_> {
                 e.repeat(rows, |row| e.store(weights.at(row, key).data, self.size, zero))
             });
         }
+        let values = self.packed_values.unwrap_or_else(|| operands.element(VALUES, &position[..2]));
         let (result, width) = (operands.block(RESULT, position), operands.extent(RESULT, 4));
         self.for_panels([zero, width], width, |first, columns| {
             let skipped = begin * columns.next_multiple_of(packing.lanes) * self.size;
-            let panel = self.packed_values + first * self.value_column_bytes() + skipped;
+            let panel = values + first * self.value_column_bytes() + skipped;
             self.multiply(
                 weights,
                 [rows, padded, columns],

@@ -63,6 +63,13 @@ impl Packing {
         depth * self.encoding.bits() / 8 + headers
     }
 
+    /// Whether an f32 matrix of this many columns, dense along both axes, is its own panel.
+    pub fn leaves_unchanged(&self, columns: usize) -> bool {
+        (self.encoding, self.interleave) == (Encoding::F32, 1)
+            && columns <= self.columns
+            && columns.is_multiple_of(self.lanes)
+    }
+
     /// The packing that [`Routine::Widen`](super::Routine::Widen) turns this one into.
     pub const fn widened(self) -> Self {
         Self { encoding: Encoding::F32, interleave: 1, ..self }

@@ -1,6 +1,7 @@
 //! Strided views of buffers.
 
 use super::BufferId;
+use crate::machine::Packing;
 use crate::{DType, Dim, Shape, Span};
 
 /// One axis of strided memory.
@@ -22,6 +23,13 @@ impl Axis {
     /// Whether its elements lie side by side.
     pub fn is_adjacent(&self) -> bool {
         self.stride == 1 || self.extent == 1
+    }
+
+    /// Whether f32 rows of `columns` along this axis are already laid out as `packing` wants.
+    pub fn is_panel_of(&self, columns: &Self, packing: &Packing) -> bool {
+        columns.stride == 1
+            && self.stride == columns.extent
+            && columns.extent.as_usize().is_some_and(|columns| packing.leaves_unchanged(columns))
     }
 
     /// This axis and `inner` as one, if their elements are evenly spaced.

@@ -14,6 +14,9 @@ use crate::vector::convert;
 /// No tile has more vectors in a row.
 const MAX_VECTORS: usize = 4;
 
+/// A shallower tile is over before the lines arrive.
+const LEAST_DEPTH_TO_PREFETCH_RESULTS: usize = 128;
+
 /// One shape of a tile. It writes 32-bit results to the block.
 type Shape = unsafe fn(&TileArgs, &Block);
 
@@ -145,8 +148,10 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize> Registers<S, ROWS, VECTOR
             match arguments.prefetch_bytes {
                 0 => self.walk_depth::<P, false>(arguments),
                 _ => {
-                    Self::prefetch_block(arguments.output, arguments.output_type.size());
-                    Self::prefetch_block(arguments.residual, 4);
+                    if arguments.depth >= LEAST_DEPTH_TO_PREFETCH_RESULTS {
+                        Self::prefetch_block(arguments.output, arguments.output_type.size());
+                        Self::prefetch_block(arguments.residual, 4);
+                    }
                     self.walk_depth::<P, true>(arguments);
                 }
             }

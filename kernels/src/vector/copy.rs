@@ -127,11 +127,38 @@ pub unsafe fn load_transposed<S: Simd, T: Element>(
     square
 }
 
+/// Transposes `4 · LANES` rows of `LANES` bytes, four to a lane, in a quarter of the shuffles.
+#[inline(always)]
+unsafe fn transpose_quads<S: Simd>(s: S, x: Block, y: Block) {
+    let mut square = [s.zero(); MAX_LANES];
+    // SAFETY: the caller vouches for both blocks, and a store needs no alignment.
+    unsafe {
+        for (quad, vector) in square.iter_mut().enumerate().take(S::LANES) {
+            unrolled!(for byte in 0..4 => {
+                let line = s.load(x.row::<u8>(4 * quad + byte), S::LANES);
+                *vector = s.or(*vector, s.shift_left(line, 8 * byte as i32));
+            });
+        }
+        s.transpose(&mut square);
+        for (line, &vector) in square.iter().enumerate().take(S::LANES) {
+            s.store(y.row::<i32>(line), S::LANES, vector);
+        }
+    }
+}
+
 /// Copies from adjacent rows to adjacent columns.
 #[inline(always)]
 unsafe fn transpose<S: Simd, T: Element>(s: S, x: Block, y: Block, rows: usize, columns: usize) {
     for row in (0..rows).step_by(S::LANES) {
-        for column in (0..columns).step_by(S::LANES) {
+        let by_quads =
+            cfg!(target_endian = "little") && size_of::<T>() == 1 && rows - row >= S::LANES;
+        let quads_end = if by_quads { columns - columns % (4 * S::LANES) } else { 0 };
+        for column in (0..quads_end).step_by(4 * S::LANES) {
+            let [from, to] = [x, y].map(|block| Block { data: block.at(row, column), ..block });
+            // SAFETY: the caller vouches for the blocks, which have this many rows and columns.
+            unsafe { transpose_quads(s, from.transposed(), to) };
+        }
+        for column in (quads_end..columns).step_by(S::LANES) {
             let (height, width) = (S::LANES.min(rows - row), S::LANES.min(columns - column));
             let from = Block { data: x.at(row, column), ..x }.transposed();
             // SAFETY: the caller vouches for the blocks, and the square was cut to fit them.

@@ -49,6 +49,11 @@ impl Factor {
     }
 }
 
+fn is_panel(view: &View, packing: &Packing) -> bool {
+    view.dtype == DType::F32
+        && matches!(&view.axes[..], [.., depth, columns] if depth.is_panel_of(columns, packing))
+}
+
 /// A constant seen through `arrange`. Views on it become strides, and so are never carried out;
 /// nor are the casts that packing would undo or repeat.
 fn matrices(
@@ -214,6 +219,13 @@ impl Lowering<'_, '_> {
                     ..View::dense(buffer, DType::I32, &sums_shape)
                 });
                 Ok(Panels { bytes: View::dense(buffer, DType::U8, &shape), column_sums, group })
+            }
+            Factor::Computed(view) if is_panel(&view, &packing) => {
+                let in_bytes = |axis: &Axis| Axis::new(&axis.extent, &axis.stride * 4);
+                let mut axes: Vec<_> = view.axes[..batch.len()].iter().map(in_bytes).collect();
+                axes.extend([Axis::new(columns, depth * 4), Axis::new(depth * 4, 1)]);
+                let bytes = View { dtype: DType::U8, offset: &view.offset * 4, axes, ..view };
+                Ok(Panels { bytes, column_sums: None, group: 1 })
             }
             Factor::Computed(view) => {
                 let bytes =
