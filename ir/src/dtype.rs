@@ -39,6 +39,7 @@ pub enum DType {
 
 impl DType {
     /// Bytes per element.
+    #[inline]
     pub const fn size(self) -> usize {
         match self {
             Self::Bool | Self::U8 | Self::I8 => 1,
