@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Build real models of other kinds and from other tools: ``make_other_models.py OUT_DIR [NAME...]``.
+"""Build more real models: ``make_other_models.py OUT_DIR [NAME...]``.
 
 The folders have the format of ``make_models.py``. They show whether speed and coverage carry
 over to files that graphc was not tuned on: both PyTorch exporters, and ONNX Runtime's own
