@@ -42,3 +42,7 @@ pub use model::{Extent, Model, Port};
 pub use options::Options;
 pub use session::{Outputs, Session, State};
 pub use tensor::{Tensor, TensorView, TensorViewMut};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
