@@ -83,7 +83,7 @@ pub unsafe fn map<S: Simd, X: Operands<N>, Y: Element, const N: usize>(
             let (mut from, mut steps) = ([std::ptr::null::<u8>(); N], [0; N]);
             unrolled!(for index in 0..N => {
                 let (block, size) = (inputs[index], X::SIZES[index]);
-                (from[index], steps[index]) = (block.row::<u8>(row).cast_const(), size * S::LANES);
+                (from[index], steps[index]) = (block.row::<u8>(row).cast_const(), size);
                 if block.column_stride == 0 {
                     repeated[index] = s.int_splat(repeated_bits(from[index], size));
                     (from[index], steps[index]) = ((&raw const repeated[index]).cast(), 0);
@@ -93,8 +93,7 @@ pub unsafe fn map<S: Simd, X: Operands<N>, Y: Element, const N: usize>(
             for_vectors!(S, (column, count) in 0..columns => {
                 let mut operands = [s.zero(); N];
                 unrolled!(for index in 0..N => {
-                    operands[index] = X::load(s, index, from[index], count);
-                    from[index] = from[index].wrapping_add(steps[index]);
+                    operands[index] = X::load(s, index, from[index].add(column * steps[index]), count);
                 });
                 s.store(y.add(column), count, function(operands));
             });
