@@ -4,8 +4,8 @@
 //! |---|---|
 //! | `GRAPHC_GRAPHS` | the number of graphs |
 //! | `GRAPHC_SEED` | the seed of the first; the others count up from it |
-//! | `GRAPHC_TRIALS` | the trials of each graph, by default one for each instruction set |
 //! | `GRAPHC_FORCE` | a choice that every trial makes, such as `pad-mm=pad` |
+//! | `GRAPHC_TRIALS` | the trials of each graph, which take the instruction sets in turn |
 //!
 //! A graph that fails is shrunk and written under `target/tmp/`. Once the fault is mended, that
 //! file belongs in `tests/regressions/`.
@@ -33,8 +33,8 @@ fn isa_count() -> u64 {
 #[test]
 fn random_graphs_give_the_interpreters_results() {
     const MOST_FAILURES: usize = 8;
-    let (first, count) = (variable("GRAPHC_SEED", 0), variable("GRAPHC_GRAPHS", 60));
-    let trials = variable("GRAPHC_TRIALS", isa_count());
+    let (first, count) = (variable("GRAPHC_SEED", 0), variable("GRAPHC_GRAPHS", 300));
+    let trials = variable("GRAPHC_TRIALS", 1);
     let (mut tally, mut failures) = (Tally::default(), 0);
     for seed in first..first + count {
         let graph = generate::graph(seed);

@@ -121,7 +121,7 @@ fn compare(
     for (name, value) in graph.inputs() {
         let ty = &graph[*value].ty;
         let Some(shape) = ty.shape_at(sizes) else { return Ok(()) };
-        let has_extremes = seed.is_multiple_of(5);
+        let has_extremes = hash(seed).is_multiple_of(4);
         tensors.push(elements(
             ty.dtype,
             &shape,

@@ -62,9 +62,9 @@ struct Generator {
 pub fn graph(seed: u64) -> Graph {
     let mut rng = Rng::with_seed(!seed);
     let mut b = Builder::new(Extents::default(), Limits::default());
+    let count = rng.usize(..3);
     let mut declare = |name: &str| b.extents().declare(name.into(), rng.i64(2..20));
-    let symbols: Vec<_> =
-        ["m", "n"].into_iter().take(seed as usize % 3).map(&mut declare).collect();
+    let symbols: Vec<_> = ["m", "n"].into_iter().take(count).map(&mut declare).collect();
     b.input("sizes", Type::new(DType::U8, &symbols)).unwrap();
     let mut generator =
         Generator { b, rng, symbols, pool: Vec::new(), outputs: Vec::new(), is_spoiled: false };

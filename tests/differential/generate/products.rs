@@ -37,6 +37,18 @@ impl Generator {
         Product { op: Op::MatMul, weights, per_output }
     }
 
+    /// `x` with a border, which a conv may take over if it is of the right value.
+    fn perhaps_padded(&mut self, x: Value) -> Result<Value> {
+        let rank = self.b.rank(x);
+        let mut widths = vec![(Dim::ZERO, Dim::ZERO); rank];
+        if self.one_in(3) {
+            widths[1..rank - 1].fill((Dim::ONE, self.rng.usize(..3).into()));
+        }
+        let fill = self.pick(&[0.0, 1.0]);
+        let fill = self.b.scalar(self.b.dtype(x), fill)?;
+        self.b.pad(x, widths, fill)
+    }
+
     fn multiply(&mut self, op: Op, operands: &[Value]) -> Result<Value> {
         let y = self.b.add(op, operands)?;
         self.check_size(&self.b.shape(y))?;
@@ -59,6 +71,7 @@ impl Generator {
     pub(super) fn float_product(&mut self) -> Result<Value> {
         let dtype = self.dtype();
         let x = self.subject(Some(dtype), 2..6)?;
+        let x = self.perhaps_padded(x)?;
         let Product { op, weights, .. } = self.product_for(x);
         let w = self.float_weights(dtype, &weights)?;
         let y = self.multiply(op, &[x, w])?;
@@ -131,6 +144,7 @@ impl Generator {
 
     pub(super) fn integer_product(&mut self) -> Result<Value> {
         let (x, dtype) = (self.quantized_subject()?, self.byte());
+        let x = self.perhaps_padded(x)?;
         let Product { op, weights, per_output } = self.product_for(x);
         let mut operands = vec![x, self.weight(dtype, &weights)?];
         if !self.one_in(3) {
@@ -249,8 +263,9 @@ impl Generator {
         for stage in stages {
             let (function, shape) = match stage {
                 0 => (Mul, self.per_row(y, &Op::MatMul)),
-                1 => (Mul, shape[shape.len() - 1..].to_vec()),
-                2 | 3 => (Add, shape[shape.len() - 1..].to_vec()),
+                1 => (self.pick(&[Mul, Mul, Div]), shape[shape.len() - 1..].to_vec()),
+                2 => (self.pick(&[Sub, Sub, Mul]), shape[shape.len() - 1..].to_vec()),
+                3 => (Add, shape[shape.len() - 1..].to_vec()),
                 4 => (Add, shape.clone()),
                 5 => (Max, Shape::new()),
                 6 => (Min, Shape::new()),
