@@ -61,7 +61,9 @@ impl<'a> Products<'a> {
             return self.float(b, factors);
         }
         let zero = |i: usize| operands.get(i + 2).copied();
-        let are_bytes = is_byte(factors.x) && is_byte(factors.w);
+        // Borders are filled with the zero point, which must then fit the activations.
+        let can_pad = !factors.has_borders() || zero(0).is_none_or(is_byte);
+        let are_bytes = is_byte(factors.x) && is_byte(factors.w) && can_pad;
         let is_exact_in_f32 =
             are_bytes && factors.depthwise_taps(b).is_some_and(|n| n <= MOST_EXACT_TAPS);
         if let Some(tile) = self.integer_tile.filter(|_| are_bytes && !is_exact_in_f32) {
@@ -253,6 +255,10 @@ impl Factors {
         shape.push((depth + missing) * self.groups());
         self.x = b.reshape(padded, &shape)?;
         Ok(())
+    }
+
+    fn has_borders(&self) -> bool {
+        matches!(&self.op, Op::Conv { window, .. } if window.padding.iter().any(|&x| x != (0, 0)))
     }
 
     fn pad_borders(&mut self, b: &mut Builder, fill: Value) -> Result<()> {
