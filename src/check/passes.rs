@@ -6,6 +6,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use graphc_ir::Function::{Cast, Dequantize, Mul, Sub};
 use graphc_ir::{Graph, Node, Op, Result, Sizes, Tensor, Value, error, interpret};
 use graphc_passes::{Context, PASSES, Settings};
 
@@ -15,9 +16,6 @@ use super::{Report, describe};
 
 /// The passes that change results, because the user asked for that.
 const LOSSY: [&str; 2] = ["quantize", "precision"];
-
-/// The pass whose convs may spread a NaN or an infinity to its neighbours.
-const SPREADS_NAN: &str = "winograd";
 
 type Values = HashMap<Value, Tensor>;
 
@@ -37,6 +35,9 @@ pub(super) fn judge(
         known.extend(before.inputs().iter().map(|input| input.1).zip(inputs.iter().cloned()));
         complete(&before, &mut known, sizes)?;
 
+        // Winograd convs spread NaN to their neighbours, and run-time scales are taken to be finite.
+        let spreads_nan = pass.name == "winograd"
+            || (pass.name == "scale-fusion" && has_scale_that_is_not_finite(&before, &known));
         let mut comparison = Comparison {
             before: Trace::new(before, sizes),
             after: Trace::new(after, sizes),
@@ -44,7 +45,7 @@ pub(super) fn judge(
             carried: Values::new(),
             twins: HashSet::new(),
             suspects: HashMap::new(),
-            spreads_nan: pass.name == SPREADS_NAN,
+            spreads_nan,
         };
         if let Some((value, difference)) = comparison.run(LOSSY.contains(&pass.name))? {
             let node = describe(&graph, originals[value.index()]);
@@ -96,6 +97,19 @@ fn complete(graph: &Graph, known: &mut Values, sizes: &Sizes) -> Result<()> {
     let tensors = interpret::run_from(graph, known.clone(), &missing, sizes)?;
     known.extend(missing.into_iter().zip(tensors));
     Ok(())
+}
+
+fn has_scale_that_is_not_finite(graph: &Graph, known: &Values) -> bool {
+    let is_conversion = |x: &Value| matches!(graph[*x].op, Op::Map(Cast | Sub, _));
+    let is_not_finite = |x: &Value| {
+        let elements = known.get(x).and_then(Tensor::as_slice::<f32>);
+        elements.is_some_and(|elements| elements.iter().any(|x| !x.is_finite()))
+    };
+    graph.values().map(|value| &graph[value]).any(|Node { op, operands, .. }| {
+        let scales = matches!(op, Op::Map(Dequantize, _))
+            || (matches!(op, Op::Map(Mul, _)) && operands.iter().any(is_conversion));
+        scales && operands.iter().any(is_not_finite)
+    })
 }
 
 struct Comparison {
