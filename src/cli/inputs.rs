@@ -110,7 +110,7 @@ pub(super) struct Budget {
 }
 
 impl Budget {
-    fn new(limit: u64) -> Self {
+    pub fn new(limit: u64) -> Self {
         Self { limit, spent: 0 }
     }
 

@@ -96,6 +96,14 @@ impl From<io::Error> for Failure {
 
 type Outcome<T = ()> = Result<T, Failure>;
 
+/// Reads a file of tensors as `--input` does, for the fuzzer.
+pub fn read_tensors(
+    path: &std::path::Path,
+    memory: u64,
+) -> crate::Result<Vec<(String, crate::Tensor)>> {
+    files::read(path, inputs::Budget::new(memory))
+}
+
 /// Carries out the process's arguments.
 pub fn main() -> ExitCode {
     let command = Command::parse();

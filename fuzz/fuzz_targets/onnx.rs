@@ -1,0 +1,9 @@
+//! Any bytes either are refused, or are a model that specialises and runs.
+
+#![no_main]
+
+use graphc_fuzz::{exercise, limits};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    graphc_onnx::from_bytes(bytes, None, &limits()).iter().for_each(exercise);
+});
