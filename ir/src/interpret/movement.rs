@@ -43,6 +43,10 @@ fn strided(x: &Tensor, shape: &[usize], strides: &[i64], start: i64) -> Result<T
             match step {
                 0 => row.fill(source[start]),
                 1 => row.copy_from_slice(&source[start..][..width]),
+                2.. => {
+                    let spaced = source[start..].iter().step_by(step as usize);
+                    row.iter_mut().zip(spaced).for_each(|(x, &element)| *x = element);
+                }
                 _ => (0..)
                     .zip(row)
                     .for_each(|(i, x)| *x = source[(start as i64 + i * step) as usize]),

@@ -76,9 +76,11 @@ impl Target {
 
     /// The GEMM tiles on offer.
     pub fn tiles(&self) -> impl Iterator<Item = (Isa, Tile)> {
-        self.kernels().filter_map(|kernel| match kernel.routine {
-            Routine::Tile(tile) => Some((kernel.isa, tile)),
+        // Tiles sort after all other routines.
+        let last = self.best.iter().rev().map_while(|(routine, &isa)| match routine {
+            Routine::Tile(tile) => Some((isa, *tile)),
             _ => None,
-        })
+        });
+        last.collect::<Vec<_>>().into_iter().rev()
     }
 }

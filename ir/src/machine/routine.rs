@@ -96,7 +96,7 @@ pub enum Routine {
     /// `(panel) → (panel)` with `(group)`: `rows` of depth of a narrow panel, laid out again in
     /// f32 with the same columns and lanes. It gives what the narrow tile would multiply by.
     Widen { packing: Packing },
-    /// A GEMM tile.
+    /// A GEMM tile. It stays the last variant, where [`Target::tiles`](super::Target::tiles) looks.
     Tile(Tile),
 }
 
