@@ -7,7 +7,6 @@ use rustc_hash::FxHashMap;
 
 use crate::Context;
 
-#[expect(clippy::mutable_key_type, reason = "a constant's hash does not look at what it caches")]
 pub(crate) fn run(graph: &Graph, _: &mut Context) -> Result<Graph> {
     let mut seen = FxHashMap::default();
     graph.rebuild(|builder, value, replaced| {
