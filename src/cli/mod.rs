@@ -1,7 +1,7 @@
 //! The command line.
 //!
 //! A subcommand is a file with an `Args` struct and a `run` function, and a variant of `Command`.
-//! One that works on a model flattens [`job::JobArgs`] into its arguments.
+//! One that works on a model flattens `job::JobArgs` into its arguments.
 
 mod bench;
 mod check;
