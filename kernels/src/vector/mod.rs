@@ -119,6 +119,8 @@ macro_rules! vector_rows {
             Cast(x: i8) -> i16 = |s| x;
             Quantize(x: f32, scale: f32, zero: u8) -> u8 = |s| convert::quantize::<_, u8>(s, x, scale, zero);
             Quantize(x: f32, scale: f32, zero: i8) -> i8 = |s| convert::quantize::<_, i8>(s, x, scale, zero);
+            Xor(a: u8, b: u8) -> u8 = |s| s.xor(a, b);
+            Xor(a: i8, b: i8) -> i8 = |s| s.xor(a, b);
             Dequantize(q: u8, scale: f32, zero: u8) -> f32 = |s| convert::dequantize(s, q, scale, zero);
             Dequantize(q: i8, scale: f32, zero: i8) -> f32 = |s| convert::dequantize(s, q, scale, zero);
         }
