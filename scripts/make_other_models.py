@@ -85,6 +85,25 @@ def resnet50(folder: Path) -> Tensors:
     return export(model, {"image": seeded_image(0)}, folder, dynamo=False)
 
 
+def detr(folder: Path) -> Tensors:
+    """A detector: ResNet-50 with its batch norms spelled out, an encoder and a decoder."""
+    from transformers import DetrForObjectDetection
+
+    model = DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
+    inputs = {"pixel_values": seeded_image(0)}
+    return export(FirstOutput(model, list(inputs)), inputs, folder, dynamo=True)
+
+
+def t5(folder: Path) -> Tensors:
+    """Sixteen tokens of the decoder, on 64 of the encoder."""
+    from transformers import T5ForConditionalGeneration
+
+    name = "google-t5/t5-small"
+    model, inputs = T5ForConditionalGeneration.from_pretrained(name), tokens(name, 64)
+    inputs["decoder_input_ids"] = inputs["input_ids"][:, :16].copy()
+    return export(FirstOutput(model, list(inputs), use_cache=False), inputs, folder, dynamo=True)
+
+
 def wav2vec2(folder: Path) -> Tensors:
     """Two seconds of seeded noise, through 1-D and grouped convs and a transformer."""
     from transformers import Wav2Vec2ForCTC
@@ -124,6 +143,8 @@ OTHERS: dict[str, make_models.Builder] = {
     "smollm2-q4-decode": smollm2_four_bits,
     "distilgpt2": distilgpt2,
     "wav2vec2": wav2vec2,
+    "detr": detr,
+    "t5-small": t5,
 }
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ use graphc_ir::plan::{Access, Cost, Home, Nest, Operand, Plan, View, Work};
 use graphc_ir::{DType, Dim, Op, Result, Sizes, Tensor, Type, ensure, error, interpret};
 use graphc_runtime::{Pool, Stored, WeightStore};
 
-use crate::weights::WeightMaker;
+use crate::weights::{Evaluator, WeightMaker};
 use crate::{Code, Workspace};
 
 /// A thread's share of a step is cut into chunks of at least this much effort, so that others can
@@ -56,7 +56,7 @@ impl Executable {
     pub fn new(
         plan: Plan,
         code: Code,
-        store: &WeightStore,
+        (store, evaluate): (&WeightStore, Evaluator),
         memory_limit: u64,
         is_paranoid: bool,
     ) -> Result<Self> {
@@ -87,7 +87,7 @@ impl Executable {
         let making = wanted.iter().map(|weight| weight.largest_step()).max().unwrap_or(0);
         let made = wanted.iter().map(|weight| weight.bytes() as u128).sum::<u128>();
         check_memory(made.max(making as u128), memory_limit)?;
-        let mut maker = WeightMaker::default();
+        let mut maker = WeightMaker::new(evaluate);
         let mut stored =
             store.fetch(&wanted, |weight, target| maker.make(weight, target))?.into_iter();
         let weights =

@@ -12,4 +12,5 @@ mod workspace;
 
 pub use code::{Code, Listing, listing};
 pub use executable::{Executable, Observer, Snapshot};
+pub use weights::Evaluator;
 pub use workspace::Workspace;

@@ -1,48 +1,43 @@
 //! Carrying out weights' recipes, and packing the results.
 
 use graphc_ir::plan::{Axis, Matrices, Packed, Recipe, Weight};
-use graphc_ir::{Dim, Origin, Result, Tensor, error};
+use graphc_ir::{Constant, Dim, Origin, Result, error};
 use graphc_kernels::abi::{Block, BlockArgs};
 use graphc_runtime::Memory;
 
-/// Writes weights. It reuses one buffer for those that it reads from a file.
-#[derive(Default)]
-pub(crate) struct WeightMaker {
-    staging: Memory,
+/// Writes the result of a recipe to bytes of its size, as [`Recipe::evaluate_into`] does.
+pub type Evaluator<'a> = &'a mut dyn FnMut(&Recipe, &mut [u8]) -> Result<()>;
+
+/// Writes weights. It reuses its buffers, which spares the page faults of new memory.
+pub(crate) struct WeightMaker<'a> {
+    evaluate: Evaluator<'a>,
+    /// One for each input of a pack kernel.
+    staging: [Memory; 3],
 }
 
-impl WeightMaker {
+impl<'a> WeightMaker<'a> {
+    pub fn new(evaluate: Evaluator<'a>) -> Self {
+        Self { evaluate, staging: Default::default() }
+    }
+
     /// Writes `weight` to `target`, which has its size.
     pub fn make(&mut self, weight: &Weight, target: &mut [u8]) -> Result<()> {
         assert_eq!(target.len(), weight.bytes());
-        match weight {
-            Weight::Plain(recipe) => match recipe.as_constant() {
-                Some(constant) => constant.load_into(target),
-                None => recipe.evaluate().map(|tensor| target.copy_from_slice(tensor.bytes())),
-            },
-            Weight::Packed(packed) => {
-                let recipes = || packed.sources.iter().map(|source| &source.recipe);
-                let staged = self.stage(&packed.sources[0].recipe)?;
-                let tensors = recipes().skip(staged.iter().len()).map(Recipe::evaluate);
-                let tensors = tensors.collect::<Result<Vec<_>>>()?;
-                let sources: Vec<_> =
-                    staged.into_iter().chain(tensors.iter().map(Tensor::bytes)).collect();
-                pack(packed, &sources, target)
-            }
-        }
-    }
-
-    /// The result of a recipe that only reads a file, without the page faults of new memory.
-    fn stage(&mut self, recipe: &Recipe) -> Result<Option<&[u8]>> {
-        let Some(constant) =
-            recipe.as_constant().filter(|x| matches!(x.origin(), Origin::File { .. }))
-        else {
-            return Ok(None);
+        let packed = match weight {
+            Weight::Plain(recipe) => return (self.evaluate)(recipe, target),
+            Weight::Packed(packed) => packed,
         };
-        self.staging.reserve(constant.bytes())?;
-        let bytes = &mut self.staging.bytes_mut()[..constant.bytes()];
-        constant.load_into(bytes)?;
-        Ok(Some(bytes))
+        let mut sources = Vec::new();
+        for (Matrices { recipe, .. }, staging) in packed.sources.iter().zip(&mut self.staging) {
+            if let Some(Origin::Memory(tensor)) = recipe.as_constant().map(Constant::origin) {
+                sources.push(tensor.bytes());
+                continue;
+            }
+            let bytes = staging.room(recipe.bytes())?;
+            (self.evaluate)(recipe, bytes)?;
+            sources.push(bytes);
+        }
+        pack(packed, &sources, target)
     }
 }
 

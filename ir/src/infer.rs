@@ -20,8 +20,12 @@ pub(crate) fn infer(op: &Op, operands: &[&Type], extents: &mut Extents) -> Resul
             reduce(reduction, &[axis], x)?;
             (*x).clone()
         }
-        (&Op::Sort { axis, .. }, [x]) => {
-            Type { shape: x.shape.clone(), ..reduce(Reduction::ArgMax, &[axis], x)? }
+        (&Op::Sort { axis, count, .. }, [x]) => {
+            let mut positions = reduce(Reduction::ArgMax, &[axis], x)?;
+            positions.shape[axis] = count.map_or_else(|| x.shape[axis].clone(), Dim::from);
+            let fits = count.is_none() || extents.at_most(&positions.shape[axis], &x.shape[axis]);
+            ensure!(fits, Invalid, "the count is more than the axis holds");
+            positions
         }
         (Op::MatMul, [a, b, zeros @ ..]) => matmul(a, b, zeros)?,
         (Op::Conv { window, groups }, [x, w, zeros @ ..]) => conv(window, *groups, x, w, zeros)?,

@@ -35,6 +35,8 @@ pub struct Model {
     pub typical: Sizes,
     /// What the file says of itself: its producer, its description and so on.
     pub metadata: BTreeMap<String, String>,
+    /// Whether it draws random numbers, and so wants [`Model::RUN`] left open.
+    pub is_random: bool,
     pub source: Box<dyn Source>,
 }
 
@@ -61,6 +63,9 @@ pub struct Stage {
 }
 
 impl Model {
+    /// The symbol that counts a session's runs.
+    pub const RUN: &str = "number of the run";
+
     /// The first stage that `bindings` have no answer from.
     pub fn specialise(&self, bindings: &Bindings) -> Result<Stage> {
         let mut builder = Builder::new(Extents::new(bindings.typical.clone()), bindings.limits);
@@ -136,6 +141,9 @@ impl Source for Graph {
                 symbols.extend(declared.as_symbol().map(|symbol| (symbol.clone(), bound)));
             }
         }
+        if self.extents().symbols().contains_key(Model::RUN) {
+            symbols.insert(Model::RUN.into(), builder.run_number());
+        }
         for (symbol, value) in self.extents().solve() {
             let value = value.substitute(&symbols);
             symbols.entry(symbol).or_insert(value);
@@ -164,6 +172,7 @@ impl From<Graph> for Model {
             outputs: graph.outputs().iter().map(port).collect(),
             typical: graph.extents().symbols().clone(),
             metadata: BTreeMap::new(),
+            is_random: graph.extents().symbols().contains_key(Self::RUN),
             source: Box::new(graph),
         }
     }

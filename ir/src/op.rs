@@ -30,7 +30,8 @@ pub enum Op {
     /// The running reduction along an axis, each element included. Not of positions.
     Scan { reduction: Reduction, axis: usize },
     /// The i64 positions that put an axis in order. Ties keep theirs, and NaN is the greatest.
-    Sort { axis: usize, descending: bool },
+    /// With a `count`, which is at most the extent, only that many of them.
+    Sort { axis: usize, descending: bool, count: Option<usize> },
 
     /// `(a [.., M, K], b [.., K, N]) → [.., M, N]`, in the operands' accumulator type.
     ///

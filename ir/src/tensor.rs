@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use half::{bf16, f16};
 
+use crate::machine::CACHE_LINE;
 use crate::{DType, Element, List, Result, Type, ensure, error};
-
-const CACHE_LINE: usize = 64;
 
 /// Bytes that start on a cache line.
 struct Aligned {

@@ -68,6 +68,19 @@ fn block_arguments(routine: Routine, buffers: &mut Buffers) -> BlockArgs {
             let operands = function.operand_types(subject).into_iter().map(&mut block).collect();
             (operands, vec![block(result)], vec![])
         }
+        Routine::Clamped { .. } => {
+            (vec![block(F32), block(F32), block(F32)], vec![block(F32)], vec![0, levels])
+        }
+        Routine::AddQuantized { dtype } => {
+            (vec![block(dtype), block(dtype)], vec![block(dtype)], vec![one, 0, one, 0, levels, 0])
+        }
+        Routine::ReduceAcross { .. } => {
+            let x = Block { row_stride: 4, column_stride: 4 * rows as isize, ..block(F32) };
+            (vec![x], vec![block(I64)], vec![])
+        }
+        Routine::Top { dtype, .. } => {
+            (vec![block(dtype)], vec![block(I64)], vec![columns.min(5) as i32])
+        }
         Routine::Reduce { dtype, .. }
         | Routine::Scan { dtype, .. }
         | Routine::Sort { dtype, .. } => (vec![block(dtype)], vec![block(I64)], vec![]),

@@ -93,7 +93,7 @@ pub struct TileArgs {
     pub column_scale: Block,
     /// Per column, f32.
     pub bias: Block,
-    /// Per element, f32, with adjacent columns.
+    /// Per element, f32, with adjacent columns. It may be the very block of `output`.
     pub residual: Block,
     /// Where the results go, with adjacent columns.
     pub output: Block,

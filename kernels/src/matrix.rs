@@ -15,11 +15,10 @@ impl Block {
         self.data.wrapping_offset(self.row_stride.wrapping_mul(row as isize)).cast()
     }
 
-    /// Four rows of f32 from `first` on, where the last of all `rows` stands for any beyond it.
+    /// `N` rows of f32 from `first` on, where the last of all `rows` stands for any beyond it.
     #[inline(always)]
-    pub(crate) fn four_rows(self, first: usize, rows: usize) -> [*mut f32; 4] {
-        let row = |index: usize| self.row((first + index).min(rows - 1));
-        [row(0), row(1), row(2), row(3)]
+    pub(crate) fn rows_from<const N: usize>(self, first: usize, rows: usize) -> [*mut f32; N] {
+        std::array::from_fn(|index| self.row((first + index).min(rows - 1)))
     }
 
     /// One element, through both strides.

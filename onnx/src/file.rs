@@ -61,6 +61,7 @@ fn import(bytes: Bytes, tensors: TensorReader, limits: &Limits) -> Result<Model>
         outputs: graph.output.iter().map(ports::output).collect::<Result<_>>()?,
         typical: BTreeMap::new(),
         metadata: metadata(&model, graph),
+        is_random: program.main.is_random(),
         source: Box::new(program),
     })
 }

@@ -65,6 +65,14 @@ pub enum Attribute {
     Other,
 }
 
+impl Block {
+    /// Whether it draws random numbers, here or in a subgraph.
+    pub fn is_random(&self) -> bool {
+        let draws = |(_, attribute): &(_, _)| matches!(attribute, Attribute::Graph(block) if block.is_random());
+        self.nodes.iter().any(|node| node.operator.is_random() || node.attributes.iter().any(draws))
+    }
+}
+
 impl Node {
     /// Every slot that the node or its subgraphs read.
     pub fn reads(&self) -> impl Iterator<Item = Slot> {

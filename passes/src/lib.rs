@@ -21,6 +21,7 @@ mod recognise;
 mod rotary;
 mod simplify;
 mod sink_views;
+mod split_taps;
 mod views;
 mod winograd;
 

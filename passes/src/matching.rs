@@ -92,6 +92,14 @@ pub(crate) fn either_order(
     applied(graph, value, function).into_iter().flat_map(|[a, b]| [[a, b], [b, a]])
 }
 
+/// Of the two operands of `user`, the one that is not `value`.
+pub(crate) fn other_operand(graph: &Graph, user: Value, value: Value) -> Option<Value> {
+    match graph[user].operands[..] {
+        [a, b] if a != b && (a == value || b == value) => Some(if a == value { b } else { a }),
+        _ => None,
+    }
+}
+
 /// What `value` repeats, if it is a broadcast, and otherwise itself.
 pub(crate) fn unbroadcast(graph: &Graph, value: Value) -> Value {
     if matches!(graph[value].op, Op::Broadcast(_)) { graph[value].operands[0] } else { value }

@@ -63,6 +63,11 @@ pub const PASSES: &[Pass] = &[
     ),
     CSE,
     Pass::optional("dce", crate::dce::run, "drops what no output depends on"),
+    Pass::optional(
+        "split-taps",
+        crate::split_taps::run,
+        "fills the vectors of convs with few outputs",
+    ),
     Pass::optional("winograd", crate::winograd::run, "takes products out of large 3×3 convs"),
     Pass::optional("pad-mm", crate::pad_mm::run, "pads matmuls to whole tiles and good strides"),
     Pass::optional("precision", crate::precision::run, "rounds products' operands, on request"),

@@ -1,6 +1,5 @@
 //! `precision`: rounds the operands of float products to bf16, when the user asks for that.
 
-use graphc_ir::machine::Isa;
 use graphc_ir::{DType, Function, Graph, Op, Result, Value};
 
 use crate::{Context, Precision};
@@ -9,9 +8,7 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
     if context.settings.precision != Precision::Bf16 {
         return Ok(graph.clone());
     }
-    let mut tiles = context.settings.target.tiles();
-    let has_tile =
-        tiles.any(|(isa, tile)| isa != Isa::Reference && tile.activations == DType::BF16);
+    let has_tile = context.settings.target.bf16_tile().is_some();
     let mut narrowed = std::collections::HashMap::new();
     graph.rebuild(|b, value, replaced| {
         let node = &graph[value];

@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 
 use graphc_ir::Function::{Add, MulAdd, Sub};
+use graphc_ir::machine::Caches;
 use graphc_ir::{Builder, DType, Dim, Graph, Op, Result, Span, Tensor, Value};
 
 use crate::{Context, Precision, matching};
@@ -39,7 +40,9 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
     let is_wanted = context.settings.precision == Precision::Full;
     for value in graph.values().filter(|_| is_wanted) {
         match Layer::of(graph, value) {
-            Some(layer) if layer.gains(graph) => _ = layers.insert(value, layer),
+            Some(layer) if layer.gains(graph, context.settings.target.caches) => {
+                _ = layers.insert(value, layer)
+            }
             Some(_) => context.refuse(&graph[value], "Winograd", "it would save too little"),
             None => {}
         }
@@ -79,9 +82,9 @@ impl Layer {
     }
 
     /// Whether it clearly beats the direct conv, counting in the time of one product.
-    fn gains(&self, graph: &Graph) -> bool {
-        /// Transforming one channel of one patch, which is bound by memory.
-        const TRANSFORM: f64 = 900.0;
+    fn gains(&self, graph: &Graph, caches: Caches) -> bool {
+        /// Transforming one channel of one patch: in cache, and through main memory.
+        const TRANSFORM: [f64; 2] = [900.0, 2500.0];
         /// Fetching one weight from memory.
         const FETCH: f64 = 16.0;
         let count =
@@ -90,7 +93,9 @@ impl Layer {
             (count(self.patches()), [self.channels, self.outputs].map(|n| n as f64));
         let direct = 9.0 * channels * outputs * count(self.sides).max(FETCH);
         let products = (INPUTS * INPUTS) as f64 * channels * outputs * patches.max(FETCH);
-        products + TRANSFORM * patches * (channels + outputs) < 0.75 * direct
+        let transforms = patches * (channels + outputs);
+        let spills = (4 * INPUTS * INPUTS) as f64 * transforms > caches.l3 as f64 / 4.0;
+        products + TRANSFORM[usize::from(spills)] * transforms < 0.75 * direct
     }
 
     fn build(&self, b: &mut Builder, x: Value, w: Value) -> Result<Value> {

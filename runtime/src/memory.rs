@@ -52,6 +52,12 @@ impl Memory {
         Ok(())
     }
 
+    /// The first `len` bytes, once there are that many. They hold anything.
+    pub fn room(&mut self, len: usize) -> Result<&mut [u8]> {
+        self.reserve(len)?;
+        Ok(&mut self.bytes_mut()[..len])
+    }
+
     /// All the bytes.
     pub fn bytes(&self) -> &[u8] {
         match &self.backing {

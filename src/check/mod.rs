@@ -110,7 +110,15 @@ impl Watcher for Judge<'_> {
         let jumps = |graph: &Graph| graph.live_values().into_iter().any(|x| jumps(graph, x));
         self.report.has_jumps |= jumps(&compiled.specialised) || jumps(graph);
         let mut trace = Trace::new(graph.clone(), sizes);
-        trace.exact_constants.extend(graph.values().filter(|&value| graph[value].is_constant));
+        for value in graph.values().filter(|&value| graph[value].is_constant) {
+            // A product of weights may be compiled too, and so summed in any order.
+            let node = &graph[value];
+            if node.op != Op::MatMul
+                && node.operands.iter().all(|x| trace.exact_constants.contains(x))
+            {
+                trace.exact_constants.insert(value);
+            }
+        }
         graph.inputs().iter().zip(inputs).for_each(|(input, tensor)| trace.pin(input.1, tensor));
         self.trace = Some(trace);
         Ok(())

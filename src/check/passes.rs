@@ -199,6 +199,8 @@ impl Comparison {
         }
         if let Some(difference) = expected.difference(&actual)? {
             self.suspects.entry(new).or_insert((old, difference));
+        } else if !self.known.contains_key(&old) {
+            // A constant output. Pairing it would make both exact, and they may differ a little.
         } else if !self.suspects.contains_key(&new)
             || expected.value == actual.value
             || (expected.is_sharp()? && actual.is_sharp()?)

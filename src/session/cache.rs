@@ -78,7 +78,7 @@ impl Cache {
             }
             // An extent of 1 removes loops and transposes, so it earns code of its own.
             let is_worth_opening = history.changed.contains(symbol) && size != 1;
-            if (is_worth_opening || session.options.open_dims.contains(&**symbol))
+            if (is_worth_opening || session.keeps_open(symbol))
                 && !session.signature.is_rank(symbol)
             {
                 open.insert(symbol.clone());

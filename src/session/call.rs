@@ -1,6 +1,7 @@
 //! One call: binding its inputs, and running its stages.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering;
 
 use graphc_codegen::{Snapshot, Workspace};
 use graphc_ir::{DType, List, ProbeKind, Result, Sizes, Type, bail, ensure, error, interpret};
@@ -70,6 +71,9 @@ impl Call<'_, '_> {
         mut watcher: Option<&mut dyn Watcher>,
     ) -> Result<()> {
         self.bind(frame)?;
+        if let Some(number) = frame.sizes.get_mut(graphc_ir::Model::RUN) {
+            *number = self.session.runs.fetch_add(sink.is_some().into(), Ordering::Relaxed);
+        }
         let mut progress = Progress::default();
         loop {
             let request = Request {

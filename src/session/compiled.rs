@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use graphc_codegen::{Code, Executable};
-use graphc_ir::plan::{Append, Home};
+use graphc_ir::plan::{Append, Home, Recipe};
 use graphc_ir::{
     Bindings, Dim, Earlier, ErrorKind, Graph, Guard, Probe, Result, Sizes, Stage, Symbol, Tensor,
     ensure,
@@ -12,6 +12,7 @@ use graphc_passes::{Context, Note, Precision};
 
 use super::Shared;
 use super::cache::Request;
+use super::recipes::Recipes;
 use super::signature::UNBOUND;
 
 pub(crate) struct Compiled {
@@ -83,7 +84,7 @@ impl Compiled {
             native(session, &optimised, carried, &mut context)?
         };
 
-        let by_choice = open.iter().filter(|&symbol| !options.open_dims.contains(&**symbol));
+        let by_choice = open.iter().filter(|&symbol| !session.keeps_open(symbol));
         let not_one = by_choice.map(|symbol| Guard::NonZero(Dim::symbol(symbol.clone()) - 1));
         let compiled = Self {
             guards: optimised.extents().guards().iter().cloned().chain(not_one).collect(),
@@ -152,6 +153,8 @@ fn native(
         code => code?,
     };
     let (model, _span) = (&session.model.0, tracing::debug_span!("weights").entered());
-    Executable::new(plan, code, &model.store, model.limits.memory, session.options.is_paranoid)
-        .map(Some)
+    let mut recipes = Recipes::new(session);
+    let mut evaluate = |recipe: &Recipe, target: &mut [u8]| recipes.evaluate(recipe, target);
+    let weights = (&model.store, &mut evaluate as _);
+    Executable::new(plan, code, weights, model.limits.memory, session.options.is_paranoid).map(Some)
 }

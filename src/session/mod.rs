@@ -4,10 +4,12 @@ mod cache;
 mod call;
 mod compiled;
 mod outputs;
+mod recipes;
 mod signature;
 mod state;
 
 use std::fmt;
+use std::sync::atomic::AtomicI64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use graphc_ir::Result;
@@ -38,6 +40,15 @@ pub(crate) struct Shared {
     cache: Cache,
     /// The working memory of calls that have ended.
     idle: Mutex<Vec<Frame>>,
+    /// The runs that have begun, for a model that draws random numbers.
+    runs: AtomicI64,
+}
+
+impl Shared {
+    /// Whether `symbol` is open in every compilation.
+    fn keeps_open(&self, symbol: &str) -> bool {
+        symbol == graphc_ir::Model::RUN || self.options.open_dims.contains(symbol)
+    }
 }
 
 /// A model, ready to run on inputs of any shape.
@@ -61,6 +72,7 @@ impl Session {
             settings,
             cache: Cache::default(),
             idle: Mutex::default(),
+            runs: AtomicI64::new(0),
         })))
     }
 

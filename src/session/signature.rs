@@ -99,8 +99,9 @@ impl Signature {
         let of_input = |input: &Input| {
             input.dims.iter().flat_map(Dim::symbols).chain(input.rank.clone()).collect_vec()
         };
+        let run = model.ir.is_random.then(|| graphc_ir::Model::RUN.into());
         let symbols: Sizes =
-            inputs.iter().flat_map(of_input).map(|symbol| (symbol, UNBOUND)).collect();
+            inputs.iter().flat_map(of_input).chain(run).map(|symbol| (symbol, UNBOUND)).collect();
         for name in &options.open_dims {
             let known = || symbols.keys().join(", ");
             ensure!(

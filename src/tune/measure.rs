@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use graphc_codegen::{Code, Executable, Snapshot, Workspace};
 use graphc_heuristics::{Advisor, Forced, Question, Topic};
 use graphc_ir::machine::Target;
-use graphc_ir::plan::{Home, Plan};
+use graphc_ir::plan::{Home, Plan, Recipe};
 use graphc_ir::{Graph, Limits, Result, Sizes, Type, text};
 use graphc_passes::{Context, Note, PASSES, Precision, Settings};
 use graphc_runtime::{Memory, Pool, WeightStore};
@@ -71,7 +71,8 @@ impl<'a> Stopwatch<'a> {
                 return Ok(None);
             }
             let code = Code::compile(&plan)?;
-            executables.push(Executable::new(plan, code, &self.store, u64::MAX, false)?);
+            let weights = (&self.store, &mut Recipe::evaluate_into as _);
+            executables.push(Executable::new(plan, code, weights, u64::MAX, false)?);
         }
         let Some(plan) = executables.first().map(Executable::plan) else { return Ok(None) };
         let weights = plan.buffers.iter().filter(|buffer| matches!(buffer.home, Home::Weight(_)));

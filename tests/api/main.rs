@@ -8,6 +8,7 @@ mod large_graphs;
 mod sessions;
 mod stages;
 mod state;
+mod weights;
 
 use graphc::{Options, Session, Tensor};
 

@@ -254,16 +254,25 @@ impl<'a> Emitter<'a> {
 
     /// `index` counted from the start. The function fails if it lies outside `extent`.
     pub fn checked_index<'e>(&'e self, index: Int<'e>, extent: Int<'e>) -> Int<'e> {
-        let position = index.is_below(0).choose(index + extent, index);
-        let [failure, success] = [(); 2].map(|()| self.builder.borrow_mut().create_block());
-        self.builder.borrow_mut().set_cold_block(failure);
-        self.branch(position.is_outside(extent), failure, success);
+        let [rare, failure, success] = [(); 3].map(|()| self.builder.borrow_mut().create_block());
+        let unless_outside = |position: Int, otherwise: Block| {
+            let is_outside = position.is_outside(extent);
+            let b = &mut *self.builder.borrow_mut();
+            let (is_outside, position) = (is_outside.value(b), position.value(b));
+            b.ins().brif(is_outside, otherwise, &[], success, &[position.into()]);
+            b.set_cold_block(otherwise);
+            b.switch_to_block(otherwise);
+        };
+        unless_outside(index, rare);
+        unless_outside(index + extent, failure);
         let report = self.computed(|_| self.parameters[2]);
         self.store(report, 8, index);
         self.store(report + 8, 8, extent);
         self.leave(1);
-        self.builder.borrow_mut().switch_to_block(success);
-        position
+        self.computed(|b| {
+            b.switch_to_block(success);
+            b.append_block_param(success, types::I64)
+        })
     }
 }
 

@@ -8,7 +8,7 @@ use graphc_ir::{DType, Dim};
 
 use super::memory::{Operands, clipped};
 use super::program::ProgramCode;
-use super::tile::{self, Factors, for_tiles};
+use super::tile::{self, Factors, even_shares, for_tiles};
 use crate::emit::{Arguments, Emitter, Int, Strided};
 
 const ACTIVATIONS: usize = 0;
@@ -75,13 +75,7 @@ pub(super) fn emit<'e, 'a>(e: &'e Emitter<'a>, operands: &'e Operands<'e, 'a>, w
     e.for_units(&work.counts(), |_, mut outer| {
         let (first_column, block) =
             (outer.remove(outer.len() - 1) * panel, outer.remove(outer.len() - 1));
-        let (all_rows, blocks) = (e.dim(&work.rows), e.dim(&work.row_blocks));
-        let least = all_rows / blocks;
-        let taller = all_rows - least * blocks;
-        let (first_row, rows) = match taller.known() {
-            Some(0) => (block * least, least),
-            _ => (block * least + block.min(taller), least + block.is_below(taller)),
-        };
+        let [first_row, rows] = even_shares(e.dim(&work.rows), e.dim(&work.row_blocks))(block);
         let columns = clipped(first_column, panel, e.dim(&work.columns));
         code.unit(&Unit { outer, first_row, rows, first_column, columns });
     });

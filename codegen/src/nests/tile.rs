@@ -17,12 +17,21 @@ pub(super) fn for_tiles<'e>(
     body: impl FnOnce(Int<'e>, Int<'e>, Int<'e>),
 ) {
     let tiles = rows.div_ceil(most);
-    let least = rows / tiles;
-    let taller = rows - least * tiles;
-    e.repeat(tiles, |tile| match taller.known() {
-        Some(0) => body(tile, tile * least, least),
-        _ => body(tile, tile * least + tile.min(taller), least + tile.is_below(taller)),
+    let share = even_shares(rows, tiles);
+    e.repeat(tiles, |tile| {
+        let [first, height] = share(tile);
+        body(tile, first, height);
     });
+}
+
+/// Gives the first row and the height of each of `count` parts that differ by one row at most.
+pub(super) fn even_shares<'e>(rows: Int<'e>, count: Int<'e>) -> impl Fn(Int<'e>) -> [Int<'e>; 2] {
+    let least = rows / count;
+    let taller = rows - least * count;
+    move |part| match taller.known() {
+        Some(0) => [part * least, least],
+        _ => [part * least + part.min(taller), least + part.is_below(taller)],
+    }
 }
 
 /// What a tile multiplies. The fields are those of [`TileArgs`].

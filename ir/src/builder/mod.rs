@@ -25,6 +25,7 @@ pub struct Builder {
     label: Option<Arc<str>>,
     known: HashMap<Value, known::Known>,
     stages: stages::Stages,
+    draws: i64,
 }
 
 impl Builder {
@@ -32,7 +33,7 @@ impl Builder {
     pub fn new(extents: Extents, limits: Limits) -> Self {
         let mut graph = Graph::default();
         (graph.extents, graph.limits) = (extents, limits);
-        Self { graph, label: None, known: HashMap::new(), stages: Default::default() }
+        Self { graph, label: None, known: HashMap::new(), stages: Default::default(), draws: 0 }
     }
 
     /// The graph so far.
@@ -110,6 +111,18 @@ impl Builder {
         let vector = self.vector(std::slice::from_ref(dim))?;
         let scalar = self.reshape(vector, &[])?;
         self.cast(scalar, dtype)
+    }
+
+    /// How many runs came before this one, or 0 if nobody counts them.
+    pub fn run_number(&self) -> Dim {
+        let is_counted = self.graph.extents.symbols().contains_key(crate::Model::RUN);
+        if is_counted { Dim::symbol(crate::Model::RUN) } else { Dim::ZERO }
+    }
+
+    /// A number for a random node that no earlier one has. It is the same in every stage.
+    pub fn next_draw(&mut self) -> i64 {
+        self.draws += 1;
+        self.draws
     }
 
     /// Names the outputs, and returns the graph.

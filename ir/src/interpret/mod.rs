@@ -99,7 +99,10 @@ pub fn evaluate(op: &Op, operands: &[&Tensor], ty: &Type, sizes: &Sizes) -> Resu
         &Op::Map(function, dtype) => scalar::map(function, dtype, operands, shape),
         Op::Reduce { reduction, axes } => reduce::reduce(*reduction, axes, operands[0], shape),
         &Op::Scan { reduction, axis } => reduce::scan(reduction, axis, operands[0]),
-        &Op::Sort { axis, descending } => reduce::sort(axis, descending, operands[0]),
+        &Op::Sort { axis, descending, .. } => {
+            let order = reduce::sort(axis, descending, operands[0])?;
+            movement::slice(&order, &vec![(0, 1); shape.len()], shape)
+        }
         Op::MatMul => product::matmul(operands, ty.dtype, shape),
         Op::Conv { window, groups } => product::conv(window, *groups, operands, ty.dtype, shape),
         Op::Pool { reduction, kernel, window } => {

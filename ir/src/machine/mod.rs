@@ -11,6 +11,11 @@ pub use isa::Isa;
 pub use routine::{NormStrategy, Routine, WindowKind};
 pub use tile::{Encoding, MAX_TILE_ROWS, Packing, Stage, Tile};
 
+use crate::DType;
+
+/// The bytes of a cache line on the CPUs that have tuned kernels.
+pub const CACHE_LINE: usize = 64;
+
 /// The id of one row of the kernel table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Kernel {
@@ -72,6 +77,13 @@ impl Target {
     /// For every routine on offer, its best kernel.
     pub fn kernels(&self) -> impl Iterator<Item = Kernel> {
         self.best.iter().map(|(&routine, &isa)| Kernel { isa, routine })
+    }
+
+    /// The best tile that multiplies bf16 with dot-product instructions.
+    pub fn bf16_tile(&self) -> Option<Tile> {
+        let is_native =
+            |(isa, tile): &(Isa, Tile)| *isa != Isa::Reference && tile.activations == DType::BF16;
+        self.tiles().filter(is_native).max_by_key(|&(isa, _)| isa).map(|(_, tile)| tile)
     }
 
     /// The GEMM tiles on offer.

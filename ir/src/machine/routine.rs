@@ -59,12 +59,23 @@ pub enum Routine {
     /// block of an operand. For f16 and bf16 there is only `Cast`, to and from every type;
     /// `Bitcast` is a `Copy`.
     Map { function: Function, subject: DType, result: DType },
+    /// The f32 `Map` of a function, with `(low: f32, high: f32)`: each result is then raised to
+    /// `low` and lowered to `high`. NaN stays.
+    Clamped { function: Function },
+    /// `(a, b) → (y)` with the `(scale: f32, zero)` of each in turn, for one 8-bit type: the
+    /// `Quantize` of the sum of two `Dequantize`s. Its blocks are as a `Map`'s.
+    AddQuantized { dtype: DType },
     /// `(x) → (column)`, along each row. Like `Scan` and `Sort`, not for f16 or bf16.
     Reduce { reduction: Reduction, dtype: DType },
+    /// `Reduce` for an f32 `x` whose rows are adjacent and whose columns are not, with a row in
+    /// each lane. It has no `Product`, and finds positions among at most 2³¹ columns.
+    ReduceAcross { reduction: Reduction },
     /// `(x) → (y)`: the running reduction along each row.
     Scan { reduction: Reduction, dtype: DType },
     /// `(x) → (i64 positions)`: each row's stable order, with NaN as the greatest value.
     Sort { descending: bool, dtype: DType },
+    /// `(x) → (i64 positions)` with `(count)`: the first few of `Sort`'s, and at most all.
+    Top { descending: bool, dtype: DType },
     /// `(x, residual?, weight?, bias?) → (y, sum?, mean column?, inverse deviation column?)`
     /// with `(epsilon: f32)`, in f32: `y = norm(x + residual) · weight + bias`. `sum` receives
     /// `x + residual`, and is present exactly when `residual` is. No output overlaps an input.
@@ -100,6 +111,13 @@ pub enum Routine {
     Tile(Tile),
 }
 
+impl Routine {
+    /// Whether each result depends on the operands' elements at its own position alone.
+    pub const fn is_elementwise(self) -> bool {
+        matches!(self, Self::Map { .. } | Self::Clamped { .. } | Self::AddQuantized { .. })
+    }
+}
+
 impl fmt::Display for Routine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
@@ -108,10 +126,15 @@ impl fmt::Display for Routine {
                 write!(f, "cast.{subject}.{result}")
             }
             Self::Map { function, subject, .. } => write!(f, "{function}.{subject}"),
+            Self::Clamped { function } => write!(f, "clamped-{function}.f32"),
+            Self::AddQuantized { dtype } => write!(f, "add-quantized.{dtype}"),
+            Self::ReduceAcross { reduction } => write!(f, "reduce-{reduction}-across.f32"),
             Self::Reduce { reduction, dtype } => write!(f, "reduce-{reduction}.{dtype}"),
             Self::Scan { reduction, dtype } => write!(f, "scan-{reduction}.{dtype}"),
             Self::Sort { descending: false, dtype } => write!(f, "sort-up.{dtype}"),
             Self::Sort { descending: true, dtype } => write!(f, "sort-down.{dtype}"),
+            Self::Top { descending: false, dtype } => write!(f, "least.{dtype}"),
+            Self::Top { descending: true, dtype } => write!(f, "greatest.{dtype}"),
             Self::Norm { centered: true, strategy } => write!(f, "layer-norm.{strategy}"),
             Self::Norm { centered: false, strategy } => write!(f, "rms-norm.{strategy}"),
             Self::Softmax => f.write_str("softmax"),

@@ -1,6 +1,7 @@
 //! Plans: a graph as loop nests over strided memory, ready for code generation.
 
 mod nest;
+mod overwrite;
 mod print;
 mod verify;
 mod view;

@@ -3,10 +3,8 @@
 //! A nest is cut into *units*, which are independent, so that threads can share them out.
 
 use super::Axis;
-use crate::machine::{Kernel, Routine, Tile};
+use crate::machine::{CACHE_LINE, Kernel, Routine, Tile};
 use crate::{DType, Dim, Op, Real, Type};
-
-const CACHE_LINE: i64 = 64;
 
 /// Memory that a nest reads or writes, relative to an address that the step supplies.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -49,7 +47,7 @@ impl Temporary {
 }
 
 fn whole_lines(bytes: Dim) -> Dim {
-    bytes.div_ceil(CACHE_LINE) * CACHE_LINE
+    bytes.div_ceil(CACHE_LINE as i64) * CACHE_LINE
 }
 
 /// A block that a call reads or writes.
@@ -87,12 +85,25 @@ pub struct Call {
     pub indexed: Option<Indexed>,
 }
 
+impl Call {
+    /// A plain call on whole blocks, without parameters.
+    pub fn new(kernel: Kernel, inputs: Vec<Option<Place>>, outputs: Vec<Option<Place>>) -> Self {
+        Self { kernel, inputs, outputs, parameters: Vec::new(), is_column: false, indexed: None }
+    }
+}
+
 /// The calls that are made on each block, while it is in cache.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub struct Program {
     pub temporaries: Vec<Temporary>,
     pub calls: Vec<Call>,
+}
+
+impl From<Call> for Program {
+    fn from(call: Call) -> Self {
+        Self { temporaries: Vec::new(), calls: vec![call] }
+    }
 }
 
 /// A program run over blocks of `[outer.., rows, columns]`. A unit is a block.

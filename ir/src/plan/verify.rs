@@ -24,7 +24,8 @@ impl Plan {
     /// - packing reads nothing outside its recipes' results;
     /// - no input or weight is written;
     /// - the arena is written before it is read;
-    /// - buffers that share a slot are never live at the same time.
+    /// - buffers that share a slot are never live at the same time, but for the one step that
+    ///   [may overwrite](Step::may_overwrite) one with the other.
     ///
     /// Only the first depends on the sizes, and only for the [open accesses](Self::open_accesses).
     pub fn verify(&self, sizes: &Sizes) -> Result<()> {
@@ -34,9 +35,9 @@ impl Plan {
                 .map_err(|error| error.within(format!("step {index}")))?;
         }
         let mut slots = HashMap::<_, Vec<_>>::new();
-        for (buffer, lifetime) in self.buffers.iter().zip(self.lifetimes()) {
+        for (id, (buffer, lifetime)) in self.buffers.iter().zip(self.lifetimes()).enumerate() {
             match &buffer.home {
-                Home::Arena(slot) => slots.entry(slot).or_default().extend(lifetime),
+                Home::Arena(slot) => slots.entry(slot).or_default().extend(lifetime.zip(Some(id))),
                 Home::Weight(Weight::Packed(packed)) => {
                     packed.sources.iter().try_for_each(|source| source.access().check(sizes))?;
                 }
@@ -45,7 +46,9 @@ impl Plan {
         }
         for (slot, mut lifetimes) in slots {
             lifetimes.sort_unstable();
-            let are_apart = lifetimes.is_sorted_by(|earlier, later| earlier.1 < later.0);
+            let are_apart = lifetimes.is_sorted_by(|&((_, end), old), &((start, _), new)| {
+                end < start || (end == start && self.steps[end].may_overwrite(old, new))
+            });
             ensure!(are_apart, Internal, "two live buffers share slot {slot}");
         }
         Ok(())

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use super::Axis;
 use crate::interpret::evaluate;
 use crate::machine::{Kernel, Packing};
-use crate::{Constant, Dim, Graph, Op, Result, Sizes, Tensor, Type, Value};
+use crate::{
+    Builder, Constant, Dim, Extents, Graph, Limits, Op, Result, Sizes, Tensor, Type, Value,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Transform {
@@ -47,6 +49,11 @@ impl Recipe {
         &self.0[self.0.len() - 1].ty
     }
 
+    /// The size of the result.
+    pub fn bytes(&self) -> usize {
+        self.ty().bytes().as_usize().expect("a constant shape")
+    }
+
     /// The ops that it applies, the result's last.
     pub fn ops(&self) -> impl Iterator<Item = &Op> {
         self.0.iter().map(|transform| &transform.op)
@@ -60,7 +67,48 @@ impl Recipe {
         }
     }
 
-    /// Carries it out.
+    /// The bytes of the largest tensor that is computed on the way.
+    pub fn largest_step(&self) -> usize {
+        self.0.iter().filter_map(|transform| transform.ty.bytes().as_usize()).max().unwrap_or(0)
+    }
+
+    /// The recipe with inputs in place of the constants that are no scalars, and those constants.
+    /// Equal layers then have equal recipes.
+    pub fn generalised(&self) -> (Self, Vec<Constant>) {
+        let mut constants = Vec::new();
+        let generalise = |transform: &Transform| match &transform.op {
+            Op::Constant(constant) if transform.ty.rank() > 0 => {
+                constants.push(constant.clone());
+                let op = Op::Input(constants.len() - 1, transform.ty.clone());
+                Transform { op, ..transform.clone() }
+            }
+            _ => transform.clone(),
+        };
+        (Self(self.0.iter().map(generalise).collect()), constants)
+    }
+
+    /// A graph whose one output is the result.
+    pub fn to_graph(&self, limits: Limits) -> Result<Graph> {
+        let (mut builder, mut values) = (Builder::new(Extents::default(), limits), Vec::new());
+        for Transform { op, operands, .. } in self.0.iter() {
+            let operands: Vec<Value> = operands.iter().map(|&operand| values[operand]).collect();
+            values.push(match op {
+                Op::Input(position, ty) => builder.input(&position.to_string(), ty.clone())?,
+                _ => builder.add(op.clone(), &operands)?,
+            });
+        }
+        builder.finish(values.pop().map(|result| ("weight".to_owned(), result)))
+    }
+
+    /// Writes the result to `bytes`, which has its size.
+    pub fn evaluate_into(&self, bytes: &mut [u8]) -> Result<()> {
+        match self.as_constant() {
+            Some(constant) => constant.load_into(bytes),
+            None => self.evaluate().map(|tensor| bytes.copy_from_slice(tensor.bytes())),
+        }
+    }
+
+    /// Carries it out on the interpreter.
     pub fn evaluate(&self) -> Result<Tensor> {
         let mut last_user = vec![0; self.0.len()];
         for (user, transform) in self.0.iter().enumerate() {
@@ -143,14 +191,13 @@ impl Weight {
             Self::Plain(recipe) => vec![recipe],
             Self::Packed(packed) => packed.sources.iter().map(|source| &source.recipe).collect(),
         };
-        let transforms = recipes.into_iter().flat_map(|recipe| recipe.0.iter());
-        transforms.filter_map(|transform| transform.ty.bytes().as_usize()).max().unwrap_or(0)
+        recipes.into_iter().map(Recipe::largest_step).max().unwrap_or(0)
     }
 
     /// Its size.
     pub fn bytes(&self) -> usize {
         match self {
-            Self::Plain(recipe) => recipe.ty().bytes().as_usize().expect("a constant shape"),
+            Self::Plain(recipe) => recipe.bytes(),
             Self::Packed(packed) => {
                 let [count, _, columns] = packed.extents();
                 match packed.sums_offset() {

@@ -66,7 +66,11 @@ impl<'a, 'g> Attributes<'a, 'g> {
             _ => match name {
                 "iota" => Op::Iota(self.get("length", None, |cursor| cursor.dim(declared))?),
                 "extents" => Op::Extents(self.dims("dims")?),
-                "sort" => Op::Sort { axis: self.axis()?, descending: self.flag("descending")? },
+                "sort" => Op::Sort {
+                    axis: self.axis()?,
+                    descending: self.flag("descending")?,
+                    count: self.get("count", Some(None), |cursor| cursor.integer().map(Some))?,
+                },
                 "matmul" => Op::MatMul,
                 "conv" => Op::Conv {
                     window: self.window(rank)?,
@@ -212,9 +216,10 @@ impl Printed {
             Op::Scan { axis, .. } | Op::Concat { axis } | Op::Gather { axis } => {
                 self.put("axis", axis);
             }
-            &Op::Sort { axis, descending } => {
+            &Op::Sort { axis, descending, count } => {
                 self.put("axis", axis);
                 self.unless("descending", descending, false);
+                count.into_iter().for_each(|count| self.put("count", count));
             }
             Op::Conv { window, groups } => {
                 self.window(window);

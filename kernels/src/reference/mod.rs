@@ -5,6 +5,7 @@ mod map;
 mod number;
 mod portable;
 mod reduce;
+mod sort;
 
 use graphc_ir::machine::{NormStrategy, Routine, WindowKind};
 use graphc_ir::{Element, Reduction};
@@ -189,7 +190,7 @@ fn declare_float_functions(table: &mut Rows) {
 
 fn declare_reductions(table: &mut Rows) {
     use Reduction::*;
-    use Routine::{Reduce, Scan, Sort};
+    use Routine::{Reduce, Scan, Sort, Top};
     for_types!(T in [u8, u16, u32, u64, i8, i16, i32, i64, f32, f64] {
         let dtype = T::DTYPE;
         rows! { [table, Reference, Portable<1>, all()]
@@ -205,8 +206,10 @@ fn declare_reductions(table: &mut Rows) {
             Scan { reduction: Max, dtype } => reduce::reduce::<T, reduce::Extreme<true>, true>;
             Scan { reduction: ArgMin, dtype } => reduce::reduce::<T, reduce::Position<false>, true>;
             Scan { reduction: ArgMax, dtype } => reduce::reduce::<T, reduce::Position<true>, true>;
-            Sort { descending: false, dtype } => reduce::sort::<T, false>;
-            Sort { descending: true, dtype } => reduce::sort::<T, true>;
+            Sort { descending: false, dtype } => sort::sort::<T, false>;
+            Sort { descending: true, dtype } => sort::sort::<T, true>;
+            Top { descending: false, dtype } => sort::top::<T, false>;
+            Top { descending: true, dtype } => sort::top::<T, true>;
         }
     });
 }

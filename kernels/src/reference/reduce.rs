@@ -1,4 +1,4 @@
-//! Reductions, scans and sorts along rows.
+//! Reductions and scans along rows.
 
 use super::{Number, Portable};
 use crate::abi::BlockArgs;
@@ -103,32 +103,4 @@ pub unsafe fn reduce<T: Number, F: Fold<T>, const RUNNING: bool>(
             }
         }
     }
-}
-
-/// `Sort`.
-pub unsafe fn sort<T: Number, const DESCENDING: bool>(_: Portable<1>, arguments: &BlockArgs) {
-    if arguments.columns == 0 {
-        return;
-    }
-    for row in 0..arguments.rows {
-        let (x, y) = (arguments.inputs[0].row::<T>(row), arguments.outputs[0].row::<u64>(row));
-        // SAFETY: by the contract, both rows have these columns, and only those are ranked.
-        unsafe {
-            (0..arguments.columns).for_each(|column| y.add(column).write(column as u64));
-            let rank = |at: u64| (*x.add(at as usize)).rank() ^ if DESCENDING { !0 } else { 0 };
-            order(std::slice::from_raw_parts_mut(y, arguments.columns), size_of::<T>(), &rank);
-        }
-    }
-}
-
-/// Sorts positions by a rank that differs only in its low `size` bytes. A stable sort would
-/// allocate, so the position breaks ties.
-#[inline(never)]
-fn order(positions: &mut [u64], size: usize, rank: &dyn Fn(u64) -> u64) {
-    if size > 4 || u32::try_from(positions.len()).is_err() {
-        return positions.sort_unstable_by_key(|&position| (rank(position), position));
-    }
-    positions.iter_mut().for_each(|position| *position |= rank(*position) << 32);
-    positions.sort_unstable();
-    positions.iter_mut().for_each(|position| *position &= u64::from(u32::MAX));
 }

@@ -3,7 +3,7 @@
 use graphc_ir::{DType, Element};
 
 use super::math::{self, ROUNDER};
-use super::reduce;
+use super::{map, reduce};
 use crate::abi::BlockArgs;
 use crate::simd::Simd;
 
@@ -74,6 +74,26 @@ pub fn quantize<S: Simd, T: Element>(
 #[inline(always)]
 pub fn dequantize<S: Simd>(s: S, q: S::Vector, scale: S::Vector, zero: S::Vector) -> S::Vector {
     s.mul(s.int_to_float(s.int_sub(q, zero)), scale)
+}
+
+/// `AddQuantized`.
+#[inline(always)]
+pub unsafe fn add_quantized<S: Simd, T: Element>(s: S, arguments: &BlockArgs) {
+    let mut parameters = [s.zero(); 6];
+    unrolled!(for index in 0..6 => parameters[index] = s.int_splat(arguments.parameters[index]));
+    let [a_scale, a_zero, b_scale, b_zero, scale, zero] = parameters;
+    // SAFETY: the contract is a map's.
+    unsafe {
+        map::map::<S, (T, T), T, 2>(
+            s,
+            arguments,
+            #[inline(always)]
+            |[a, b]| {
+                let (a, b) = (dequantize(s, a, a_scale, a_zero), dequantize(s, b, b_scale, b_zero));
+                quantize::<S, T>(s, s.add(a, b), scale, zero)
+            },
+        );
+    }
 }
 
 /// `QuantizeRows`.

@@ -1,5 +1,7 @@
 //! Copies between strided blocks.
 
+use std::slice::{from_raw_parts, from_raw_parts_mut};
+
 use graphc_ir::Element;
 
 use crate::abi::{Block, BlockArgs};
@@ -20,6 +22,10 @@ pub unsafe fn copy<S: Simd, T: Element>(s: S, arguments: &BlockArgs) {
     let bytes = columns * size_of::<T>();
     // SAFETY: by the contract, both blocks have these rows and columns.
     unsafe {
+        let may_weave = const { matches!(size_of::<T>(), 1 | 4) } && y.column_stride == size;
+        if may_weave && weave_few::<T>(x, y, rows, columns) {
+            return;
+        }
         if y.column_stride != size {
             copy_elements::<T>(x, y, rows, columns);
         } else if x.column_stride == size {
@@ -31,6 +37,50 @@ pub unsafe fn copy<S: Simd, T: Element>(s: S, arguments: &BlockArgs) {
         } else {
             copy_elements::<T>(x, y, rows, columns);
         }
+    }
+}
+
+/// Interleaves a few planes into pixels or the reverse, if that is what the copy does.
+#[inline(always)]
+unsafe fn weave_few<T: Element>(x: Block, y: Block, rows: usize, columns: usize) -> bool {
+    let size = size_of::<T>() as isize;
+    let joins = x.row_stride == size && y.row_stride == columns as isize * size;
+    let splits = x.row_stride == size && x.column_stride == rows as isize * size;
+    macro_rules! for_few {
+        ($($few:literal)*) => {
+            // SAFETY: the caller vouches for the blocks, which have these strides and don't overlap.
+            unsafe {$(
+                if joins && columns == $few {
+                    let planes = std::array::from_fn(|plane| from_raw_parts(x.at(0, plane), rows));
+                    join::<T, $few>(planes, from_raw_parts_mut(y.row(0), rows));
+                    return true;
+                }
+                if splits && rows == $few {
+                    unrolled!(for plane in 0..$few => {
+                        let pixels = from_raw_parts(x.row::<[T; $few]>(0), columns);
+                        pick(pixels, plane, from_raw_parts_mut(y.row(plane), columns));
+                    });
+                    return true;
+                }
+            )*}
+        };
+    }
+    for_few!(2 3 4);
+    false
+}
+
+/// Here and in [`pick`], plain loops are what the compiler turns into shuffles.
+#[inline(always)]
+fn join<T: Copy, const N: usize>(planes: [&[T]; N], pixels: &mut [[T; N]]) {
+    for (index, pixel) in pixels.iter_mut().enumerate() {
+        unrolled!(for plane in 0..N => pixel[plane] = planes[plane][index]);
+    }
+}
+
+#[inline(always)]
+fn pick<T: Copy, const N: usize>(pixels: &[[T; N]], channel: usize, plane: &mut [T]) {
+    for (element, pixel) in plane.iter_mut().zip(pixels) {
+        *element = pixel[channel];
     }
 }
 

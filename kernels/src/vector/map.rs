@@ -101,6 +101,38 @@ pub unsafe fn map<S: Simd, X: Operands<N>, Y: Element, const N: usize>(
     }
 }
 
+/// Defines the `Clamped` kernel of a function.
+macro_rules! clamped {
+    ($(#[$doc:meta])* $name:ident($($operand:ident: $type:ty),*) = |$s:ident| $body:expr) => {
+        $(#[$doc])*
+        #[inline(always)]
+        pub unsafe fn $name<S: Simd>($s: S, arguments: &BlockArgs) {
+            let (low, high) = (arguments.float(0), arguments.float(1));
+            // SAFETY: the contract is the same.
+            unsafe {
+                map::<S, ($($type,)*), f32, _>(
+                    $s,
+                    arguments,
+                    #[inline(always)] |[$($operand),*]| $s.clamp($body, low, high),
+                )
+            }
+        }
+    };
+}
+
+clamped! {
+    /// A residual and its ReLU.
+    clamped_sum(a: f32, b: f32) = |s| s.add(a, b)
+}
+clamped! {
+    /// A batch norm and its ReLU, or a hard sigmoid.
+    clamped_mul_add(a: f32, b: f32, c: f32) = |s| s.mul_add(a, b, c)
+}
+clamped! {
+    /// Two bounds.
+    clamped_max(a: f32, b: f32) = |s| s.max(a, b)
+}
+
 /// An element of up to 4 bytes, repeated to fill 4.
 #[inline(always)]
 unsafe fn repeated_bits(element: *const u8, size: usize) -> i32 {

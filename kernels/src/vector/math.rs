@@ -2,10 +2,10 @@
 //!
 //! Errors are in units in the last place (ULP) of the exact result, unless they say otherwise.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E, SQRT_2};
+use std::f32::consts::{FRAC_1_PI, FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E, PI, SQRT_2};
 
 use super::coefficients::{ERF_FAR, ERF_NEAR, EXP, EXP2, NORMAL_TAIL};
-use crate::simd::Simd;
+use crate::simd::{MAX_LANES, Simd};
 
 /// Adding this to a small number rounds it to an integer, which then lies in the low bits.
 pub const ROUNDER: f32 = 12_582_912.0;
@@ -101,6 +101,44 @@ pub fn log<S: Simd>(s: S, x: S::Vector) -> S::Vector {
     let y = s.select(s.less(x, s.splat(f32::INFINITY)), y, x);
     let y = s.select(s.equal(x, s.zero()), s.splat(f32::NEG_INFINITY), y);
     s.select(s.less(x, s.zero()), s.splat(f32::NAN), y)
+}
+
+/// `sin(x)`, or `cos(x)` if `COS`, within 3 ULP.
+#[inline(always)]
+pub fn sine<S: Simd, const COS: bool>(s: S, x: S::Vector) -> S::Vector {
+    /// Three floats that add up to π closely enough for operands up to `LARGEST`.
+    const PI_PARTS: [f32; 3] = [PI, -8.742_278e-8, -3.430_249e-15];
+    const LARGEST: f32 = 100_000.0;
+    /// Taylor's series of `(sin r − r) / r³`, in `r²`.
+    const SERIES: [f32; 6] = [
+        -1.0 / 6.0,
+        1.0 / 120.0,
+        -1.0 / 5_040.0,
+        1.0 / 362_880.0,
+        -1.0 / 39_916_800.0,
+        1.0 / 6_227_020_800.0,
+    ];
+    // cos x = sin(x + π/2), and each half turn changes the sign.
+    let phase = s.splat(if COS { 0.5 } else { 0.0 });
+    let turns = s.add(s.scale_add(x, FRAC_1_PI, phase), s.splat(ROUNDER));
+    let n = s.sub(s.sub(turns, s.splat(ROUNDER)), phase);
+    let mut r = x;
+    unrolled!(for part in 0..3 => r = s.scale_add(n, -PI_PARTS[part], r));
+    let square = s.mul(r, r);
+    let y = s.mul_add(s.mul(r, square), polynomial(s, square, SERIES), r);
+    let y = s.xor(s.clamp(y, -1.0, 1.0), s.shift_left(turns, 31));
+
+    let is_far = s.less(s.splat(LARGEST), abs(s, x));
+    if s.bits(is_far) == 0 {
+        return y;
+    }
+    let mut lanes = [0.0; MAX_LANES];
+    // SAFETY: the array holds a vector.
+    unsafe {
+        s.store(lanes.as_mut_ptr(), S::LANES, x);
+        lanes = lanes.map(if COS { libm::cosf } else { libm::sinf });
+        s.select(is_far, s.load(lanes.as_ptr(), S::LANES), y)
+    }
 }
 
 /// `tanh(x)` within 3 ULP.

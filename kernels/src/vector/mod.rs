@@ -3,6 +3,7 @@
 //! Each is unsafe for the one reason: its arguments must be as [`abi`](crate::abi) and
 //! [`Routine`](graphc_ir::machine::Routine) describe them. Comments call that "the contract".
 
+pub mod across;
 pub mod coefficients;
 pub mod convert;
 pub mod copy;
@@ -19,11 +20,22 @@ macro_rules! block_rows {
     ($set:tt) => {{
         use graphc_ir::DType::{F32, I8, U8};
         use graphc_ir::machine::{NormStrategy::*, Routine::*, WindowKind};
+        use graphc_ir::{Function, Reduction};
         rows! { $set
             Copy { size: 1 } => $crate::vector::copy::copy::<_, u8>;
             Copy { size: 2 } => $crate::vector::copy::copy::<_, u16>;
             Copy { size: 4 } => $crate::vector::copy::copy::<_, u32>;
             Copy { size: 8 } => $crate::vector::copy::copy::<_, u64>;
+            Clamped { function: Function::Add } => $crate::vector::map::clamped_sum;
+            Clamped { function: Function::MulAdd } => $crate::vector::map::clamped_mul_add;
+            Clamped { function: Function::Max } => $crate::vector::map::clamped_max;
+            AddQuantized { dtype: U8 } => $crate::vector::convert::add_quantized::<_, u8>;
+            AddQuantized { dtype: I8 } => $crate::vector::convert::add_quantized::<_, i8>;
+            ReduceAcross { reduction: Reduction::Sum } => $crate::vector::across::reduce::<_, $crate::vector::across::Sum>;
+            ReduceAcross { reduction: Reduction::Min } => $crate::vector::across::reduce::<_, $crate::vector::across::Extreme<false>>;
+            ReduceAcross { reduction: Reduction::Max } => $crate::vector::across::reduce::<_, $crate::vector::across::Extreme<true>>;
+            ReduceAcross { reduction: Reduction::ArgMin } => $crate::vector::across::reduce::<_, $crate::vector::across::Position<false>>;
+            ReduceAcross { reduction: Reduction::ArgMax } => $crate::vector::across::reduce::<_, $crate::vector::across::Position<true>>;
             Norm { centered: true, strategy: AlongRow } => $crate::vector::norm::along_row::<_, true>;
             Norm { centered: false, strategy: AlongRow } => $crate::vector::norm::along_row::<_, false>;
             Norm { centered: true, strategy: AcrossRows } => $crate::vector::norm::across_rows::<_, true>;
@@ -75,6 +87,8 @@ macro_rules! vector_rows {
             Reduce { reduction: Reduction::Sum, dtype: F32 } => $crate::vector::reduce::sum;
             Reduce { reduction: Reduction::Min, dtype: F32 } => $crate::vector::reduce::extreme::<_, false>;
             Reduce { reduction: Reduction::Max, dtype: F32 } => $crate::vector::reduce::extreme::<_, true>;
+            Reduce { reduction: Reduction::ArgMin, dtype: F32 } => $crate::vector::reduce::position::<_, false>;
+            Reduce { reduction: Reduction::ArgMax, dtype: F32 } => $crate::vector::reduce::position::<_, true>;
         }
         vector_maps! { $set
             Add(a: f32, b: f32) -> f32 = |s| s.add(a, b);
@@ -92,6 +106,8 @@ macro_rules! vector_rows {
             Round(x: f32) -> f32 = |s| s.round(x);
             Exp(x: f32) -> f32 = |s| math::exp(s, x);
             Log(x: f32) -> f32 = |s| math::log(s, x);
+            Sin(x: f32) -> f32 = |s| math::sine::<_, false>(s, x);
+            Cos(x: f32) -> f32 = |s| math::sine::<_, true>(s, x);
             Erf(x: f32) -> f32 = |s| math::erf(s, x);
             Tanh(x: f32) -> f32 = |s| math::tanh(s, x);
             Sigmoid(x: f32) -> f32 = |s| math::sigmoid(s, x);

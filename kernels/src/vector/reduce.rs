@@ -94,27 +94,59 @@ pub unsafe fn sum<S: Simd>(s: S, arguments: &BlockArgs) {
     }
 }
 
-/// `Reduce` by `Max`, or by `Min` as the negated greatest of the negated row.
+/// The greatest of a row, or the least as the negated greatest of the negated row.
+#[inline(always)]
+unsafe fn row_extreme<S: Simd, const MAX: bool>(s: S, x: *const f32, columns: usize) -> f32 {
+    let least = s.splat(f32::NEG_INFINITY);
+    let lanes = fold::<S>(
+        columns,
+        least,
+        #[inline(always)]
+        |column, count| {
+            // SAFETY: the caller vouches for the row.
+            let x = unsafe { s.load(x.add(column), count) };
+            s.keep(count, if MAX { x } else { math::neg(s, x) }, least)
+        },
+        #[inline(always)]
+        |a, b| s.max(a, b),
+    );
+    let greatest = greatest_or_nan(s, lanes);
+    if MAX { greatest } else { -greatest }
+}
+
+/// `Reduce` by `Max` or `Min`.
 #[inline(always)]
 pub unsafe fn extreme<S: Simd, const MAX: bool>(s: S, arguments: &BlockArgs) {
-    let least = s.splat(f32::NEG_INFINITY);
+    let (x, y, columns) = (arguments.inputs[0], arguments.outputs[0], arguments.columns);
     for row in 0..arguments.rows {
-        let x = arguments.inputs[0].row::<f32>(row);
+        // SAFETY: by the contract, the row has these columns and a place for its result.
+        unsafe { *y.row(row) = row_extreme::<S, MAX>(s, x.row(row), columns) };
+    }
+}
+
+/// `Reduce` by `ArgMax` or `ArgMin`.
+#[inline(always)]
+pub unsafe fn position<S: Simd, const MAX: bool>(s: S, arguments: &BlockArgs) {
+    let (x, y, columns) = (arguments.inputs[0], arguments.outputs[0], arguments.columns);
+    for row in 0..arguments.rows {
         // SAFETY: by the contract, the row has these columns and a place for its result.
         unsafe {
-            let lanes = fold::<S>(
-                arguments.columns,
-                least,
-                #[inline(always)]
-                |column, count| {
-                    let x = s.load(x.add(column), count);
-                    s.keep(count, if MAX { x } else { math::neg(s, x) }, least)
-                },
-                #[inline(always)]
-                |a, b| s.max(a, b),
-            );
-            let greatest = greatest_or_nan(s, lanes);
-            *arguments.outputs[0].row(row) = if MAX { greatest } else { -greatest };
+            let best = row_extreme::<S, MAX>(s, x.row(row), columns);
+            *y.row(row) = first_of(s, x.row(row), columns, best) as i64;
         }
     }
+}
+
+/// The first column that is `wanted` or NaN, and 0 if there is none.
+#[inline(always)]
+unsafe fn first_of<S: Simd>(s: S, x: *const f32, columns: usize, wanted: f32) -> usize {
+    for_vectors!(S, (column, count) in 0..columns => {
+        // SAFETY: the caller vouches for the row.
+        let x = unsafe { s.load(x.add(column), count) };
+        let found = (s.bits(s.equal(x, s.splat(wanted))) | s.bits(s.is_nan(x))) & ((1 << count) - 1);
+        if found != 0 {
+            return column + found.trailing_zeros() as usize;
+        }
+    });
+    0
 }

@@ -27,13 +27,14 @@ unsafe fn slide<S: Simd>(
     combine: impl Fn(S::Vector, S::Vector, S::Vector) -> S::Vector,
     finish: impl Fn(S::Vector, usize, usize) -> S::Vector,
 ) {
-    const PIXELS: usize = 4;
-    let (x, y, columns) = (arguments.inputs[0], arguments.outputs[0], arguments.columns);
+    /// Enough to hide the latency of a multiply-add.
+    const PIXELS: usize = 8;
+    let &BlockArgs { rows, columns, inputs: [x, ..], outputs: [y, ..], .. } = arguments;
     // SAFETY: by the contract, each pixel has these columns, in `y` and under each tap of `x`.
     unsafe {
         let taps = taps(arguments);
-        for first in (0..arguments.rows).step_by(PIXELS) {
-            let (x, y) = (x.four_rows(first, arguments.rows), y.four_rows(first, arguments.rows));
+        for first in (0..rows).step_by(PIXELS) {
+            let (x, y) = (x.rows_from::<PIXELS>(first, rows), y.rows_from::<PIXELS>(first, rows));
             for_vectors!(S, (column, count) in 0..columns => {
                 let mut outcomes = [s.splat(start); PIXELS];
                 for (tap, &offset) in taps.iter().enumerate() {

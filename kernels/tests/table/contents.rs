@@ -76,6 +76,7 @@ fn the_reference_accepts_everything() {
         if dtype != DType::Bool {
             routines.push(Window { kind: WindowKind::Max, dtype });
             routines.extend([false, true].map(|descending| Sort { descending, dtype }));
+            routines.extend([false, true].map(|descending| Top { descending, dtype }));
             for &reduction in Reduction::VARIANTS {
                 routines.extend([Reduce { reduction, dtype }, Scan { reduction, dtype }]);
             }

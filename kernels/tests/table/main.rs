@@ -69,8 +69,11 @@ tests! {
     copies: Copy { .. } => moves::copy;
     windows: Window { .. } => moves::window;
     functions: Map { .. } => maps::map;
+    clamped_functions: Clamped { .. } => maps::clamped;
+    quantized_sums: AddQuantized { .. } => maps::add_quantized;
     reductions: Reduce { .. } | Scan { .. } => rows::reduce;
-    sorts: Sort { .. } => rows::sort;
+    reductions_across: ReduceAcross { .. } => rows::reduce_across;
+    sorts: Sort { .. } | Top { .. } => rows::sort;
     rotations: Rotary => rows::rotary;
     row_quantizations: QuantizeRows => rows::quantize;
     live_keys: LiveKeys => rows::live_keys;

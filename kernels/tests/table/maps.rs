@@ -2,13 +2,13 @@
 
 use std::f64::consts::{PI, SQRT_2};
 
-use graphc_ir::machine::{Isa, Routine};
+use graphc_ir::machine::{Isa, Kernel, Routine};
 use graphc_ir::{DType, Function, Function::*};
 use itertools::Itertools;
 
 use crate::matrix::Matrix;
 use crate::value::{Float, Int, Value, is_close, ulp};
-use crate::{Subject, WIDTHS};
+use crate::{Subject, WIDTHS, bits};
 
 fn sigmoid(x: f64) -> f64 {
     if x < -700.0 { x.exp() } else { 1.0 / (1.0 + (-x).exp()) }
@@ -204,6 +204,45 @@ pub fn map(subject: Subject) {
     }
     if dtype == DType::F32 && types.len() == 1 && stated_error(Isa::Reference, function).is_some() {
         sweep(subject);
+    }
+}
+
+pub fn clamped(subject: Subject) {
+    let Routine::Clamped { function } = subject.kernel.routine else { unreachable!() };
+    let routine = Routine::Map { function, subject: DType::F32, result: DType::F32 };
+    let kernel = Kernel { routine, ..subject.kernel };
+    let plain = Subject { kernel, entry: graphc_kernels::entry(kernel).unwrap() };
+    let bounds = [(-0.25, 0.5), (0.0, f32::INFINITY), (f32::NEG_INFINITY, 0.125)];
+    for (columns, (low, high)) in WIDTHS.into_iter().cartesian_product(bounds) {
+        let shape = (2, columns);
+        let operands = (0..function.arity()).map(|_| Matrix::input(DType::F32, shape).awkward());
+        let (operands, y) = (operands.collect_vec(), Matrix::new(DType::F32, shape));
+        let blocks = operands.iter().map(|operand| operand.block).collect_vec();
+        let unclamped = Matrix::new(DType::F32, shape);
+        plain.call(shape, &blocks, &[unclamped.block], &[]);
+        subject.call(shape, &blocks, &[y.block], &[bits(low), bits(high)]);
+        for (row, column) in y.positions() {
+            let expected = unclamped.float(row, column).clamp(low.into(), high.into());
+            assert!(y.get(row, column).is(Float(expected)), "at {row}, {column} of {shape:?}");
+        }
+    }
+}
+
+pub fn add_quantized(subject: Subject) {
+    let Routine::AddQuantized { dtype } = subject.kernel.routine else { unreachable!() };
+    for columns in WIDTHS {
+        let [a, b] = [(); 2].map(|()| Matrix::input(dtype, (2, columns)).awkward());
+        let scales = [(); 3].map(|()| [0.5, 1.0, 0.013, 0.7][fastrand::usize(..4)]);
+        let zeros = [(); 3].map(|()| Value::ordinary(dtype));
+        let parameters = scales.map(bits).into_iter().interleave(zeros.map(|x| x.int() as i32));
+        let y = Matrix::new(dtype, a.shape);
+        subject.call(a.shape, &[a.block, b.block], &[y.block], &parameters.collect_vec());
+        for (row, column) in y.positions() {
+            let real = |x: &Matrix, at: usize| (x.get(row, column).int() - zeros[at].int()) as f32;
+            let sum = real(&a, 0) * scales[0] + real(&b, 1) * scales[1];
+            let expected = Float(sum.into()).quantized(scales[2], zeros[2].int(), dtype);
+            assert_eq!(y.get(row, column), expected);
+        }
     }
 }
 

@@ -12,13 +12,13 @@ use crate::{Subject, WIDTHS, bits};
 pub fn copy(subject: Subject) {
     let Routine::Copy { size } = subject.kernel.routine else { unreachable!() };
     let dtype = [DType::U8, DType::U16, DType::U32, DType::U64][size.ilog2() as usize];
-    for shape in iproduct!([0, 1, 3, 16, 19], WIDTHS) {
+    for shape in iproduct!([0, 1, 2, 3, 4, 16, 19, 70], WIDTHS) {
         let (rows, columns) = (shape.0 as isize, shape.1 as isize);
         let layouts =
             [(columns + 1, 1), (1, rows), (-2 * columns, 2), (columns, -1), (1, 0), (0, 1), (0, 0)];
         for from in layouts {
             let x = Matrix::strided(dtype, shape, from).ordinary();
-            for to in [layouts[0], layouts[fastrand::usize(1..4)]] {
+            for to in [layouts[0], (columns, 1), layouts[fastrand::usize(1..4)]] {
                 let y = Matrix::strided(dtype, shape, to);
                 subject.call(shape, &[x.block], &[y.block], &[]);
                 y.assert_part_of(&x, (0, 0));

@@ -31,7 +31,7 @@ pub fn reduce(subject: Subject) {
         Routine::Scan { reduction, dtype } => (reduction, dtype, true),
         _ => unreachable!(),
     };
-    let result = if reduction.function().is_some() { dtype } else { DType::I64 };
+    let result = result_type(reduction, dtype);
     let widths = if is_scan { vec![0, 1, 17] } else { [&WIDTHS[..], &[4500]].concat() };
     for columns in widths {
         let x = Matrix::new(dtype, (2, columns)).ordinary().spoiled();
@@ -39,24 +39,49 @@ pub fn reduce(subject: Subject) {
         subject.call(x.shape, &[x.block], &[y.block], &[]);
         for (row, column) in y.positions() {
             let elements = &x.row(row)[..if is_scan { column + 1 } else { columns }];
-            let (actual, expected) = (y.get(row, column), reduced(reduction, dtype, elements));
-            let is_rounded_sum = reduction == Reduction::Sum && dtype == F32;
-            let tolerance = 2e-7 * elements.iter().map(|x| x.float().abs()).sum::<f64>();
-            assert!(
-                actual.is(expected.to(result))
-                    || is_rounded_sum && is_close(actual.float(), expected.float(), tolerance),
-                "{actual:?} is not {expected:?} for {columns} columns"
-            );
+            assert_reduces_to(reduction, dtype, elements, y.get(row, column));
         }
     }
 }
 
-pub fn sort(subject: Subject) {
-    let Routine::Sort { descending, dtype } = subject.kernel.routine else { unreachable!() };
-    for columns in [0, 1, 2, 33, 300] {
-        let x = Matrix::input(dtype, (2, columns)).awkward();
-        let y = Matrix::new(DType::I64, x.shape);
+fn result_type(reduction: Reduction, dtype: DType) -> DType {
+    if reduction.function().is_some() { dtype } else { DType::I64 }
+}
+
+fn assert_reduces_to(reduction: Reduction, dtype: DType, elements: &[Value], actual: Value) {
+    let expected = reduced(reduction, dtype, elements);
+    let is_rounded_sum = reduction == Reduction::Sum && dtype == F32;
+    let tolerance = 2e-7 * elements.iter().map(|x| x.float().abs()).sum::<f64>();
+    assert!(
+        actual.is(expected.to(result_type(reduction, dtype)))
+            || is_rounded_sum && is_close(actual.float(), expected.float(), tolerance),
+        "{actual:?} is not {expected:?} for {} columns",
+        elements.len()
+    );
+}
+
+pub fn reduce_across(subject: Subject) {
+    let Routine::ReduceAcross { reduction } = subject.kernel.routine else { unreachable!() };
+    for (rows, columns) in iproduct!(WIDTHS, [0, 1, 7, 300]) {
+        let x = Matrix::strided(F32, (rows, columns), (1, rows as isize + 1));
+        // Few values make for ties.
+        let x = x.with_floats(|_, _| f64::from(fastrand::i8(-9..9)) / 7.0).spoiled();
+        let y = Matrix::new(result_type(reduction, F32), (rows, 1));
         subject.call(x.shape, &[x.block], &[y.block], &[]);
+        (0..rows).for_each(|row| assert_reduces_to(reduction, F32, &x.row(row), y.get(row, 0)));
+    }
+}
+
+pub fn sort(subject: Subject) {
+    let (descending, dtype, shares) = match subject.kernel.routine {
+        Routine::Sort { descending, dtype } => (descending, dtype, &[1][..]),
+        Routine::Top { descending, dtype } => (descending, dtype, &[1, 2, 40][..]),
+        _ => unreachable!(),
+    };
+    for (columns, share) in iproduct!([0, 1, 2, 33, 300], shares) {
+        let (x, count) = (Matrix::input(dtype, (2, columns)).awkward(), columns / share);
+        let y = Matrix::new(DType::I64, (2, count));
+        subject.call(x.shape, &[x.block], &[y.block], &[count as i32]);
         for row in 0..2 {
             let values = x.row(row);
             let expected = (0..columns).sorted_by(|&a, &b| {
@@ -64,7 +89,7 @@ pub fn sort(subject: Subject) {
                     if descending { (values[b], values[a]) } else { (values[a], values[b]) };
                 a.partial_cmp(&b).unwrap_or(a.is_nan().cmp(&b.is_nan()))
             });
-            assert_eq!(y.row(row), expected.map(|position| Int(position as i128)).collect_vec());
+            assert_eq!(y.row(row), expected.take(count).map(|at| Int(at as i128)).collect_vec());
         }
     }
 }

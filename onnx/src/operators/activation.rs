@@ -53,7 +53,10 @@ pub fn activation(
         "elu" => elu(x, parameter("alpha", 1.0)?),
         "hardsigmoid" => hard_sigmoid(x, parameter("alpha", 0.2)?, parameter("beta", 0.5)?),
         "hardswish" => of(x) * hard_sigmoid(x, 1.0 / 6.0, 0.5),
-        "leakyrelu" => leaky(x, parameter("alpha", 0.01)?),
+        "leakyrelu" => match parameter("alpha", 0.01)? {
+            slope @ 1e-30..=1.0 => of(x).max(of(x) * slope),
+            slope => leaky(x, slope),
+        },
         "mish" => of(x) * softplus(x).then(Tanh),
         "scaledtanh" => {
             let (alpha, beta) = (parameter("alpha", 1.0)?, parameter("beta", 1.0)?);

@@ -55,11 +55,19 @@ fn matmul_to_float(b: &mut Builder, call: &Call) -> Result<Value> {
     compute(b, values.plus(call.optional(6)))
 }
 
-fn dynamic_matmul(b: &mut Builder, call: &Call) -> Result<Value> {
-    let [x, weights, weight_scale] = call.inputs()?;
+/// `x`, quantised as it comes, times weights that have a scale and perhaps a zero point.
+pub fn dynamic_product(
+    b: &mut Builder,
+    [x, weights, weight_scale]: [Value; 3],
+    weight_zero: Option<Value>,
+) -> Result<Value> {
     let [x, scale, zero] = quantize_dynamically(b, x)?;
-    let sums = integer_product(b, [x, weights], [Some(zero), call.optional(3)])?;
-    let values = rescale(b, sums, [scale, weight_scale])?;
+    let sums = integer_product(b, [x, weights], [Some(zero), weight_zero])?;
+    rescale(b, sums, [scale, weight_scale])
+}
+
+fn dynamic_matmul(b: &mut Builder, call: &Call) -> Result<Value> {
+    let values = dynamic_product(b, call.inputs()?, call.optional(3))?;
     compute(b, of(values).plus(call.optional(4)))
 }
 

@@ -10,6 +10,7 @@ mod fused_attention;
 mod fused_norms;
 mod fused_quantization;
 mod loss;
+mod random;
 mod recurrent;
 mod resize;
 mod rotary;
@@ -55,6 +56,7 @@ pub const FAMILIES: &[(&str, &[Operator])] = &[
     ("Arithmetic and logic", arithmetic::OPERATORS),
     ("Activations", activation::OPERATORS),
     ("Constants, ranges and casts", values::OPERATORS),
+    ("Random numbers", random::OPERATORS),
     ("Shapes", shape::OPERATORS),
     ("Slicing and padding", slicing::OPERATORS),
     ("Gathering and scattering", indexing::OPERATORS),
@@ -131,6 +133,11 @@ const fn items(name: &'static str, inputs: usize, attributes: &'static str, f: I
 }
 
 impl Operator {
+    /// Whether it gives other values in each run.
+    pub fn is_random(&self) -> bool {
+        random::OPERATORS.iter().any(|row| row.name == self.name)
+    }
+
     const fn microsoft(self) -> Self {
         Self { domain: MICROSOFT, ..self }
     }

@@ -9,7 +9,8 @@ use super::reduction::sum;
 use super::{Operator, many, one};
 use crate::call::Call;
 use crate::emit::{
-    along, axes_in, axis_of, extent_of, insert_axis, iota, merge_axes, pinned, split_axis, widen,
+    along, as_constant, axes_in, axis_of, extent_of, insert_axis, iota, merge_axes, pinned,
+    split_axis, widen,
 };
 use crate::formula::{Formula, compute, of};
 
@@ -185,7 +186,15 @@ fn weighted_channels(b: &mut Builder, call: &Call, rows: Value) -> Result<Value>
 
 fn instance_norm(b: &mut Builder, call: &Call) -> Result<Value> {
     let rows = normalize(b, call.input(0)?, 2, norm_of(call, true, 1e-5)?)?;
-    weighted_channels(b, call, rows)
+    // PyTorch spells a group norm as an instance norm whose weights change nothing.
+    let is_all = |position, number| {
+        let constant = call.optional(position).and_then(|x| as_constant(b, x));
+        let elements = constant.and_then(|constant| constant.load().ok()?.to_floats().ok());
+        elements.is_some_and(|elements| elements.iter().all(|&x| x == number))
+    };
+    let is_plain = is_all(1, 1.0) && is_all(2, 0.0);
+    let weighted = weighted_channels(b, call, rows)?;
+    if is_plain { b.cast(rows, b.dtype(weighted)) } else { Ok(weighted) }
 }
 
 fn group_norm(b: &mut Builder, call: &Call) -> Result<Value> {

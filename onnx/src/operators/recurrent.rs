@@ -6,6 +6,7 @@ use itertools::Itertools;
 
 use super::activation::activation;
 use super::attention::{merge_heads, repeat_heads, split_heads};
+use super::fused_quantization::dynamic_product;
 use super::{Operator, many};
 use crate::call::Call;
 use crate::emit::{
@@ -31,6 +32,11 @@ pub const OPERATORS: &[Operator] = &[
         .note(UNROLLED),
     many("LSTM", 8, attributes!("input_forget"), |b, call| layer(b, call, Cell::Lstm))
         .note(UNROLLED),
+    many("DynamicQuantizeLSTM", 12, attributes!("input_forget"), |b, call| {
+        layer(b, call, Cell::Lstm)
+    })
+    .microsoft()
+    .note(UNROLLED),
     many(
         "LinearAttention",
         6,
@@ -92,12 +98,44 @@ fn activations<'a>(
     names.into_iter().map(with_parameters).collect()
 }
 
+/// One direction's weights, as `[depth, gates·hidden]`.
+#[derive(Clone, Copy)]
+struct Weights {
+    matrix: Value,
+    /// The scale and zero point of 8-bit weights.
+    quantization: Option<[Value; 2]>,
+}
+
+impl Weights {
+    /// Those for the input, and those for the recurrence.
+    fn of(b: &mut Builder, call: &Call, direction: usize) -> Result<[Self; 2]> {
+        let mut read = |position: usize, scale_position: usize| {
+            let own = pick(b, call.input(position)?, 0, direction)?;
+            if b.dtype(own).is_float() {
+                let own = widen(b, own)?;
+                return Ok(Self { matrix: swap_last(b, own)?, quantization: None });
+            }
+            let mut parameter = |position| pick(b, call.input(position)?, 0, direction);
+            let quantization = Some([parameter(scale_position)?, parameter(scale_position + 1)?]);
+            Result::Ok(Self { matrix: own, quantization })
+        };
+        Ok([read(1, 8)?, read(2, 10)?])
+    }
+
+    fn applied_to(self, b: &mut Builder, x: Value) -> Result<Value> {
+        match self.quantization {
+            Some([scale, zero]) => dynamic_product(b, [x, self.matrix, scale], Some(zero)),
+            None => b.matmul(x, self.matrix),
+        }
+    }
+}
+
 /// One direction of a layer.
 struct Direction<'a> {
     call: &'a Call<'a>,
     activations: &'a [Activation<'a>],
-    /// `[hidden, gates·hidden]`. A GRU that resets first has its last gate's apart.
-    recurrence: Vec<Value>,
+    /// A GRU that resets first has its last gate's apart.
+    recurrence: Vec<Weights>,
     /// What a GRU that resets afterwards adds to its recurrence.
     recurrent_bias: Option<Value>,
     peepholes: Option<[Value; 3]>,
@@ -120,7 +158,7 @@ impl Direction<'_> {
         input: Value,
         state: &[Value],
     ) -> Result<Vec<Value>> {
-        let recurrent = b.matmul(state[0], self.recurrence[0])?;
+        let recurrent = self.recurrence[0].applied_to(b, state[0])?;
         match cell {
             Cell::Plain => Ok(vec![self.gate(b, 0, of(recurrent) + input)?]),
             Cell::Gru => Ok(vec![self.gru(b, [input, recurrent, state[0]])?]),
@@ -139,7 +177,7 @@ impl Direction<'_> {
         let [update, reset] = cut_evenly(b, gates, 1)?;
         let remembered = if resets_first {
             let kept = compute(b, of(reset) * hidden)?;
-            of(b.matmul(kept, self.recurrence[1])?)
+            of(self.recurrence[1].applied_to(b, kept)?)
         } else {
             of(reset) * recurrent[1]
         };
@@ -184,19 +222,15 @@ fn prepare<'a>(
     activations: &'a [Activation],
     x: Value,
 ) -> Result<(Direction<'a>, Value)> {
-    let mut matrix = |position| {
-        let own = pick(b, call.input(position)?, 0, index)?;
-        let own = widen(b, own)?;
-        swap_last(b, own)
-    };
-    let (weights, recurrence) = (matrix(1)?, matrix(2)?);
+    let [weights, recurrence] = Weights::of(b, call, index)?;
     let resets_after = call.flag("linear_before_reset")?;
-    let [hidden, _] = shape_of(b, recurrence)?;
-    let recurrence = match cell == Cell::Gru && !resets_after {
-        true => cut(b, recurrence, 1, &[&hidden * 2, hidden])?,
-        false => vec![recurrence],
+    let [hidden, _] = shape_of(b, recurrence.matrix)?;
+    let matrices = match cell == Cell::Gru && !resets_after {
+        true => cut(b, recurrence.matrix, 1, &[&hidden * 2, hidden])?,
+        false => vec![recurrence.matrix],
     };
-    let (mut projection, mut recurrent_bias) = (of(b.matmul(x, weights)?), None);
+    let recurrence = matrices.into_iter().map(|matrix| Weights { matrix, ..recurrence }).collect();
+    let (mut projection, mut recurrent_bias) = (of(weights.applied_to(b, x)?), None);
     if let Some(both) = own_part(b, call.optional(3), 0, index)? {
         let [first, second] = cut_evenly(b, both, 0)?;
         recurrent_bias = resets_after.then_some(second);
@@ -222,7 +256,8 @@ fn layer(b: &mut Builder, call: &Call, cell: Cell) -> Result<Vec<Value>> {
     let x = widen(b, call.input(0)?)?;
     let x = b.move_axis(x, major, 0)?;
     let [steps, batch, _] = shape_of(b, x)?;
-    let (steps, shape) = (trips(b, &steps)?, [batch, extent_of(b, call.input(2)?, -1)?]);
+    let [_, recurrence] = Weights::of(b, call, 0)?;
+    let (steps, shape) = (trips(b, &steps)?, [batch, extent_of(b, recurrence.matrix, 0)?]);
     let zeros = filled(b, b.dtype(x), 0.0, &shape)?;
     let lengths = call.optional(4).map(|lengths| along(b, lengths, 0, 2)).transpose()?;
 

@@ -86,7 +86,7 @@ fn compress(b: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 fn ascending(b: &mut Builder, keys: Value) -> Result<Value> {
-    b.add(Op::Sort { axis: 0, descending: false }, &[keys])
+    b.add(Op::Sort { axis: 0, descending: false, count: None }, &[keys])
 }
 
 /// The order of a matrix's rows: a stable sort by each column, from the last to the first.
@@ -171,7 +171,7 @@ fn suppress(b: &mut Builder, call: &Call) -> Result<Value> {
     let candidates = greatest(b, passed)?;
 
     let keys = compute(b, of(passes).select(scores, f64::NEG_INFINITY))?;
-    let order = b.add(Op::Sort { axis: 2, descending: true }, &[keys])?;
+    let order = b.add(Op::Sort { axis: 2, descending: true, count: None }, &[keys])?;
     let order = b.slice_axis(order, 2, Span::whole(&candidates))?;
     let boxes = b.broadcast(boxes, &[batch.clone(), count.clone(), 4.into()])?;
     let boxes = merge_axes(b, boxes, 0..2)?;

@@ -154,3 +154,21 @@ fn zeros_survive_dynamic_quantisation() {
     let zeros = [floats(&[3], &[0.0; 3])];
     assert_eq!(graph(nodes, "y").input("x", DType::F32, "3").model().run(&zeros).unwrap(), zeros);
 }
+
+#[test]
+fn random_operators_follow_their_distributions_and_differ_by_node() {
+    let nodes = [
+        node("normal = RandomNormalLike x").float("mean", 3.0).float("scale", 2.0),
+        node("uniform = RandomUniform").ints("shape", &[100, 100]).float("low", -1.0),
+        node("other = RandomUniform").ints("shape", &[100, 100]).float("low", -1.0),
+    ];
+    let model =
+        graph(nodes, "normal uniform other").input("x", graphc_ir::DType::F32, "10000").model();
+    let outputs = model.run(&[counting(&[10_000])]).unwrap();
+    assert_ne!(outputs[1], outputs[2]);
+    for (drawn, mean, variance) in [(&outputs[0], 3.0, 4.0), (&outputs[1], 0.0, 1.0 / 3.0)] {
+        let drawn = drawn.to_floats().unwrap();
+        let moment = |power| drawn.iter().map(|x| (x - mean).powi(power)).sum::<f64>() / 1e4;
+        assert!(moment(1).abs() < 0.05 && (moment(2) / variance - 1.0).abs() < 0.05);
+    }
+}

@@ -58,8 +58,8 @@ fn in_single_precision(
         &Op::Scan { reduction, axis } => {
             rows::along(b, x, axis, |axis| Op::Scan { reduction, axis })?
         }
-        &Op::Sort { axis, descending } => {
-            rows::along(b, x, axis, |axis| Op::Sort { axis, descending })?
+        &Op::Sort { axis, descending, count } => {
+            rows::along(b, x, axis, |axis| Op::Sort { axis, descending, count })?
         }
         Op::Pool { reduction, kernel, window } => {
             let fill = b.constant(neutral(*reduction, b.dtype(x))?)?;

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use graphc_ir::machine::{Encoding, Isa, Tile};
+use graphc_ir::machine::{Encoding, Tile};
 use graphc_ir::{
     Builder, DType, Dim, Function, Graph, Op, Result, RowQuantization, Sizes, Value, interpret,
 };
@@ -33,15 +33,15 @@ struct Factors {
 
 impl<'a> Products<'a> {
     pub(super) fn new(graph: &'a Graph, settings: &Settings) -> Self {
-        let best = |accepts: fn(Isa, &Tile) -> bool| {
-            let tiles = settings.target.tiles().filter(|(isa, tile)| accepts(*isa, tile));
-            tiles.max_by_key(|&(isa, _)| isa).map(|(_, tile)| tile)
-        };
+        let tiles = settings.target.tiles();
+        let integer_tiles = tiles.filter(|(_, tile)| tile.packing.encoding == Encoding::I8);
         Self {
             graph,
-            integer_tile: best(|_, tile| tile.packing.encoding == Encoding::I8),
+            integer_tile: integer_tiles.max_by_key(|&(isa, _)| isa).map(|(_, tile)| tile),
             // Dot products of bf16 flush subnormals, so they are used only on request.
-            bf16_tile: best(|isa, tile| isa != Isa::Reference && tile.activations == DType::BF16)
+            bf16_tile: settings
+                .target
+                .bf16_tile()
                 .filter(|_| settings.precision == Precision::Bf16),
             converted: HashMap::new(),
         }
@@ -134,7 +134,9 @@ impl<'a> Products<'a> {
             })?;
 
         let mut ones = w_zero.map(|_| factors.with_ones(b)).transpose()?;
-        factors.pad_depth(b, tile.packing.interleave)?;
+        if ones.is_some() || !factors.widen_kernel(b, tile.packing.interleave)? {
+            factors.pad_depth(b, tile.packing.interleave)?;
+        }
         let fill = match x_zero {
             Some(zero) => b.cast(zero, tile.activations)?,
             None => b.scalar(tile.activations, 0.0)?,
@@ -255,6 +257,34 @@ impl Factors {
         shape.push((depth + missing) * self.groups());
         self.x = b.reshape(padded, &shape)?;
         Ok(())
+    }
+
+    /// Adds taps of 0 to each row of an integer conv's kernel, until the row's depth is a multiple
+    /// of `multiple`, if that takes no more products than padding each tap's few channels would.
+    fn widen_kernel(&mut self, b: &mut Builder, multiple: usize) -> Result<bool> {
+        let (Op::Conv { window, groups: 1 }, [_, .., taps, channels]) =
+            (&mut self.op, &b.shape(self.w)[..])
+        else {
+            return Ok(false);
+        };
+        let (Some(taps @ 2..), Some(channels), Some(1), Some((_, after))) = (
+            taps.as_usize(),
+            channels.as_usize(),
+            window.dilations.last(),
+            window.padding.last_mut(),
+        ) else {
+            return Ok(false);
+        };
+        let added =
+            (0..multiple).find(|added| ((taps + added) * channels).is_multiple_of(multiple));
+        let helps = |added: &usize| {
+            !channels.is_multiple_of(multiple)
+                && (taps + added) * channels <= taps * channels.next_multiple_of(multiple)
+        };
+        let Some(added) = added.filter(helps) else { return Ok(false) };
+        *after += added;
+        self.w = pad_end(b, self.w, b.rank(self.w) - 2, &added.into())?;
+        Ok(true)
     }
 
     fn has_borders(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use graphc_ir::{Builder, Dim, Op, Reduction, Result, Value};
 
-/// Applies an op that keeps the shape to the last axis in place of `axis`.
+/// Applies an op that keeps the rank to the last axis in place of `axis`.
 pub(super) fn along(
     b: &mut Builder,
     x: Value,

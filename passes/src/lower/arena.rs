@@ -17,9 +17,17 @@ pub(super) fn assign_slots(plan: &mut Plan, reuses: bool) {
     }
 
     let (mut sizes, mut free) = (Vec::<i64>::new(), Vec::<usize>::new());
-    for (born, dying) in events {
+    for (step, (born, mut dying)) in plan.steps.iter().zip(events) {
         for id in born {
             let size = plan.extents.typical(&plan.buffers[id].bytes);
+            let replaced = dying.iter().position(|&old| reuses && step.may_overwrite(old, id));
+            if let Some(&Home::Arena(slot)) =
+                replaced.map(|at| &plan.buffers[dying.remove(at)].home)
+            {
+                sizes[slot] = sizes[slot].max(size);
+                plan.buffers[id].home = Home::Arena(slot);
+                continue;
+            }
             // Among slots that fit about as well, the one freed last is likeliest to be in cache.
             let misfit = |&at: &usize| {
                 let room = sizes[free[at]];

@@ -1,7 +1,7 @@
 //! The nodes that fuse with nothing.
 
 use graphc_ir::machine::Routine;
-use graphc_ir::plan::{Axis, Call, Cost, Indexed, Place, Program, View, Work};
+use graphc_ir::plan::{Axis, Call, Cost, Indexed, Place, View, Work};
 use graphc_ir::{Dim, Op, Reduction, Result, Span, Value};
 
 use super::Lowering;
@@ -16,6 +16,9 @@ impl Lowering<'_, '_> {
             Op::Concat { .. } => self.join(value).map(drop)?,
             Op::Pad(widths) => self.pad(value, widths)?,
             &Op::Scatter { combine } => self.scatter(value, combine)?,
+            &Op::Sort { descending, count: Some(count), .. } if i32::try_from(count).is_ok() => {
+                self.top(value, descending, count as i32)?;
+            }
             Op::Iota(_) => {
                 let view = self.destination(value, |_| true);
                 self.count(value, Dim::ZERO, &view);
@@ -90,21 +93,25 @@ impl Lowering<'_, '_> {
             }
             None => (Routine::Copy { size: dtype.size() }, vec![updates]),
         };
+        let call = Call::new(self.kernel(routine)?, inputs, vec![target]);
+        self.push_rows(value, &[], draft, Call { indexed: Some(indexed), ..call }.into(), false);
+        Ok(())
+    }
+
+    fn top(&mut self, value: Value, descending: bool, count: i32) -> Result<()> {
+        let x = self.view_that(self.graph[value].operands[0], has_adjacent_columns)?;
+        let (mut draft, positions) =
+            (Draft::default(), self.destination(value, has_adjacent_columns));
         let call = Call {
-            kernel: self.kernel(routine)?,
-            inputs,
-            outputs: vec![target],
-            parameters: Vec::new(),
-            is_column: false,
-            indexed: Some(indexed),
+            parameters: vec![count],
+            ..Call::new(
+                self.kernel(Routine::Top { descending, dtype: x.dtype })?,
+                vec![Some(Place::Operand(draft.read(&x)))],
+                vec![Some(Place::Operand(draft.write(&positions)))],
+            )
         };
-        self.push_rows(
-            value,
-            &[],
-            draft,
-            Program { temporaries: Vec::new(), calls: vec![call] },
-            false,
-        );
+        self.arrange(&mut draft.operands, true);
+        self.push_rows(value, &[], draft, call.into(), true);
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! Steps for attention.
 
-use graphc_ir::machine::{Encoding, Isa, Kernel, Routine, Stage};
+use graphc_ir::machine::{Encoding, Kernel, Routine, Stage, Tile};
 use graphc_ir::plan::{Attention, Axis, Work};
 use graphc_ir::{DType, Dim, Function, Result, Value, error};
 
@@ -84,16 +84,14 @@ impl Lowering<'_, '_> {
     }
 
     fn attention_tile(&self, depth: &Dim) -> Result<Kernel> {
-        let best =
-            |dtype, encoding| self.tiles(dtype, encoding, Some(Stage::RowScale)).first().copied();
-        let suits = |tile: &Kernel| {
-            self.context.settings.precision == Precision::Bf16
-                && tile.isa != Isa::Reference
-                && depth.as_usize().is_some_and(|depth| depth % tile.tile().packing.interleave == 0)
-        };
-        (best(DType::BF16, Encoding::BF16)
-            .filter(suits)
-            .or_else(|| best(DType::F32, Encoding::F32)))
-        .ok_or_else(|| error!(Internal, "no tile suits attention"))
+        let settings = self.context.settings;
+        let suits =
+            |tile: Tile| depth.as_usize().is_some_and(|depth| depth % tile.packing.interleave == 0);
+        let narrows =
+            settings.precision == Precision::Bf16 && settings.target.bf16_tile().is_some_and(suits);
+        let (dtype, encoding) =
+            if narrows { (DType::BF16, Encoding::BF16) } else { (DType::F32, Encoding::F32) };
+        (self.tiles(dtype, encoding, Some(Stage::RowScale)).first().copied())
+            .ok_or_else(|| error!(Internal, "no tile suits attention"))
     }
 }

@@ -5,9 +5,9 @@ use graphc_ir::plan::Epilogue;
 use graphc_ir::{DType, Dim, Function, Op, Result, Value};
 
 use super::Lowering;
-use super::instructions::{is_per_column, other_operand, scalar};
 use super::placement::has_adjacent_columns;
 use super::step::Draft;
+use crate::matching::{self, number, other_operand};
 
 /// A tile's epilogue, as it grows along the sole users of a product.
 pub(super) struct Chain {
@@ -112,8 +112,10 @@ impl Lowering<'_, '_> {
         let Op::Map(function, dtype) = graph[user].op else { return None };
         let operands = &graph[user].operands;
         let is_per_row = |x: Value| graph.shape(x).last().is_none_or(|extent: &Dim| *extent == 1);
+        let is_per_column = |x: Value| matching::is_per_column(graph.shape(x));
+        let scalar = |x: Value| number(graph, x).map(|number| number as f32);
         let other = other_operand(graph, user, current).filter(|other| !members.contains(other));
-        let bound = || scalar(graph, other?).filter(|bound| !bound.is_nan());
+        let bound = || scalar(other?).filter(|bound| !bound.is_nan());
         let stage = |stage, other| Some(Link::Operands(stage, vec![other]));
         match (graph[current].ty.dtype, function) {
             (DType::I32, Function::Cast) if dtype == DType::F32 => Some(Link::Float),
@@ -125,18 +127,16 @@ impl Lowering<'_, '_> {
                     && graph.sole_user(operands[1]) == Some(user)
                     && !members.contains(&sums)
                     && !members.contains(&zero);
-                (is_correction && is_per_row(sums) && is_per_column(graph, zero))
+                (is_correction && is_per_row(sums) && is_per_column(zero))
                     .then(|| Link::Operands(Stage::ColumnZero, vec![sums, zero]))
             }
             (DType::F32, Function::Mul) if so_far.row_scale.is_none() && is_per_row(other?) => {
                 stage(Stage::RowScale, other?)
             }
-            (DType::F32, Function::Mul) if is_per_column(graph, other?) => {
+            (DType::F32, Function::Mul) if is_per_column(other?) => {
                 stage(Stage::ColumnScale, other?)
             }
-            (DType::F32, Function::Add)
-                if so_far.bias.is_none() && is_per_column(graph, other?) =>
-            {
+            (DType::F32, Function::Add) if so_far.bias.is_none() && is_per_column(other?) => {
                 stage(Stage::Bias, other?)
             }
             (DType::F32, Function::Add)
@@ -154,10 +154,7 @@ impl Lowering<'_, '_> {
                 Some(Link::Store(dtype, None))
             }
             (DType::F32, Function::Quantize) if operands[0] == current && dtype.size() == 1 => {
-                Some(Link::Store(
-                    dtype,
-                    Some((scalar(graph, operands[1])?, scalar(graph, operands[2])? as i32)),
-                ))
+                Some(Link::Store(dtype, Some((scalar(operands[1])?, scalar(operands[2])? as i32))))
             }
             _ => None,
         }

@@ -73,7 +73,7 @@ fn role(graph: &Graph, value: Value) -> Role {
         Op::Map(..) => Role::Map,
         Op::Reduce { .. }
         | Op::Scan { .. }
-        | Op::Sort { .. }
+        | Op::Sort { count: None, .. }
         | Op::Norm(_)
         | Op::Softmax
         | Op::Rotary
@@ -134,18 +134,23 @@ pub(super) fn fuse(graph: &Graph, context: &mut Context) -> Fusion {
         group_of: HashMap::new(),
         origins: HashMap::new(),
         row_readers: HashMap::new(),
+        deferred: HashSet::new(),
         turns: 0,
     };
     for value in graph.live_values() {
         let node = &graph[value];
         if node.is_constant || matches!(node.op, Op::Input(..)) {
             continue;
-        } else if is_alias(graph, value) {
+        }
+        fuser.visit_deferred_operands(value);
+        if is_alias(graph, value) {
             fuser.origins.insert(value, fuser.origin(node.operands[0]));
         } else if masks.contains(&value) {
             fuser.close_operands(value, None);
+        } else if matches!(node.op, Op::Map(Function::Dequantize, _)) && !graph.is_output(value) {
+            fuser.deferred.insert(value);
         } else {
-            fuser.visit(value);
+            fuser.visit(value, true);
         }
     }
     let mut groups = fuser.groups;
@@ -164,6 +169,8 @@ struct Fuser<'a, 'settings> {
     origins: HashMap<Value, Value>,
     /// For each value, the last row op that read it. Another can share its pass over the rows.
     row_readers: HashMap<Value, Value>,
+    /// Nodes that wait for their first user.
+    deferred: HashSet<Value>,
     turns: usize,
 }
 
@@ -189,9 +196,26 @@ impl Fuser<'_, '_> {
         self.turns
     }
 
-    fn visit(&mut self, value: Value) {
+    /// Integers that wait in memory for a later map are dequantised there, and so stay narrow.
+    fn visit_deferred_operands(&mut self, user: Value) {
+        let node = &self.graph[user];
+        let waiting: Vec<_> =
+            node.operands.iter().copied().filter(|x| self.deferred.remove(x)).collect();
+        let turns: Vec<_> = waiting.iter().map(|&x| self.last_source_turn(x)).collect();
+        let last = turns.iter().copied().fold(self.last_source_turn(user), Option::max);
+        for (value, turn) in waiting.into_iter().zip(turns) {
+            self.visit(value, turn == last || !matches!(node.op, Op::Map(..)));
+        }
+    }
+
+    fn last_source_turn(&self, value: Value) -> Option<usize> {
+        self.sources(value).into_iter().map(|source| self.groups[source].turn).max()
+    }
+
+    fn visit(&mut self, value: Value, may_join: bool) {
         let (node, role) = (&self.graph[value], role(self.graph, value));
-        let host = self.choose_host(value, role).unwrap_or_else(|| self.begin_group(value, role));
+        let host = if may_join { self.choose_host(value, role) } else { None };
+        let host = host.unwrap_or_else(|| self.begin_group(value, role));
         if let Kind::Rows { whole } = &mut self.groups[host].kind {
             *whole |= role == Role::Row;
         }
@@ -201,11 +225,10 @@ impl Fuser<'_, '_> {
             self.row_readers.insert(node.operands[0], value);
         }
 
-        let last = self.sources(value).into_iter().map(|source| self.groups[source].turn).max();
-        if last > Some(self.groups[host].turn) {
+        if self.last_source_turn(value) > Some(self.groups[host].turn) {
             self.groups[host].turn = self.next_turn();
         }
-        if role == Role::Map {
+        if role == Role::Map && may_join {
             self.sources(value).into_iter().for_each(|source| self.absorb(host, source, value));
         }
         self.close_operands(value, Some(host));

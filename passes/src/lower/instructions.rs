@@ -1,15 +1,13 @@
-//! Chooses the kernel calls for a group's nodes. Where one kernel does several, it gets them.
+//! Chooses the kernel calls for a group's nodes.
 
 use graphc_heuristics::{Question, Topic};
 use graphc_ir::machine::{NormStrategy, Routine, WindowKind};
 use graphc_ir::plan::{Axis, Indexed, Place, View};
-use graphc_ir::{
-    DType, Dim, Function, Graph, Norm, NormPart, Op, Reduction, Result, RowQuantization, Value,
-    Window, bail,
-};
+use graphc_ir::{Dim, Norm, NormPart, Op, Reduction, Result, RowQuantization, Value, Window, bail};
 use strum::VariantArray;
 
 use super::Lowering;
+use super::combine::{Selected, UNCLAMPED};
 use super::placement::has_adjacent_columns;
 use super::step::Draft;
 
@@ -32,7 +30,7 @@ pub(super) struct Instruction {
 }
 
 impl Instruction {
-    fn new(routine: Routine, inputs: &[Value], output: Value) -> Self {
+    pub fn new(routine: Routine, inputs: &[Value], output: Value) -> Self {
         let inputs = inputs.iter().copied().map(Source::Value).collect();
         Self { routine, inputs, outputs: vec![Some(output)], parameters: Vec::new(), indexed: None }
     }
@@ -44,35 +42,8 @@ impl Instruction {
     }
 }
 
-fn bits(x: f32) -> i32 {
+pub(super) const fn bits(x: f32) -> i32 {
     x.to_bits().cast_signed()
-}
-
-fn f32_map(function: Function) -> Routine {
-    Routine::Map { function, subject: DType::F32, result: DType::F32 }
-}
-
-/// The f32 of a constant that has one element.
-pub(super) fn scalar(graph: &Graph, value: Value) -> Option<f32> {
-    match &graph[value].op {
-        Op::Constant(constant) if graph[value].ty.elements() == 1 => {
-            Some(constant.load().ok()?.to_floats().ok()?[0] as f32)
-        }
-        _ => None,
-    }
-}
-
-/// Whether `value` is the same in every row.
-pub(super) fn is_per_column(graph: &Graph, value: Value) -> bool {
-    graph.shape(value).iter().rev().skip(1).all(|extent| *extent == 1)
-}
-
-/// Of the two operands of `user`, the one that is not `value`.
-pub(super) fn other_operand(graph: &Graph, user: Value, value: Value) -> Option<Value> {
-    match graph[user].operands[..] {
-        [a, b] if a != b && (a == value || b == value) => Some(if a == value { b } else { a }),
-        _ => None,
-    }
 }
 
 /// The axes of a window's positions and of its taps, over `x [N, spatial.., C]`.
@@ -222,152 +193,18 @@ impl Lowering<'_, '_> {
         };
         Ok(Instruction {
             inputs,
-            parameters: vec![count, bits(f32::NEG_INFINITY), bits(f32::INFINITY)],
+            parameters: [&[count], &UNCLAMPED[..]].concat(),
             ..Instruction::new(Routine::Window { kind, dtype: node.ty.dtype }, &[], value)
         })
     }
 }
 
 /// Which output of its kernel a row op is.
-fn output_slot(op: &Op) -> usize {
+pub(super) fn output_slot(op: &Op) -> usize {
     match op {
         Op::RowScale(_) => 1,
         Op::Norm(Norm { part: NormPart::Mean, .. }) => 2,
         Op::Norm(Norm { part: NormPart::InverseDeviation, .. }) => 3,
         _ => 0,
-    }
-}
-
-struct Selected<'a> {
-    graph: &'a Graph,
-    members: &'a [Value],
-    list: Vec<Instruction>,
-}
-
-impl Selected<'_> {
-    /// The instruction whose main result is `value`, if only `user` reads that.
-    fn feeding(&self, value: Value, user: Value) -> Option<usize> {
-        let is_private = self.graph.sole_user(value) == Some(user)
-            && self.graph.shape(value) == self.graph.shape(user);
-        self.list.iter().position(|earlier| is_private && earlier.outputs[0] == Some(value))
-    }
-
-    /// Has an earlier instruction compute `value` too, if one can.
-    fn extend_earlier(&mut self, value: Value) -> bool {
-        let node = &self.graph[value];
-        match node.op {
-            Op::Map(function, DType::F32) => {
-                node.operands.iter().any(|&x| self.add_stage(x, function, value).is_some())
-            }
-            Op::Norm(_) | Op::RowScale(_) | Op::QuantizeRows(..) => {
-                self.add_output(value).is_some()
-            }
-            _ => false,
-        }
-    }
-
-    /// Folds the weight or bias of a norm, or the bias or clamp of a depthwise conv, into it.
-    fn add_stage(&mut self, x: Value, function: Function, user: Value) -> Option<()> {
-        let (graph, at) = (self.graph, self.feeding(x, user)?);
-        let other = other_operand(graph, user, x).filter(|other| !self.members.contains(other))?;
-        let is_vector =
-            is_per_column(graph, other) && graph.shape(other).last() == graph.shape(x).last();
-        let bound = scalar(graph, other).filter(|bound| !bound.is_nan()).map(bits);
-        let Instruction { routine, inputs, parameters, outputs, .. } = &mut self.list[at];
-        let is_absent = |slots: &[Source]| slots.iter().all(|&slot| slot == Source::Absent);
-        let is_depthwise = matches!(routine, Routine::Window { kind: WindowKind::Weighted, .. });
-        let is_unclamped = |from: usize| {
-            parameters[from..] == [0, bits(f32::NEG_INFINITY), bits(f32::INFINITY)][from..]
-        };
-        match (*routine, function) {
-            (Routine::Norm { .. }, Function::Mul) if is_vector && is_absent(&inputs[2..]) => {
-                inputs[2] = Source::Value(other)
-            }
-            (Routine::Norm { .. }, Function::Add) if is_vector && is_absent(&inputs[3..]) => {
-                inputs[3] = Source::Value(other)
-            }
-            (_, Function::Add)
-                if is_depthwise && is_vector && is_absent(&inputs[3..]) && is_unclamped(1) =>
-            {
-                inputs[3] = Source::Value(other);
-            }
-            (_, Function::Max) if is_depthwise && is_unclamped(1) => parameters[1] = bound?,
-            (_, Function::Min) if is_depthwise && is_unclamped(2) => {
-                let low = f32::from_bits(parameters[1].cast_unsigned());
-                parameters[2] = bound.filter(|_| scalar(graph, other) >= Some(low))?;
-            }
-            _ => return None,
-        }
-        outputs[0] = Some(user);
-        Some(())
-    }
-
-    /// Has the call that computes another part of the same norm or quantisation compute this one.
-    fn add_output(&mut self, value: Value) -> Option<()> {
-        let node = &self.graph[value];
-        let is_sibling = |&other: &Value| {
-            self.graph[other].operands == node.operands
-                && match (&self.graph[other].op, &node.op) {
-                    (Op::Norm(a), Op::Norm(b)) => {
-                        (a.centered, a.epsilon) == (b.centered, b.epsilon)
-                    }
-                    (Op::QuantizeRows(a, _), Op::RowScale(b))
-                    | (Op::RowScale(b), Op::QuantizeRows(a, _)) => {
-                        (a.levels, a.least_peak) == (b.levels, b.least_peak)
-                    }
-                    _ => false,
-                }
-        };
-        let slot = output_slot(&node.op);
-        let has_room = |earlier: &&mut Instruction| {
-            earlier.outputs.get(slot) == Some(&None)
-                && earlier.outputs.iter().flatten().any(is_sibling)
-        };
-        let earlier = self.list.iter_mut().find(has_room)?;
-        earlier.outputs[slot] = Some(value);
-        if let Op::QuantizeRows(RowQuantization { low, high, shift, nan, .. }, _) = node.op {
-            earlier.parameters[2..].copy_from_slice(&[low, high, shift, nan]);
-        }
-        Some(())
-    }
-
-    /// Appends an instruction, which takes over an earlier one if its kernel can do both.
-    fn push(&mut self, mut instruction: Instruction, value: Value) {
-        let operands = &self.graph[value].operands;
-        let pairs = [
-            (Function::Mul, Function::Add, Function::MulAdd),
-            (Function::Silu, Function::Mul, Function::SiluMul),
-        ];
-        for (&x, (first, second, both)) in itertools::iproduct!(operands, pairs) {
-            if instruction.routine == f32_map(second)
-                && let Some(other) = other_operand(self.graph, value, x)
-                && let Some(at) =
-                    self.feeding(x, value).filter(|&at| self.list[at].routine == f32_map(first))
-            {
-                instruction.inputs =
-                    [self.list.remove(at).inputs, vec![Source::Value(other)]].concat();
-                instruction.routine = f32_map(both);
-            }
-        }
-        if let Routine::Norm { .. } = instruction.routine
-            && let Some(at) = self.residual_add(operands[0])
-        {
-            instruction.inputs[..2].copy_from_slice(&self.list.remove(at).inputs);
-            instruction.outputs[1] = Some(operands[0]);
-        }
-        self.list.push(instruction);
-    }
-
-    /// The instruction that adds two whole blocks to give `sum`, if nothing has read that yet.
-    fn residual_add(&self, sum: Value) -> Option<usize> {
-        let at = self
-            .list
-            .iter()
-            .position(|add| add.routine == f32_map(Function::Add) && add.outputs[0] == Some(sum))?;
-        let are_whole = self.list[at]
-            .values_read()
-            .all(|x| self.graph.shape(x).last() == self.graph.shape(sum).last());
-        let is_read = self.list[at..].iter().flat_map(Instruction::values_read).any(|x| x == sum);
-        (are_whole && !is_read).then_some(at)
     }
 }

@@ -6,6 +6,7 @@
 mod arena;
 mod assembly;
 mod attention;
+mod combine;
 mod epilogue;
 mod fusion;
 mod instructions;
@@ -23,7 +24,7 @@ use graphc_ir::plan::{BufferId, Plan, View, Weight};
 use graphc_ir::{Graph, Result, Value, error};
 
 use self::fusion::{Fusion, Kind};
-pub(crate) use self::placement::{CACHE_LINE, aligned_stride};
+pub(crate) use self::placement::aligned_stride;
 use crate::Context;
 
 /// The parts of lowering that can be switched off like passes, with what they do.

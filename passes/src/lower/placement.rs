@@ -4,13 +4,12 @@
 //! concat or a pad is given that place as its *home*, so that it is computed there. A home is a
 //! hint. Whoever wanted the value there copies it if its producer declined.
 
+use graphc_ir::machine::CACHE_LINE;
 use graphc_ir::plan::{Append, Buffer, BufferId, Home, Recipe, View, Weight};
 use graphc_ir::{DType, Dim, Graph, Op, Result, Span, Type, Value};
 
 use super::Lowering;
 use super::fusion::is_alias;
-
-pub(crate) const CACHE_LINE: usize = 64;
 
 /// What an alias makes of the view of its operand, if strides can express it.
 pub(super) fn seen_as(graph: &Graph, alias: Value, view: &View) -> Option<View> {

@@ -42,7 +42,7 @@ impl Lowering<'_, '_> {
         let panels = self.pack(root, factor, tile.tile().packing)?;
 
         let mut draft = Draft::default();
-        let sums = self.bind_factors(root, &panels, &mut draft)?;
+        let sums = self.bind_factors(root, &panels, tile.tile().packing.interleave, &mut draft)?;
         let mut chain = self.chain(root, members, &tile.tile(), &mut draft)?;
         if let Some(&zero) = node.operands.get(2) {
             chain.epilogue.row_zero = Some(self.bind(&mut draft, zero, domain)?);
@@ -99,11 +99,21 @@ impl Lowering<'_, '_> {
         &mut self,
         root: Value,
         panels: &Panels,
+        interleave: usize,
         draft: &mut Draft,
     ) -> Result<Option<View>> {
         let node = &self.graph[root];
         let (columns, leading) = node.ty.shape.split_last().expect("a product has axes");
-        let x = self.view_that(node.operands[0], has_adjacent_columns)?;
+        // Where a conv's channels are no whole step of the tile, a step runs on into the next pixel.
+        let has_whole_steps = |view: &View| match (&node.op, &view.axes[..]) {
+            (Op::Conv { .. }, [.., pixels, channels]) => {
+                channels.extent.div_exact(&interleave.into()).is_some()
+                    || pixels.stride == channels.extent
+            }
+            _ => true,
+        };
+        let suits = |view: &View| has_adjacent_columns(view) && has_whole_steps(view);
+        let x = self.view_that(node.operands[0], suits)?;
         let (mut loops, mut columns) = (leading.to_vec(), columns.clone());
         if let Op::Conv { window, groups } = &node.op {
             let weights = self.graph.shape(node.operands[1]);

@@ -90,10 +90,13 @@ pub(super) fn effort_per_element(program: &Program) -> i64 {
     let effort = |call: &Call| {
         let vector = match call.kernel.routine {
             Routine::Map {
-                function: Exp | Log | Erf | Tanh | Sigmoid | Gelu | GeluTanh | Silu | SiluMul | Pow,
+                function:
+                    Exp | Log | Sin | Cos | Erf | Tanh | Sigmoid | Gelu | GeluTanh | Silu | SiluMul
+                    | Pow,
                 ..
             }
             | Routine::Softmax
+            | Routine::AddQuantized { .. }
             | Routine::QuantizeRows => 64,
             Routine::Norm { .. } | Routine::Rotary => 40,
             Routine::Window { .. } => 8 * i64::from(call.parameters[0]),
@@ -165,14 +168,8 @@ impl Assembler<'_, '_, '_> {
     }
 
     fn copy(&mut self, dtype: DType, from: Place, to: Place) -> Result<()> {
-        self.program.calls.push(Call {
-            kernel: self.lowering.kernel(Routine::Copy { size: dtype.size() })?,
-            inputs: vec![Some(from)],
-            outputs: vec![Some(to)],
-            parameters: Vec::new(),
-            is_column: false,
-            indexed: None,
-        });
+        let kernel = self.lowering.kernel(Routine::Copy { size: dtype.size() })?;
+        self.program.calls.push(Call::new(kernel, vec![Some(from)], vec![Some(to)]));
         Ok(())
     }
 
@@ -190,11 +187,13 @@ impl Assembler<'_, '_, '_> {
     }
 
     fn call(&mut self, index: usize, instruction: Instruction) -> Result<()> {
-        let is_map = matches!(instruction.routine, Routine::Map { .. });
+        let is_map = instruction.routine.is_elementwise();
+        let is_across = matches!(instruction.routine, Routine::ReduceAcross { .. });
         let mut inputs = Vec::new();
         for &source in &instruction.inputs {
             inputs.push(match source {
                 Source::Absent => None,
+                Source::Value(value) if is_across => Some(self.places[&value]),
                 Source::Value(value) => Some(self.input(value, is_map)?),
                 Source::Place(place) => Some(place),
             });

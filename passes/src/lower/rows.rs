@@ -2,10 +2,11 @@
 
 use graphc_ir::machine::Routine;
 use graphc_ir::plan::{Axis, Call, Cost, Operand, Place, Program, Rows, View, Work, coalesce};
-use graphc_ir::{Dim, Op, Result, Value};
+use graphc_ir::{DType, Dim, Op, Result, Value};
 
 use super::Lowering;
 use super::fusion::Group;
+use super::instructions::Instruction;
 use super::program::{Ends, effort_per_element};
 use super::step::Draft;
 
@@ -25,14 +26,38 @@ impl Lowering<'_, '_> {
     pub(super) fn rows(&mut self, group: &Group, whole: bool) -> Result<()> {
         let Group { members, domain, .. } = group;
         let mut draft = Draft::default();
-        let instructions = self.select(members, &mut draft)?;
+        let mut instructions = self.select(members, &mut draft)?;
         self.bind_all(&mut draft, &instructions, members, domain, |_| true)?;
         let has_window =
             members.iter().any(|&x| matches!(self.graph[x].op, Op::Pool { .. } | Op::Conv { .. }));
         self.arrange(&mut draft.operands, whole || has_window);
+        self.reduce_across(&mut instructions, &draft);
         let (program, _) = self.assemble(instructions, &draft, domain, Ends::default())?;
         self.push_rows(members[0], members, draft, program, whole);
         Ok(())
+    }
+
+    /// Spares rows that lie side by side their transposition, if they are only reduced.
+    fn reduce_across(&self, instructions: &mut [Instruction], draft: &Draft) {
+        let across = |instruction: &Instruction| {
+            let Routine::Reduce { reduction, dtype: DType::F32 } = instruction.routine else {
+                return None;
+            };
+            let x = &draft.operands[*draft.bound.get(&instruction.values_read().next()?)?];
+            let [.., rows, columns] = &x.axes[..] else { return None };
+            let positions_fit = reduction.function().is_some()
+                || columns.extent.as_usize().is_some_and(|columns| columns <= 1 << 31);
+            let routine = Routine::ReduceAcross { reduction };
+            let suits = !x.is_written && is_strided(x) && rows.stride == 1 && positions_fit;
+            self.context.settings.target.find(routine).filter(|_| suits).map(|_| routine)
+        };
+        let is_per_row = |instruction: &Instruction| {
+            let is_column = |x: Value| self.graph.shape(x).last().is_some_and(|last| *last == 1);
+            instruction.routine.is_elementwise() && instruction.outputs[0].is_some_and(is_column)
+        };
+        if instructions.iter().all(|x| across(x).is_some() || is_per_row(x)) {
+            instructions.iter_mut().for_each(|x| x.routine = across(x).unwrap_or(x.routine));
+        }
     }
 
     /// Copies between views of the same shape, unless they are the same.
@@ -41,22 +66,13 @@ impl Lowering<'_, '_> {
             return Ok(());
         }
         let mut draft = Draft::default();
-        let call = Call {
-            kernel: self.kernel(Routine::Copy { size: from.dtype.size() })?,
-            inputs: vec![Some(Place::Operand(draft.read(from)))],
-            outputs: vec![Some(Place::Operand(draft.write(to)))],
-            parameters: Vec::new(),
-            is_column: false,
-            indexed: None,
-        };
-        self.arrange(&mut draft.operands, false);
-        self.push_rows(
-            owner,
-            &[],
-            draft,
-            Program { temporaries: Vec::new(), calls: vec![call] },
-            false,
+        let call = Call::new(
+            self.kernel(Routine::Copy { size: from.dtype.size() })?,
+            vec![Some(Place::Operand(draft.read(from)))],
+            vec![Some(Place::Operand(draft.write(to)))],
         );
+        self.arrange(&mut draft.operands, false);
+        self.push_rows(owner, &[], draft, call.into(), false);
         Ok(())
     }
 
@@ -111,34 +127,62 @@ impl Lowering<'_, '_> {
     ) {
         let extents: Vec<_> =
             draft.operands[0].axes.iter().map(|axis| axis.extent.clone()).collect();
-        let [.., rows, columns] = &extents[..] else { unreachable!("they are arranged") };
-        let elements = if program.calls.len() > 1 { STRIP } else { SLAB };
-        let is_transposed = draft.operands.iter().any(is_strided) && self.typical(rows) >= SHORT;
-        let most_columns = if is_transposed { TRANSPOSED_SIDE } else { elements };
-        let block_columns = match columns.as_usize() {
-            _ if whole => None,
-            Some(columns) if columns <= most_columns => None,
-            _ => Some(most_columns),
+        let block = self.block(&extents, &draft.operands, &program, whole);
+        let cost = Cost {
+            arithmetic: None,
+            effort: extents.iter().product::<Dim>() * effort_per_element(&program),
         };
+        let rows = Rows { extents, block, program };
+        self.push(owner, nodes, draft, Work::Rows(rows), cost);
+    }
+
+    /// The most rows and columns of a block.
+    fn block(
+        &self,
+        extents: &[Dim],
+        operands: &[Operand],
+        program: &Program,
+        whole: bool,
+    ) -> [Option<usize>; 2] {
+        let [.., rows, columns] = extents else { unreachable!("they are arranged") };
+        let calls = |wanted: fn(Routine) -> bool| {
+            program.calls.iter().any(|call| wanted(call.kernel.routine))
+        };
+        if calls(|routine| matches!(routine, Routine::ReduceAcross { .. })) {
+            return [
+                Some((SLAB / self.typical(columns).max(1) + 1).next_multiple_of(TRANSPOSED_SIDE)),
+                None,
+            ];
+        }
+        let elements = if program.calls.len() > 1 { STRIP } else { SLAB };
+        let is_transposed = operands.iter().any(is_strided);
+        let is_short = self.typical(rows) < SHORT;
+        // Kernels overlap the latencies of several rows, and interleave a few planes at once.
+        let (mut least_rows, most_columns) = match (is_transposed, is_short) {
+            _ if calls(|routine| matches!(routine, Routine::Window { .. })) => {
+                (SHORT, elements / SHORT)
+            }
+            (true, false) => (1, TRANSPOSED_SIDE),
+            (true, true) => (self.typical(rows).max(1), elements / 4),
+            (false, _) => (1, elements),
+        };
+        let fits = whole || columns.as_usize().is_some_and(|columns| columns <= most_columns);
+        let block_columns = (!fits).then_some(most_columns);
 
         let width = self.typical(columns).min(block_columns.unwrap_or(usize::MAX)).max(1);
-        // Row kernels overlap the latencies of several rows.
-        let least_rows = if whole || is_transposed { (STRIP * 4 / width).clamp(1, 16) } else { 1 };
+        let keeps_rows = least_rows > 1 && !whole;
+        if whole || (is_transposed && !is_short) {
+            least_rows = (STRIP * 4 / width).clamp(1, 16);
+        }
         let mut block_rows = (elements / width).max(1).next_multiple_of(least_rows);
-        if let (Some(rows), 2) = (rows.as_usize(), extents.len()) {
+        if let (Some(rows), 2, false) = (rows.as_usize(), extents.len(), keeps_rows) {
             let blocks = rows.div_ceil(block_rows).next_multiple_of(self.context.settings.threads);
             block_rows = rows.div_ceil(blocks.max(1)).max(1);
         }
         if columns.as_constant().is_none() {
             block_rows = block_rows.min(16);
         }
-
-        let cost = Cost {
-            arithmetic: None,
-            effort: extents.iter().product::<Dim>() * effort_per_element(&program),
-        };
-        let rows = Rows { extents, block: [Some(block_rows), block_columns], program };
-        self.push(owner, nodes, draft, Work::Rows(rows), cost);
+        [Some(block_rows), block_columns]
     }
 }
 

@@ -2,7 +2,7 @@
 
 use graphc_ir::machine::{Encoding, Packing, Routine};
 use graphc_ir::plan::{
-    Axis, Call, Cost, Matrices, Packed, Place, Program, Recipe, Rows, View, Weight, Work,
+    Axis, Call, Cost, Matrices, Packed, Place, Recipe, Rows, View, Weight, Work,
 };
 use graphc_ir::{DType, Dim, Function, Graph, Op, Origin, Result, Value};
 
@@ -257,16 +257,13 @@ impl Lowering<'_, '_> {
         let (source, target) = (draft.read(b), draft.write(&target));
         draft.operands[target].reach = reach;
         let sums = panels.column_sums.as_ref().map(|sums| draft.write(&sums.broadcast(&extents)));
-        let call = Call {
-            kernel: self.kernel(Routine::Pack { packing, from: b.dtype })?,
-            inputs: vec![Some(Place::Operand(source)), None, None],
-            outputs: vec![Some(Place::Operand(target)), sums.map(Place::Operand)],
-            parameters: vec![1],
-            is_column: false,
-            indexed: None,
-        };
+        let call = Call::new(
+            self.kernel(Routine::Pack { packing, from: b.dtype })?,
+            vec![Some(Place::Operand(source)), None, None],
+            vec![Some(Place::Operand(target)), sums.map(Place::Operand)],
+        );
         let cost = Cost { arithmetic: None, effort: extents.iter().product::<Dim>() * 32 };
-        let program = Program { temporaries: Vec::new(), calls: vec![call] };
+        let program = Call { parameters: vec![1], ..call }.into();
         self.push(
             owner,
             &[],

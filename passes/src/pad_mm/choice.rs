@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use graphc_heuristics::{Question, Topic};
-use graphc_ir::machine::{Encoding, Isa, Tile};
+use graphc_ir::machine::{CACHE_LINE, Encoding, Isa, Tile};
 use graphc_ir::{DType, Dim, Function, Graph, Op, Value};
 
 use super::has_neutral;
-use crate::lower::{CACHE_LINE, aligned_stride};
+use crate::lower::aligned_stride;
 use crate::matching::Uses;
 use crate::{Context, Precision, Settings};
 

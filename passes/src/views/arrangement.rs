@@ -65,8 +65,45 @@ impl Arrangement {
         Some(self)
     }
 
-    pub(super) fn source(&self) -> Value {
+    pub(crate) fn source(&self) -> Value {
         self.source
+    }
+
+    /// The same arrangement of another value with the source's shape.
+    pub(crate) fn with_source(self, source: Value) -> Self {
+        Self { source, ..self }
+    }
+
+    /// The source as `[outer, down, across, within]`, if the last axis is made of `down` and
+    /// `within`, and both `down` and `across` are more than nothing.
+    pub(crate) fn last_axis_down_columns(&self) -> Option<[Dim; 4]> {
+        let mut pieces = Vec::new();
+        for (axis, own) in self.axes.iter().enumerate() {
+            for piece in own {
+                pieces.push((piece.place?, axis + 1 == self.axes.len(), &piece.extent));
+            }
+        }
+        let mut rest = pieces.into_iter().sorted_by_key(|&(place, ..)| place).peekable();
+        let extents = [false, true, false, true].map(|wanted| {
+            let run = rest.peeking_take_while(|&(_, is_last, _)| is_last == wanted);
+            run.map(|(.., extent)| extent).product::<Dim>()
+        });
+        (rest.next().is_none() && extents[1] != 1 && extents[2] != 1).then_some(extents)
+    }
+
+    /// An arrangement in the source's order, and the transposition that makes this one of it, if
+    /// there are such and that transposition moves the last axis.
+    pub(crate) fn untransposed(&self) -> Option<(Self, Vec<usize>)> {
+        let place = |&axis: &usize| self.axes[axis].iter().find_map(|piece| piece.place);
+        let mut order = (0..self.axes.len()).collect_vec();
+        let mut placed =
+            order.clone().into_iter().filter(|axis| place(axis).is_some()).sorted_by_key(place);
+        for axis in order.iter_mut().filter(|axis| place(axis).is_some()) {
+            *axis = placed.next()?;
+        }
+        let in_order = Self { source: self.source, axes: permuted(&self.axes, &order) };
+        let moves_last = order.last().is_some_and(|&last| last + 1 != order.len());
+        (moves_last && in_order.is_in_order()).then(|| (in_order, inverse(&order)))
     }
 
     /// Whether a reshape and then a transposition are enough.

@@ -1,5 +1,6 @@
 //! Random graphs. Each grows by a few *moves*: single ops, or whole patterns that passes look for.
 
+mod images;
 mod ops;
 mod patterns;
 mod products;
@@ -40,6 +41,9 @@ const MOVES: &[(usize, Move)] = &[
     (3, Generator::quantized_weights),
     (2, Generator::projections),
     (1, Generator::wide_conv),
+    (2, Generator::image_layer),
+    (2, Generator::outer_conv),
+    (2, Generator::quantized_sum),
     (4, Generator::composite),
     (3, Generator::spelled_norm),
     (3, Generator::spelled_activation),

@@ -87,7 +87,10 @@ impl Generator {
         let rank = self.b.rank(x);
         let axis = if self.rng.bool() { rank - 1 } else { self.rng.usize(..rank) };
         let op = match self.rng.u8(..7) {
-            0 => Op::Sort { axis, descending: self.rng.bool() },
+            0 => {
+                let count = self.rng.bool().then(|| self.rng.usize(..6));
+                Op::Sort { axis, descending: self.rng.bool(), count }
+            }
             1 | 2 => Op::Scan { reduction, axis },
             3 => Op::Reduce { reduction, axes: (0..rank).filter(|_| self.rng.bool()).collect() },
             _ => Op::Reduce { reduction, axes: vec![axis] },

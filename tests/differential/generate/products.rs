@@ -93,7 +93,7 @@ impl Generator {
         self.epilogue(y)
     }
 
-    fn byte(&mut self) -> DType {
+    pub(super) fn byte(&mut self) -> DType {
         self.pick(&[DType::U8, DType::I8])
     }
 
@@ -120,13 +120,13 @@ impl Generator {
         }
     }
 
-    fn quantize(&mut self, x: Value) -> Result<Value> {
+    pub(super) fn quantize(&mut self, x: Value) -> Result<Value> {
         let dtype = self.byte();
         let (scale, zero) = (self.scale(&[])?, self.zero_point(dtype, &[])?);
         self.map(Quantize, &[x, scale, zero])
     }
 
-    fn quantized_subject(&mut self) -> Result<Value> {
+    pub(super) fn quantized_subject(&mut self) -> Result<Value> {
         if self.rng.bool() {
             let x = self.subject(Some(DType::F32), 2..5)?;
             return self.quantize(x);
@@ -178,7 +178,7 @@ impl Generator {
         self.epilogue(y)
     }
 
-    fn dequantize(&mut self, q: Value, shape: &[Dim]) -> Result<Value> {
+    pub(super) fn dequantize(&mut self, q: Value, shape: &[Dim]) -> Result<Value> {
         let shape = if self.slips() { self.part_of(&self.b.shape(q)) } else { shape.to_vec() };
         let (scale, zero) = (self.scale(&shape)?, self.zero_point(self.b.dtype(q), &shape)?);
         if !self.one_in(4) {

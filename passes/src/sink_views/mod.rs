@@ -3,12 +3,14 @@
 //! Transpositions then meet and cancel, as those between channels-last convs do. A map ends up
 //! next to the product before it, with which it can be fused, and is never computed on repeats.
 
+mod columns;
+
 use graphc_ir::{Builder, Dim, Graph, Node, Op, Result, Shape, Value};
 use itertools::Itertools;
 
 use crate::Context;
 use crate::matching::{Uses, is_per_column, is_single, unbroadcast};
-use crate::views::{self, inverse, matrix_transposition, permuted};
+use crate::views::{self, Arrangement, inverse, matrix_transposition, permuted};
 
 pub(crate) fn run(graph: &Graph, _: &mut Context) -> Result<Graph> {
     let uses = Uses::new(graph);
@@ -18,7 +20,15 @@ pub(crate) fn run(graph: &Graph, _: &mut Context) -> Result<Graph> {
         let mut operands = replaced.of(&node.operands);
         match &node.op {
             _ if node.is_constant => {}
-            Op::Reshape(shape) => return views::reshape(builder, operands[0], shape),
+            Op::Reshape(shape) => {
+                let result = views::reshape(builder, operands[0], shape)?;
+                return with_transposition_last(builder, result);
+            }
+            Op::Norm(_) | Op::Softmax => {
+                if let Some(result) = columns::in_source_order(builder, &node.op, operands[0])? {
+                    return Ok(result);
+                }
+            }
             Op::Transpose(permutation) => {
                 if uses.sole_user(node.operands[0]).is_some()
                     && let Some(product) = swapped_product(builder, operands[0], permutation)?
@@ -46,10 +56,23 @@ pub(crate) fn run(graph: &Graph, _: &mut Context) -> Result<Graph> {
     })
 }
 
+/// Where a transposition is split into more axes or repeated, does that first and transposes last.
+fn with_transposition_last(builder: &mut Builder, view: Value) -> Result<Value> {
+    let is_reshape = matches!(builder.graph()[view].op, Op::Reshape(_));
+    let Some((in_order, permutation)) =
+        Arrangement::of(builder.graph(), view).untransposed().filter(|_| is_reshape)
+    else {
+        return Ok(view);
+    };
+    let repeated = in_order.build(builder)?;
+    views::transpose(builder, repeated, &permutation)
+}
+
 /// Whether a transposition of the operands can become one of the result.
 fn lets_through(graph: &Graph, node: &Node) -> bool {
     match node.op {
         Op::Map(..) | Op::Pad(_) | Op::Concat { .. } | Op::Slice(_) | Op::Reduce { .. } => true,
+        Op::Norm(_) | Op::Softmax => true,
         Op::Gather { .. } => graph[node.operands[1]].ty.rank() == 1,
         _ => false,
     }
@@ -60,7 +83,7 @@ fn ends_in_transposition(graph: &Graph, uses: &Uses) -> Vec<bool> {
     let mut ends = vec![false; graph.len()];
     for value in uses.computed(graph).rev() {
         let node = &graph[value];
-        ends[value.index()] |= matches!(node.op, Op::Reduce { .. });
+        ends[value.index()] |= matches!(node.op, Op::Reduce { .. } | Op::Norm(_));
         if matches!(node.op, Op::Transpose(_)) || (ends[value.index()] && lets_through(graph, node))
         {
             node.operands.iter().for_each(|operand| ends[operand.index()] = true);
@@ -78,7 +101,11 @@ fn map(
 ) -> Result<Value> {
     let graph = builder.graph();
     let operands = operands.iter().map(|&operand| unbroadcast(graph, operand)).collect_vec();
-    let could_fuse = operands.iter().any(|&operand| is_view_of_computed(graph, operand));
+    let could_fuse = operands.iter().any(|&x| {
+        let is_transposed = matches!(graph[x].op, Op::Transpose(_));
+        is_view_of_computed(graph, x)
+            || (is_transposed && is_view_of_computed(graph, graph[x].operands[0]))
+    });
     let mut result = None;
     if would_cancel || could_fuse {
         result = before_transposition(builder, &node.op, &operands)?;
@@ -141,7 +168,8 @@ fn before_transposition(b: &mut Builder, op: &Op, operands: &[Value]) -> Result<
     for &x in data {
         sources.push(if b.rank(x) == 0 { x } else { views::transpose(b, x, &back)? });
     }
-    let result = b.add(op, &[&sources, indices].concat())?;
+    let fused = if matches!(op, Op::Map(..)) { before_reshape(b, &op, &sources)? } else { None };
+    let result = fused.map_or_else(|| b.add(op, &[&sources, indices].concat()), Ok)?;
     views::transpose(b, result, &permutation).map(Some)
 }
 

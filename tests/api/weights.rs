@@ -1,0 +1,38 @@
+//! Weights that are large enough to be made by generated code.
+
+use graphc::check::check;
+use graphc::{Model, Options, Quantization, Session, Tensor};
+
+fn assert_right(body: &str, shape: &[usize], options: &Options) {
+    let model = Model::from_gir(&format!("gir 1\ninput x : f32{shape:?}\n{body}\noutput y = %y"));
+    let elements: Vec<_> =
+        (0..shape.iter().product()).map(|i: usize| (i % 13) as f32 - 6.0).collect();
+    let x = Tensor::new(shape, &elements).unwrap();
+    let session = Session::new(&model.unwrap(), options).unwrap();
+    let report = check(&session, &[("x", x.view())]).unwrap();
+    assert!(report.elements > 0 && report.unbounded == 0, "{report:?}");
+}
+
+#[test]
+fn a_convs_weights_are_transposed() {
+    let body = "%stored = constant f32[150, 200, 3, 3] random(1, -1.0, 1.0)
+        %w = transpose(%stored, axes=[0, 2, 3, 1])
+        %y = conv(%x, %w)";
+    assert_right(body, &[1, 3, 4, 200], &Options::new());
+}
+
+#[test]
+fn winograds_weights_are_transformed() {
+    let body = "%w = constant f32[48, 3, 3, 44] random(1, -1.0, 1.0)
+        %y = conv(%x, %w)";
+    assert_right(body, &[1, 18, 18, 44], &Options::new());
+}
+
+#[test]
+fn equal_layers_are_quantised_from_their_own_weights() {
+    let body = "%first = constant f32[270, 270] random(1, -1.0, 1.0)
+        %second = constant f32[270, 270] random(2, -3.0, 3.0)
+        %hidden = matmul(%x, %first)
+        %y = matmul(%hidden, %second)";
+    assert_right(body, &[2, 270], &Options::new().quantize(Quantization::W8A8).threads(2));
+}
