@@ -160,7 +160,10 @@ impl Options {
         if let Some(cap) = self.isa.map(Ok).or_else(from_environment).transpose()? {
             isas.retain(|&isa| cap.includes(isa));
         }
-        Ok(graphc_kernels::target(&isas, self.caches.unwrap_or_else(graphc_kernels::host_caches)))
+        let mut target =
+            graphc_kernels::target(&isas, self.caches.unwrap_or_else(graphc_kernels::host_caches));
+        target.has_spare_pipes = graphc_kernels::host_has_spare_pipes();
+        Ok(target)
     }
 
     pub(crate) fn settings(&self) -> Result<Settings> {

@@ -45,6 +45,14 @@ fn has_additions_of(isa: Isa) -> bool {
     }
 }
 
+/// Whether this CPU has [spare pipes](graphc_ir::machine::Target::has_spare_pipes), as AMD's do.
+pub fn host_has_spare_pipes() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return std::arch::x86_64::__cpuid(0).ebx == u32::from_le_bytes(*b"Auth");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
 /// This CPU's data caches. A level that it does not report gets the default size.
 pub fn host_caches() -> Caches {
     let mut caches = Caches::default();

@@ -27,6 +27,6 @@ mod peak;
 mod reference;
 mod x86;
 
-pub use host::{host_caches, host_isas};
+pub use host::{host_caches, host_has_spare_pipes, host_isas};
 pub use peak::peak;
 pub use table::{entry, table, target};

@@ -280,6 +280,19 @@ pub fn prefetch(address: *const u8, level: Cache) {
     let _ = (address, level);
 }
 
+/// The same address, which the compiler can no longer tell to be the same.
+#[inline(always)]
+pub fn disguised(address: *const u8) -> *const u8 {
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_mut))]
+    let mut bits = address.expose_provenance();
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("/* {} */", inout(reg) bits, options(pure, nomem, nostack, preserves_flags))
+    };
+    std::ptr::with_exposed_provenance(bits)
+}
+
 /// Reads up to 16 bytes, for instruction sets that have no masked load of them.
 ///
 /// # Safety

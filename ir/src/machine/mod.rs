@@ -56,6 +56,8 @@ pub struct Target {
     pub isa: Isa,
     /// Its caches.
     pub caches: Caches,
+    /// Whether shifts and conversions of vectors run beside multiply-adds, and don't delay them.
+    pub has_spare_pipes: bool,
     best: BTreeMap<Routine, Isa>,
 }
 
@@ -66,7 +68,8 @@ impl Target {
         for Kernel { isa, routine } in kernels {
             best.entry(routine).and_modify(|old: &mut Isa| *old = isa.max(*old)).or_insert(isa);
         }
-        Self { isa: best.values().copied().max().unwrap_or(Isa::Reference), caches, best }
+        let isa = best.values().copied().max().unwrap_or(Isa::Reference);
+        Self { isa, caches, has_spare_pipes: false, best }
     }
 
     /// The kernel of the most capable instruction set that computes `routine`.

@@ -6,7 +6,7 @@ use graphc_ir::Element;
 
 use super::product::{Operands, Product, Sums};
 use crate::abi::BlockArgs;
-use crate::simd::Simd;
+use crate::simd::{Simd, disguised};
 
 /// An encoding that stands for f32 weights. A tile and `Widen` decode it alike, to the bit.
 pub trait Weights {
@@ -43,6 +43,29 @@ impl<T: Element> Weights for T {
     ) -> S::Vector {
         // SAFETY: the caller vouches for the step.
         unsafe { s.load(step.cast::<T>().add(column), S::LANES) }
+    }
+}
+
+/// Two rows of bf16 in each lane, so that one shift or one mask makes a vector of f32.
+pub struct Bf16Pairs;
+
+impl Weights for Bf16Pairs {
+    const INTERLEAVE: usize = 2;
+    const COLUMN_BYTES: usize = 4;
+
+    #[inline(always)]
+    unsafe fn decode<S: Simd>(
+        s: S,
+        (step, _): (*const u8, *const u8),
+        _: usize,
+        row: usize,
+        column: usize,
+    ) -> S::Vector {
+        // A tall tile has no registers to keep the pairs in, so the second row loads them again.
+        let step = if row == 0 { step } else { disguised(step) };
+        // SAFETY: the caller vouches for the step.
+        let pairs = unsafe { s.load(step.cast::<u32>().add(column), S::LANES) };
+        if row == 0 { s.shift_left(pairs, 16) } else { s.and(pairs, s.int_splat(-1 << 16)) }
     }
 }
 

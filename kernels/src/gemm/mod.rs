@@ -97,7 +97,7 @@ macro_rules! packs {
 macro_rules! narrow_rows {
     ($set:tt $simd:ty, $few:literal or $fewer:literal x $vectors:literal x $lanes:literal) => {
         narrow_rows! { @narrow $set $simd, $vectors x $lanes:
-            BF16 / 1, $few => half::bf16;
+            BF16 / 2, $few => $crate::gemm::floats::Bf16Pairs;
             F16 / 1, $few => half::f16;
             Scaled8 / 1, $fewer => $crate::gemm::floats::Scaled<1>;
             Scaled4 / 2, $fewer => $crate::gemm::floats::Scaled<2>;

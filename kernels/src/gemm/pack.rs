@@ -6,7 +6,7 @@
 use graphc_ir::{DType, Element};
 
 use crate::abi::{Block, BlockArgs};
-use crate::simd::{MAX_LANES, Simd};
+use crate::simd::{Cache, MAX_LANES, Simd, prefetch};
 use crate::vector::{convert, copy};
 
 /// The rows in a patch: a multiple of every interleave and of every count of lanes.
@@ -72,6 +72,9 @@ unsafe fn for_steps<S: Simd, T: Element, const INTERLEAVE: usize>(
             let (row, column) = (row * DEPTH, column * S::LANES);
             let shape = (DEPTH.min(rows - row), S::LANES.min(columns - column));
             let corner = Block { data: b.at(row, column), ..b };
+            // The lines of a strided source are too far apart for the CPU to foresee.
+            let lines = if by_columns { corner.transposed() } else { corner };
+            (DEPTH..2 * DEPTH).for_each(|line| prefetch(lines.row(line), Cache::L1));
             // SAFETY: the caller vouches for the block, and the patch was cut to fit it.
             unsafe { read_patch::<S, T>(s, &corner, shape, &mut patch) };
             let steps = patch.as_chunks().0.iter().take(shape.0.div_ceil(INTERLEAVE));

@@ -76,6 +76,7 @@ pub fn declare(table: &mut Rows) {
     narrow_rows! { [table, Reference, Portable<8>, all()] Portable<8>, 2 or 2 x 1 x 8 }
     packs! { [table, Reference, Portable<8>, all()]
         F32 / 1, 1 x 8;
+        BF16 / 1, 1 x 8;
         I8 / 1, 1 x 8;
     }
     tiles! { [table, Reference, Portable<8>, all()]

@@ -31,14 +31,13 @@ pub fn declare(table: &mut Rows) {
 
     // With 8 rows, a short matrix makes fewer passes over weights that come from main memory.
     vector_rows!([table, Avx512, Avx512, target_arch = "x86_64"]);
-    narrow_rows! { [table, Avx512, Avx512, target_arch = "x86_64"] Avx512, 4 or 3 x 4 x 16 }
+    narrow_rows! { [table, Avx512, Avx512, target_arch = "x86_64"] Avx512, 6 or 3 x 4 x 16 }
     packs! { [table, Avx512, Avx512, target_arch = "x86_64"]
         F32 / 1, 4 x 16;
         F32 / 1, 3 x 16;
         I8 / 2, 4 x 16;
         I8 / 4, 4 x 16;
         I8 / 4, 3 x 16;
-        BF16 / 2, 4 x 16;
     }
     tiles! { [table, Avx512, Avx512, target_arch = "x86_64"]
         F32 * F32 / 1, 6 x 4 x 16 => Floats<Avx512, f32>;

@@ -214,8 +214,10 @@ impl Lowering<'_, '_> {
                 && stages.iter().all(|stage| wide.tile().stages.contains(stage))
         };
         let tile = self.tiles(DType::F32, Encoding::F32, None).into_iter().find(suits)?;
-        let kernel = self.context.settings.target.find(Routine::Widen { packing })?;
-        Some(Widening { kernel, tile, from_rows: WIDEN_FROM_ROWS })
+        let target = &self.context.settings.target;
+        let kernel = target.find(Routine::Widen { packing })?;
+        let decodes_for_free = target.has_spare_pipes && narrow.tile().rows == tile.tile().rows;
+        (!decodes_for_free).then_some(Widening { kernel, tile, from_rows: WIDEN_FROM_ROWS })
     }
 
     /// The most rows of a block, and the depth of a piece if a panel is to be cut.

@@ -137,7 +137,14 @@ impl Lowering<'_, '_> {
         } else {
             None
         };
-        Ok((Factor::Constant { sources: vec![source], group: 1 }, narrow.unwrap_or(usual)))
+        let segment =
+            &graph.shape(w)[graph[w].ty.rank() - if node.op == Op::MatMul { 2 } else { 1 }];
+        let has_whole_steps = |&encoding: &Encoding| {
+            let mut tiles = self.tiles(DType::F32, encoding, None).into_iter();
+            tiles.all(|tile| segment.div_exact(&tile.tile().packing.interleave.into()).is_some())
+        };
+        let encoding = narrow.filter(has_whole_steps).unwrap_or(usual);
+        Ok((Factor::Constant { sources: vec![source], group: 1 }, encoding))
     }
 
     /// Constant weights that can stay quantised: `reshape(dequantize(q [G, g, N]))`, with scales
