@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use graphc_fuzz::{exercise, limits};
+use graphc_fuzz::{exercise, limits, mutate};
 use graphc_ir::text;
 
 libfuzzer_sys::fuzz_target!(|source: &str| {
@@ -10,4 +10,8 @@ libfuzzer_sys::fuzz_target!(|source: &str| {
     let printed = text::print(&graph);
     assert_eq!(text::print(&text::parse(&printed, None, limits()).unwrap()), printed);
     exercise(&graph.into());
+});
+
+libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
+    mutate::with(mutate::text, (data, size, most, seed))
 });

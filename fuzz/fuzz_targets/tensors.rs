@@ -1,16 +1,29 @@
-//! Any bytes either are refused, or are tensors within the memory limit.
+//! Any bytes either are refused, or are tensors within the memory limit that can be written and
+//! read again.
 
 #![no_main]
 
-const MEMORY: usize = 1 << 20;
+#[allow(dead_code)]
+#[path = "../../src/cli/files/mod.rs"]
+mod files;
+
+use std::io::Cursor;
+
+use files::{Budget, Format};
+use itertools::Itertools;
+
+const MEMORY: usize = 1 << 16;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    for suffix in [".npz", ".safetensors"] {
-        let file = tempfile::Builder::new().suffix(suffix).tempfile().unwrap();
-        std::fs::write(&file, bytes).unwrap();
-        for (_, tensor) in graphc::cli::read_tensors(file.path(), MEMORY as u64).unwrap_or_default()
-        {
-            assert!(tensor.shape().iter().product::<usize>() * tensor.dtype().size() <= MEMORY);
+    for format in [Format::Npz, Format::Safetensors] {
+        let read = |bytes: &[u8]| format.read(Cursor::new(bytes), Budget::new(MEMORY as u64));
+        let Ok(tensors) = read(bytes) else { continue };
+        assert!(tensors.iter().map(|(_, tensor)| tensor.bytes().len()).sum::<usize>() <= MEMORY);
+        let named = tensors.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect_vec();
+        let mut written = Vec::new();
+        if format.write(&mut written, &named).is_ok() {
+            let again = read(&written).unwrap();
+            assert!(again.len() == tensors.len() && again.iter().all(|x| tensors.contains(x)));
         }
     }
 });

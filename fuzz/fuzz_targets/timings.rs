@@ -1,9 +1,17 @@
-//! Any text either is refused, or is timings that a heuristic can be learned from.
+//! Any text either is refused, or is timings from which a readable heuristic can be learned.
 
 #![no_main]
 
-use graphc_heuristics::{Timings, train};
+use graphc_fuzz::mutate;
+use graphc_heuristics::{Learned, Timings, evaluate, train};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    Timings::parse(text).iter().for_each(|timings| _ = train(timings));
+    let Ok(timings) = Timings::parse(text) else { return };
+    let (learned, _) = train(&timings);
+    evaluate(&timings, &learned);
+    assert_eq!(Learned::parse(&learned.to_json()).unwrap(), learned);
+});
+
+libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
+    mutate::with(mutate::text, (data, size, most, seed))
 });

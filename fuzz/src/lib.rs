@@ -1,34 +1,80 @@
-//! What the targets for models share.
+//! What the targets share.
 
-use graphc_ir::{Bindings, Dim, ErrorKind, Limits, Model, Sizes, Tensor, interpret};
+pub mod mutate;
+
+use std::collections::BTreeMap;
+
+use graphc_ir::{
+    Bindings, Dim, ErrorKind, Graph, Limits, Model, Op, ProbeKind, Result, Sizes, Stage, Tensor,
+    ensure, interpret,
+};
+
+const MOST_STAGES: usize = 8;
 
 /// Limits under which no input takes long.
 pub fn limits() -> Limits {
     let mut limits = Limits::default();
-    (limits.nodes, limits.unrolling, limits.folding, limits.memory) = (2000, 16, 1 << 14, 1 << 12);
+    (limits.nodes, limits.unrolling, limits.folding, limits.memory) = (2000, 16, 1 << 13, 1 << 13);
     limits
 }
 
-/// Specialises a model with its named extents open, and interprets it on zeros. It may be refused,
-/// but not for breaking one of graphc's own rules.
+/// Specialises a model with its named extents open, and interprets it. It may be refused, but not
+/// for breaking one of graphc's own rules.
 pub fn exercise(model: &Model) {
-    let shapes: Vec<_> = model.inputs.iter().map(|x| x.shape.clone().unwrap_or_default()).collect();
-    let typical: Sizes = shapes.iter().flatten().flat_map(Dim::symbols).map(|x| (x, 3)).collect();
-    let bindings = Bindings { shapes, typical, limits: limits(), ..Bindings::default() };
-    let run = || {
-        let graph = model.specialise(&bindings)?.graph;
-        graph.verify()?;
-        let sizes = graph.extents().symbols();
-        interpret::check_memory(&graph, sizes)?;
-        let zeros = |(_, input): &(String, _)| {
-            let ty = &graph[*input].ty;
-            let shape = ty.shape_at(sizes).filter(|x| x.iter().product::<usize>() < 1 << 12);
-            Tensor::zeros(ty.dtype, &shape.unwrap_or_default())
-        };
-        let inputs = graph.inputs().iter().map(zeros).collect::<Result<Vec<_>, _>>()?;
-        interpret::run(&graph, &inputs, sizes)
-    };
-    if let Err(error) = run() {
+    if let Err(error) = run_stages(model) {
         assert_ne!(error.kind(), ErrorKind::Internal, "{error}");
     }
+}
+
+fn run_stages(model: &Model) -> Result<()> {
+    let shapes: Vec<_> = model.inputs.iter().map(|x| x.shape.clone().unwrap_or_default()).collect();
+    let symbols = shapes.iter().flatten().flat_map(Dim::symbols);
+    let mut typical: Sizes = symbols.map(|symbol| (symbol, 3)).collect();
+    typical.extend(model.typical.clone());
+    let mut bindings = Bindings { shapes, typical, limits: limits(), ..Bindings::default() };
+    let mut carried = BTreeMap::new();
+    for _ in 0..MOST_STAGES {
+        let Stage { graph, probe } = model.specialise(&bindings)?;
+        graph.verify()?;
+        let mut outputs = run(&graph, model.inputs.len(), &carried)?;
+        let Some(probe) = probe else { break };
+        let (answer, earlier) = (outputs.remove(0), &mut bindings.earlier);
+        if probe.kind == ProbeKind::Contents {
+            earlier.contents.insert(probe.name, answer);
+        } else {
+            let count = answer.to_integers()?[0];
+            if count < 0 {
+                break;
+            }
+            earlier.extents.insert(probe.name, count.into());
+        }
+        carried.extend(graph.outputs()[1..].iter().map(|(name, _)| name.clone()).zip(outputs));
+        earlier.carried = carried.keys().cloned().collect();
+    }
+    Ok(())
+}
+
+/// Interprets a stage. The first `own` inputs are made up, and the others were carried.
+fn run(graph: &Graph, own: usize, carried: &BTreeMap<String, Tensor>) -> Result<Vec<Tensor>> {
+    let sizes = graph.extents().symbols();
+    interpret::check_memory(graph, sizes)?;
+    for node in graph.values().map(|value| &graph[value]) {
+        // Nothing limits time, and these windows can be far larger than any tensor.
+        let taps = match &node.op {
+            Op::Pool { kernel, .. } => kernel.iter().copied().fold(1, usize::saturating_mul),
+            Op::Conv { .. } if graph[node.operands[1]].ty.elements() == 0 => {
+                let extents = graph.shape(node.operands[1]).iter().filter_map(Dim::as_usize);
+                extents.filter(|&extent| extent > 0).product()
+            }
+            _ => 0,
+        };
+        ensure!(taps <= 1 << 10, Limit, "it would take long");
+    }
+    let made_up = graph.inputs()[..own].iter().map(|&(_, input)| {
+        let ty = &graph[input].ty;
+        let shape = ty.shape_at(sizes).filter(|shape| shape.iter().product::<usize>() <= 1 << 13);
+        Tensor::from_integers(ty.dtype, &shape.unwrap_or_default(), [1, 0, 2].into_iter().cycle())
+    });
+    let carried = graph.inputs()[own..].iter().map(|(name, _)| Ok(carried[name].clone()));
+    interpret::run(graph, &made_up.chain(carried).collect::<Result<Vec<_>>>()?, sizes)
 }

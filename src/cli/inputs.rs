@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use graphc_ir::{DType, Dim, List, Port, Result, Sizes, bail, byte_count, ensure, error};
+use graphc_ir::{DType, Dim, List, Port, Result, Sizes, bail, ensure, error};
 use itertools::Itertools;
 
-use super::files;
+use super::files::{self, Budget};
 use crate::{Model, Tensor};
 
 #[derive(clap::Args, Clone, Default)]
@@ -34,7 +34,8 @@ impl InputArgs {
     pub fn tensors(&self, model: &Model) -> Result<Vec<(String, Tensor)>> {
         let mut budget = Budget::new(model.0.limits.memory);
         if let Some(path) = &self.input {
-            return files::read(path, budget);
+            let tensors = files::read(path, budget)?.into_iter();
+            return Ok(tensors.map(|(name, tensor)| (name, Tensor(tensor))).collect());
         }
         let sizes = self.sizes(&model.0.ir)?;
         let mut generator = fastrand::Rng::with_seed(self.seed);
@@ -101,25 +102,4 @@ fn random(dtype: DType, shape: &[usize], generator: &mut fastrand::Rng) -> Resul
         }
     };
     tensor.map(Tensor)
-}
-
-/// The memory that inputs may take.
-pub(super) struct Budget {
-    limit: u64,
-    spent: u64,
-}
-
-impl Budget {
-    pub fn new(limit: u64) -> Self {
-        Self { limit, spent: 0 }
-    }
-
-    /// Accounts for a tensor before it is allocated, and returns its bytes.
-    pub fn spend(&mut self, dtype: DType, shape: &[usize]) -> Result<usize> {
-        let bytes = byte_count(dtype, shape)?;
-        self.spent = self.spent.saturating_add(bytes as u64);
-        let Self { limit, spent } = self;
-        ensure!(spent <= limit, Limit, "the inputs need {spent} bytes, and the limit is {limit}");
-        Ok(bytes)
-    }
 }

@@ -37,7 +37,8 @@ pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
     let compute = || log::busy("compiling and running", || job.session.run(&job.views()));
     let outputs = tracing::debug_span!("run").in_scope(compute)?;
     if let Some(path) = &args.output {
-        tracing::debug_span!("write").in_scope(|| files::write(path, &outputs))?;
+        let tensors = outputs.iter().map(|(name, tensor)| (name, &tensor.0)).collect_vec();
+        tracing::debug_span!("write").in_scope(|| files::write(path, &tensors))?;
     }
     let rows = outputs.iter().map(|(name, crate::Tensor(tensor))| {
         Ok([Name(name).to_string(), tensor.ty().to_string(), first_values(tensor)?])

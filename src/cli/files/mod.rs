@@ -1,17 +1,19 @@
 //! Reading tensor files, and writing any file.
+//!
+//! The fuzzer includes this module by its path, so it uses nothing else of this crate.
 
+mod budget;
 mod npy;
 mod npz;
 mod safetensors;
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use std::path::Path;
 
-use graphc_ir::{Error, Result, bail, error};
+use graphc_ir::{Error, Result, Tensor, bail, error};
 
-use super::inputs::Budget;
-use crate::{Outputs, Tensor};
+pub(super) use budget::Budget;
 
 /// A kind of file that holds named tensors.
 #[derive(Clone, Copy)]
@@ -28,6 +30,20 @@ impl Format {
             _ => bail!(Input, "{} must end in .npz or .safetensors", path.display()),
         }
     }
+
+    pub fn read(self, source: impl Read + Seek, budget: Budget) -> Result<Vec<(String, Tensor)>> {
+        match self {
+            Self::Npz => npz::read(source, budget),
+            Self::Safetensors => safetensors::read(source, budget),
+        }
+    }
+
+    pub fn write(self, file: &mut dyn Write, tensors: &[(&str, &Tensor)]) -> io::Result<()> {
+        match self {
+            Self::Npz => npz::write(file, tensors),
+            Self::Safetensors => safetensors::write(file, tensors),
+        }
+    }
 }
 
 fn io_error(cause: impl std::fmt::Display) -> Error {
@@ -36,19 +52,14 @@ fn io_error(cause: impl std::fmt::Display) -> Error {
 
 pub(super) fn read(path: &Path, budget: Budget) -> Result<Vec<(String, Tensor)>> {
     let format = Format::of(path)?;
-    let tensors = File::open(path).map_err(io_error).and_then(|file| match format {
-        Format::Npz => npz::read(file, budget),
-        Format::Safetensors => safetensors::read(file, budget),
-    });
+    let source = File::open(path).map(BufReader::new).map_err(io_error);
+    let tensors = source.and_then(|source| format.read(source, budget));
     tensors.map_err(|error| error.within(format_args!("can't read {}", path.display())))
 }
 
-pub(super) fn write(path: &Path, outputs: &Outputs) -> Result<()> {
+pub(super) fn write(path: &Path, tensors: &[(&str, &Tensor)]) -> Result<()> {
     let format = Format::of(path)?;
-    replace(path, |file| match format {
-        Format::Npz => npz::write(file, outputs),
-        Format::Safetensors => safetensors::write(file, outputs),
-    })
+    replace(path, |file| format.write(file, tensors))
 }
 
 /// Has `fill` write a new file, which takes the place of `path` only once it is complete.

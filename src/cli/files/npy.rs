@@ -5,8 +5,7 @@ use std::io::{self, Read};
 use graphc_ir::{DType, List, Result, Tensor, bail, ensure, error};
 use itertools::Itertools;
 
-use super::io_error;
-use crate::cli::inputs::Budget;
+use super::{Budget, io_error};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 const MOST_HEADER_BYTES: usize = u16::MAX as usize;

@@ -1,19 +1,16 @@
 //! NumPy's zip archives of arrays.
 
-use std::fs::File;
-use std::io::{self, BufReader, Write};
+use std::io::{self, Read, Seek, Write};
 
-use graphc_ir::{Result, error};
+use graphc_ir::{Result, Tensor, error};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use super::{io_error, npy};
-use crate::cli::inputs::Budget;
-use crate::{Outputs, Tensor};
+use super::{Budget, io_error, npy};
 
-pub(super) fn read(file: File, mut budget: Budget) -> Result<Vec<(String, Tensor)>> {
-    let mut archive = ZipArchive::new(BufReader::new(file))
-        .map_err(|cause| error!(Input, "it is no .npz archive: {cause}"))?;
+pub(super) fn read(source: impl Read + Seek, mut budget: Budget) -> Result<Vec<(String, Tensor)>> {
+    let mut archive =
+        ZipArchive::new(source).map_err(|cause| error!(Input, "it is no .npz archive: {cause}"))?;
     let entries = 0..archive.len();
     let read_entry = |index| {
         let mut entry = archive.by_index(index).map_err(io_error)?;
@@ -21,17 +18,23 @@ pub(super) fn read(file: File, mut budget: Budget) -> Result<Vec<(String, Tensor
         let (name, size) = (name.strip_suffix(".npy").unwrap_or(&name).to_owned(), entry.size());
         let tensor = npy::read(&mut entry, size, &mut budget)
             .map_err(|error| error.within(format_args!("{name:?}")))?;
-        Ok((name, Tensor(tensor)))
+        Ok((name, tensor))
     };
     entries.map(read_entry).collect()
 }
 
-pub(super) fn write(file: &mut dyn Write, outputs: &Outputs) -> io::Result<()> {
+pub(super) fn write(file: &mut dyn Write, tensors: &[(&str, &Tensor)]) -> io::Result<()> {
     let mut archive = ZipWriter::new_stream(file);
-    for (name, Tensor(tensor)) in outputs.iter() {
+    for &(name, tensor) in tensors {
         let entry = format!("{name}.npy");
         if entry.contains('\0') || entry.len() > usize::from(u16::MAX) {
             let message = format!("NumPy can't read the name {name:?}; use a .safetensors file");
+            return Err(io::Error::other(message));
+        }
+        // A careless program that unpacks the archive would write outside its folder.
+        if entry.split(['/', '\\']).any(|part| part == "..") {
+            let message =
+                format!("{name:?} is no safe name in an archive; use a .safetensors file");
             return Err(io::Error::other(message));
         }
         let header = npy::header(name, tensor)?;

@@ -4,16 +4,13 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 
-use graphc_ir::{DType, List, Result, bail, ensure, error};
+use graphc_ir::{DType, List, Result, Tensor, bail, ensure, error};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::io_error;
-use crate::cli::inputs::Budget;
-use crate::{Outputs, Tensor};
+use super::{Budget, io_error};
 
 /// The format's own limit.
 const MOST_HEADER_BYTES: u64 = 100_000_000;
@@ -37,9 +34,13 @@ fn read_header(source: impl Read) -> serde_json::Result<Vec<(String, Entry)>> {
     Ok(entries)
 }
 
-pub(super) fn read(file: File, mut budget: Budget) -> Result<Vec<(String, Tensor)>> {
-    let size = file.metadata().map_err(io_error)?.len();
-    let (mut source, mut length) = (BufReader::new(file), [0; 8]);
+pub(super) fn read(
+    mut source: impl Read + Seek,
+    mut budget: Budget,
+) -> Result<Vec<(String, Tensor)>> {
+    let size = source.seek(SeekFrom::End(0)).map_err(io_error)?;
+    source.rewind().map_err(io_error)?;
+    let mut length = [0; 8];
     let is_whole = source.read_exact(&mut length).is_ok();
     let length = u64::from_le_bytes(length);
     let rest = size.checked_sub(length.saturating_add(8));
@@ -61,19 +62,19 @@ pub(super) fn read(file: File, mut budget: Budget) -> Result<Vec<(String, Tensor
         ensure!(fits, Input, "the offsets of {name:?} don't suit {dtype}{}", List(&shape));
         position = end;
         let fill = |bytes: &mut [u8]| source.read_exact(bytes).map_err(io_error);
-        Ok((name, Tensor(graphc_ir::Tensor::build(dtype, &shape, fill)?)))
+        Ok((name, Tensor::build(dtype, &shape, fill)?))
     };
     entries.into_iter().map(read_tensor).collect()
 }
 
-pub(super) fn write(file: &mut dyn Write, outputs: &Outputs) -> io::Result<()> {
-    if outputs.get(RESERVED_NAME).is_some() {
+pub(super) fn write(file: &mut dyn Write, tensors: &[(&str, &Tensor)]) -> io::Result<()> {
+    if tensors.iter().any(|&(name, _)| name == RESERVED_NAME) {
         return Err(io::Error::other(format!("{RESERVED_NAME} is reserved; use an .npz file")));
     }
     // With the widest elements first, every tensor is aligned.
-    let tensors = outputs.iter().sorted_by_key(|(_, tensor)| Reverse(tensor.dtype().size()));
+    let tensors = tensors.iter().sorted_by_key(|(_, tensor)| Reverse(tensor.dtype().size()));
     let (mut entries, mut end) = (BTreeMap::new(), 0);
-    for (name, Tensor(tensor)) in tensors.clone() {
+    for &(name, tensor) in tensors.clone() {
         let data_offsets = [end, end + tensor.bytes().len() as u64];
         end = data_offsets[1];
         let dtype = tensor.dtype().to_string().to_uppercase();
@@ -83,5 +84,5 @@ pub(super) fn write(file: &mut dyn Write, outputs: &Outputs) -> io::Result<()> {
     header.resize(header.len().next_multiple_of(8), b' ');
     file.write_all(&(header.len() as u64).to_le_bytes())?;
     file.write_all(&header)?;
-    tensors.into_iter().try_for_each(|(_, tensor)| file.write_all(tensor.0.bytes()))
+    tensors.into_iter().try_for_each(|(_, tensor)| file.write_all(tensor.bytes()))
 }
