@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Builder;
-use crate::{DType, Dim, Graph, Op, Result, Tensor, Value, bail, error};
+use crate::{DType, Dim, Graph, Op, Result, Tensor, Value, bail, ensure, error};
 
 /// What a stage is run to find out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,14 +68,14 @@ impl Builder {
         self.stages.checkpoints.remove(&format!("carried {name}"));
     }
 
-    /// The value of `count`, an i64 of rank 0 that is not negative, as an extent.
+    /// The value of `count`, an integer of rank 0 that is not negative, as an extent.
     ///
     /// It may end the stage as [`contents`](Self::contents) does, but the next one can leave the
     /// extent open and so serve every count.
     pub fn data_extent(&mut self, count: Value) -> Result<Dim> {
-        if self.graph[count].ty != (crate::Type { dtype: DType::I64, shape: vec![] }) {
-            bail!(Internal, "a count is an i64 of rank 0");
-        }
+        let ty = &self.graph[count].ty;
+        ensure!(ty.dtype.is_integer() && ty.rank() == 0, Invalid, "a count is needed, not {ty}");
+        let count = self.cast(count, DType::I64)?;
         if !self.depends_on_data(count) {
             return Ok(self.integers(count)?.remove(0));
         }

@@ -59,6 +59,12 @@ fn errors_in_specialising_name_the_operator_and_the_node() {
 }
 
 #[test]
+fn a_count_that_comes_from_data_must_be_an_integer() {
+    let model = graph([node("y = TopK x x")], "y").input("x", F32, "1").model();
+    assert_refused(model.run(&[counting(&[1])]), &["a count is needed, not f32[]"]);
+}
+
+#[test]
 fn a_tensor_must_have_the_data_that_its_shape_claims() {
     for (dims, phrase) in
         [(vec![1 << 40], "bytes, not 8"), (vec![1 << 62, 4], "too large"), (vec![-2], "no shape")]
