@@ -47,7 +47,9 @@ pub struct Node {
 pub struct Graph {
     nodes: DiGraph<Node, ()>,
     pub(crate) inputs: Vec<(String, Value)>,
-    pub(crate) outputs: Vec<(String, Value)>,
+    outputs: Vec<(String, Value)>,
+    /// The values of the outputs, for searching.
+    sorted_outputs: Vec<Value>,
     pub(crate) extents: Extents,
     pub(crate) limits: Limits,
 }
@@ -116,7 +118,7 @@ impl Graph {
 
     /// Whether `value` is one of the outputs.
     pub fn is_output(&self, value: Value) -> bool {
-        self.outputs.iter().any(|&(_, output)| output == value)
+        self.sorted_outputs.binary_search(&value).is_ok()
     }
 
     /// The inputs, with their names.
@@ -229,7 +231,13 @@ impl Graph {
         self.check_names()
     }
 
-    pub(crate) fn check_names(&self) -> Result<()> {
+    pub(crate) fn set_outputs(&mut self, outputs: Vec<(String, Value)>) -> Result<()> {
+        self.sorted_outputs = outputs.iter().map(|&(_, value)| value).sorted().collect();
+        self.outputs = outputs;
+        self.check_names()
+    }
+
+    fn check_names(&self) -> Result<()> {
         for (ports, what) in [(&self.inputs, "inputs"), (&self.outputs, "outputs")] {
             if let Some(name) = ports.iter().map(|(name, _)| name).duplicates().next() {
                 crate::bail!(Invalid, "two {what} are named {}", Name(name));

@@ -3,6 +3,7 @@
 //! A subcommand is a file with an `Args` struct and a `run` function, and a variant of `Command`.
 //! One that works on a model flattens `job::JobArgs` into its arguments.
 
+mod allocator;
 mod bench;
 mod check;
 mod dot;
@@ -23,6 +24,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
+pub use self::allocator::ExitWhenFull;
 use crate::{Error, ErrorKind};
 
 /// Compiles tensor graphs into native code for this CPU.
@@ -95,14 +97,6 @@ impl From<io::Error> for Failure {
 }
 
 type Outcome<T = ()> = Result<T, Failure>;
-
-/// Reads a file of tensors as `--input` does, for the fuzzer.
-pub fn read_tensors(
-    path: &std::path::Path,
-    memory: u64,
-) -> crate::Result<Vec<(String, crate::Tensor)>> {
-    files::read(path, inputs::Budget::new(memory))
-}
 
 /// Carries out the process's arguments.
 pub fn main() -> ExitCode {

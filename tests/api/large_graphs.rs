@@ -70,3 +70,9 @@ fn a_chain_of_constants_that_all_are_used() {
         %{new} = min(%{old}, %part{new})";
     run_repeated("a chain of constants", 3, [start, rung, LAST]);
 }
+
+#[test]
+fn a_chain_in_which_every_value_is_an_output() {
+    let rung = "%{new} = floor(%{old})\noutput y{new} = %{new}";
+    run_repeated("a chain of outputs", 1, [FROM_INPUT, rung, LAST]);
+}

@@ -4,6 +4,7 @@
 
 use super::{Builder, ProbeKind};
 use crate::interpret::evaluate;
+use crate::tensor::collect_fallibly;
 use crate::{DType, Dim, Function, Node, Op, Reduction, Result, Tensor, Value, ensure};
 
 /// Longer vectors of extents are not followed symbolically.
@@ -20,7 +21,7 @@ impl Known {
     fn dims(&self) -> Result<Vec<Dim>> {
         match &self.open {
             Some(dims) => Ok(dims.clone()),
-            None => Ok(self.typical.to_integers()?.into_iter().map(Dim::from).collect()),
+            None => collect_fallibly(self.typical.to_integers()?.into_iter().map(Dim::from)),
         }
     }
 }
@@ -39,7 +40,10 @@ impl Builder {
     pub fn integers(&mut self, value: Value) -> Result<Vec<Dim>> {
         let ty = &self.graph[value].ty;
         ensure!(!ty.dtype.is_float(), Invalid, "integers are needed, not {ty}");
-        self.know(value)?.dims()
+        let known = self.know(value)?;
+        let (count, most) = (known.typical.elements(), self.graph.limits.folding);
+        ensure!(count <= most / size_of::<Dim>(), Limit, "a shape depends on {count} integers");
+        known.dims()
     }
 
     /// The elements of `value`. Open extents that they depend on are pinned.

@@ -127,8 +127,7 @@ impl Builder {
 
     /// Names the outputs, and returns the graph.
     pub fn finish(mut self, outputs: impl IntoIterator<Item = (String, Value)>) -> Result<Graph> {
-        self.graph.outputs = outputs.into_iter().collect();
-        self.graph.check_names()?;
+        self.graph.set_outputs(outputs.into_iter().collect())?;
         Ok(self.graph)
     }
 }

@@ -56,15 +56,19 @@ pub(super) fn scan(by: Reduction, axis: usize, x: &Tensor) -> Result<Tensor> {
 
 pub(super) fn sort(axis: usize, descending: bool, x: &Tensor) -> Result<Tensor> {
     fn rows<N: Number>(descending: bool, x: &Tensor, width: usize) -> Result<Tensor> {
-        let order_of = |row: &[N]| {
-            let mut positions: Vec<_> = (0..width as i64).collect();
-            positions.sort_by(|&a, &b| {
-                let order = row[a as usize].order(row[b as usize], x.dtype());
-                if descending { order.reverse() } else { order }
-            });
-            positions
-        };
-        Tensor::from_integers(DType::I64, x.shape(), N::read(x)?.chunks(width).flat_map(order_of))
+        let all = N::read(x)?;
+        Tensor::build(DType::I64, x.shape(), |bytes| {
+            let positions: &mut [i64] = bytemuck::cast_slice_mut(bytes);
+            for (positions, row) in positions.chunks_mut(width).zip(all.chunks(width)) {
+                (0..).zip(&mut *positions).for_each(|(position, slot)| *slot = position);
+                // A stable sort would allocate, and abort if it could not.
+                positions.sort_unstable_by(|&a, &b| {
+                    let order = row[a as usize].order(row[b as usize], x.dtype());
+                    if descending { order.reverse() } else { order }.then(a.cmp(&b))
+                });
+            }
+            Ok(())
+        })
     }
     let (x, width) = with_last(x, &[axis])?;
     with_last_at(&with_number!(x.dtype(), rows(descending, &x, width))?, axis)
