@@ -54,6 +54,7 @@ fn a_broken_row_is_named_by_its_line() {
         ("avx512,threads", "avx512,cores", "line 8: \"cores\" is none of the questions"),
         ("avx512,threads", "avx2,threads", "line 8: it was timed on Example CPU"),
         (",scalar,", ",scalar.,", "line 2: \"scalar.\" is not the name of a choice"),
+        (",scalar,", &format!(",{},", "s".repeat(70_000)), "line 2: \"sss"),
         (",choice,", ",pick,", "line 1: there is no column named choice"),
     ] {
         let message = complaint(&TIMINGS.replacen(old, new, 1));
@@ -93,6 +94,16 @@ fn adding_to_a_file_keeps_its_layout_and_its_rows() {
         assert!(TimingsWriter::open(&path, machine.clone()).is_err());
         assert_eq!(fs::read_to_string(&path).unwrap(), other);
     }
+}
+
+#[test]
+fn a_processors_name_stays_one_cell() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, mut expected) = (folder.path().join("timings.csv"), timings());
+    expected.machine.cpu = "Odd, \"CPU\"; 1|2".to_owned();
+    let mut writer = TimingsWriter::open(&path, expected.machine.clone()).unwrap();
+    expected.samples.iter().for_each(|sample| writer.add(sample).unwrap());
+    assert_eq!(Timings::load(&path).unwrap(), expected);
 }
 
 #[test]

@@ -26,9 +26,22 @@ pub(super) fn style_for(stream: impl IsTerminal, style: Style) -> Style {
     if is_capable(stream) && !is_unwanted { style } else { Style::new() }
 }
 
+/// Text that may quote a model, without the characters that would command a terminal.
+struct Inert<'a>(&'a str);
+
+impl Display for Inert<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|c| match c.is_control() && c != '\n' {
+            true => c.escape_debug().fmt(f),
+            false => f.write_char(c),
+        })
+    }
+}
+
 fn report(kind: &str, colour: AnsiColor, message: impl Display) {
     let style = style_for(io::stderr(), colour.on_default().bold());
     let erase = if is_capable(io::stderr()) { ERASE_LINE } else { "" };
+    let message = Inert(&message.to_string()).to_string();
     // There is nowhere left to report that this failed.
     _ = writeln!(io::stderr(), "{erase}{style}{kind}:{style:#} {message}");
 }

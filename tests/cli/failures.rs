@@ -1,30 +1,7 @@
 //! Bad models, inputs and usage.
 
+use crate::onnx::{field, node, onnx};
 use crate::{Folder, TRANSFORMER, assert_has};
-
-/// A length-delimited field of a protocol buffer, with a short body.
-fn field(number: u8, parts: &[&[u8]]) -> Vec<u8> {
-    let body = parts.concat();
-    assert!(body.len() < 128);
-    [&[number << 3 | 2, body.len() as u8], &body[..]].concat()
-}
-
-/// An ONNX node that reads `x`, and whose output has its name.
-fn node(op: &str, name: &str, attributes: &[u8]) -> Vec<u8> {
-    let [op, output, name] =
-        [(4, op), (2, name), (3, name)].map(|(at, it)| field(at, &[it.as_ref()]));
-    field(1, &[&field(1, &[b"x"]), &output, &name, &op, attributes])
-}
-
-/// An ONNX model of opset 17, from `x: f32[batch]` to `y`.
-fn onnx(nodes: &[Vec<u8>]) -> Vec<u8> {
-    let shape = field(2, &[&field(1, &[&field(2, &[b"batch"])])]);
-    let ty = field(2, &[&field(1, &[&[0x08, 1], &shape])]);
-    let [input, output] =
-        [(11, b"x"), (12, b"y")].map(|(at, name)| field(at, &[&field(1, &[name]), &ty]));
-    [vec![0x08, 8], field(8, &[&[0x10, 17]]), field(7, &[&nodes.concat(), &input, &output])]
-        .concat()
-}
 
 #[test]
 fn an_unbound_dimension_names_its_flag() {

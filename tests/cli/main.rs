@@ -1,7 +1,11 @@
 //! The `graphc` command, run as a user runs it.
 
+mod external_data;
 mod failures;
 mod files;
+mod memory;
+mod names;
+mod onnx;
 mod reports;
 mod running;
 

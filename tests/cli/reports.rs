@@ -49,13 +49,6 @@ fn dot_puts_fused_nodes_in_one_cluster() {
 }
 
 #[test]
-fn names_stay_text_in_dot() {
-    let folder = Folder::with_identity(&[("a\"] b -> <c> \\N &lt;\n", "f32[1]")]);
-    let dot = folder.succeed("opt model.gir --emit dot");
-    assert_has(&dot, &[r#"[label="\"a\\\"] b -> <c> \\\\N &amp;lt;\\n\"\nf32[1]""#]);
-}
-
-#[test]
 fn explain_folds_equal_layers_and_marks_slow_steps() {
     let report = Folder::with_model(LAYERS).succeed("explain model.gir --isa reference");
     assert_has(

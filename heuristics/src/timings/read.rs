@@ -19,6 +19,8 @@ pub(super) struct Layout {
     pub width: usize,
 }
 
+const LONGEST_CHOICE: usize = 64;
+
 type Features = BTreeMap<String, i64>;
 
 /// The rows that are not blank, each with the number of its line.
@@ -164,6 +166,9 @@ impl Table {
         );
 
         let machine = Machine { cpu: cpu.split_whitespace().join(" "), isa: isa.to_lowercase() };
+        // Reports print these, and an escape code would command the terminal.
+        let is_text = |cell: &str| !cell.contains(|c: char| c.is_control() && !c.is_whitespace());
+        ensure!(cells.into_iter().all(is_text), Input, "it has a control character");
         let first = self.machine.get_or_insert_with(|| machine.clone());
         ensure!(
             first.isa == machine.isa && first.cpu.eq_ignore_ascii_case(&machine.cpu),
@@ -177,7 +182,8 @@ impl Table {
                 Topic::VARIANTS.iter().join(", ")
             )
         })?;
-        let is_name = choice.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+        let is_name = choice.len() <= LONGEST_CHOICE
+            && choice.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
         ensure!(is_name, Input, "{choice:?} is not the name of a choice");
         let (time, times) = (nanoseconds(time)?, self.times.entry((topic, features(shape)?)));
         // Noise only ever adds, so the least of several timings is the truest.
