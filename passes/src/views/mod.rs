@@ -41,8 +41,11 @@ pub(crate) fn with_unit_axes_of(own: &[Dim], from: &[Dim], to: &[Dim]) -> Option
 }
 
 /// Whether two shapes have the same number of elements, whatever the open extents are.
+///
+/// Empty shapes never do, since callers go on to cancel the axes that the two have in common.
 pub(crate) fn have_same_size(a: &[Dim], b: &[Dim]) -> bool {
-    a.iter().product::<Dim>() == b.iter().product::<Dim>()
+    let size: Dim = a.iter().product();
+    size != 0 && size == b.iter().product::<Dim>()
 }
 
 /// `x` in another shape.
