@@ -48,7 +48,7 @@ impl Options {
     }
 
     /// Runs on this many threads, counting the caller's. 0 means as many as the process may use.
-    /// The count changes no bit of any result.
+    /// The count changes no bit of any result, but perhaps the sign and payload of a NaN.
     pub fn threads(mut self, threads: usize) -> Self {
         self.threads = threads;
         self

@@ -5,6 +5,7 @@
 //! apart. Each pass and each step is therefore judged on the inputs that it really received, within
 //! a bound on what rounding can do to that piece alone.
 
+mod attention;
 mod estimate;
 mod maps;
 mod passes;
@@ -179,4 +180,15 @@ pub fn tensor(tensor: Tensor) -> crate::Tensor {
 /// Whether two tensors have the same type, shape and bits.
 pub fn are_identical(a: &crate::Tensor, b: &crate::Tensor) -> bool {
     a.0 == b.0
+}
+
+/// As [`are_identical`], but any NaN is as good as another. Which of two NaNs an instruction passes
+/// on depends on the order of its operands, and Rust leaves that open.
+pub fn are_identical_but_for_nan(a: &crate::Tensor, b: &crate::Tensor) -> Result<bool> {
+    let (a, b) = (&a.0, &b.0);
+    if a == b || a.ty() != b.ty() || !a.dtype().is_float() {
+        return Ok(a == b);
+    }
+    let is_same = |(a, b): (f64, f64)| a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan());
+    Ok(a.to_floats()?.into_iter().zip(b.to_floats()?).all(is_same))
 }

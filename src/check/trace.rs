@@ -8,7 +8,7 @@ use graphc_ir::{
 };
 
 use super::estimate::{ANYTHING, Estimate, epsilon};
-use super::{maps, sums};
+use super::{attention, maps, sums};
 
 pub(super) struct Trace {
     pub graph: Graph,
@@ -148,13 +148,11 @@ impl Trace {
             ..Self::new(builder.finish([])?, &self.sizes)
         };
         let estimate = inside.estimate(result)?;
-        match (op, operands) {
-            // Masked keys may be skipped, so a NaN that comes from one may be missing, as may the
-            // 0 that would have replaced it.
-            (Op::Attention(_), [_, keys, values, _])
-                if !(keys.is_finite()? && values.is_finite()?) =>
-            {
-                estimate.unbounded_where(|y| y.is_nan() || y == 0.0)
+        let softmax = inside.graph.values().find(|&x| inside.graph[x].op == Op::Softmax);
+        match (op, operands, softmax) {
+            (Op::Attention(_), &[_, keys, values, mask], Some(softmax)) => {
+                let weights = inside.estimate(softmax)?.value;
+                attention::allow_skipping(estimate, &weights, [keys, values, mask])
             }
             _ => Ok(estimate),
         }

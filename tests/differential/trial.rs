@@ -156,7 +156,7 @@ fn compare(
 fn same_bits(alone: &Outputs, shared: &Outputs) -> Result<()> {
     ensure!(alone.iter().len() == shared.iter().len(), Internal, "an output is missing");
     for ((name, a), (_, b)) in alone.iter().zip(shared.iter()) {
-        if !graphc::check::are_identical(a, b) {
+        if !graphc::check::are_identical_but_for_nan(a, b)? {
             bail!(Internal, "threads change output {name} from {a:?} to {b:?}");
         }
     }
