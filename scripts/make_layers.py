@@ -43,7 +43,7 @@ def workload(make: Callable[[], nn.Module], shape: tuple[int, ...], folder: Path
             nn.init.uniform_(layer.weight, 0.3, 0.6)
     with torch.no_grad():
         module.train()(torch.randn(2, *shape[1:]) if shape[0] == 1 else torch.randn(shape))
-    return export(module, {"x": x}, folder, dynamo=False)
+    return export(module, {"image" if shape == IMAGE else "x": x}, folder, dynamo=False)
 
 
 def classifier(name: str) -> nn.Module:
@@ -155,5 +155,8 @@ LAYERS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
 }
 
 if __name__ == "__main__":
-    make_models.WORKLOADS.update({name: partial(workload, *how) for name, how in LAYERS.items()})
-    make_models.main(list(LAYERS))
+    builders = {name: partial(workload, *how) for name, how in LAYERS.items()}
+    for name in ("mobilenet-v2", "efficientnet-b0"):
+        builders[f"{name}-int8"] = partial(make_models.static_int8, source=name)
+    make_models.WORKLOADS.update(builders)
+    make_models.main(list(builders))

@@ -9,6 +9,7 @@ optimiser and quantisers.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,16 @@ import onnx
 import torch
 
 import make_models
-from make_models import MODEL, PARAGRAPH, Tensors, build, load_tensors, save, seeded_image
+from make_models import (
+    MODEL,
+    PARAGRAPH,
+    Tensors,
+    build,
+    load_tensors,
+    save,
+    seeded_image,
+    static_int8,
+)
 
 
 class FirstOutput(torch.nn.Module):
@@ -123,6 +133,17 @@ def minilm_optimised(folder: Path) -> Tensors:
     return load_tensors(origin / "inputs.npz")
 
 
+def dynamic_int8(folder: Path, *, source: str) -> Tensors:
+    """8-bit weights, and activations that are quantised as they come."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    origin = build(source, folder.parent)
+    model = onnx.load(origin / MODEL)
+    model.graph.ClearField("value_info")
+    quantize_dynamic(model, folder / MODEL, op_types_to_quantize=["MatMul", "Gemm"])
+    return load_tensors(origin / "inputs.npz")
+
+
 def smollm2_four_bits(folder: Path) -> Tensors:
     """One decoding step with 4-bit weights, from ONNX Runtime's quantiser."""
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
@@ -145,6 +166,8 @@ OTHERS: dict[str, make_models.Builder] = {
     "wav2vec2": wav2vec2,
     "detr": detr,
     "t5-small": t5,
+    "resnet50-int8": partial(static_int8, source="resnet50", form="QOperator"),
+    "distilgpt2-int8": partial(dynamic_int8, source="distilgpt2"),
 }
 
 if __name__ == "__main__":

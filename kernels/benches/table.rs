@@ -104,7 +104,7 @@ fn block_arguments(routine: Routine, buffers: &mut Buffers) -> BlockArgs {
             (0..9).for_each(|tap| unsafe {
                 *taps.data.cast::<isize>().offset(tap) = tap * x.row_stride
             });
-            let [weights, y] = [F32, dtype].map(|dtype| buffers.block(dtype, rows.max(9), columns));
+            let [weights, y] = [F32, U64].map(|dtype| buffers.block(dtype, rows.max(9), columns));
             (vec![x, taps, weights, weights], vec![y], vec![9, 0, levels])
         }
         Routine::Pack { from, .. } => (vec![block(from), block(F32)], vec![block(U64)], vec![32]),

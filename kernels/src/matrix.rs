@@ -15,9 +15,9 @@ impl Block {
         self.data.wrapping_offset(self.row_stride.wrapping_mul(row as isize)).cast()
     }
 
-    /// `N` rows of f32 from `first` on, where the last of all `rows` stands for any beyond it.
+    /// `N` rows from `first` on, where the last of all `rows` stands for any beyond it.
     #[inline(always)]
-    pub(crate) fn rows_from<const N: usize>(self, first: usize, rows: usize) -> [*mut f32; N] {
+    pub(crate) fn rows_from<T, const N: usize>(self, first: usize, rows: usize) -> [*mut T; N] {
         std::array::from_fn(|index| self.row((first + index).min(rows - 1)))
     }
 

@@ -97,7 +97,8 @@ pub enum Routine {
     LiveKeys,
     /// `(x, taps, weights?, bias?) → (y)` with `(taps: count, low: f32, high: f32)`. Rows are
     /// pixels and columns are channels. `taps` is an array of `isize` byte offsets from `x`, and
-    /// `weights` has a row per tap. `Weighted` is for f32: it adds the bias, then clamps.
+    /// `weights` has a row per tap. `Weighted` adds the bias, then clamps; all of it is f32
+    /// but `x`, which may be bytes.
     Window { kind: WindowKind, dtype: DType },
     /// `(b, scale?, zero?) → (panel, i32 column sums?)` with `(group)`: lays out one panel.
     /// Rows are the depth, `b` holds `from` with any strides, and `columns` is at most the

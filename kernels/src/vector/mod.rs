@@ -51,7 +51,9 @@ macro_rules! block_rows {
             Window { kind: WindowKind::Max, dtype: U8 } => $crate::vector::window::plain_max::<_, u8, 64>;
             Window { kind: WindowKind::Max, dtype: I8 } => $crate::vector::window::plain_max::<_, i8, 64>;
             Window { kind: WindowKind::Sum, dtype: F32 } => $crate::vector::window::sum;
-            Window { kind: WindowKind::Weighted, dtype: F32 } => $crate::vector::window::weighted;
+            Window { kind: WindowKind::Weighted, dtype: F32 } => $crate::vector::window::weighted::<_, f32>;
+            Window { kind: WindowKind::Weighted, dtype: U8 } => $crate::vector::window::weighted::<_, u8>;
+            Window { kind: WindowKind::Weighted, dtype: I8 } => $crate::vector::window::weighted::<_, i8>;
         }
     }};
 }
@@ -135,6 +137,9 @@ macro_rules! vector_rows {
             Cast(x: i8) -> i16 = |s| x;
             Quantize(x: f32, scale: f32, zero: u8) -> u8 = |s| convert::quantize::<_, u8>(s, x, scale, zero);
             Quantize(x: f32, scale: f32, zero: i8) -> i8 = |s| convert::quantize::<_, i8>(s, x, scale, zero);
+            Add(a: i32, b: i32) -> i32 = |s| s.int_add(a, b);
+            Sub(a: i32, b: i32) -> i32 = |s| s.int_sub(a, b);
+            Mul(a: i32, b: i32) -> i32 = |s| s.int_mul(a, b);
             Xor(a: u8, b: u8) -> u8 = |s| s.xor(a, b);
             Xor(a: i8, b: i8) -> i8 = |s| s.xor(a, b);
             Dequantize(q: u8, scale: f32, zero: u8) -> f32 = |s| convert::dequantize(s, q, scale, zero);

@@ -1,5 +1,7 @@
 //! Pooling and depthwise convolution over channels-last pixels.
 
+use graphc_ir::Element;
+
 use crate::abi::BlockArgs;
 use crate::reference::Number;
 use crate::simd::Simd;
@@ -14,12 +16,12 @@ unsafe fn taps(arguments: &BlockArgs) -> &[isize] {
     }
 }
 
-/// Runs a window a few pixels at a time, which share each weight.
+/// Runs a window over `T`, as f32, a few pixels at a time, which share each weight.
 ///
 /// `weight(tap, column, count)` goes to `combine(so_far, pixel, weight)`, and the outcome of all
 /// taps to `finish(outcome, column, count)`.
 #[inline(always)]
-unsafe fn slide<S: Simd>(
+unsafe fn slide<S: Simd, T: Element>(
     s: S,
     arguments: &BlockArgs,
     start: f32,
@@ -34,14 +36,17 @@ unsafe fn slide<S: Simd>(
     unsafe {
         let taps = taps(arguments);
         for first in (0..rows).step_by(PIXELS) {
-            let (x, y) = (x.rows_from::<PIXELS>(first, rows), y.rows_from::<PIXELS>(first, rows));
+            let (x, y) =
+                (x.rows_from::<T, PIXELS>(first, rows), y.rows_from::<f32, PIXELS>(first, rows));
             for_vectors!(S, (column, count) in 0..columns => {
                 let mut outcomes = [s.splat(start); PIXELS];
                 for (tap, &offset) in taps.iter().enumerate() {
                     let weight = weight(tap, column, count);
                     unrolled!(for pixel in 0..PIXELS => {
                         let at = x[pixel].wrapping_add(column).wrapping_byte_offset(offset);
-                        outcomes[pixel] = combine(outcomes[pixel], s.load(at, count), weight);
+                        let x = s.load(at, count);
+                        let x = if const { T::DTYPE.is_float() } { x } else { s.int_to_float(x) };
+                        outcomes[pixel] = combine(outcomes[pixel], x, weight);
                     });
                 }
                 unrolled!(for pixel in 0..PIXELS => {
@@ -60,7 +65,7 @@ macro_rules! pool {
         pub unsafe fn $name<S: Simd>(s: S, arguments: &BlockArgs) {
             // SAFETY: the contract is the same.
             unsafe {
-                slide(
+                slide::<S, f32>(
                     s,
                     arguments,
                     $start,
@@ -84,12 +89,12 @@ pool! {
 
 /// The `Weighted` window.
 #[inline(always)]
-pub unsafe fn weighted<S: Simd>(s: S, arguments: &BlockArgs) {
+pub unsafe fn weighted<S: Simd, T: Element>(s: S, arguments: &BlockArgs) {
     let ([_, _, weights, bias], low, high) =
         (arguments.inputs, arguments.float(1), arguments.float(2));
     // SAFETY: by the contract, each tap's weights and any bias have every column.
     unsafe {
-        slide(
+        slide::<S, T>(
             s,
             arguments,
             0.0,

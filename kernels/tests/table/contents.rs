@@ -60,6 +60,8 @@ fn the_reference_accepts_everything() {
     routines.extend(
         [WindowKind::Sum, WindowKind::Weighted].map(|kind| Window { kind, dtype: DType::F32 }),
     );
+    routines
+        .extend([DType::U8, DType::I8].map(|dtype| Window { kind: WindowKind::Weighted, dtype }));
     for (centered, &strategy) in iproduct!([false, true], NormStrategy::VARIANTS) {
         routines.push(Norm { centered, strategy });
     }

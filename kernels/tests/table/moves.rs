@@ -1,7 +1,7 @@
 //! Copies and windows.
 
 use graphc_ir::machine::{Routine, WindowKind};
-use graphc_ir::{DType, Function};
+use graphc_ir::{DType, DType::F32, Function};
 use itertools::{Itertools, iproduct};
 
 use crate::maps::evaluate;
@@ -36,10 +36,10 @@ pub fn window(subject: Subject) {
         let offsets = Matrix::dense(DType::I64, (1, taps))
             .with(|_, tap| Int((tap as i128 - reach as i128) * image.block.row_stride as i128));
         let is_weighted = kind == WindowKind::Weighted;
-        let weights = is_weighted.then(|| Matrix::new(dtype, (taps, columns)).ordinary());
-        let bias = maybe(|| Matrix::new(dtype, (1, columns)).ordinary()).filter(|_| is_weighted);
+        let weights = is_weighted.then(|| Matrix::new(F32, (taps, columns)).ordinary());
+        let bias = maybe(|| Matrix::new(F32, (1, columns)).ordinary()).filter(|_| is_weighted);
         let (low, high) = maybe(|| (-0.25, 0.5)).unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
-        let y = Matrix::new(dtype, shape);
+        let y = Matrix::new(if is_weighted { F32 } else { dtype }, shape);
         let inputs = [image.from(reach, 0), offsets.block, block(&weights), block(&bias)];
         subject.call(shape, &inputs, &[y.block], &[taps as i32, bits(low), bits(high)]);
 
@@ -58,7 +58,8 @@ pub fn window(subject: Subject) {
                 sum += bias.as_ref().map_or(0.0, |bias| bias.float(0, column));
                 sum = sum.clamp(low.into(), high.into());
             }
-            assert!(is_close(actual.float(), sum, 2e-6), "{actual:?} is not {sum}");
+            let largest_pixel = if dtype == F32 { 1.0 } else { 255.0 };
+            assert!(is_close(actual.float(), sum, 2e-6 * largest_pixel), "{actual:?} is not {sum}");
         }
     }
 }

@@ -50,7 +50,13 @@ pub fn repeat_heads(b: &mut Builder, x: Value, heads: &Dim) -> Result<Value> {
 
 /// Keys or values `[B, H, S, D]` after those of the past, if there is one.
 pub fn after_past(b: &mut Builder, past: Option<Value>, new: Value) -> Result<Value> {
-    past.map_or(Ok(new), |past| b.concat(&[past, new], 2))
+    let Some(past) = past else { return Ok(new) };
+    // Some files leave the width of a head unnamed by any other input, so a new state makes it 0.
+    let is_blank = match &b.shape(past)[..] {
+        [_, _, length, width] => [width, length].iter().all(|x| b.extents().equal(x, &Dim::ZERO)),
+        _ => false,
+    };
+    if is_blank { Ok(new) } else { b.concat(&[past, new], 2) }
 }
 
 /// One attention, as the operators' options shape it.

@@ -50,6 +50,20 @@ fn grouped_query_attention_agrees_with_the_standard_operator() {
 }
 
 #[test]
+fn an_empty_cache_need_not_know_its_width() {
+    let layer = node("y keys = com.microsoft:GroupQueryAttention q k k past past last total");
+    let graph = graph([layer.int("num_heads", 2).int("kv_num_heads", 1)], "y keys");
+    let graph = graph.input("q", F32, "1 1 4").input("k", F32, "1 1 2");
+    let graph = graph.input("past", F32, "1 1 past width").input("last", I32, "1");
+    let model = graph.input("total", I32, "").model();
+    let run = |width| {
+        let [q, k, past, ..] = one_step(floats(&[1, 1, 0, width], &[]));
+        model.run(&[q, k, past, lengths(&[1], &[0]), lengths(&[], &[1])]).unwrap()
+    };
+    assert_eq!(run(0), run(2));
+}
+
+#[test]
 fn all_layers_share_their_stages_and_the_lengths_stay_open() {
     let stages = |layers| {
         run(&decoder(layers).load().unwrap(), &one_step(mixed(&[1, 1, 2, 2], 3))).unwrap().stages

@@ -19,6 +19,11 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
         let operands = replaced.of(&node.operands);
         match &node.op {
             Op::MatMul | Op::Conv { .. } => products.legalise(b, value, &operands),
+            Op::Map(Function::Cast, DType::F32)
+                if let Some(floats) = products.as_floats(operands[0]) =>
+            {
+                Ok(floats)
+            }
             op if computes(op) => in_single_precision(b, op, operands, node.ty.dtype),
             op => b.add(op.clone(), &operands),
         }

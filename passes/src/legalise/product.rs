@@ -7,7 +7,8 @@ use std::collections::HashMap;
 
 use graphc_ir::machine::{Encoding, Tile};
 use graphc_ir::{
-    Builder, DType, Dim, Function, Graph, Op, Result, RowQuantization, Sizes, Value, interpret,
+    Builder, DType, Dim, Function, Graph, Op, Reduction, Result, RowQuantization, Sizes, Value,
+    interpret,
 };
 
 use super::{is_half, with_sign_flipped, without_padding};
@@ -22,6 +23,7 @@ pub(super) struct Products<'a> {
     bf16_tile: Option<Tile>,
     /// Activations that several products share are converted once.
     converted: HashMap<(Value, DType), Value>,
+    float_sums: HashMap<Value, Value>,
 }
 
 /// The operands of a product on their way to being legal.
@@ -44,6 +46,7 @@ impl<'a> Products<'a> {
                 .bf16_tile()
                 .filter(|_| settings.precision == Precision::Bf16),
             converted: HashMap::new(),
+            float_sums: HashMap::new(),
         }
     }
 
@@ -64,25 +67,56 @@ impl<'a> Products<'a> {
         // Borders are filled with the zero point, which must then fit the activations.
         let can_pad = !factors.has_borders() || zero(0).is_none_or(is_byte);
         let are_bytes = is_byte(factors.x) && is_byte(factors.w) && can_pad;
-        let is_exact_in_f32 =
+        let is_short_depthwise =
             are_bytes && factors.depthwise_taps(b).is_some_and(|n| n <= MOST_EXACT_TAPS);
-        if let Some(tile) = self.integer_tile.filter(|_| are_bytes && !is_exact_in_f32) {
+        if is_short_depthwise && operands.iter().all(|&x| b.dtype(x).size() == 1) {
+            return self.depthwise(b, factors, [zero(0), zero(1)]);
+        }
+        if let Some(tile) = self.integer_tile.filter(|_| are_bytes && !is_short_depthwise) {
             return self.integer(b, old, factors, [zero(0), zero(1)], tile);
         }
+        factors.x = centred(b, factors.x, zero(0), dtype)?;
+        factors.w = centred(b, factors.w, zero(1), dtype)?;
+        factors.build(b, None)
+    }
 
-        // Depthwise convs gain nothing from dot products; the rest has no tile.
-        let is_exact_in_f32 = is_exact_in_f32 && operands.iter().all(|&x| b.dtype(x).size() == 1);
-        let wide = if is_exact_in_f32 { DType::F32 } else { dtype };
-        for (i, factor) in [&mut factors.x, &mut factors.w].into_iter().enumerate() {
-            *factor = b.cast(*factor, wide)?;
-            if let Some(zero) = zero(i) {
-                let zero = b.cast(zero, wide)?;
-                *factor = b.map(Function::Sub, &[*factor, zero])?;
-            }
+    /// The f32 that equals `sums`, if they were computed as such.
+    pub(super) fn as_floats(&self, sums: Value) -> Option<Value> {
+        self.float_sums.get(&sums).copied()
+    }
+
+    /// An integer depthwise conv gains nothing from dot products, and is exact in f32.
+    fn depthwise(
+        &mut self,
+        b: &mut Builder,
+        mut factors: Factors,
+        [x_zero, w_zero]: [Option<Value>; 2],
+    ) -> Result<Value> {
+        factors.w = centred(b, factors.w, w_zero, DType::F32)?;
+        factors.repeat_channels(b)?;
+        let fill = match x_zero {
+            Some(zero) => b.cast(zero, b.dtype(factors.x))?,
+            None => b.scalar(b.dtype(factors.x), 0.0)?,
+        };
+        factors.pad_borders(b, fill)?;
+        factors.x = b.cast(factors.x, DType::F32)?;
+        let mut floats = factors.build(b, None)?;
+        if let Some(zero) = x_zero {
+            // Σ (x − z)·w = Σ x·w + (0 − z)·Σ w.
+            let totals = b.reshape(
+                factors.w,
+                &[b.shape(factors.w)[0].clone(), b.shape(factors.w)[1..].iter().product()],
+            )?;
+            let totals = b.reduce(Reduction::Sum, totals, &[1])?;
+            let totals = b.reshape(totals, &b.shape(totals)[..1])?;
+            let origin = b.scalar(DType::F32, 0.0)?;
+            let offset = centred(b, origin, Some(zero), DType::F32)?;
+            let correction = b.map(Function::Mul, &[totals, offset])?;
+            floats = b.map(Function::Add, &[floats, correction])?;
         }
-        let sums =
-            if is_exact_in_f32 { self.float(b, factors)? } else { factors.build(b, None)? };
-        b.cast(sums, dtype)
+        let sums = b.cast(floats, DType::I32)?;
+        self.float_sums.insert(sums, floats);
+        Ok(sums)
     }
 
     fn float(&mut self, b: &mut Builder, mut factors: Factors) -> Result<Value> {
@@ -173,6 +207,14 @@ impl<'a> Products<'a> {
         self.converted.insert((x, dtype), converted);
         Ok(converted)
     }
+}
+
+/// A factor less its zero point, as `dtype`.
+fn centred(b: &mut Builder, factor: Value, zero: Option<Value>, dtype: DType) -> Result<Value> {
+    let factor = b.cast(factor, dtype)?;
+    let Some(zero) = zero else { return Ok(factor) };
+    let zero = b.cast(zero, dtype)?;
+    b.map(Function::Sub, &[factor, zero])
 }
 
 /// A zero point plus `offset`, as i32, unless that is known to be 0.

@@ -66,6 +66,19 @@ pub(super) fn is_alias(graph: &Graph, value: Value) -> bool {
     }
 }
 
+/// Whether a value is bytes as f32 for a depthwise conv alone, whose kernel then reads the bytes.
+pub(super) fn is_widened_by_window(graph: &Graph, value: Value) -> bool {
+    let node = &graph[value];
+    let is_its_window = |conv: Value| {
+        matches!(graph[conv].op, Op::Conv { .. })
+            && graph[conv].operands[1] != value
+            && role(graph, conv) == Role::Load
+    };
+    node.op == Op::Map(Function::Cast, DType::F32)
+        && matches!(graph[node.operands[0]].ty.dtype, DType::U8 | DType::I8)
+        && graph.sole_user(value).is_some_and(is_its_window)
+}
+
 fn role(graph: &Graph, value: Value) -> Role {
     let node = &graph[value];
     let operand = |position: usize| &graph[node.operands[position]].ty;
@@ -143,7 +156,7 @@ pub(super) fn fuse(graph: &Graph, context: &mut Context) -> Fusion {
             continue;
         }
         fuser.visit_deferred_operands(value);
-        if is_alias(graph, value) {
+        if is_alias(graph, value) || is_widened_by_window(graph, value) {
             fuser.origins.insert(value, fuser.origin(node.operands[0]));
         } else if masks.contains(&value) {
             fuser.close_operands(value, None);

@@ -8,6 +8,7 @@ use strum::VariantArray;
 
 use super::Lowering;
 use super::combine::{Selected, UNCLAMPED};
+use super::fusion::is_widened_by_window;
 use super::placement::has_adjacent_columns;
 use super::step::Draft;
 
@@ -171,7 +172,10 @@ impl Lowering<'_, '_> {
         draft: &mut Draft,
     ) -> Result<Instruction> {
         let node = &self.graph[value];
-        let x = self.view_that(node.operands[0], has_adjacent_columns)?;
+        let x = node.operands[0];
+        let x = if is_widened_by_window(self.graph, x) { self.graph[x].operands[0] } else { x };
+        let x = self.view_that(x, has_adjacent_columns)?;
+        let routine = Routine::Window { kind, dtype: x.dtype };
         let (positions, taps) = slide(&x, kernel, window, &node.ty.shape);
         let x = draft.read_reaching(&positions, taps);
         let count = draft.operands[x].taps();
@@ -194,7 +198,7 @@ impl Lowering<'_, '_> {
         Ok(Instruction {
             inputs,
             parameters: [&[count], &UNCLAMPED[..]].concat(),
-            ..Instruction::new(Routine::Window { kind, dtype: node.ty.dtype }, &[], value)
+            ..Instruction::new(routine, &[], value)
         })
     }
 }
