@@ -109,6 +109,15 @@ impl Tensor {
             .ok_or_else(|| error!(Input, "a {} tensor has no {} elements", self.dtype(), T::DTYPE))
     }
 
+    /// The elements, to write to. It fails as [`as_slice`](Self::as_slice) and
+    /// [`view_mut`](Self::view_mut) do.
+    pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
+        let count = self.as_slice::<T>()?.len();
+        let bytes = self.view_mut()?.bytes;
+        // SAFETY: the bytes are that many aligned, valid `T`s, and only such can be written.
+        Ok(unsafe { std::slice::from_raw_parts_mut(bytes.as_mut_ptr().cast(), count) })
+    }
+
     /// Borrows it as an input.
     pub fn view(&self) -> TensorView<'_> {
         TensorView::of(&self.0)

@@ -124,6 +124,14 @@ impl Session {
         State::new(self.clone())
     }
 
+    /// The names of each output and input that a [`State`] pairs, with every `*` spelled out.
+    pub fn carried(&self) -> impl Iterator<Item = (&str, &str)> {
+        let Signature { carried, input_names, output_names, .. } = &self.0.signature;
+        carried
+            .iter()
+            .map(|&(input, output)| (&*output_names.list[output], &*input_names.list[input]))
+    }
+
     /// How many times the session has compiled its model so far.
     pub fn compilations(&self) -> usize {
         self.0.cache.compilations()

@@ -1,0 +1,69 @@
+"""ONNX Runtime's settings. All but the number of threads are accepted and have no effect."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+CPU_PROVIDER = "CPUExecutionProvider"
+
+
+class GraphOptimizationLevel(IntEnum):
+    """graphc always optimises in full."""
+
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(IntEnum):
+    """graphc always runs one step at a time, on all of its threads."""
+
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+@dataclass(slots=True, kw_only=True)
+class SessionOptions:
+    """Settings that would write files, such as ``enable_profiling``, are left out on purpose."""
+
+    intra_op_num_threads: int = 0
+    """The threads of one run. 0 means every CPU that the process may use."""
+    inter_op_num_threads: int = 0
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    use_deterministic_compute: bool = False
+    logid: str = ""
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        """Do nothing: the entries tune ONNX Runtime's own machinery."""
+
+
+@dataclass(slots=True, kw_only=True)
+class RunOptions:
+    """A run has nothing to set."""
+
+    logid: str = ""
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+
+
+def get_available_providers() -> list[str]:
+    """The CPU is the only one."""
+    return [CPU_PROVIDER]
+
+
+def get_device() -> str:
+    """Always ``"CPU"``."""
+    return "CPU"
+
+
+def set_default_logger_severity(severity: int) -> None:
+    """Do nothing: graphc has no log, and warns through ``warnings``."""

@@ -1,0 +1,89 @@
+"""What a model declares, in ONNX Runtime's terms, and turning values into its inputs."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._errors import InputError
+
+# For each of graphc's element types, its name in ONNX and in NumPy.
+_NAMES = {
+    "bool": ("bool", "bool"),
+    "f16": ("float16", "float16"),
+    "bf16": ("bfloat16", "bfloat16"),
+    "f32": ("float", "float32"),
+    "f64": ("double", "float64"),
+    **{f"i{bits}": (f"int{bits}",) * 2 for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": (f"uint{bits}",) * 2 for bits in (8, 16, 32, 64)},
+}
+
+
+@dataclass(frozen=True, slots=True)
+class NodeArg:
+    """An input or output."""
+
+    name: str
+    type: str
+    """Such as ``"tensor(float)"``."""
+    shape: list[int | str]
+    """Sizes, and the names of the dimensions that may have any."""
+
+
+@dataclass(frozen=True, slots=True)
+class ModelMetadata:
+    """What an ONNX file says of itself."""
+
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+def node_arg(name: str, dtype: str | None, shape: list[int | str] | None) -> NodeArg:
+    return NodeArg(name, f"tensor({_NAMES[dtype][0] if dtype else 'undefined'})", shape or [])
+
+
+def model_metadata(entries: Mapping[str, str]) -> ModelMetadata:
+    prefix = "custom."
+    texts = ("producer_name", "graph_name", "domain", "description", "graph_description")
+    return ModelMetadata(
+        **{key: entries.get(key, "") for key in texts},
+        version=int(entries.get("version", 0)),
+        custom_metadata_map={
+            key.removeprefix(prefix): text
+            for key, text in entries.items()
+            if key.startswith(prefix)
+        },
+    )
+
+
+def numpy_type(dtype: str | None) -> np.dtype[Any] | None:
+    if dtype == "bf16":
+        importlib.import_module("ml_dtypes")
+    return np.dtype(_NAMES[dtype][1]) if dtype else None
+
+
+def to_input(dtypes: Mapping[str, str | None], name: str, value: Any) -> NDArray[Any]:
+    """A contiguous copy of `value`. Plain lists and numbers take the input's type, if they fit."""
+    try:
+        array = np.asarray(value)
+        wanted = None if hasattr(value, "dtype") else numpy_type(dtypes.get(name))
+        has_fractions = array.dtype.kind == "f" and array.size > 0
+        if wanted is not None and array.dtype.kind in "biuf":
+            if not (has_fractions and wanted.kind in "biu"):
+                array = np.asarray(value, wanted)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f'input "{name}" is not an array of numbers: {error}') from error
+    if array.dtype == bool:
+        # A view of other bytes can hold more than 0 and 1.
+        array = array.view(np.uint8) != 0
+    return np.array(array, array.dtype.newbyteorder("="), order="C")

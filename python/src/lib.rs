@@ -1,0 +1,22 @@
+//! `graphc._native`: sessions for Python. The classes that users see are in `graphc/`.
+
+mod arrays;
+mod fork;
+mod reports;
+mod session;
+
+#[pyo3::pymodule]
+mod _native {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::fork::{allow_work, await_idleness};
+    #[pymodule_export]
+    use crate::session::{Model, Session, State};
+
+    #[pymodule_init]
+    fn init(module: &Bound<PyModule>) -> PyResult<()> {
+        crate::reports::collect_warnings();
+        module.add("VERSION", env!("CARGO_PKG_VERSION"))
+    }
+}
