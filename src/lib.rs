@@ -18,6 +18,9 @@
 //! assert_eq!(outputs["y"].as_slice::<f32>()?, [11.0, 0.0]);
 //! # Ok::<(), graphc::Error>(())
 //! ```
+//!
+//! What this documentation shows keeps working in every later release. What it hides, and the
+//! other `graphc-*` crates, serve graphc's own command and tests, and may change at any time.
 
 mod builder;
 #[doc(hidden)]

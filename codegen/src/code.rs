@@ -1,6 +1,5 @@
 //! Compiling a plan's nests with Cranelift.
 
-use std::collections::HashMap;
 use std::fmt::Write;
 use std::mem::ManuallyDrop;
 
@@ -12,6 +11,7 @@ use cranelift_module::{FuncId, Linkage, Module, default_libcall_names};
 use graphc_ir::plan::{Nest, Plan, Work};
 use graphc_ir::{Dim, Error, Result, Sizes, error};
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 
 use crate::emit::{Emitter, NestFn, signature};
 use crate::nests;
@@ -132,7 +132,7 @@ impl Code {
     /// generated code.
     pub fn compile(plan: &Plan) -> Result<Self> {
         let (mut module, mut context) = (Jit::new(plan)?, Context::new());
-        let (mut compiled, mut steps) = (HashMap::new(), Vec::new());
+        let (mut compiled, mut steps) = (FxHashMap::default(), Vec::new());
         for step in &plan.steps {
             if !compiled.contains_key(&step.nest) {
                 let scratch_bytes =

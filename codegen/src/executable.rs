@@ -1,6 +1,5 @@
 //! Running a compiled plan.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -8,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use graphc_ir::plan::{Access, Cost, Home, Nest, Operand, Plan, View, Work};
 use graphc_ir::{DType, Dim, Op, Result, Sizes, Tensor, Type, ensure, error, interpret};
 use graphc_runtime::{Pool, Stored, WeightStore};
+use rustc_hash::FxHashMap;
 
 use crate::weights::{Evaluator, WeightMaker};
 use crate::{Code, Workspace};
@@ -61,7 +61,7 @@ impl Executable {
         is_paranoid: bool,
     ) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let mut positions = HashMap::new();
+        let mut positions = FxHashMap::default();
         let mut formulas = Vec::new();
         let mut formula = |dim: &Dim| {
             *positions.entry(dim.clone()).or_insert_with(|| {

@@ -1,7 +1,9 @@
 //! Constants, whose elements stay where they are until something needs them.
 
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::{Arc, OnceLock};
+
+use rustc_hash::FxBuildHasher;
 
 use crate::tensor::byte_count;
 use crate::{DType, DataFile, List, Result, Tensor, Type, ensure};
@@ -25,6 +27,8 @@ pub enum Origin {
 struct Storage {
     origin: Origin,
     narrowest: OnceLock<DType>,
+    /// The hash of small contents, which every pass would otherwise read again.
+    digest: OnceLock<u64>,
 }
 
 /// The value of a constant node. Clones and reshapes share its elements.
@@ -60,7 +64,8 @@ impl Constant {
     }
 
     fn unchecked(dtype: DType, shape: Vec<usize>, origin: Origin) -> Self {
-        Self { dtype, shape, storage: Arc::new(Storage { origin, narrowest: OnceLock::new() }) }
+        let storage = Storage { origin, narrowest: OnceLock::new(), digest: OnceLock::new() };
+        Self { dtype, shape, storage: Arc::new(storage) }
     }
 
     /// The type of the elements.
@@ -213,7 +218,9 @@ impl Hash for Constant {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (self.dtype, &self.shape).hash(state);
         match self.small_contents() {
-            Some(bytes) => bytes.hash(state),
+            Some(bytes) => {
+                self.storage.digest.get_or_init(|| FxBuildHasher.hash_one(bytes)).hash(state)
+            }
             None => Arc::as_ptr(&self.storage).hash(state),
         }
     }

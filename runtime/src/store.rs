@@ -1,12 +1,12 @@
 //! The weights that a model's executables share.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use graphc_ir::plan::Weight;
 use graphc_ir::{Result, error};
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 
 use crate::Memory;
 
@@ -29,7 +29,7 @@ type Location = (Weak<Memory>, Range<usize>);
 /// Finds each weight that is still in use by its recipe, so that none is made twice.
 #[derive(Debug, Default)]
 pub struct WeightStore {
-    known: Mutex<HashMap<Weight, Location>>,
+    known: Mutex<FxHashMap<Weight, Location>>,
 }
 
 impl WeightStore {
@@ -45,7 +45,7 @@ impl WeightStore {
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
         known.retain(|_, (slab, _)| slab.strong_count() > 0);
 
-        let (mut found, mut missing, mut end) = (HashMap::new(), Vec::new(), 0_usize);
+        let (mut found, mut missing, mut end) = (FxHashMap::default(), Vec::new(), 0_usize);
         for &weight in weights.iter().unique() {
             match known.get(weight).and_then(|(slab, range)| Some((slab.upgrade()?, range.clone())))
             {

@@ -17,11 +17,10 @@ mod rows;
 mod step;
 mod weights;
 
-use std::collections::HashMap;
-
 use graphc_ir::machine::{Kernel, Routine};
 use graphc_ir::plan::{BufferId, Plan, View, Weight};
 use graphc_ir::{Graph, Result, Value, error};
+use rustc_hash::FxHashMap;
 
 use self::fusion::{Fusion, Kind};
 pub(crate) use self::placement::aligned_stride;
@@ -48,10 +47,10 @@ struct Lowering<'a, 'settings> {
     fusion: &'a Fusion,
     plan: Plan,
     /// Where each value that has been computed is.
-    views: HashMap<Value, View>,
+    views: FxHashMap<Value, View>,
     /// Where a value would best be computed, to save a copy.
-    homes: HashMap<Value, View>,
-    weights: HashMap<Weight, BufferId>,
+    homes: FxHashMap<Value, View>,
+    weights: FxHashMap<Weight, BufferId>,
     narrows_weights: bool,
 }
 
@@ -74,9 +73,9 @@ pub fn lower(graph: &Graph, carried: &[(usize, usize)], context: &mut Context) -
             buffers: Vec::new(),
             steps: Vec::new(),
         },
-        views: HashMap::new(),
-        homes: HashMap::new(),
-        weights: HashMap::new(),
+        views: FxHashMap::default(),
+        homes: FxHashMap::default(),
+        weights: FxHashMap::default(),
         narrows_weights: weights::outgrow_cache(graph, context.settings),
         context,
     };
