@@ -49,3 +49,7 @@ pub use tensor::{Tensor, TensorView, TensorViewMut};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/language-models.md")]
+struct LanguageModels;

@@ -1,4 +1,4 @@
-//! Runs the passes on every `tests/<pass>/*.gir`, as `docs/ir.md` describes.
+//! Runs the passes on every `tests/<pass>/*.gir`, as `docs/extending.md` describes.
 //!
 //! A file is a graph, with options in comments before it and what is expected in comments after:
 //!

@@ -3,6 +3,7 @@
 mod external_data;
 mod failures;
 mod files;
+mod manual;
 mod memory;
 mod names;
 mod onnx;
