@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use graphc_ir::{
-    Builder, Constant, Dim, Function, Graph, Guard, Op, Replacements, Result, Tensor, Value,
+    Builder, Constant, DType, Dim, Function, Graph, Guard, Op, Replacements, Result, Tensor, Value,
 };
 use itertools::Itertools;
 
@@ -105,6 +105,15 @@ pub(crate) fn unbroadcast(graph: &Graph, value: Value) -> Value {
     if matches!(graph[value].op, Op::Broadcast(_)) { graph[value].operands[0] } else { value }
 }
 
+/// Whether `value` is a constant `Dequantize`, or a view of one: a weight that can stay narrow.
+pub(crate) fn is_quantized_weight(graph: &Graph, value: Value) -> bool {
+    const LONGEST_CHAIN: usize = 9;
+    let source = |&x: &Value| graph[x].op.is_view().then(|| graph[x].operands[0]);
+    let mut chain = std::iter::successors(Some(value), source).take(LONGEST_CHAIN);
+    graph[value].is_constant
+        && chain.any(|x| matches!(graph[x].op, Op::Map(Function::Dequantize, _)))
+}
+
 /// The elements of `value`, if it is a small constant.
 pub(crate) fn small_constant(graph: &Graph, value: Value) -> Option<Tensor> {
     match &graph[value].op {
@@ -131,6 +140,16 @@ pub(crate) fn is_single(shape: &[Dim]) -> bool {
 /// Whether a tensor of this shape varies along its last axis at most.
 pub(crate) fn is_per_column(shape: &[Dim]) -> bool {
     is_single(&shape[..shape.len().saturating_sub(1)])
+}
+
+/// Whether a tensor of this shape has one element for each row.
+pub(crate) fn is_per_row(shape: &[Dim]) -> bool {
+    shape.last().is_none_or(|extent| *extent == 1)
+}
+
+/// Whether `dtype` is an 8-bit integer.
+pub(crate) fn is_byte(dtype: DType) -> bool {
+    matches!(dtype, DType::U8 | DType::I8)
 }
 
 /// Whether `dim` is known not to be negative, with no guard that the graph lacks.

@@ -4,12 +4,14 @@
 
 use std::collections::BTreeMap;
 
-use graphc_ir::Function::{self, Add, Cast, Dequantize, Mul, Silu, SiluMul};
+use graphc_ir::Function::{self, Add, Cast, Mul, Silu, SiluMul};
 use graphc_ir::{Builder, DType, Dim, Graph, Op, Replacements, Result, Span, Value};
 use itertools::Itertools;
 
 use crate::Context;
-use crate::matching::{Uses, applied, either_order, is_per_column, replace};
+use crate::matching::{
+    Uses, applied, either_order, is_per_column, is_per_row, is_quantized_weight, replace,
+};
 
 /// Each slice then starts at a whole vector.
 const COLUMN_MULTIPLE: usize = 16;
@@ -67,7 +69,8 @@ fn projection(graph: &Graph, uses: &Uses, product: Value) -> Option<(Shared, Pro
     let (input_zero, weight_zero) = (zeros.first().copied(), zeros.get(1).copied());
     let are_constant =
         graph[weight].is_constant && weight_zero.is_none_or(|x| graph[x].is_constant);
-    if !are_constant || is_dequantized(graph, weight) {
+    // A concatenation would hide the integers that a quantised weight is stored as.
+    if !are_constant || is_quantized_weight(graph, weight) {
         return None;
     }
 
@@ -82,7 +85,7 @@ fn projection(graph: &Graph, uses: &Uses, product: Value) -> Option<(Shared, Pro
         };
         let per_column =
             |&(_, x): &(Value, Value)| graph[x].is_constant && is_per_column(graph.shape(x));
-        let per_row = |&(_, x): &(Value, Value)| graph.shape(x).last().is_none_or(|n| *n == 1);
+        let per_row = |&(_, x): &(Value, Value)| is_per_row(graph.shape(x));
         // A lone constant scalar is the projection's own scale, and so need not be shared.
         let is_own = |found: &(Value, Value)| {
             per_column(found) && step(found.0, Mul).filter(per_column).is_none()
@@ -101,14 +104,6 @@ fn projection(graph: &Graph, uses: &Uses, product: Value) -> Option<(Shared, Pro
         Shared { input, input_zero, weight_type, becomes_float, row_scale },
         Projection { weight, weight_zero, scale, bias, columns: columns.as_usize()?, end },
     ))
-}
-
-/// Such a weight is stored in its integer form, which a concatenation would hide.
-fn is_dequantized(graph: &Graph, weight: Value) -> bool {
-    const MOST_VIEWS: usize = 4;
-    let source = |&x: &Value| graph[x].op.is_view().then(|| graph[x].operands[0]);
-    let mut chain = std::iter::successors(Some(weight), source).take(MOST_VIEWS);
-    chain.any(|x| matches!(graph[x].op, Op::Map(Dequantize, _)))
 }
 
 fn keep_mergeable(

@@ -28,9 +28,8 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
             op => b.add(op.clone(), &operands),
         }
     })?;
-    legal.rebuild(|b, value, replaced| {
-        b.add(legal[value].op.clone(), &replaced.of(&legal[value].operands))
-    })
+    // Lowering counts every user of a value, so none may be dead.
+    crate::dce::run(&legal, context)
 }
 
 fn is_half(dtype: DType) -> bool {

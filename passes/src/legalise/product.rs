@@ -12,7 +12,7 @@ use graphc_ir::{
 };
 
 use super::{is_half, with_sign_flipped, without_padding};
-use crate::{Precision, Settings};
+use crate::{Precision, Settings, matching};
 
 /// So many products of 8-bit differences still add up exactly in f32.
 const MOST_EXACT_TAPS: usize = (1 << 24) / (255 * 255);
@@ -58,7 +58,7 @@ impl<'a> Products<'a> {
     ) -> Result<Value> {
         let mut factors =
             Factors { op: self.graph[old].op.clone(), x: operands[0], w: operands[1] };
-        let is_byte = |x: Value| matches!(b.dtype(x), DType::U8 | DType::I8);
+        let is_byte = |x: Value| matching::is_byte(b.dtype(x));
         let dtype = self.graph[old].ty.dtype;
         if dtype == DType::F32 {
             return self.float(b, factors);

@@ -2,7 +2,7 @@
 
 use graphc_ir::machine::{Stage, Tile};
 use graphc_ir::plan::Epilogue;
-use graphc_ir::{DType, Dim, Function, Op, Result, Value};
+use graphc_ir::{DType, Function, Op, Result, Value};
 
 use super::Lowering;
 use super::placement::has_adjacent_columns;
@@ -111,7 +111,7 @@ impl Lowering<'_, '_> {
         let graph = self.graph;
         let Op::Map(function, dtype) = graph[user].op else { return None };
         let operands = &graph[user].operands;
-        let is_per_row = |x: Value| graph.shape(x).last().is_none_or(|extent: &Dim| *extent == 1);
+        let is_per_row = |x: Value| matching::is_per_row(graph.shape(x));
         let is_per_column = |x: Value| matching::is_per_column(graph.shape(x));
         let scalar = |x: Value| number(graph, x).map(|number| number as f32);
         let other = other_operand(graph, user, current).filter(|other| !members.contains(other));

@@ -10,6 +10,7 @@ use graphc_ir::{DType, Dim, Function, Graph, Op, Reduction, Value};
 
 use super::{ELEMENTWISE_FUSION, EPILOGUE_FUSION};
 use crate::Context;
+use crate::matching::is_byte;
 
 /// Bounds the code and the scratch memory of one step.
 const MOST_MEMBERS: usize = 48;
@@ -75,7 +76,7 @@ pub(super) fn is_widened_by_window(graph: &Graph, value: Value) -> bool {
             && role(graph, conv) == Role::Load
     };
     node.op == Op::Map(Function::Cast, DType::F32)
-        && matches!(graph[node.operands[0]].ty.dtype, DType::U8 | DType::I8)
+        && is_byte(graph[node.operands[0]].ty.dtype)
         && graph.sole_user(value).is_some_and(is_its_window)
 }
 

@@ -10,6 +10,7 @@ use graphc_ir::{DType, Dim, Graph, Op, Result, Span, Type, Value};
 
 use super::Lowering;
 use super::fusion::is_alias;
+use crate::views::inverse;
 
 /// What an alias makes of the view of its operand, if strides can express it.
 pub(super) fn seen_as(graph: &Graph, alias: Value, view: &View) -> Option<View> {
@@ -137,13 +138,9 @@ impl Lowering<'_, '_> {
                 Op::Transpose(permutation)
                     if permutation.last() == Some(&(permutation.len().max(1) - 1)) =>
                 {
-                    let mut inverse = permutation.clone();
-                    permutation.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
-                    Vec::from_iter(
-                        self.homes
-                            .get(&value)
-                            .map(|home| (node.operands[0], home.transposed(&inverse))),
-                    )
+                    let home = self.homes.get(&value);
+                    let home = home.map(|home| home.transposed(&inverse(permutation)));
+                    Vec::from_iter(home.map(|home| (node.operands[0], home)))
                 }
                 _ => Vec::new(),
             };

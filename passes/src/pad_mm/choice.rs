@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 
 use graphc_heuristics::{Question, Topic};
-use graphc_ir::machine::{CACHE_LINE, Encoding, Isa, Tile};
-use graphc_ir::{DType, Dim, Function, Graph, Op, Value};
+use graphc_ir::machine::{CACHE_LINE, Encoding, Tile};
+use graphc_ir::{DType, Dim, Graph, Op, Value};
 
 use super::has_neutral;
 use crate::lower::aligned_stride;
-use crate::matching::Uses;
+use crate::matching::{Uses, is_byte, is_quantized_weight};
 use crate::{Context, Precision, Settings};
 
 /// Rows that lie a multiple of this many bytes apart compete for one set of the L1 cache.
@@ -51,24 +51,18 @@ impl<'a> Product<'a> {
         if node.op != Op::MatMul || node.operands.iter().any(|&x| graph[x].ty.elements() == 0) {
             return None;
         }
-        let behind_view = |&x: &Value| graph[x].op.is_view().then(|| graph[x].operands[0]);
-        let weights = &graph[std::iter::successors(Some(node.operands[1]), behind_view).last()?];
-        let has_scaled_weights =
-            weights.is_constant && matches!(weights.op, Op::Map(Function::Dequantize, _));
+        let has_scaled_weights = is_quantized_weight(graph, node.operands[1]);
         let encoding = match [0, 1].map(|side| graph[node.operands[side]].ty.dtype) {
-            [DType::U8 | DType::I8, DType::U8 | DType::I8] => Encoding::I8,
+            [x, w] if is_byte(x) && is_byte(w) => Encoding::I8,
             _ if node.ty.dtype != DType::F32 => return None,
             _ if has_scaled_weights => Encoding::Scaled8,
             _ => Encoding::F32,
         };
         let rounds = encoding == Encoding::F32 && settings.precision == Precision::Bf16;
-        let tiles = || settings.target.tiles();
-        let bf16 = tiles().filter(|(isa, tile)| {
-            rounds && *isa != Isa::Reference && tile.activations == DType::BF16
-        });
-        let usual = tiles().filter(|(_, tile)| tile.packing.encoding == encoding);
-        let rank = |(isa, tile): &(Isa, Tile)| (*isa, tile.packing.columns);
-        let (_, tile) = bf16.max_by_key(rank).or_else(|| usual.max_by_key(rank))?;
+        let bf16 = settings.target.bf16_tile().filter(|_| rounds);
+        let usual = settings.target.tiles().filter(|(_, tile)| tile.packing.encoding == encoding);
+        let widest = usual.max_by_key(|(isa, tile)| (*isa, tile.packing.columns));
+        let tile = bf16.or(widest.map(|(_, tile)| tile))?;
 
         let next = |&x: &Value| {
             let is_elementwise = |&user: &Value| {

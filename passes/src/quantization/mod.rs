@@ -14,10 +14,6 @@ use crate::matching::is_non_negative;
 /// Why a rewrite that was in sight is not made.
 type Refusal = &'static str;
 
-fn is_byte(dtype: DType) -> bool {
-    matches!(dtype, DType::U8 | DType::I8)
-}
-
 /// The least and greatest value of an integer type.
 fn range(dtype: DType) -> (f64, f64) {
     let (least, greatest) = dtype.range().unwrap_or_default();

@@ -6,9 +6,9 @@ use graphc_ir::Function::{self, *};
 use graphc_ir::{DType, Graph, Op, Reduction, Result, RowQuantization, Value};
 
 use super::parameters::Parameters;
-use super::{Refusal, as_map, is_byte, range};
+use super::{Refusal, as_map, range};
 use crate::Context;
-use crate::matching::{Uses, is_non_negative, number, replace};
+use crate::matching::{Uses, is_byte, is_non_negative, number, replace};
 
 /// Longer chains of clamps or reshapes are not followed.
 const MOST_STEPS: usize = 8;

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use graphc_ir::{Builder, DType, Function, Graph, Op, Result, RowQuantization, Value};
 
-use super::{Refusal, as_map, sum_fits};
-use crate::matching::{Uses, is_non_negative, replace};
+use super::{Refusal, sum_fits};
+use crate::matching::{Uses, is_non_negative, is_quantized_weight, replace};
 use crate::{Context, Quantization};
 
 const LEVELS: i32 = 127;
@@ -39,10 +39,8 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
 }
 
 fn refusal(graph: &Graph, weights: Value) -> Option<Refusal> {
-    const MOST_VIEWS: usize = 8;
     let [depth, _] = graph.shape(weights) else { return Some("the weights are batched") };
-    let step = |x: Value, _| if graph[x].op.is_view() { graph[x].operands[0] } else { x };
-    if let Some((Function::Dequantize, _)) = as_map(graph, (0..MOST_VIEWS).fold(weights, step)) {
+    if is_quantized_weight(graph, weights) {
         Some("the weights are quantised already")
     } else if !is_non_negative(graph, &(depth - 1)) {
         Some("the weights are empty")

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use graphc_ir::Function::{Cast, Dequantize, Mul, Sub};
 use graphc_ir::{Builder, DType, Dim, Graph, Node, Op, Reduction, Result, Value, Window};
 
-use crate::matching::{is_non_negative, number};
+use crate::matching::{is_byte, is_non_negative, number};
+use crate::quantization::as_map;
 use crate::quantization::parameters::{Parameters, evaluate};
 use crate::quantization::spread::Spread;
-use crate::quantization::{as_map, is_byte};
 
 /// `(integers − zero) · scale`, in the shape of `integers`.
 #[derive(Clone)]

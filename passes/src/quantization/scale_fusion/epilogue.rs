@@ -9,10 +9,10 @@ use graphc_ir::{Builder, DType, Graph, Node, Op, Result, Value};
 use super::products::sums_fit;
 use super::scales::Scales;
 use crate::Context;
-use crate::matching::Uses;
+use crate::matching::{Uses, is_byte};
+use crate::quantization::Refusal;
 use crate::quantization::parameters::Parameters;
 use crate::quantization::spread::Spread;
-use crate::quantization::{Refusal, is_byte};
 
 /// How far a product's sums have come.
 #[derive(Clone)]

@@ -10,9 +10,9 @@ mod scales;
 use graphc_ir::{Function, Graph, Op, Result};
 
 use self::dequantized::Tracker;
-use super::{as_map, is_byte};
+use super::as_map;
 use crate::Context;
-use crate::matching::Uses;
+use crate::matching::{Uses, is_byte};
 
 pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
     let is_quantized = |value| {

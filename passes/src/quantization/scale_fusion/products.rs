@@ -5,9 +5,10 @@ use graphc_ir::{Builder, DType, Dim, Graph, Node, Op, Result, Value};
 
 use super::dequantized::{Dequantized, Tracker};
 use crate::Context;
+use crate::matching::is_byte;
 use crate::quantization::parameters::Parameters;
 use crate::quantization::spread::Spread;
-use crate::quantization::{Refusal, is_byte, range, sum_fits};
+use crate::quantization::{Refusal, range, sum_fits};
 
 /// A better form of a matmul or conv on new `operands`, if it has one.
 pub(super) fn rewrite(
