@@ -3,6 +3,7 @@
 //! Afterwards nothing computes in f16 or bf16 but casts and GEMM tiles, rows lie along the last
 //! axis, windows have no padding, and a product's operands have the types that a tile takes.
 
+mod factors;
 mod product;
 mod rows;
 
@@ -97,12 +98,4 @@ fn without_padding(
     let padded =
         b.pad(x, none.iter().cloned().chain(spatial).chain(none.clone()).collect(), fill)?;
     Ok((padded, Window { padding: vec![(0, 0); window.padding.len()], ..window.clone() }))
-}
-
-/// `x` as the other 8-bit type: 128 more if it was signed, and 128 less if not.
-fn with_sign_flipped(b: &mut Builder, x: Value) -> Result<Value> {
-    let (top_bit, flipped) =
-        if b.dtype(x) == DType::I8 { (-128.0, DType::U8) } else { (128.0, DType::I8) };
-    let x = b.map_with(Function::Xor, x, top_bit)?;
-    b.add(Op::Map(Function::Bitcast, flipped), &[x])
 }

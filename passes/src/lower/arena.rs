@@ -1,4 +1,6 @@
 //! The memory plan: buffers that are never live together share a slot of the arena.
+//!
+//! So do a result and an operand that dies with the same step, if the step allows that.
 
 use graphc_ir::plan::{Home, Plan};
 
@@ -20,21 +22,11 @@ pub(super) fn assign_slots(plan: &mut Plan, reuses: bool) {
     for (step, (born, mut dying)) in plan.steps.iter().zip(events) {
         for id in born {
             let size = plan.extents.typical(&plan.buffers[id].bytes);
-            let replaced = dying.iter().position(|&old| reuses && step.may_overwrite(old, id));
-            if let Some(&Home::Arena(slot)) =
-                replaced.map(|at| &plan.buffers[dying.remove(at)].home)
-            {
-                sizes[slot] = sizes[slot].max(size);
-                plan.buffers[id].home = Home::Arena(slot);
-                continue;
-            }
-            // Among slots that fit about as well, the one freed last is likeliest to be in cache.
-            let misfit = |&at: &usize| {
-                let room = sizes[free[at]];
-                (room < size, room.max(1).ilog2().abs_diff(size.max(1).ilog2()) / 2)
+            let overwritten = dying.iter().position(|&old| reuses && step.may_overwrite(old, id));
+            let slot = match overwritten.map(|at| &plan.buffers[dying.remove(at)].home) {
+                Some(&Home::Arena(slot)) => slot,
+                _ => best_fit(&free, &sizes, size).map_or(sizes.len(), |at| free.remove(at)),
             };
-            let best = (0..free.len()).rev().take(CANDIDATES).min_by_key(misfit);
-            let slot = best.map_or(sizes.len(), |at| free.remove(at));
             sizes.resize(sizes.len().max(slot + 1), 0);
             sizes[slot] = sizes[slot].max(size);
             plan.buffers[id].home = Home::Arena(slot);
@@ -45,6 +37,16 @@ pub(super) fn assign_slots(plan: &mut Plan, reuses: bool) {
             }
         }
     }
+}
+
+/// The position in `free` of the slot that suits `size` best. Among slots that fit about as well,
+/// the one freed last is likeliest to be in cache.
+fn best_fit(free: &[usize], sizes: &[i64], size: i64) -> Option<usize> {
+    let misfit = |&at: &usize| {
+        let room = sizes[free[at]];
+        (room < size, room.max(1).ilog2().abs_diff(size.max(1).ilog2()) / 2)
+    };
+    (0..free.len()).rev().take(CANDIDATES).min_by_key(misfit)
 }
 
 /// Also orders the buffers by first use, which is the order that weights are stored in.

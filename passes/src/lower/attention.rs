@@ -6,9 +6,9 @@ use graphc_ir::{DType, Dim, Function, Result, Value, error};
 
 use super::Lowering;
 use super::placement::has_adjacent_columns;
-use super::product::cost;
 use super::program::{Ends, effort_per_element};
 use super::step::Draft;
+use super::tiling::cost;
 use crate::Precision;
 
 impl Lowering<'_, '_> {

@@ -6,17 +6,14 @@
 
 use std::collections::{HashMap, HashSet};
 
-use graphc_ir::{DType, Dim, Function, Graph, Op, Reduction, Value};
+use graphc_ir::{DType, Dim, Function, Graph, Op, Value};
 
+use super::roles::{Role, find_masks, is_alias, is_widened_by_window, role};
 use super::{ELEMENTWISE_FUSION, EPILOGUE_FUSION};
 use crate::Context;
-use crate::matching::is_byte;
 
 /// Bounds the code and the scratch memory of one step.
 const MOST_MEMBERS: usize = 48;
-
-/// An attention mask of a fixed size up to this is cheaper to store than to recompute.
-const LARGEST_STORED_MASK: usize = 1 << 18;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -44,99 +41,6 @@ pub(super) struct Fusion {
     pub groups: Vec<Group>,
     /// The maps that attention steps evaluate for themselves, a block at a time.
     pub masks: HashSet<Value>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
-    Map,
-    /// Needs whole rows of its first operand.
-    Row,
-    /// Reads memory in a pattern of its own, so it can only begin a group.
-    Load,
-    Product,
-    Alone,
-}
-
-/// Whether a value is its operand's memory under other strides or another type.
-pub(super) fn is_alias(graph: &Graph, value: Value) -> bool {
-    let node = &graph[value];
-    match node.op {
-        Op::Map(Function::Bitcast, _) => true,
-        Op::Map(Function::Cast, dtype) => graph[node.operands[0]].ty.dtype == dtype,
-        ref op => op.is_view(),
-    }
-}
-
-/// Whether a value is bytes as f32 for a depthwise conv alone, whose kernel then reads the bytes.
-pub(super) fn is_widened_by_window(graph: &Graph, value: Value) -> bool {
-    let node = &graph[value];
-    let is_its_window = |conv: Value| {
-        matches!(graph[conv].op, Op::Conv { .. })
-            && graph[conv].operands[1] != value
-            && role(graph, conv) == Role::Load
-    };
-    node.op == Op::Map(Function::Cast, DType::F32)
-        && is_byte(graph[node.operands[0]].ty.dtype)
-        && graph.sole_user(value).is_some_and(is_its_window)
-}
-
-fn role(graph: &Graph, value: Value) -> Role {
-    let node = &graph[value];
-    let operand = |position: usize| &graph[node.operands[position]].ty;
-    match &node.op {
-        Op::Map(..) => Role::Map,
-        Op::Reduce { .. }
-        | Op::Scan { .. }
-        | Op::Sort { count: None, .. }
-        | Op::Norm(_)
-        | Op::Softmax
-        | Op::Rotary
-        | Op::RowScale(_)
-        | Op::QuantizeRows(..) => Role::Row,
-        Op::Gather { .. } => Role::Load,
-        Op::Pool { reduction, .. }
-            if *reduction == Reduction::Max || node.ty.dtype == DType::F32 =>
-        {
-            Role::Load
-        }
-        &Op::Conv { groups: groups @ 2.., .. }
-            if node.ty.dtype == DType::F32
-                && operand(0).shape.last() == Some(&groups.into())
-                && operand(1).shape[0] == Dim::from(groups) =>
-        {
-            Role::Load
-        }
-        Op::MatMul | Op::Conv { .. }
-            if node.ty.dtype == DType::F32 || operand(1).dtype == DType::I8 =>
-        {
-            Role::Product
-        }
-        _ => Role::Alone,
-    }
-}
-
-fn find_masks(graph: &Graph) -> HashSet<Value> {
-    let mut masks = HashSet::new();
-    for value in graph.values().rev() {
-        let node = &graph[value];
-        let is_square =
-            matches!(&node.ty.shape[..], [_, _, queries, keys] if *queries != 1 && *keys != 1);
-        let is_large = || node.ty.elements().as_usize().is_none_or(|n| n > LARGEST_STORED_MASK);
-        let only_masks = |user: Value| match graph[user].op {
-            Op::Attention(_) => !graph[user].operands[..3].contains(&value),
-            _ => masks.contains(&user),
-        };
-        if is_square
-            && matches!(node.op, Op::Map(..))
-            && !is_alias(graph, value)
-            && graph.users(value).all(only_masks)
-            && is_large()
-            && !graph.is_output(value)
-        {
-            masks.insert(value);
-        }
-    }
-    masks
 }
 
 pub(super) fn fuse(graph: &Graph, context: &mut Context) -> Fusion {
@@ -183,7 +87,7 @@ struct Fuser<'a, 'settings> {
     origins: HashMap<Value, Value>,
     /// For each value, the last row op that read it. Another can share its pass over the rows.
     row_readers: HashMap<Value, Value>,
-    /// Nodes that wait for their first user.
+    /// Dequantisations, which wait for their first user.
     deferred: HashSet<Value>,
     turns: usize,
 }

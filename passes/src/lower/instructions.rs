@@ -8,8 +8,8 @@ use strum::VariantArray;
 
 use super::Lowering;
 use super::combine::{Selected, UNCLAMPED};
-use super::fusion::is_widened_by_window;
 use super::placement::has_adjacent_columns;
+use super::roles::is_widened_by_window;
 use super::step::Draft;
 
 /// An input of an instruction.
@@ -140,9 +140,8 @@ impl Lowering<'_, '_> {
             ("lanes", target.isa.lanes() as i64),
             ("l1", target.caches.l1 as i64),
         ];
-        strategies[self
-            .context
-            .ask(&self.graph[norm], Question::new(Topic::NormStrategy, features, &strategies))]
+        let question = Question::new(Topic::NormStrategy, features, &strategies);
+        strategies[self.context.ask(&self.graph[norm], question)]
     }
 
     fn gather(&mut self, value: Value, axis: usize, draft: &mut Draft) -> Result<Instruction> {

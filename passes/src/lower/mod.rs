@@ -13,8 +13,10 @@ mod instructions;
 mod placement;
 mod product;
 mod program;
+mod roles;
 mod rows;
 mod step;
+mod tiling;
 mod weights;
 
 use graphc_ir::machine::{Kernel, Routine};

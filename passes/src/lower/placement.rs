@@ -9,7 +9,7 @@ use graphc_ir::plan::{Append, Buffer, BufferId, Home, Recipe, View, Weight};
 use graphc_ir::{DType, Dim, Graph, Op, Result, Span, Type, Value};
 
 use super::Lowering;
-use super::fusion::is_alias;
+use super::roles::is_alias;
 use crate::views::inverse;
 
 /// What an alias makes of the view of its operand, if strides can express it.

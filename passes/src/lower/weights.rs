@@ -82,8 +82,16 @@ fn matrices(
 
 /// The 16-bit encoding that holds every element of a recipe's result, if one is known to.
 fn narrow_encoding(recipe: &Recipe) -> Result<Option<Encoding>> {
-    let mut common = Some(recipe.ty().dtype).filter(|&dtype| dtype != DType::F32);
-    for op in recipe.ops().take(if common.is_some() { 0 } else { usize::MAX }) {
+    let encoding_of = |dtype: DType| match dtype {
+        DType::BF16 => Some(Encoding::BF16),
+        DType::F16 => Some(Encoding::F16),
+        _ => None,
+    };
+    if recipe.ty().dtype != DType::F32 {
+        return Ok(encoding_of(recipe.ty().dtype));
+    }
+    let mut common = None;
+    for op in recipe.ops() {
         match op {
             // A zero, as padding is, suits either type.
             Op::Constant(zero) if zero.shape().is_empty() && zero.load()?.bytes() == [0; 4] => {}
@@ -98,11 +106,7 @@ fn narrow_encoding(recipe: &Recipe) -> Result<Option<Encoding>> {
             _ => return Ok(None),
         }
     }
-    Ok(match common {
-        Some(DType::BF16) => Some(Encoding::BF16),
-        Some(DType::F16) => Some(Encoding::F16),
-        _ => None,
-    })
+    Ok(common.and_then(encoding_of))
 }
 
 impl Lowering<'_, '_> {

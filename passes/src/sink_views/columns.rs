@@ -12,20 +12,27 @@ use crate::views::{self, Arrangement};
 const LEAST_COLUMNS: i64 = 16;
 
 /// The source as `[outer, down, across · within]`. One row takes all of `down` and of `within`.
-struct Columns([Dim; 4]);
+struct Columns {
+    outer: Dim,
+    down: Dim,
+    across: Dim,
+    within: Dim,
+}
 
 /// Adds `op` on what `x` is an arrangement of, if `x` is such an arrangement.
 pub(super) fn in_source_order(b: &mut Builder, op: &Op, x: Value) -> Result<Option<Value>> {
     let arrangement = Arrangement::of(b.graph(), x);
-    let Some(extents) = arrangement.last_axis_down_columns() else { return Ok(None) };
-    let [outer, down, across, within] = &extents;
-    let shape = [outer.clone(), down.clone(), across * within];
+    let Some([outer, down, across, within]) = arrangement.last_axis_down_columns() else {
+        return Ok(None);
+    };
+    let shape = [outer.clone(), down.clone(), &across * &within];
     let is_whole = matches!(op, Op::Softmax | Op::Norm(Norm { part: NormPart::Rows, .. }));
     if !is_whole || b.extents().typical(&shape[2]) < LEAST_COLUMNS {
         return Ok(None);
     }
     let source_shape = b.shape(arrangement.source());
-    let (x, columns) = (views::reshape(b, arrangement.source(), &shape)?, Columns(extents));
+    let x = views::reshape(b, arrangement.source(), &shape)?;
+    let columns = Columns { outer, down, across, within };
     let y = match *op {
         Op::Norm(norm) => columns.norm(b, x, norm)?,
         _ => columns.softmax(b, x)?,
@@ -37,12 +44,12 @@ pub(super) fn in_source_order(b: &mut Builder, op: &Op, x: Value) -> Result<Opti
 impl Columns {
     /// For each column, the reduction of the row that it is part of.
     fn reduce(&self, b: &mut Builder, by: Reduction, x: Value) -> Result<Value> {
-        let [outer, _, across, within] = self.0.clone();
         let of_columns = b.reduce(by, x, &[1])?;
-        if within == 1 {
+        if self.within == 1 {
             return Ok(of_columns);
         }
-        let (shape, by_rows) = (b.shape(of_columns), [outer, across, within]);
+        let shape = b.shape(of_columns);
+        let by_rows = [&self.outer, &self.across, &self.within].map(Dim::clone);
         let parts = b.reshape(of_columns, &by_rows)?;
         let of_rows = b.reduce(by, parts, &[2])?;
         let repeated = b.broadcast(of_rows, &by_rows)?;
@@ -50,10 +57,9 @@ impl Columns {
     }
 
     fn mean(&self, b: &mut Builder, x: Value) -> Result<Value> {
-        let [_, down, _, within] = &self.0;
-        let operands =
-            [self.reduce(b, Reduction::Sum, x)?, b.extent(&(down * within), DType::F32)?];
-        b.map(Div, &operands)
+        let total = self.reduce(b, Reduction::Sum, x)?;
+        let count = b.extent(&(&self.down * &self.within), DType::F32)?;
+        b.map(Div, &[total, count])
     }
 
     fn norm(&self, b: &mut Builder, mut x: Value, norm: Norm) -> Result<Value> {

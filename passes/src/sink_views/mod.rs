@@ -72,6 +72,7 @@ fn with_transposition_last(builder: &mut Builder, view: Value) -> Result<Value> 
 fn lets_through(graph: &Graph, node: &Node) -> bool {
     match node.op {
         Op::Map(..) | Op::Pad(_) | Op::Concat { .. } | Op::Slice(_) | Op::Reduce { .. } => true,
+        // These are no case of `before_transposition`: `columns` rewrites them.
         Op::Norm(_) | Op::Softmax => true,
         Op::Gather { .. } => graph[node.operands[1]].ty.rank() == 1,
         _ => false,
