@@ -8,8 +8,10 @@ use cranelift_codegen::settings::{self, Configurable};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{FuncId, Linkage, Module, default_libcall_names};
+use graphc_ir::machine::Kernel;
 use graphc_ir::plan::{Nest, Plan, Work};
 use graphc_ir::{Dim, Error, Result, Sizes, error};
+use graphc_kernels::abi::Entry;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
@@ -41,6 +43,11 @@ fn internal(cause: impl std::fmt::Debug) -> Error {
     error!(Internal, "Cranelift failed: {cause:?}")
 }
 
+/// The code of a kernel that a plan names.
+pub(crate) fn kernel_entry(kernel: Kernel) -> Result<Entry> {
+    graphc_kernels::entry(kernel).ok_or_else(|| error!(Internal, "this CPU can't run {kernel}"))
+}
+
 impl Jit {
     /// A module for this CPU that can call the kernels of `plan`.
     fn new(plan: &Plan) -> Result<Self> {
@@ -60,9 +67,7 @@ impl Jit {
 
         let mut builder = JITBuilder::with_isa(isa, default_libcall_names());
         for kernel in plan.steps.iter().flat_map(|step| step.nest.kernels()).unique() {
-            let entry = graphc_kernels::entry(kernel)
-                .ok_or_else(|| error!(Internal, "this CPU can't run {kernel}"))?;
-            builder.symbol(kernel.to_string(), entry as *const u8);
+            builder.symbol(kernel.to_string(), kernel_entry(kernel)? as *const u8);
         }
         Ok(Self(ManuallyDrop::new(JITModule::new(builder))))
     }

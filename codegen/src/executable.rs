@@ -4,11 +4,12 @@ use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use graphc_ir::plan::{Access, Cost, Home, Nest, Operand, Plan, View, Work};
-use graphc_ir::{DType, Dim, Op, Result, Sizes, Tensor, Type, ensure, error, interpret};
+use graphc_ir::plan::{Access, Cost, Home, Nest, Operand, Plan, Work};
+use graphc_ir::{Dim, Result, Sizes, Tensor, Value, ensure, error, interpret};
 use graphc_runtime::{Pool, Stored, WeightStore};
 use rustc_hash::FxHashMap;
 
+use crate::tensors::{Snapshot, interpret_at};
 use crate::weights::{Evaluator, WeightMaker};
 use crate::{Code, Workspace};
 
@@ -212,7 +213,6 @@ impl Executable {
             }
         }));
 
-        let snapshot = Snapshot { buffers, sizes };
         for (index, (step, launch)) in self.plan.steps.iter().zip(&self.launches).enumerate() {
             addresses.clear();
             addresses.extend(
@@ -263,7 +263,7 @@ impl Executable {
                 step.label.iter().fold(error, |error, label| error.within(label))
             })?;
             if let Some(observer) = &mut observer {
-                observer(index, &snapshot)?;
+                observer(index, &Snapshot { step, buffers, sizes })?;
             }
         }
         Ok(())
@@ -271,13 +271,10 @@ impl Executable {
 
     /// Copies the values that step `index` has just computed, for an [`Observer`] of this
     /// executable that is being told of that step.
-    pub fn results(
-        &self,
-        index: usize,
-        snapshot: &Snapshot,
-    ) -> Result<Vec<(graphc_ir::Value, Tensor)>> {
-        let results = self.plan.steps[index].results.iter();
-        results.map(|(value, view)| Ok((*value, snapshot.read(view)?))).collect()
+    pub fn results(&self, index: usize, snapshot: &Snapshot) -> Result<Vec<(Value, Tensor)>> {
+        let is_its_step = std::ptr::eq(snapshot.step, &self.plan.steps[index]);
+        ensure!(is_its_step, Internal, "the snapshot is not of step {index}");
+        snapshot.results()
     }
 }
 
@@ -295,68 +292,5 @@ fn check_memory(bytes: u128, limit: u64) -> Result<()> {
         Limit,
         "the model needs {bytes} bytes of memory, and the limit is {limit}"
     );
-    Ok(())
-}
-
-/// The memory of a run, between two steps.
-pub struct Snapshot<'a> {
-    buffers: &'a [usize],
-    sizes: &'a Sizes,
-}
-
-impl Snapshot<'_> {
-    fn read(&self, view: &View) -> Result<Tensor> {
-        let value = |dim: &Dim| dim.evaluate(self.sizes).unwrap_or(0) as isize;
-        let size = view.dtype.size();
-        let axes: Vec<_> = view
-            .axes
-            .iter()
-            .map(|axis| (value(&axis.extent) as usize, value(&axis.stride)))
-            .collect();
-        let shape: Vec<_> = axes.iter().map(|&(extent, _)| extent).collect();
-        Tensor::build(view.dtype, &shape, |bytes| {
-            for (flat, element) in bytes.chunks_mut(size).enumerate() {
-                let along = |(rest, offset), &(extent, stride)| {
-                    (rest / extent, offset + (rest % extent) as isize * stride)
-                };
-                let (_, offset) = axes.iter().rev().fold((flat, value(&view.offset)), along);
-                let address = self.buffers[view.buffer].wrapping_add_signed(offset * size as isize);
-                // SAFETY: a step's results lie inside their buffers, and no step is running.
-                element.copy_from_slice(unsafe {
-                    std::slice::from_raw_parts(std::ptr::with_exposed_provenance(address), size)
-                });
-            }
-            Ok(())
-        })
-    }
-}
-
-/// Applies `op` with the interpreter.
-///
-/// # Safety
-///
-/// `addresses` must point to dense tensors of `types`. The last, the result, must be writable.
-unsafe fn interpret_at(op: &Op, types: &[Type], addresses: &[usize], sizes: &Sizes) -> Result<()> {
-    let locate = |index: usize| {
-        let (dtype, shape): (DType, _) = (types[index].dtype, types[index].shape_at(sizes));
-        let shape = shape.ok_or_else(|| error!(Limit, "{} is too large", types[index]))?;
-        let data = std::ptr::with_exposed_provenance_mut::<u8>(addresses[index]);
-        Ok((
-            dtype,
-            std::ptr::slice_from_raw_parts_mut(data, graphc_ir::byte_count(dtype, &shape)?),
-            shape,
-        ))
-    };
-    let last = types.len() - 1;
-    let copy = |(dtype, bytes, shape): (_, *mut [u8], Vec<_>)| {
-        // SAFETY: the caller vouches for each operand.
-        Tensor::from_bytes(dtype, &shape, unsafe { &*bytes })
-    };
-    let operands =
-        (0..last).map(|index| locate(index).and_then(copy)).collect::<Result<Vec<_>>>()?;
-    let result =
-        interpret::evaluate(op, &operands.iter().collect::<Vec<_>>(), &types[last], sizes)?;
-    // SAFETY: and for the result, which no reference to an operand outlives.
-    unsafe { &mut *locate(last)?.1 }.copy_from_slice(result.bytes());
     Ok(())
 }

@@ -7,10 +7,12 @@ mod code;
 mod emit;
 mod executable;
 mod nests;
+mod tensors;
 mod weights;
 mod workspace;
 
 pub use code::{Code, Listing, listing};
-pub use executable::{Executable, Observer, Snapshot};
+pub use executable::{Executable, Observer};
+pub use tensors::Snapshot;
 pub use weights::Evaluator;
 pub use workspace::Workspace;

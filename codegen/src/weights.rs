@@ -1,9 +1,11 @@
 //! Carrying out weights' recipes, and packing the results.
 
 use graphc_ir::plan::{Axis, Matrices, Packed, Recipe, Weight};
-use graphc_ir::{Constant, Dim, Origin, Result, error};
+use graphc_ir::{Constant, Dim, Origin, Result};
 use graphc_kernels::abi::{Block, BlockArgs};
 use graphc_runtime::Memory;
+
+use crate::code::kernel_entry;
 
 /// Writes the result of a recipe to bytes of its size, as [`Recipe::evaluate_into`] does.
 pub type Evaluator<'a> = &'a mut dyn FnMut(&Recipe, &mut [u8]) -> Result<()>;
@@ -62,9 +64,7 @@ fn block(source: &Matrices, bytes: &[u8], mut matrix: usize, first: usize) -> Bl
 }
 
 fn pack(packed: &Packed, sources: &[&[u8]], target: &mut [u8]) -> Result<()> {
-    let kernel = packed.kernel;
-    let entry = graphc_kernels::entry(kernel)
-        .ok_or_else(|| error!(Internal, "this CPU can't run {kernel}"))?;
+    let entry = kernel_entry(packed.kernel)?;
     let ([count, depth, columns], target) = (packed.extents(), target.as_mut_ptr());
     let at = |offset: usize, size| Block {
         data: target.wrapping_add(offset),

@@ -3,8 +3,8 @@
 //! A piece of a panel stays in cache while every tile of the block passes over it, and each of
 //! those tiles prefetches its share of the next piece.
 
-use graphc_ir::plan::{Epilogue, Place, Product};
-use graphc_ir::{DType, Dim};
+use graphc_ir::Dim;
+use graphc_ir::plan::{Epilogue, Product};
 
 use super::memory::{Operands, clipped};
 use super::program::ProgramCode;
@@ -180,7 +180,8 @@ impl<'e> ProductCode<'e, '_> {
             let position = [&unit.outer[..], &[unit.first_row + row, unit.first_column]].concat();
             let block = |operand| operands.block(operand, &position);
             let finish = || {
-                let output = (self.program.block(work.output, &position), self.output_type());
+                let output =
+                    (self.program.block(work.output, &position), self.program.dtype(work.output));
                 call(tile::arguments(e, &factors, &work.epilogue, block, output));
                 self.program.run(&position, [rows, unit.columns]);
             };
@@ -215,12 +216,5 @@ impl<'e> ProductCode<'e, '_> {
         (0..most)
             .map(|row| start + self.operands.flat_offset(ACTIVATIONS, row_axes, first_row + row))
             .collect()
-    }
-
-    fn output_type(&self) -> DType {
-        match self.work.output {
-            Place::Temporary(index) => self.work.program.temporaries[index].dtype,
-            Place::Operand(x) | Place::Taps(x) | Place::Table(x) => self.operands.list[x].dtype,
-        }
     }
 }

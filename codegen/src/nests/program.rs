@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use graphc_ir::Dim;
 use graphc_ir::machine::Routine;
 use graphc_ir::plan::{Call, Indexed, Place, Program};
+use graphc_ir::{DType, Dim};
 
 use super::memory::Operands;
 use crate::emit::{Emitter, Int, Strided};
@@ -80,12 +80,11 @@ impl<'e, 'a> ProgramCode<'e, 'a> {
         );
     }
 
-    fn element_size(&self, place: Place) -> usize {
+    /// The type of the elements at `place`.
+    pub fn dtype(&self, place: Place) -> DType {
         match place {
-            Place::Temporary(index) => self.program.temporaries[index].dtype.size(),
-            Place::Operand(x) | Place::Taps(x) | Place::Table(x) => {
-                self.operands.list[x].dtype.size()
-            }
+            Place::Temporary(index) => self.program.temporaries[index].dtype,
+            Place::Operand(x) | Place::Taps(x) | Place::Table(x) => self.operands.list[x].dtype,
         }
     }
 
@@ -93,7 +92,7 @@ impl<'e, 'a> ProgramCode<'e, 'a> {
     fn call_on_column(&self, call: &Call, rows: Int<'e>, block: impl Fn(Place) -> Strided<'e>) {
         let has_stride =
             |place: &Place, stride: usize| block(*place).row_stride.known() == Some(stride as i64);
-        let is_adjacent = |place: &Place| has_stride(place, self.element_size(*place));
+        let is_adjacent = |place: &Place| has_stride(place, self.dtype(*place).size());
         let is_flat = call.outputs.iter().flatten().all(is_adjacent)
             && call.inputs.iter().flatten().all(|place| is_adjacent(place) || has_stride(place, 0));
         if is_flat {
@@ -101,7 +100,7 @@ impl<'e, 'a> ProgramCode<'e, 'a> {
         }
         self.call(call, [rows, self.e.int(1)], |place| {
             let Strided { data, row_stride, .. } = block(place);
-            Strided::rows(data, row_stride, self.element_size(place))
+            Strided::rows(data, row_stride, self.dtype(place).size())
         });
     }
 

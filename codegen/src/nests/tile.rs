@@ -35,7 +35,6 @@ pub(super) fn even_shares<'e>(rows: Int<'e>, count: Int<'e>) -> impl Fn(Int<'e>)
 }
 
 /// What a tile multiplies. The fields are those of [`TileArgs`].
-#[derive(Clone)]
 pub(super) struct Factors<'e> {
     pub rows: Int<'e>,
     pub columns: Int<'e>,
