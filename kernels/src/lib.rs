@@ -23,6 +23,7 @@ mod aarch64;
 pub mod abi;
 mod host;
 mod matrix;
+mod memory;
 mod peak;
 mod reference;
 mod x86;

@@ -6,7 +6,8 @@ use std::arch::asm;
 use bytemuck::must_cast as cast;
 use graphc_ir::{DType, Element};
 
-use crate::simd::{MAX_LANES, Simd, read_bytes, write_bytes};
+use crate::memory::{read_bytes, write_bytes};
+use crate::simd::{MAX_LANES, Simd};
 use crate::vector::convert;
 
 token! {

@@ -6,7 +6,8 @@ use graphc_ir::Element;
 
 use super::product::{Operands, Product, Sums};
 use crate::abi::BlockArgs;
-use crate::simd::{Simd, disguised};
+use crate::memory::disguised;
+use crate::simd::Simd;
 
 /// An encoding that stands for f32 weights. A tile and `Widen` decode it alike, to the bit.
 pub trait Weights {

@@ -6,7 +6,8 @@
 use graphc_ir::{DType, Element};
 
 use crate::abi::{Block, BlockArgs};
-use crate::simd::{Cache, MAX_LANES, Simd, prefetch};
+use crate::memory::{Cache, prefetch};
+use crate::simd::{MAX_LANES, Simd};
 use crate::vector::{convert, copy};
 
 /// The rows in a patch: a multiple of every interleave and of every count of lanes.

@@ -8,7 +8,8 @@ use half::{bf16, f16};
 
 use super::product::{Operands, Product, Sums};
 use crate::abi::{Block, TileArgs};
-use crate::simd::{Cache, MAX_LANES, Simd, Token, prefetch};
+use crate::memory::{Cache, prefetch};
+use crate::simd::{MAX_LANES, Simd, Token};
 use crate::vector::convert;
 
 /// No tile has more vectors in a row.

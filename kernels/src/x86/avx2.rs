@@ -5,7 +5,8 @@ use std::arch::x86_64::*;
 use bytemuck::must_cast;
 use graphc_ir::{DType, Element};
 
-use crate::simd::{MAX_LANES, Simd, read_bytes, write_bytes};
+use crate::memory::{read_bytes, write_bytes};
+use crate::simd::{MAX_LANES, Simd};
 use crate::vector::convert;
 
 token! {
