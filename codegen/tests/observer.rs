@@ -1,0 +1,39 @@
+//! What an observer may read between two steps.
+
+use graphc_codegen::{Code, Executable, Snapshot, Workspace};
+use graphc_ir::machine::{Caches, Isa};
+use graphc_ir::plan::Recipe;
+use graphc_ir::{Limits, Sizes, text};
+use graphc_passes::{Context, Settings, lower};
+use graphc_runtime::{Pool, WeightStore};
+
+fn negation(length: usize) -> Executable {
+    let settings = Settings::new(graphc_kernels::target(&[Isa::Reference], Caches::default()));
+    let source = format!("gir 1\ninput x : f32[{length}]\n%y = neg(%x)\noutput y = %y");
+    let graph = text::parse(&source, None, Limits::default()).unwrap();
+    let plan = lower(&graph, &[], &mut Context::new(&settings)).unwrap();
+    let code = Code::compile(&plan).unwrap();
+    let weights = WeightStore::default();
+    Executable::new(plan, code, (&weights, &mut Recipe::evaluate_into), u64::MAX, false).unwrap()
+}
+
+#[test]
+fn a_snapshot_serves_only_its_own_step() {
+    let (running, longer) = (negation(2), negation(4096));
+    let (x, mut y) = ([1.0_f32, -2.0], [0.0_f32; 2]);
+    let (inputs, outputs) =
+        ([x.as_ptr().expose_provenance()], [y.as_mut_ptr().expose_provenance()]);
+    let mut seen = Vec::new();
+    let mut observer = |step: usize, snapshot: &Snapshot| {
+        assert!(longer.results(step, snapshot).is_err());
+        seen = running.results(step, snapshot)?[0].1.to_floats()?;
+        Ok(())
+    };
+    let (workspace, pool) = (&mut Workspace::default(), &Pool::new(1));
+    // SAFETY: the plan has no symbols, and each port is two f32s that nothing else touches.
+    unsafe {
+        running.run(workspace, &Sizes::new(), (&inputs, &outputs), pool, Some(&mut observer))
+    }
+    .unwrap();
+    assert_eq!(seen, [-1.0, 2.0]);
+}
