@@ -55,10 +55,9 @@ impl Call<'_, '_> {
             || Frame { sizes: self.session.signature.symbols.clone(), ..Frame::default() };
         let idle = lock(&self.session.idle).pop();
         let mut frame = idle.unwrap_or_else(new_frame);
-        let was_empty = self.state.iter().flat_map(|state| state.iter()).all(Option::is_none);
         let outcome = self.run_stages(&mut frame, sink, watcher);
-        if let Some(state) = self.state.as_mut().filter(|_| was_empty && outcome.is_err()) {
-            state.fill(None);
+        for kept in self.state.iter_mut().flat_map(|state| state.iter_mut()) {
+            kept.take_if(|kept| kept.is_provisional);
         }
         lock(&self.session.idle).push(frame);
         outcome
@@ -142,7 +141,7 @@ impl Call<'_, '_> {
             {
                 if kept.is_none() && wants_initial {
                     let (dtype, shape) = signature.initial(position, sizes)?;
-                    *kept = Some(Kept::new(Tensor::zeros(dtype, &shape)?));
+                    *kept = Some(Kept::provisional(dtype, &shape)?);
                 }
                 if let Some(kept) = kept {
                     signature.bind(position, kept.dtype, &kept.shape, sizes)?;

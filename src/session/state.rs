@@ -20,6 +20,8 @@ pub(super) fn capacity_for(length: usize) -> usize {
 pub(super) struct Kept {
     pub dtype: DType,
     pub shape: Vec<usize>,
+    /// Whether it is the zeros that the current run started from. If that fails, they are dropped.
+    pub is_provisional: bool,
     /// An axis with room for more elements than it has, and that room.
     room: Option<(usize, usize)>,
     storage: Tensor,
@@ -32,10 +34,15 @@ impl Kept {
         Self {
             dtype: tensor.dtype(),
             shape: tensor.shape().to_vec(),
+            is_provisional: false,
             room: None,
             storage: tensor,
             spare: None,
         }
+    }
+
+    pub fn provisional(dtype: DType, shape: &[usize]) -> Result<Self> {
+        Ok(Self { is_provisional: true, ..Self::new(Tensor::zeros(dtype, shape)?) })
     }
 
     /// The elements in a tensor of their own, which is dense but for `room`.
@@ -90,7 +97,7 @@ impl Kept {
         if let (None, Some(spare)) = (self.room, &mut self.spare) {
             std::mem::swap(&mut self.storage, spare);
         }
-        self.dtype = dtype;
+        (self.dtype, self.is_provisional) = (dtype, false);
         self.shape.clear();
         self.shape.extend_from_slice(shape);
     }
@@ -157,5 +164,32 @@ impl State {
         let pair = self.pair(input)?;
         self.kept[pair] = Some(Kept::new(Tensor(tensor.copied()?)));
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Model, Options, Session, TensorView};
+
+    #[test]
+    fn a_failed_run_gives_no_value_to_the_unset_part_of_a_state() {
+        let source = "gir 1
+            dim n = 2
+            input set : f32[1]
+            input unset : f32[n]
+            input index : i64[n]
+            %picked = gather(%set, %index, axis=0)
+            %sum = add(%unset, %picked)
+            output same = %set
+            output sum = %sum";
+        let options = Options::new().carry("same", "set").carry("sum", "unset");
+        let session = Session::new(&Model::from_gir(source).unwrap(), &options).unwrap();
+        let mut state = session.new_state();
+        state.set("set", TensorView::new(&[1], &[5.0_f32]).unwrap()).unwrap();
+
+        assert!(state.run(&[("index", TensorView::new(&[3], &[9_i64; 3]).unwrap())]).is_err());
+        assert!(state.get("unset").unwrap().is_none());
+        state.run(&[("index", TensorView::new(&[2], &[0_i64; 2]).unwrap())]).unwrap();
+        assert_eq!(state.get("unset").unwrap().unwrap().as_slice::<f32>().unwrap(), [5.0; 2]);
     }
 }
