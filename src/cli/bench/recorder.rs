@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use graphc_codegen::Snapshot;
 use graphc_ir::plan::{Plan, Step};
-use graphc_ir::{DType, Dim, Result, Sizes};
+use graphc_ir::{DType, Dim, Result, Sizes, ensure};
 use itertools::Itertools;
 use serde_json::json;
 
@@ -105,10 +105,16 @@ impl Recorder {
 
 impl Watcher for Recorder {
     fn stage(&mut self, compiled: &Compiled, _: &[TensorView], sizes: &Sizes) -> Result<()> {
-        let is_first_run = self.next == self.steps.len();
-        if let Some(executable) = compiled.executable.as_ref().filter(|_| is_first_run) {
+        if let Some(executable) = &compiled.executable {
             let plan = executable.plan();
-            self.steps.extend(plan.steps.iter().map(|step| Record::new(step, plan, sizes)));
+            let is_first_run = self.next == self.steps.len();
+            if is_first_run {
+                self.steps.extend(plan.steps.iter().map(|step| Record::new(step, plan, sizes)));
+            }
+            // Random numbers may choose a branch.
+            let (end, known) = (self.next + plan.steps.len(), self.steps.len());
+            let is_alike = if compiled.probe.is_some() { end <= known } else { end == known };
+            ensure!(is_alike, Unsupported, "steps that differ from run to run can't be timed");
         }
         self.since = Instant::now();
         Ok(())
