@@ -80,7 +80,10 @@ def to_input(dtypes: Mapping[str, str | None], name: str, value: Any) -> NDArray
         has_fractions = array.dtype.kind == "f" and array.size > 0
         if wanted is not None and array.dtype.kind in "biuf":
             if not (has_fractions and wanted.kind in "biu"):
-                array = np.asarray(value, wanted)
+                given, array = array, np.asarray(value, wanted)
+                # NumPy objects only to Python's own integers, and never for `bool`.
+                if wanted.kind in "biu" and not np.array_equal(array, given):
+                    raise OverflowError(f"they do not all fit {wanted}")
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f'input "{name}" is not an array of numbers: {error}') from error
     if array.dtype == bool:

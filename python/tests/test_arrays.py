@@ -48,9 +48,12 @@ def test_any_byte_is_a_truth(transpose):
 def test_lists_take_the_inputs_type_unless_that_loses_something(transpose):
     assert transpose("int8").run(None, {"x": [[1, -2]]})[0].tolist() == [[1], [-2]]
     assert transpose("float").run(None, {"x": [[1, 2.5]]})[0].tolist() == [[1], [2.5]]
-    for lossy in ([[1.5]], [[300]]):
+    for lossy in ([[1.5]], [[300]], [np.array([300])]):
         with pytest.raises(graphc.InputError):
             transpose("int8").run(None, {"x": lossy})
+    assert transpose("bool").run(None, {"x": [[1, 0]]})[0].tolist() == [[True], [False]]
+    with pytest.raises(graphc.InputError):
+        transpose("bool").run(None, {"x": [[2]]})
 
 
 def test_scalars(model_of):
