@@ -7,6 +7,7 @@ mod outputs;
 mod recipes;
 mod signature;
 mod state;
+mod watcher;
 
 use std::fmt;
 use std::sync::atomic::AtomicI64;
@@ -17,13 +18,13 @@ use graphc_passes::Settings;
 use graphc_runtime::Pool;
 
 use self::cache::Cache;
-pub(crate) use self::call::Watcher;
 use self::call::{Call, Frame};
 pub(crate) use self::compiled::Compiled;
 pub use self::outputs::Outputs;
 use self::outputs::Sink;
 use self::signature::Signature;
 pub use self::state::State;
+pub(crate) use self::watcher::Watcher;
 use crate::{Model, Options, TensorView, TensorViewMut};
 
 /// A panic elsewhere leaves what these locks guard intact, so it is no reason to stop.

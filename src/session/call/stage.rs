@@ -1,0 +1,206 @@
+//! Running one stage of a call: finding the memory of its inputs and outputs, and filling those.
+
+use graphc_codegen::Snapshot;
+use graphc_ir::{DType, Graph, List, Result, bail, ensure, error, interpret};
+
+use super::{Call, Frame};
+use crate::session::cache::Progress;
+use crate::session::outputs::Sink;
+use crate::session::state::capacity_for;
+use crate::session::{Compiled, Watcher};
+use crate::{Tensor, TensorView};
+
+impl Call<'_, '_> {
+    /// The inputs of a stage's graph, in order.
+    pub(super) fn stage_inputs<'s>(
+        &'s self,
+        compiled: &'s Compiled,
+        places: &'s [Option<usize>],
+        progress: &'s Progress,
+    ) -> impl Iterator<Item = TensorView<'s>> {
+        compiled.optimised.inputs().iter().enumerate().map(
+            move |(position, (name, _))| match places.get(position) {
+                Some(&Some(place)) => self.inputs[place].1,
+                Some(None) => self
+                    .kept()
+                    .find(|&(input, _)| input == position)
+                    .expect("it is carried")
+                    .1
+                    .view(),
+                None => TensorView::of(&progress.carried[name]),
+            },
+        )
+    }
+
+    pub(super) fn run_stage(
+        &mut self,
+        compiled: &Compiled,
+        frame: &mut Frame,
+        progress: &Progress,
+        mut sink: Sink,
+        watcher: &mut Option<&mut dyn Watcher>,
+    ) -> Result<()> {
+        let graph = &compiled.optimised;
+        frame.check_carried(graph, progress)?;
+        frame.find_output_types(graph)?;
+        self.make_room(compiled, frame)?;
+        let sizes = if self.state.is_some() { &frame.sizes_with_room } else { &frame.sizes };
+        // This enforces the memory limit, so it comes before any output is allocated.
+        match &compiled.executable {
+            Some(native) => {
+                native.prepare(&mut frame.workspace, sizes, self.session.pool.threads())?
+            }
+            None => interpret::check_memory(graph, sizes)?,
+        }
+        self.place_outputs(compiled, frame, &mut sink)?;
+
+        let Frame { workspace, input_places, input_addresses, output_addresses, .. } = frame;
+        let sizes = if self.state.is_some() { &frame.sizes_with_room } else { &frame.sizes };
+        let inputs = || self.stage_inputs(compiled, input_places, progress);
+        if let Some(watcher) = watcher {
+            watcher.stage(compiled, &inputs().collect::<Vec<_>>(), sizes)?;
+        }
+        if let Some(executable) = &compiled.executable {
+            input_addresses.clear();
+            input_addresses.extend(inputs().map(|view| view.bytes.as_ptr().expose_provenance()));
+            let mut observe = watcher.as_mut().map(|watcher| {
+                |index, snapshot: &Snapshot| watcher.step(compiled, index, snapshot)
+            });
+            let observer = observe.as_mut().map(|observe| observe as _);
+            // SAFETY: `serves` checked the guards. `bind` checked the inputs against the shapes
+            // that the graph was specialised on, and `place_outputs` the outputs, which are
+            // borrowed exclusively until this function returns.
+            unsafe {
+                executable.run(
+                    workspace,
+                    sizes,
+                    (input_addresses, output_addresses),
+                    &self.session.pool,
+                    observer,
+                )?
+            };
+        } else {
+            let tensors = inputs().map(|view| view.copied()).collect::<Result<Vec<_>>>()?;
+            for (result, &address) in
+                interpret::run(graph, &tensors, sizes)?.iter().zip(&*output_addresses)
+            {
+                let (bytes, target) =
+                    (result.bytes(), std::ptr::with_exposed_provenance_mut(address));
+                // SAFETY: as above, and the interpreter's results have their nodes' types.
+                unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) };
+            }
+        }
+
+        if let (Some(state), None) = (&mut self.state, &compiled.probe) {
+            let pairs = &self.session.signature.carried;
+            for (kept, &(_, output)) in state.iter_mut().flatten().zip(pairs) {
+                let (dtype, shape) = frame.output_type(output);
+                kept.advance(dtype, shape);
+            }
+        }
+        Ok(())
+    }
+
+    /// Lays each carried tensor out as the stage expects it.
+    fn make_room(&mut self, compiled: &Compiled, frame: &mut Frame) -> Result<()> {
+        let Some(state) = &mut self.state else { return Ok(()) };
+        // Unlike `extend`, `insert` allocates only for a new symbol.
+        for (symbol, &size) in &frame.sizes {
+            frame.sizes_with_room.insert(symbol.clone(), size);
+        }
+        for (kept, &(input, output)) in
+            state.iter_mut().flatten().zip(&self.session.signature.carried)
+        {
+            if let Some(append) = compiled.append(input) {
+                let capacity = capacity_for(frame.output_type(output).1[append.axis]);
+                frame.sizes_with_room.insert(append.capacity.clone(), capacity as i64);
+                kept.lay_out(Some((append.axis, capacity)))?;
+            } else if compiled.reads(input) {
+                kept.lay_out(None)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Finds or makes the memory of each output.
+    fn place_outputs(
+        &mut self,
+        compiled: &Compiled,
+        frame: &mut Frame,
+        sink: &mut Sink,
+    ) -> Result<()> {
+        let signature = &self.session.signature;
+        let carried = if self.state.is_some() && compiled.probe.is_none() {
+            &signature.carried[..]
+        } else {
+            &[]
+        };
+        let pair_of = |position| carried.iter().position(|&(_, output)| output == position);
+        if let Sink::Given(outputs) = &sink {
+            let names = outputs.iter().map(|output| output.0);
+            signature.output_names.locate(
+                names,
+                |position| pair_of(position).is_some(),
+                &mut frame.output_places,
+            )?;
+        }
+
+        frame.output_addresses.clear();
+        for (position, (name, _)) in compiled.optimised.outputs().iter().enumerate() {
+            let (dtype, shape) = frame.output_type(position);
+            let kept = pair_of(position).and_then(|pair| self.state.as_mut()?[pair].as_mut());
+            let address = match (kept, &mut *sink) {
+                (Some(kept), _) => kept.next_address(dtype, shape)?,
+                (None, Sink::New(outputs)) => {
+                    let mut tensor = Tensor::zeros(dtype, shape)?;
+                    let address = tensor.view_mut()?.bytes.as_mut_ptr().expose_provenance();
+                    outputs.0.push((name.clone(), tensor));
+                    address
+                }
+                (None, Sink::Given(outputs)) => {
+                    let view =
+                        &mut outputs[frame.output_places[position].expect("it was located")].1;
+                    if (view.dtype, view.shape) != (dtype, shape) {
+                        bail!(Input, "output {name:?} is {dtype}{}, not {view:?}", List(shape));
+                    }
+                    view.bytes.as_mut_ptr().expose_provenance()
+                }
+            };
+            frame.output_addresses.push(address);
+        }
+        Ok(())
+    }
+}
+
+impl Frame {
+    /// Checks the values that earlier stages computed against the graph that reads them.
+    fn check_carried(&self, graph: &Graph, progress: &Progress) -> Result<()> {
+        for (name, value) in &graph.inputs()[self.input_places.len()..] {
+            let (wanted, tensor) = (&graph[*value].ty, &progress.carried[name]);
+            let fits = wanted.dtype == tensor.dtype()
+                && wanted.shape_at(&self.sizes).as_deref() == Some(tensor.shape());
+            ensure!(fits, Internal, "{name} is {}, and not {wanted}", tensor.ty());
+        }
+        Ok(())
+    }
+
+    fn find_output_types(&mut self, graph: &Graph) -> Result<()> {
+        self.output_types.clear();
+        self.extents.clear();
+        for &(_, value) in graph.outputs() {
+            let (ty, start) = (&graph[value].ty, self.extents.len());
+            let too_large = || error!(Limit, "an output of type {ty} is too large");
+            for dim in &ty.shape {
+                let extent = dim.evaluate(&self.sizes).and_then(|size| usize::try_from(size).ok());
+                self.extents.push(extent.ok_or_else(too_large)?);
+            }
+            self.output_types.push((ty.dtype, start..self.extents.len()));
+        }
+        Ok(())
+    }
+
+    fn output_type(&self, position: usize) -> (DType, &[usize]) {
+        let (dtype, extents) = &self.output_types[position];
+        (*dtype, &self.extents[extents.clone()])
+    }
+}

@@ -1,0 +1,18 @@
+//! Looking on as a call runs.
+
+use graphc_codegen::Snapshot;
+use graphc_ir::{Result, Sizes};
+
+use super::Compiled;
+use crate::TensorView;
+
+/// Is shown each stage and step of a call: to time it, to check it or to report on it.
+pub(crate) trait Watcher {
+    /// A stage is about to run on these inputs.
+    fn stage(&mut self, compiled: &Compiled, inputs: &[TensorView], sizes: &Sizes) -> Result<()>;
+
+    /// A step of that stage has ended.
+    fn step(&mut self, _compiled: &Compiled, _index: usize, _snapshot: &Snapshot) -> Result<()> {
+        Ok(())
+    }
+}
