@@ -16,6 +16,12 @@ use crate::tune;
 
 const MOST_THREADS: usize = 1024;
 
+/// The names that [`Options::disable`] takes.
+pub(crate) fn optional_passes() -> Vec<&'static str> {
+    let rewrites = PASSES.iter().filter(|pass| !pass.is_required).map(|pass| pass.name);
+    rewrites.chain(LOWERING_SWITCHES.map(|(name, _)| name)).unique().collect()
+}
+
 /// How a [`Session`](crate::Session) compiles and runs. Names are checked when it is opened.
 ///
 /// ```
@@ -146,6 +152,11 @@ impl Options {
         self
     }
 
+    /// Whether the user has given up some accuracy.
+    pub(crate) fn is_lossy(&self) -> bool {
+        self.quantization.is_some() || self.precision != Precision::Full
+    }
+
     /// The kernels of this CPU, up to the instruction set that was asked for.
     pub(crate) fn target(&self) -> Result<Target> {
         let from_environment =
@@ -167,8 +178,7 @@ impl Options {
     }
 
     pub(crate) fn settings(&self) -> Result<Settings> {
-        let optional = PASSES.iter().filter(|pass| !pass.is_required).map(|pass| pass.name);
-        let names = optional.chain(LOWERING_SWITCHES.map(|(name, _)| name)).unique().collect_vec();
+        let names = optional_passes();
         for pass in &self.disabled {
             let is_known = names.contains(&pass.as_str());
             ensure!(

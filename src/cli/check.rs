@@ -7,7 +7,6 @@ use graphc_ir::{Name, bail};
 use super::job::JobArgs;
 use super::log::busy;
 use super::{Outcome, table};
-use crate::Precision;
 use crate::check::{Report, check, end_to_end};
 
 /// How far a float model's output may be from the interpreter's, as a share of its greatest value.
@@ -34,8 +33,7 @@ pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
         writeln!(out, "{unbounded} of those are so sensitive to rounding that they have no bound")?;
     }
 
-    let settings = &job.session.0.settings;
-    let is_lossy = settings.quantization.is_some() || settings.precision != Precision::Full;
+    let is_lossy = job.session.0.options.is_lossy();
     let reference = if is_lossy { "the model at full precision" } else { "the interpreter" };
     writeln!(out, "\nDistance from {reference}:")?;
     let deviations = busy("interpreting", || end_to_end(&job.session, &job.views(), &outputs))?;

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use graphc_passes::{LOWERING_SWITCHES, PASSES};
 use itertools::Itertools;
 use strum::VariantArray;
 
-use crate::{Isa, Limits, Options, Precision, Quantization, Result, Topic};
+use crate::options::optional_passes;
+use crate::{Isa, Limits, Options, Precision, Quantization, Topic};
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Compiling")]
@@ -33,8 +33,8 @@ pub(super) struct CompileArgs {
     open: Vec<String>,
 
     /// Switch off a pass; `graphc info` lists them
-    #[arg(long, value_name = "PASS", value_delimiter = ',', value_parser = optional_passes())]
-    #[arg(hide_possible_values = true)]
+    #[arg(long, value_name = "PASS", value_delimiter = ',')]
+    #[arg(value_parser = PossibleValuesParser::new(optional_passes()), hide_possible_values = true)]
     disable: Vec<String>,
 
     /// Make this choice wherever it is a candidate; `graphc explain` shows them
@@ -55,7 +55,7 @@ pub(super) struct CompileArgs {
 }
 
 impl CompileArgs {
-    pub fn options(&self) -> Result<Options> {
+    pub fn options(&self) -> Options {
         let options = Options {
             threads: self.threads.unwrap_or(0),
             isa: self.isa,
@@ -68,13 +68,8 @@ impl CompileArgs {
             is_paranoid: self.paranoid,
             ..Options::new()
         };
-        Ok(self.force.iter().fold(options, |options, (topic, name)| options.force(*topic, name)))
+        self.force.iter().fold(options, |options, (topic, name)| options.force(*topic, name))
     }
-}
-
-fn optional_passes() -> PossibleValuesParser {
-    let rewrites = PASSES.iter().filter(|pass| !pass.is_required).map(|pass| pass.name);
-    rewrites.chain(LOWERING_SWITCHES.map(|(name, _)| name)).unique().into()
 }
 
 fn one_of<T: Copy + Send + Sync>(

@@ -36,7 +36,7 @@ impl JobArgs {
 
     /// Opens a session on `model`, with options that `adjust` has seen.
     pub fn open_with(&self, model: Model, adjust: impl FnOnce(Options) -> Options) -> Result<Job> {
-        let session = Session::new(&model, &adjust(self.compile.options()?))?;
+        let session = Session::new(&model, &adjust(self.compile.options()))?;
         let inputs = tracing::debug_span!("inputs").in_scope(|| self.inputs.tensors(&model))?;
         Ok(Job { session, inputs })
     }

@@ -8,7 +8,7 @@ use graphc_ir::{
     Bindings, Dim, Earlier, ErrorKind, Graph, Guard, Probe, Result, Sizes, Stage, Symbol, Tensor,
     ensure,
 };
-use graphc_passes::{Context, Note, Precision};
+use graphc_passes::{Context, Note};
 
 use super::Shared;
 use super::cache::Request;
@@ -70,9 +70,7 @@ impl Compiled {
         })?;
 
         let mut context = Context::new(settings);
-        let changes_results =
-            settings.quantization.is_some() || settings.precision != Precision::Full;
-        let optimised = match options.interprets && !changes_results {
+        let optimised = match options.interprets && !options.is_lossy() {
             true => specialised.clone(),
             false => graphc_passes::optimise(specialised.clone(), &mut context, |_, _| Ok(()))?,
         };

@@ -10,8 +10,9 @@ use graphc_runtime::{Memory, WeightStore};
 
 use super::Shared;
 
-/// The bytes from which compiling pays: for a recipe that only moves them, and for one that computes.
-const LEAST_BYTES: [usize; 2] = [1 << 20, 256 << 10];
+/// The bytes from which compiling pays, for a recipe that only moves them and one that computes.
+const LEAST_MOVED: usize = 1 << 20;
+const LEAST_COMPUTED: usize = 256 << 10;
 
 /// The recipes of one compilation. Those of equal layers share their code.
 pub(super) struct Recipes<'a> {
@@ -36,9 +37,10 @@ fn is_worth_compiling(recipe: &Recipe) -> bool {
                 | Op::MatMul
         )
     };
+    let least = if recipe.ops().any(computes) { LEAST_COMPUTED } else { LEAST_MOVED };
     recipe.as_constant().is_none()
         && recipe.ops().all(|op| moves(op) || computes(op))
-        && recipe.largest_step() >= LEAST_BYTES[usize::from(recipe.ops().any(computes))]
+        && recipe.largest_step() >= least
 }
 
 impl<'a> Recipes<'a> {

@@ -17,8 +17,9 @@ use itertools::Itertools;
 
 use super::probe::{Probe, Product, SUBJECT};
 
-/// A race has at least the first number of rounds, and more while there is time.
-const ROUNDS: [usize; 2] = [7, 100];
+/// A race goes on beyond the least number of rounds while there is time.
+const LEAST_ROUNDS: usize = 7;
+const MOST_ROUNDS: usize = 100;
 const TIME_PER_CANDIDATE: Duration = Duration::from_millis(8);
 
 /// A candidate that is this many times slower than another in three rounds running drops out.
@@ -111,7 +112,9 @@ impl<'a> Stopwatch<'a> {
         // The first run of all pays for the page faults.
         track.run(&executables[0], &mut self.workspace)?;
         let end = Instant::now() + TIME_PER_CANDIDATE * executables.len() as u32;
-        for round in (0..ROUNDS[1]).take_while(|&round| round < ROUNDS[0] || Instant::now() < end) {
+        for round in
+            (0..MOST_ROUNDS).take_while(|&round| round < LEAST_ROUNDS || Instant::now() < end)
+        {
             for &index in &running {
                 if times[index].last().is_some_and(|&time| time < BRIEF_NANOSECONDS) {
                     track.run(&executables[index], &mut self.workspace)?;
