@@ -2,7 +2,7 @@
 //!
 //! A value is evaluated only when asked for, so only what decides a shape leaves guards.
 
-use super::{Builder, ProbeKind};
+use super::Builder;
 use crate::interpret::evaluate;
 use crate::tensor::collect_fallibly;
 use crate::{DType, Dim, Function, Node, Op, Reduction, Result, Tensor, Value, ensure};
@@ -62,7 +62,7 @@ impl Builder {
 
     fn know(&mut self, wanted: Value) -> Result<Known> {
         if self.depends_on_data(wanted) {
-            let typical = self.probe(wanted, ProbeKind::Contents)?;
+            let typical = self.probe_contents(wanted)?;
             self.pin_all(&self.shape(wanted))?;
             self.known.insert(wanted, Known { typical, open: None });
         }

@@ -86,11 +86,11 @@ impl Builder {
         }
     }
 
-    pub(super) fn probe(&mut self, value: Value, kind: ProbeKind) -> Result<Tensor> {
+    pub(super) fn probe_contents(&mut self, value: Value) -> Result<Tensor> {
         let name = self.next_probe_name();
         match self.stages.earlier.contents.get(&name) {
             Some(contents) => Ok(contents.clone()),
-            None => self.end_stage(Probe { name, kind }, value),
+            None => self.end_stage(Probe { name, kind: ProbeKind::Contents }, value),
         }
     }
 

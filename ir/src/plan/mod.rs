@@ -3,6 +3,7 @@
 mod nest;
 mod overwrite;
 mod print;
+mod recipe;
 mod verify;
 mod view;
 mod weight;
@@ -13,9 +14,10 @@ pub use nest::{
     Attention, Call, Epilogue, Indexed, Nest, Operand, Place, Product, Program, Rows, Temporary,
     Widening, Work,
 };
+pub use recipe::Recipe;
 pub use verify::Access;
 pub use view::{Axis, View, coalesce};
-pub use weight::{Matrices, Packed, Recipe, Weight};
+pub use weight::{Matrices, Packed, Weight};
 
 use crate::{DType, Dim, Extents, Symbol, Type, Value};
 
