@@ -98,12 +98,7 @@ fn attention(b: &mut Builder, attributes: Attention, operands: &[Value]) -> Resu
 }
 
 fn repeat_heads(b: &mut Builder, x: Value, heads: &Dim) -> Result<Value> {
-    let mut shape = b.shape(x);
-    let repeats = b.extents().divide(heads, &shape[1])?;
-    shape.insert(2, Dim::ONE);
-    let x = b.reshape(x, &shape)?;
-    shape[2] = repeats;
-    let x = b.broadcast(x, &shape)?;
-    shape.splice(1..3, [heads.clone()]);
-    b.reshape(x, &shape)
+    let groups = b.shape(x)[1].clone();
+    let times = b.extents().divide(heads, &groups)?;
+    b.repeat(x, 1, times)
 }

@@ -60,6 +60,11 @@ pub fn check_table(b: &Builder, shape: &[usize]) -> Result<()> {
     Ok(())
 }
 
+/// An optional input. Exporters also omit one by giving a tensor without elements.
+pub fn non_empty(b: &Builder, call: &Call, position: usize) -> Option<Value> {
+    call.optional(position).filter(|&x| b.graph()[x].ty.elements() != 0)
+}
+
 /// The constant that `x` is, if it is one as it stands.
 pub fn as_constant(b: &Builder, x: Value) -> Option<&Constant> {
     if let Op::Constant(constant) = &b.graph()[x].op { Some(constant) } else { None }
@@ -125,6 +130,11 @@ pub fn regroup(b: &mut Builder, x: Value, axes: Range<usize>, dims: &[Dim]) -> R
 pub fn merge_axes(b: &mut Builder, x: Value, axes: Range<usize>) -> Result<Value> {
     let merged = b.graph().shape(x).get(axes.clone()).unwrap_or_default().iter().product();
     regroup(b, x, axes, &[merged])
+}
+
+/// The elements of `x` as a vector.
+pub fn flattened(b: &mut Builder, x: Value) -> Result<Value> {
+    merge_axes(b, x, 0..b.rank(x))
 }
 
 /// `whole / parts`, which must leave no remainder.
@@ -215,6 +225,12 @@ pub fn stack(b: &mut Builder, parts: &[Value], axis: usize) -> Result<Value> {
     b.concat(&parts, axis)
 }
 
+/// The first `steps` of `all` along a new axis. One is there even if no step is, for its type.
+pub fn stack_steps(b: &mut Builder, all: &[Value], axis: usize, steps: usize) -> Result<Value> {
+    let stacked = stack(b, all, axis)?;
+    b.slice_axis(stacked, axis, Span::new(0, steps))
+}
+
 /// `x` backwards along an axis.
 pub fn reverse(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
     let count = extent_of(b, x, axis as i64)?;
@@ -251,6 +267,16 @@ pub fn as_indices(b: &mut Builder, indices: Value) -> Result<Value> {
 /// `x` as f32 if it is a 16-bit float, so that a chain of steps is rounded only once.
 pub fn widen(b: &mut Builder, x: Value) -> Result<Value> {
     if b.dtype(x).is_float() { b.cast(x, b.dtype(x).accumulator()) } else { Ok(x) }
+}
+
+/// `x` [widened](widen) if it is a float, and otherwise as f64.
+pub fn as_real(b: &mut Builder, x: Value) -> Result<Value> {
+    if b.dtype(x).is_float() { widen(b, x) } else { b.cast(x, DType::F64) }
+}
+
+/// `x` as a type that can be ordered, which `bool` can't.
+pub fn as_ordered(b: &mut Builder, x: Value) -> Result<Value> {
+    if b.dtype(x) == DType::Bool { b.cast(x, DType::U8) } else { Ok(x) }
 }
 
 /// Builds a formula of `x`, [widened](widen), and gives the result the type of `x`.

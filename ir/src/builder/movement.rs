@@ -96,6 +96,19 @@ impl Builder {
         }
     }
 
+    /// NumPy's `repeat`: `x` with each element along an axis there `times` in a row.
+    pub fn repeat(&mut self, x: Value, axis: usize, times: Dim) -> Result<Value> {
+        let mut shape = self.shape(x);
+        ensure!(axis < shape.len(), Invalid, "{} has no axis {axis}", self.graph[x].ty);
+        shape.insert(axis + 1, Dim::ONE);
+        let x = self.reshape(x, &shape)?;
+        shape[axis + 1] = times;
+        let x = self.broadcast(x, &shape)?;
+        let times = shape.remove(axis + 1);
+        shape[axis] = &shape[axis] * times;
+        self.reshape(x, &shape)
+    }
+
     /// One span of each axis of `x`.
     pub fn slice(&mut self, x: Value, spans: Vec<Span>) -> Result<Value> {
         if spans.iter().cloned().eq(self.graph.shape(x).iter().map(Span::whole)) {

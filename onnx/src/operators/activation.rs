@@ -6,7 +6,7 @@ use graphc_ir::{Builder, Result, Value, bail};
 use super::arithmetic::apply;
 use super::{Operator, one};
 use crate::call::Call;
-use crate::emit::{map_widened, widen};
+use crate::emit::{as_real, map_widened, widen};
 use crate::formula::{Formula, compute, of};
 
 pub const OPERATORS: &[Operator] = &[
@@ -107,7 +107,7 @@ fn selu(b: &mut Builder, call: &Call) -> Result<Value> {
 fn shrink(b: &mut Builder, call: &Call) -> Result<Value> {
     let (bias, bound) = (call.get_or("bias", 0.0)?, call.get_or("lambd", 0.5)?);
     let (x, dtype) = (call.input(0)?, b.dtype(call.input(0)?));
-    let x = if dtype.is_float() { widen(b, x)? } else { b.cast(x, graphc_ir::DType::F64)? };
+    let x = as_real(b, x)?;
     let upper = of(x).above(bound).select(of(x) - bias, 0.0);
     compute(b, of(x).below(-bound).select(of(x) + bias, upper).cast(dtype))
 }

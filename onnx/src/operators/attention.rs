@@ -7,8 +7,8 @@ use super::normalization::softmax;
 use super::{Operator, many};
 use crate::call::Call;
 use crate::emit::{
-    along, extent_of, insert_axis, iota, merge_axes, pad_axis, pinned, shape_of, share, split_axis,
-    swap_last, widen,
+    along, extent_of, iota, merge_axes, pad_axis, pinned, shape_of, share, split_axis, swap_last,
+    widen,
 };
 use crate::formula::{Formula, compute, of};
 
@@ -41,11 +41,16 @@ pub fn merge_heads(b: &mut Builder, x: Value) -> Result<Value> {
 
 /// `x [B, G, ..]` with each head repeated in place, to make `heads` of them.
 pub fn repeat_heads(b: &mut Builder, x: Value, heads: &Dim) -> Result<Value> {
-    let x = insert_axis(b, x, 2)?;
-    let mut shape = b.shape(x);
-    shape[2] = share(b, heads, &shape[1])?;
-    let x = b.broadcast(x, &shape)?;
-    merge_axes(b, x, 1..3)
+    let times = share(b, heads, extent_of(b, x, 1)?)?;
+    b.repeat(x, 1, times)
+}
+
+/// The node's `scale`, which is by default the inverse root of the depth of a head.
+pub fn score_scale(b: &mut Builder, call: &Call, depth: &Dim) -> Result<f64> {
+    Ok(match call.get_or("scale", 0.0)? {
+        0.0 => (pinned(b, depth)? as f64).sqrt().recip(),
+        scale => scale,
+    })
 }
 
 /// Keys or values `[B, H, S, D]` after those of the past, if there is one.
@@ -88,10 +93,7 @@ impl Attend {
         let ([batch, heads, queries, depth], [_, groups, keys, _]) =
             (shape_of(b, q)?, shape_of(b, k)?);
         let (heads, groups) = (pinned(b, &heads)?, pinned(b, &groups)?);
-        let scale = match call.get_or("scale", 0.0)? {
-            0.0 => (pinned(b, &depth)? as f64).sqrt().recip(),
-            scale => scale,
-        };
+        let scale = score_scale(b, call, &depth)?;
         let width = extent_of(b, v, -1)?;
         let mut operands = [q, k, v];
         let forms = [(heads, &queries, &depth), (groups, &keys, &depth), (groups, &keys, &width)];

@@ -1,11 +1,13 @@
 //! Branches and loops. A graph has no control flow, so branches are chosen and loops unrolled.
 
-use graphc_ir::{Builder, DType, Dim, Result, Span, Value, bail, ensure};
+use graphc_ir::{Builder, DType, Dim, Result, Value, bail, ensure};
 use itertools::Itertools;
 
 use super::{ANY, Operator, items};
 use crate::call::Call;
-use crate::emit::{axis_in, extent_of, filled, known_integer, pick, single, stack, trips};
+use crate::emit::{
+    axis_in, extent_of, filled, known_integer, pick, single, stack, stack_steps, trips,
+};
 use crate::program::Block;
 use crate::replay::{Item, Replay};
 
@@ -74,12 +76,7 @@ impl<'a> Unrolling<'a> {
                 list.reverse();
             }
             let axis = axis_in(axes.get(index).copied().unwrap_or(0), b.rank(list[0]) + 1)?;
-            let stacked = stack(b, &list, axis)?;
-            self.carried.push(Item::Tensor(b.slice_axis(
-                stacked,
-                axis,
-                Span::new(0, self.trips),
-            )?));
+            self.carried.push(Item::Tensor(stack_steps(b, &list, axis, self.trips)?));
         }
         Ok(self.carried)
     }

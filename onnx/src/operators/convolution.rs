@@ -10,8 +10,8 @@ use super::window::{Sliding, channels_first, channels_last, locate, spatial_shap
 use super::{Operator, many, one};
 use crate::call::Call;
 use crate::emit::{
-    along, extent_of, filled, known_integers, merge_axes, pinned, regroup, shape_of, share,
-    split_axis,
+    along, extent_of, filled, flattened, known_integers, merge_axes, pinned, regroup, shape_of,
+    share, split_axis,
 };
 use crate::formula::{compute, of};
 
@@ -135,7 +135,7 @@ fn columns_to_image(b: &mut Builder, call: &Call) -> Result<Value> {
     // What falls in the padding goes to one spare pixel.
     let pixels: Dim = image.iter().product();
     let positions = compute(b, of(is_inside).select(positions, &pixels))?;
-    let positions = merge_axes(b, positions, 0..b.rank(positions))?;
+    let positions = flattened(b, positions)?;
 
     let channels = share(b, &depth, taps)?;
     let columns = split_axis(b, x, 1, &channels)?;

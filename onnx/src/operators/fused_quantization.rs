@@ -15,8 +15,8 @@ use super::window::{channels_first, channels_last};
 use super::{ANY, Operator, one};
 use crate::call::Call;
 use crate::emit::{
-    as_constant, axis_in, axis_of, extent_of, gather, insert_axis, iota, merge_axes, regroup,
-    split_axis, swap_last,
+    as_constant, axis_in, axis_of, extent_of, flattened, gather, insert_axis, iota, merge_axes,
+    regroup, split_axis, swap_last,
 };
 use crate::formula::{compute, of};
 
@@ -127,7 +127,7 @@ fn matmul_bits(b: &mut Builder, call: &Call) -> Result<Value> {
     let blocks = depth.div_ceil(block as i64);
     let per_block = [width.clone(), blocks.clone(), Dim::ONE];
     let as_rows = |b: &mut Builder, x| {
-        let flat = merge_axes(b, x, 0..b.rank(x))?;
+        let flat = flattened(b, x)?;
         split_axis(b, flat, 0, &width)
     };
 
@@ -172,7 +172,7 @@ fn gather_blocks(b: &mut Builder, call: &Call) -> Result<Value> {
         ensure!(quantized + 1 == rank, Invalid, "bytes are packed along the last axis");
         extent = extent * (8 / bits_of(call)?);
     }
-    let flat = merge_axes(b, indices, 0..b.rank(indices))?;
+    let flat = flattened(b, indices)?;
     let rows = |b: &mut Builder, x, count: Option<&Dim>| {
         let rows = gather(b, x, axis, flat)?;
         count.filter(|_| is_packed).map_or(Ok(rows), |count| unpack(b, call, rows, count))

@@ -7,7 +7,7 @@ use super::arithmetic::floored_remainder;
 use super::{Operator, one};
 use crate::call::Call;
 use crate::emit::{
-    along, as_constant, as_indices, axis_in, axis_of, extent_of, filled, gather, iota,
+    along, as_constant, as_indices, axis_in, axis_of, extent_of, filled, flattened, gather, iota,
     known_integer, merge_axes, pick, pinned, regroup, widen,
 };
 use crate::formula::{compute, of};
@@ -81,7 +81,7 @@ fn element_positions(b: &mut Builder, shape: &[Dim], axis: usize, indices: Value
 /// NumPy's `take_along_axis`, for indices that are in range and not negative.
 pub fn take_along(b: &mut Builder, x: Value, axis: usize, indices: Value) -> Result<Value> {
     let positions = element_positions(b, &b.shape(x), axis, indices)?;
-    let flat = merge_axes(b, x, 0..b.rank(x))?;
+    let flat = flattened(b, x)?;
     gather(b, flat, 0, positions)
 }
 
@@ -140,7 +140,7 @@ pub fn scatter(
     ensure!(fits, Invalid, "the updates are {}, not {}", List(&given), List(&expected));
     let updates = b.reshape(updates, &expected)?;
     let updates = merge_axes(b, updates, 0..b.rank(positions))?;
-    let positions = merge_axes(b, positions, 0..b.rank(positions))?;
+    let positions = flattened(b, positions)?;
     if b.dtype(rows) != DType::Bool || combine.is_none() {
         return b.add(Op::Scatter { combine }, &[rows, positions, updates]);
     }
@@ -178,7 +178,7 @@ fn scatter_elements(b: &mut Builder, call: &Call) -> Result<Value> {
     let (shape, axis) = (b.shape(x), axis_of(b, call, x, 0)?);
     let indices = checked(b, indices, &shape[axis])?;
     let positions = element_positions(b, &shape, axis, indices)?;
-    let flat = merge_axes(b, x, 0..shape.len())?;
+    let flat = flattened(b, x)?;
     let flat = reducing_scatter(b, call, [flat, positions, updates])?;
     b.reshape(flat, &shape)
 }

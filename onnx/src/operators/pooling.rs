@@ -10,7 +10,9 @@ use super::reduction::sum;
 use super::window::{AutoPad, Sliding, channels_first, channels_last, locate, spatial_shape};
 use super::{Operator, many, one};
 use crate::call::Call;
-use crate::emit::{filled, gather, insert_axis, iota, merge_axes, pinned, regroup, widen};
+use crate::emit::{
+    filled, flattened, gather, insert_axis, iota, merge_axes, pinned, regroup, widen,
+};
 use crate::formula::{compute, of};
 
 pub const OPERATORS: &[Operator] = &[
@@ -181,7 +183,7 @@ fn max_unpool(b: &mut Builder, call: &Call) -> Result<Value> {
         shape = b.integers(stated)?;
     }
     let blank = filled(b, b.dtype(x), 0.0, &shape)?;
-    let blank = merge_axes(b, blank, 0..shape.len())?;
+    let blank = flattened(b, blank)?;
     let flat = scatter(b, [blank, positions, x], None)?;
     b.reshape(flat, &shape)
 }

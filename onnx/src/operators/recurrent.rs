@@ -1,17 +1,16 @@
 //! Recurrent layers. The inputs of all steps are projected at once, and the rest is unrolled.
 
-use graphc_ir::Function::Exp;
-use graphc_ir::{Builder, DType, Dim, Result, Span, Value, bail, ensure};
+use graphc_ir::{Builder, Result, Value, ensure};
 use itertools::Itertools;
 
 use super::activation::activation;
-use super::attention::{merge_heads, repeat_heads, split_heads};
 use super::fused_quantization::dynamic_product;
+use super::linear_attention::linear_attention;
 use super::{Operator, many};
 use crate::call::Call;
 use crate::emit::{
-    along, cut, cut_evenly, extent_of, filled, insert_axis, pick, pinned, shape_of, stack,
-    swap_last, trips, widen,
+    along, cut, cut_evenly, extent_of, filled, pick, shape_of, stack, stack_steps, swap_last,
+    trips, widen,
 };
 use crate::formula::{Formula, compute, of};
 
@@ -299,78 +298,4 @@ fn layer(b: &mut Builder, call: &Call, cell: Cell) -> Result<Vec<Value>> {
         b.cast(joined, b.dtype(call.input(0)?))
     };
     results.iter().enumerate().map(join).collect()
-}
-
-/// The first `steps` of `all` along a new axis. One is there even if no step is, for its type.
-fn stack_steps(b: &mut Builder, all: &[Value], axis: usize, steps: usize) -> Result<Value> {
-    let stacked = stack(b, all, axis)?;
-    b.slice_axis(stacked, axis, Span::new(0, steps))
-}
-
-fn linear_attention(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
-    let [query, key, value] = call.inputs()?;
-    let (query_heads, key_heads) = (call.require("q_num_heads")?, call.require("kv_num_heads")?);
-    let heads = call.get::<usize>("v_num_heads")?.filter(|&n| n > 0).unwrap_or(key_heads);
-    let rules = [
-        ("gated_delta", [true; 2]),
-        ("linear", [false; 2]),
-        ("gated", [true, false]),
-        ("delta", [false, true]),
-    ];
-    if call.choice("update_rule", &rules)? != [4, 5].map(|input| call.optional(input).is_some()) {
-        bail!(Invalid, "its decay and beta do not suit its update rule");
-    }
-    let split = |b: &mut Builder, x, own: usize, wanted: usize| {
-        shape_of::<3>(b, x)?;
-        let x = b.cast(x, DType::F32)?;
-        let x = split_heads(b, x, || Ok(own))?;
-        repeat_heads(b, x, &wanted.into())
-    };
-    let q = split(b, query, query_heads, query_heads.max(heads))?;
-    let (k, v) = (split(b, key, key_heads, heads)?, split(b, value, heads, heads)?);
-    let decay = call.optional(4).map(|decay| split(b, decay, heads, heads)).transpose()?;
-    let rate = call.optional(5).map(|rate| {
-        let own = pinned(b, &extent_of(b, rate, -1)?)?;
-        split(b, rate, own, heads)
-    });
-    let rate = rate.transpose()?;
-    let ([batch, readers, steps, depth], width) = (shape_of(b, q)?, extent_of(b, v, 3)?);
-    let scale = match call.get_or("scale", 0.0)? {
-        0.0 => (pinned(b, &depth)? as f64).sqrt().recip(),
-        scale => scale,
-    };
-
-    let state_type = b.dtype(call.optional(3).unwrap_or(query));
-    let state = compute(b, call.optional(3).map_or(of(0.0), of).cast(DType::F32))?;
-    let mut state = b.broadcast(state, &[batch.clone(), heads.into(), depth, width.clone()])?;
-    let mut outputs =
-        vec![filled(b, DType::F32, 0.0, &[batch, readers.clone(), Dim::ZERO, width])?];
-    let (steps, mut states) = (trips(b, &steps)?, Vec::new());
-    for step in 0..steps {
-        let row = |b: &mut Builder, x| b.slice_axis(x, 2, Span::new(step, 1));
-        let column = |b: &mut Builder, x| pick(b, x, 2, step).and_then(|x| insert_axis(b, x, 3));
-        if let Some(decay) = decay {
-            let kept = of(column(b, decay)?).then(Exp);
-            state = compute(b, of(state) * kept)?;
-        }
-        let mut written = of(row(b, v)?);
-        if let Some(rate) = rate {
-            let key = row(b, k)?;
-            written = (written - b.matmul(key, state)?) * row(b, rate)?;
-        }
-        let update = of(column(b, k)?) * written;
-        state = compute(b, of(state) + update)?;
-        states.push(state);
-        let (asked, read) = (row(b, q)?, repeat_heads(b, state, &readers)?);
-        outputs.push(b.matmul(asked, read)?);
-    }
-    let y = b.concat(&outputs, 2)?;
-    let y = of(merge_heads(b, y)?).scaled(scale).cast(b.dtype(query));
-    let mut results = vec![compute(b, y)?, b.cast(state, state_type)?];
-    if call.wants(2) {
-        states.resize(steps.max(1), state);
-        let all = stack_steps(b, &states, 1, steps)?;
-        results.push(b.cast(all, state_type)?);
-    }
-    Ok(results)
 }

@@ -2,14 +2,15 @@
 
 use graphc_ir::Function::{Abs, Exp, Log, Log1p, Sqrt};
 use graphc_ir::Reduction::{self, ArgMax, ArgMin, Max, Min, Product, Sum};
-use graphc_ir::{Builder, DType, Dim, Op, Result, Span, Value, ensure};
+use graphc_ir::{Builder, Dim, Op, Result, Span, Value, ensure};
 use itertools::Itertools;
 
 use super::indexing::take_along;
 use super::{Operator, many, one};
 use crate::call::Call;
 use crate::emit::{
-    axes_in, axis_in, axis_of, extent_of, known_integer, listed, pad_axis, reverse, single, widen,
+    as_ordered, as_real, axes_in, axis_in, axis_of, extent_of, known_integer, listed, pad_axis,
+    reverse, single, widen,
 };
 use crate::formula::{Formula, compute, of};
 
@@ -66,18 +67,8 @@ pub fn sum(b: &mut Builder, terms: Formula, axes: &[usize]) -> Result<Value> {
     b.reduce(Sum, terms, axes)
 }
 
-/// `x` as a type that has logarithms and roots.
-fn real(b: &mut Builder, x: Value) -> Result<Value> {
-    if b.dtype(x).is_float() { Ok(x) } else { b.cast(x, DType::F64) }
-}
-
-/// `x` as a type that can be ordered.
-fn numeric(b: &mut Builder, x: Value) -> Result<Value> {
-    if b.dtype(x) == DType::Bool { b.cast(x, DType::U8) } else { Ok(x) }
-}
-
 fn extreme(b: &mut Builder, reduction: Reduction, x: Value, axes: &[usize]) -> Result<Value> {
-    let x = numeric(b, x)?;
+    let x = as_ordered(b, x)?;
     b.reduce(reduction, x, axes)
 }
 
@@ -90,19 +81,19 @@ fn sum_of_squares(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
 }
 
 fn euclidean_norm(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
-    let x = real(b, x)?;
+    let x = as_real(b, x)?;
     let squares = sum_of_squares(b, x, axes)?;
     b.map(Sqrt, &[squares])
 }
 
 fn log_sum(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
-    let x = real(b, x)?;
+    let x = as_real(b, x)?;
     let total = b.reduce(Sum, x, axes)?;
     b.map(Log, &[total])
 }
 
 fn log_sum_exp(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
-    let x = real(b, x)?;
+    let x = as_real(b, x)?;
     let peak = b.reduce(Max, x, axes)?;
     let shift = compute(b, of(peak).then(Abs).below(f64::INFINITY).select(peak, 0.0))?;
     let total = sum(b, (of(x) - shift).then(Exp), axes)?;
@@ -110,7 +101,7 @@ fn log_sum_exp(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
 }
 
 fn position(b: &mut Builder, call: &Call, reduction: Reduction) -> Result<Value> {
-    let x = numeric(b, call.input(0)?)?;
+    let x = as_ordered(b, call.input(0)?)?;
     let axis = axis_of(b, call, x, 0)?;
     let found = if call.flag("select_last_index")? {
         let backwards = reverse(b, x, axis)?;

@@ -7,8 +7,7 @@ use itertools::Itertools;
 use super::{Operator, one};
 use crate::call::Call;
 use crate::emit::{
-    along, axes_in, check_table, gather, insert_axis, integer_table, known_floats, merge_axes,
-    pinned, widen,
+    along, axes_in, check_table, gather, integer_table, known_floats, non_empty, pinned, widen,
 };
 use crate::formula::{compute, of};
 
@@ -155,10 +154,7 @@ fn is_early(call: &Call) -> bool {
 
 /// The new size of each of `axes`, and its scale if that is not just the ratio of sizes.
 fn new_sizes(b: &mut Builder, call: &Call, old: &[Dim]) -> Result<Vec<(Dim, Option<f64>)>> {
-    let given = |b: &Builder, position| {
-        call.optional(position).filter(|&x| b.graph()[x].ty.elements() != 0)
-    };
-    if let Some(sizes) = given(b, 3) {
+    if let Some(sizes) = non_empty(b, call, 3) {
         let sizes = b.integers(sizes)?;
         type Choose = fn(f64, f64) -> f64;
         let policies: [(_, Option<Choose>); 3] =
@@ -176,8 +172,8 @@ fn new_sizes(b: &mut Builder, call: &Call, old: &[Dim]) -> Result<Vec<(Dim, Opti
             .map(|&old| (((old as f64 * scale + 0.5) as i64).into(), Some(scale)))
             .collect());
     }
-    let scales = match (given(b, if is_early(call) { 1 } else { 2 }), call.get::<&[f32]>("scales")?)
-    {
+    let given = non_empty(b, call, if is_early(call) { 1 } else { 2 });
+    let scales = match (given, call.get::<&[f32]>("scales")?) {
         (Some(scales), _) => known_floats(b, scales)?,
         (None, Some(scales)) => scales.iter().map(|&scale| scale.into()).collect(),
         (None, None) => bail!(Invalid, "it has neither scales nor sizes"),
@@ -238,7 +234,9 @@ fn resize(b: &mut Builder, call: &Call) -> Result<Value> {
         let (axis, old) = (target.axis, &shape[target.axis]);
         y = match target.size.div_exact(old).and_then(|factor| factor.as_usize()) {
             Some(1) if is_plain => y,
-            Some(factor) if is_plain && repeats(filter, placement) => repeat(b, y, axis, factor)?,
+            Some(factor) if is_plain && repeats(filter, placement) => {
+                b.repeat(y, axis, factor.into())?
+            }
             _ => {
                 let (old, new) = (pinned(b, old)? as f64, pinned(b, &target.size)? as f64);
                 ensure!(old > 0.0 || new == 0.0, Invalid, "an empty axis can't be enlarged");
@@ -262,14 +260,6 @@ fn repeats(filter: Filter, placement: Placement) -> bool {
         (Nearest(Down | ByDirection), Asymmetric | TensorflowHalfPixel)
             | (Nearest(TiesDown | TiesUp), HalfPixel | HalfPixelSymmetric | PytorchHalfPixel)
     )
-}
-
-fn repeat(b: &mut Builder, x: Value, axis: usize, factor: usize) -> Result<Value> {
-    let x = insert_axis(b, x, axis + 1)?;
-    let mut shape = b.shape(x);
-    shape[axis + 1] = factor.into();
-    let x = b.broadcast(x, &shape)?;
-    merge_axes(b, x, axis..axis + 2)
 }
 
 fn resample(

@@ -10,8 +10,8 @@ use super::window::{Sliding, channels_first, channels_last, locate, spatial_shap
 use super::{Operator, one};
 use crate::call::Call;
 use crate::emit::{
-    along, cut_evenly, extent_of, filled, gather, insert_axis, iota, merge_axes, pick, pinned,
-    regroup, shape_of, split_axis, stack, swap_last, widen,
+    along, as_real, cut_evenly, extent_of, filled, gather, insert_axis, iota, merge_axes, pick,
+    pinned, regroup, shape_of, split_axis, stack, swap_last, widen,
 };
 use crate::formula::{Formula, compute, of};
 
@@ -124,7 +124,7 @@ fn grid_sample(b: &mut Builder, call: &Call) -> Result<Value> {
     let (extents, last) = (spatial_shape(b, x)?, b.rank(x) - 1);
     let fits = b.rank(grid) == b.rank(x) && pinned(b, &extent_of(b, grid, -1)?)? == extents.len();
     ensure!(fits, Invalid, "its grid needs one coordinate for each spatial axis");
-    let wide = if b.dtype(x).is_float() { widen(b, x)? } else { b.cast(x, DType::F64)? };
+    let wide = as_real(b, x)?;
 
     let mut all_taps = Vec::new();
     for (axis, extent) in extents.iter().enumerate() {

@@ -8,7 +8,8 @@ use super::indexing::{scatter, take_along};
 use super::{Operator, many, one};
 use crate::call::Call;
 use crate::emit::{
-    axis_in, extent_of, filled, gather, iota, merge_axes, pick, shape_of, stack, swap_last, trips,
+    as_ordered, axis_in, extent_of, filled, flattened, gather, iota, merge_axes, non_empty, pick,
+    shape_of, stack, swap_last, trips,
 };
 use crate::formula::{Formula, compute, of};
 
@@ -37,7 +38,7 @@ fn running_count(b: &mut Builder, mask: Value) -> Result<Value> {
 /// The row-major positions of the elements that are not 0.
 fn true_positions(b: &mut Builder, x: Value) -> Result<Value> {
     let mask = b.cast(x, DType::Bool)?;
-    let mask = merge_axes(b, mask, 0..b.rank(x))?;
+    let mask = flattened(b, mask)?;
     let ranks = running_count(b, mask)?;
     let count = greatest(b, ranks)?;
     // The others all go to a spare place at the start.
@@ -75,7 +76,7 @@ fn with_axis(b: &mut Builder, call: &Call) -> Result<(Value, usize)> {
     let x = call.input(0)?;
     match call.get("axis")? {
         Some(axis) => Ok((x, axis_in(axis, b.rank(x))?)),
-        None => Ok((merge_axes(b, x, 0..b.rank(x))?, 0)),
+        None => Ok((flattened(b, x)?, 0)),
     }
 }
 
@@ -92,7 +93,7 @@ fn ascending(b: &mut Builder, keys: Value) -> Result<Value> {
 /// The order of a matrix's rows: a stable sort by each column, from the last to the first.
 fn row_order(b: &mut Builder, rows: Value) -> Result<Value> {
     let [count, width] = shape_of(b, rows)?;
-    let rows = if b.dtype(rows) == DType::Bool { b.cast(rows, DType::U8)? } else { rows };
+    let rows = as_ordered(b, rows)?;
     let mut order = iota(b, count, 0, 1)?;
     for column in (0..trips(b, &width)?).rev() {
         let keys = pick(b, rows, 1, column)?;
@@ -160,10 +161,8 @@ fn overlaps(b: &mut Builder, boxes: Value, threshold: Formula, are_centred: bool
 fn suppress(b: &mut Builder, call: &Call) -> Result<Value> {
     let [boxes, scores] = call.inputs()?;
     let [batch, classes, count] = shape_of(b, scores)?;
-    let mut setting = |position| {
-        let given = call.optional(position).filter(|&x| b.graph()[x].ty.elements() != 0);
-        given.map(|x| b.reshape(x, &[]).map(of)).transpose()
-    };
+    let mut setting =
+        |position| non_empty(b, call, position).map(|x| b.reshape(x, &[]).map(of)).transpose();
     let (most, overlap, least_score) = (setting(2)?, setting(3)?, setting(4)?);
     let passes = least_score.map_or(of(scores).equals(scores), |least| of(scores).above(least));
     let passes = compute(b, passes)?;

@@ -6,7 +6,9 @@ use itertools::{Itertools, izip};
 use super::arithmetic::floored_remainder;
 use super::{Operator, many, one};
 use crate::call::Call;
-use crate::emit::{axes_in, axis_of, cut, extent_of, gather, iota, listed, listed_dims, share};
+use crate::emit::{
+    axes_in, axis_of, cut, extent_of, gather, iota, listed, listed_dims, non_empty, share,
+};
 use crate::formula::{compute, of};
 
 pub const OPERATORS: &[Operator] = &[
@@ -106,7 +108,7 @@ fn pad(b: &mut Builder, call: &Call) -> Result<Value> {
     for (index, axis) in axes_in(&axes, b.rank(x))?.into_iter().enumerate() {
         widths[axis] = (pads[index].clone(), pads[axes.len() + index].clone());
     }
-    let fill = match call.optional(2).filter(|&fill| b.graph()[fill].ty.elements() != 0) {
+    let fill = match non_empty(b, call, 2) {
         Some(fill) => b.reshape(fill, &[])?,
         None => b.scalar(b.dtype(x), call.get_or("value", 0.0)?)?,
     };
@@ -138,12 +140,7 @@ fn crop(b: &mut Builder, x: Value, widths: &mut [(Dim, Dim)]) -> Result<Value> {
 }
 
 /// `x` with `fill` before and after each axis, or with less where a width is negative.
-pub fn crop_or_pad(
-    b: &mut Builder,
-    x: Value,
-    widths: Vec<(Dim, Dim)>,
-    fill: Value,
-) -> Result<Value> {
+fn crop_or_pad(b: &mut Builder, x: Value, widths: Vec<(Dim, Dim)>, fill: Value) -> Result<Value> {
     // Padding comes first, since one side may take off what the other adds.
     let mut added = |width: &Dim| b.extents().max(width, &Dim::ZERO);
     let added = widths.iter().map(|(before, after)| (added(before), added(after))).collect_vec();
