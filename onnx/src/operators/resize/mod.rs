@@ -1,9 +1,12 @@
 //! Resizing, one axis at a time: each output is a weighted sum of a few gathered inputs.
 
+mod filter;
+
 use graphc_ir::Function::Round;
 use graphc_ir::{Builder, DType, Dim, Result, Tensor, Value, bail, ensure};
 use itertools::Itertools;
 
+use self::filter::{Filter, Geometry, Placement, Rounding, repeats};
 use super::{Operator, one};
 use crate::call::Call;
 use crate::emit::{
@@ -23,36 +26,6 @@ pub const OPERATORS: &[Operator] = &[
     one("Upsample", 2, "mode scales", resize),
 ];
 
-/// Where in the input an output lies.
-#[derive(Clone, Copy, PartialEq)]
-enum Placement {
-    HalfPixel,
-    HalfPixelSymmetric,
-    PytorchHalfPixel,
-    AlignCorners,
-    Asymmetric,
-    TensorflowHalfPixel,
-    Crop,
-}
-
-/// Which input is the nearest.
-#[derive(Clone, Copy, PartialEq)]
-enum Rounding {
-    TiesDown,
-    TiesUp,
-    Down,
-    Up,
-    /// Before opset 11: down when enlarging, and up when shrinking.
-    ByDirection,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Filter {
-    Nearest(Rounding),
-    Linear,
-    Cubic { sharpness: f64 },
-}
-
 /// What becomes of one axis.
 struct Target {
     axis: usize,
@@ -61,57 +34,6 @@ struct Target {
     scale: Option<f64>,
     /// The part of the axis that is kept, from 0 to 1.
     region: [f64; 2],
-}
-
-/// One axis's sizes, as numbers.
-struct Geometry {
-    old: f64,
-    new: f64,
-    /// The scale as a fraction, so that a ratio of sizes is not rounded before it is used.
-    scale: [f64; 2],
-    region: [f64; 2],
-}
-
-impl Placement {
-    fn source(self, output: f64, geometry: &Geometry) -> f64 {
-        let &Geometry { old, new, scale: [over, under], region: [from, to] } = geometry;
-        let unscaled = |position: f64| position * under / over;
-        let centred = unscaled(output + 0.5) - 0.5;
-        let spread = |length: f64| output * length / (new - 1.0);
-        match self {
-            Self::PytorchHalfPixel | Self::AlignCorners if new == 1.0 => 0.0,
-            Self::Crop if new == 1.0 => (from + to) * (old - 1.0) / 2.0,
-            Self::HalfPixel | Self::PytorchHalfPixel => centred,
-            Self::HalfPixelSymmetric => centred + (old - unscaled(new)) / 2.0,
-            Self::AlignCorners => spread(old - 1.0),
-            Self::Asymmetric => unscaled(output),
-            Self::TensorflowHalfPixel => unscaled(output + 0.5),
-            Self::Crop => from * (old - 1.0) + spread((to - from) * (old - 1.0)),
-        }
-    }
-}
-
-impl Rounding {
-    fn apply(self, position: f64, is_shrinking: bool) -> f64 {
-        match self {
-            Self::TiesDown => (position - 0.5).ceil(),
-            Self::TiesUp => (position + 0.5).floor(),
-            Self::Up => position.ceil(),
-            Self::ByDirection if is_shrinking => position.ceil(),
-            Self::Down | Self::ByDirection => position.floor(),
-        }
-    }
-}
-
-impl Filter {
-    /// The weight of an input at some distance.
-    fn weight(self, distance: f64) -> f64 {
-        match (self, distance.abs()) {
-            (Self::Cubic { sharpness: a }, d @ ..=1.0) => ((a + 2.0) * d - (a + 3.0)) * d * d + 1.0,
-            (Self::Cubic { sharpness: a }, d @ ..2.0) => (((d - 5.0) * d + 8.0) * d - 4.0) * a,
-            (_, d) => (1.0 - d).max(0.0),
-        }
-    }
 }
 
 fn method(call: &Call) -> Result<(Filter, Placement)> {
@@ -250,16 +172,6 @@ fn resize(b: &mut Builder, call: &Call) -> Result<Value> {
         y = b.map(Round, &[y])?;
     }
     b.cast(y, dtype)
-}
-
-/// Whether enlarging by a whole factor repeats each element that many times.
-fn repeats(filter: Filter, placement: Placement) -> bool {
-    use {Filter::Nearest, Placement::*, Rounding::*};
-    matches!(
-        (filter, placement),
-        (Nearest(Down | ByDirection), Asymmetric | TensorflowHalfPixel)
-            | (Nearest(TiesDown | TiesUp), HalfPixel | HalfPixelSymmetric | PytorchHalfPixel)
-    )
 }
 
 fn resample(
