@@ -1,14 +1,16 @@
 //! Resizing, one axis at a time: each output is a weighted sum of a few gathered inputs.
 
+mod filter;
+
 use graphc_ir::Function::Round;
 use graphc_ir::{Builder, DType, Dim, Result, Tensor, Value, bail, ensure};
 use itertools::Itertools;
 
+use self::filter::{Filter, Geometry, Placement, Rounding, repeats};
 use super::{Operator, one};
 use crate::call::Call;
 use crate::emit::{
-    along, axes_in, check_table, gather, insert_axis, integer_table, known_floats, merge_axes,
-    pinned, widen,
+    along, axes_in, check_table, gather, integer_table, known_floats, non_empty, pinned, widen,
 };
 use crate::formula::{compute, of};
 
@@ -24,36 +26,6 @@ pub const OPERATORS: &[Operator] = &[
     one("Upsample", 2, "mode scales", resize),
 ];
 
-/// Where in the input an output lies.
-#[derive(Clone, Copy, PartialEq)]
-enum Placement {
-    HalfPixel,
-    HalfPixelSymmetric,
-    PytorchHalfPixel,
-    AlignCorners,
-    Asymmetric,
-    TensorflowHalfPixel,
-    Crop,
-}
-
-/// Which input is the nearest.
-#[derive(Clone, Copy, PartialEq)]
-enum Rounding {
-    TiesDown,
-    TiesUp,
-    Down,
-    Up,
-    /// Before opset 11: down when enlarging, and up when shrinking.
-    ByDirection,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Filter {
-    Nearest(Rounding),
-    Linear,
-    Cubic { sharpness: f64 },
-}
-
 /// What becomes of one axis.
 struct Target {
     axis: usize,
@@ -62,57 +34,6 @@ struct Target {
     scale: Option<f64>,
     /// The part of the axis that is kept, from 0 to 1.
     region: [f64; 2],
-}
-
-/// One axis's sizes, as numbers.
-struct Geometry {
-    old: f64,
-    new: f64,
-    /// The scale as a fraction, so that a ratio of sizes is not rounded before it is used.
-    scale: [f64; 2],
-    region: [f64; 2],
-}
-
-impl Placement {
-    fn source(self, output: f64, geometry: &Geometry) -> f64 {
-        let &Geometry { old, new, scale: [over, under], region: [from, to] } = geometry;
-        let unscaled = |position: f64| position * under / over;
-        let centred = unscaled(output + 0.5) - 0.5;
-        let spread = |length: f64| output * length / (new - 1.0);
-        match self {
-            Self::PytorchHalfPixel | Self::AlignCorners if new == 1.0 => 0.0,
-            Self::Crop if new == 1.0 => (from + to) * (old - 1.0) / 2.0,
-            Self::HalfPixel | Self::PytorchHalfPixel => centred,
-            Self::HalfPixelSymmetric => centred + (old - unscaled(new)) / 2.0,
-            Self::AlignCorners => spread(old - 1.0),
-            Self::Asymmetric => unscaled(output),
-            Self::TensorflowHalfPixel => unscaled(output + 0.5),
-            Self::Crop => from * (old - 1.0) + spread((to - from) * (old - 1.0)),
-        }
-    }
-}
-
-impl Rounding {
-    fn apply(self, position: f64, is_shrinking: bool) -> f64 {
-        match self {
-            Self::TiesDown => (position - 0.5).ceil(),
-            Self::TiesUp => (position + 0.5).floor(),
-            Self::Up => position.ceil(),
-            Self::ByDirection if is_shrinking => position.ceil(),
-            Self::Down | Self::ByDirection => position.floor(),
-        }
-    }
-}
-
-impl Filter {
-    /// The weight of an input at some distance.
-    fn weight(self, distance: f64) -> f64 {
-        match (self, distance.abs()) {
-            (Self::Cubic { sharpness: a }, d @ ..=1.0) => ((a + 2.0) * d - (a + 3.0)) * d * d + 1.0,
-            (Self::Cubic { sharpness: a }, d @ ..2.0) => (((d - 5.0) * d + 8.0) * d - 4.0) * a,
-            (_, d) => (1.0 - d).max(0.0),
-        }
-    }
 }
 
 fn method(call: &Call) -> Result<(Filter, Placement)> {
@@ -155,10 +76,7 @@ fn is_early(call: &Call) -> bool {
 
 /// The new size of each of `axes`, and its scale if that is not just the ratio of sizes.
 fn new_sizes(b: &mut Builder, call: &Call, old: &[Dim]) -> Result<Vec<(Dim, Option<f64>)>> {
-    let given = |b: &Builder, position| {
-        call.optional(position).filter(|&x| b.graph()[x].ty.elements() != 0)
-    };
-    if let Some(sizes) = given(b, 3) {
+    if let Some(sizes) = non_empty(b, call, 3) {
         let sizes = b.integers(sizes)?;
         type Choose = fn(f64, f64) -> f64;
         let policies: [(_, Option<Choose>); 3] =
@@ -176,8 +94,8 @@ fn new_sizes(b: &mut Builder, call: &Call, old: &[Dim]) -> Result<Vec<(Dim, Opti
             .map(|&old| (((old as f64 * scale + 0.5) as i64).into(), Some(scale)))
             .collect());
     }
-    let scales = match (given(b, if is_early(call) { 1 } else { 2 }), call.get::<&[f32]>("scales")?)
-    {
+    let given = non_empty(b, call, if is_early(call) { 1 } else { 2 });
+    let scales = match (given, call.get::<&[f32]>("scales")?) {
         (Some(scales), _) => known_floats(b, scales)?,
         (None, Some(scales)) => scales.iter().map(|&scale| scale.into()).collect(),
         (None, None) => bail!(Invalid, "it has neither scales nor sizes"),
@@ -238,7 +156,9 @@ fn resize(b: &mut Builder, call: &Call) -> Result<Value> {
         let (axis, old) = (target.axis, &shape[target.axis]);
         y = match target.size.div_exact(old).and_then(|factor| factor.as_usize()) {
             Some(1) if is_plain => y,
-            Some(factor) if is_plain && repeats(filter, placement) => repeat(b, y, axis, factor)?,
+            Some(factor) if is_plain && repeats(filter, placement) => {
+                b.repeat(y, axis, factor.into())?
+            }
             _ => {
                 let (old, new) = (pinned(b, old)? as f64, pinned(b, &target.size)? as f64);
                 ensure!(old > 0.0 || new == 0.0, Invalid, "an empty axis can't be enlarged");
@@ -252,24 +172,6 @@ fn resize(b: &mut Builder, call: &Call) -> Result<Value> {
         y = b.map(Round, &[y])?;
     }
     b.cast(y, dtype)
-}
-
-/// Whether enlarging by a whole factor repeats each element that many times.
-fn repeats(filter: Filter, placement: Placement) -> bool {
-    use {Filter::Nearest, Placement::*, Rounding::*};
-    matches!(
-        (filter, placement),
-        (Nearest(Down | ByDirection), Asymmetric | TensorflowHalfPixel)
-            | (Nearest(TiesDown | TiesUp), HalfPixel | HalfPixelSymmetric | PytorchHalfPixel)
-    )
-}
-
-fn repeat(b: &mut Builder, x: Value, axis: usize, factor: usize) -> Result<Value> {
-    let x = insert_axis(b, x, axis + 1)?;
-    let mut shape = b.shape(x);
-    shape[axis + 1] = factor.into();
-    let x = b.broadcast(x, &shape)?;
-    merge_axes(b, x, axis..axis + 2)
 }
 
 fn resample(
