@@ -6,6 +6,7 @@ use std::path::Path;
 use graphc_ir::{Result, ensure, error};
 use serde::{Deserialize, Serialize};
 
+use crate::question::check_choice;
 use crate::{Answer, Heuristic, Machine, Question, Topic, text_file};
 
 /// The newest version of the file that can be read, and the one that is written.
@@ -44,6 +45,15 @@ impl Tree {
                     tree = if holds { then } else { otherwise };
                 }
             }
+        }
+    }
+
+    /// A misspelt choice would silently never be made.
+    fn check_choices(&self) -> Result<()> {
+        match self {
+            Self::Unsure => Ok(()),
+            Self::Choose { choice, .. } => check_choice(choice),
+            Self::If { then, otherwise, .. } => then.check_choices().and(otherwise.check_choices()),
         }
     }
 
@@ -94,7 +104,9 @@ impl Learned {
             Input,
             "this heuristic has version {version}, and this graphc reads up to {VERSION}; upgrade it"
         );
-        serde_json::from_str(text).map_err(malformed)
+        let learned: Self = serde_json::from_str(text).map_err(malformed)?;
+        learned.trees.values().try_for_each(Tree::check_choices)?;
+        Ok(learned)
     }
 
     /// The text of its file.

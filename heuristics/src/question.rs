@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use graphc_ir::{Result, ensure};
+
 /// A kind of choice.
 #[derive(
     Clone,
@@ -89,6 +91,15 @@ impl fmt::Display for Question {
         write!(f, "{}", self.topic)?;
         self.features().try_for_each(|(name, value)| write!(f, " {name}={value}"))
     }
+}
+
+/// Checks that a choice from a file is spelled as candidates are.
+pub(crate) fn check_choice(name: &str) -> Result<()> {
+    const LONGEST: usize = 64;
+    let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+    let is_name = (1..=LONGEST).contains(&name.len()) && name.bytes().all(is_allowed);
+    ensure!(is_name, Input, "{name:?} is not the name of a choice");
+    Ok(())
 }
 
 /// A heuristic's choice.

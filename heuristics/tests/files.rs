@@ -121,6 +121,14 @@ fn version_1_of_the_heuristic_reads_and_is_judged() {
 }
 
 #[test]
+fn a_choice_that_no_candidate_could_be_is_refused() {
+    for choice in ["Along-Row", " along-row", "along-row.", ""] {
+        let error = Learned::parse(&HEURISTIC.replace("along-row", choice)).unwrap_err();
+        assert_eq!(error.to_string(), format!("{choice:?} is not the name of a choice"));
+    }
+}
+
+#[test]
 fn a_heuristic_for_another_machine_is_set_aside() {
     let path = std::path::Path::new("tests/samples/heuristic-1.json");
     let own = timings().machine;

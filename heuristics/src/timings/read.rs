@@ -9,6 +9,7 @@ use itertools::Itertools;
 use strum::VariantArray;
 
 use super::{COLUMNS, Machine, Sample, Timings, VERSION};
+use crate::question::check_choice;
 use crate::{Question, Topic, text_file};
 
 /// How a file arranges its cells.
@@ -18,8 +19,6 @@ pub(super) struct Layout {
     pub positions: [usize; COLUMNS.len()],
     pub width: usize,
 }
-
-const LONGEST_CHOICE: usize = 64;
 
 type Features = BTreeMap<String, i64>;
 
@@ -182,12 +181,11 @@ impl Table {
                 Topic::VARIANTS.iter().join(", ")
             )
         })?;
-        let is_name = choice.len() <= LONGEST_CHOICE
-            && choice.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-        ensure!(is_name, Input, "{choice:?} is not the name of a choice");
+        let choice = choice.to_ascii_lowercase();
+        check_choice(&choice)?;
         let (time, times) = (nanoseconds(time)?, self.times.entry((topic, features(shape)?)));
         // Noise only ever adds, so the least of several timings is the truest.
-        let least = times.or_default().entry(choice.to_lowercase()).or_insert(time);
+        let least = times.or_default().entry(choice).or_insert(time);
         *least = least.min(time);
         Ok(())
     }
