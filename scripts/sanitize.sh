@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the tests under AddressSanitizer: scripts/sanitize.sh [CARGO FLAG...]
+# Runs the tests under AddressSanitizer: scripts/sanitize.sh [--test NAME...]
 # Only graphc's own crates are instrumented, so the others need no second build.
 set -euo pipefail
 
@@ -12,4 +12,4 @@ RUSTC_WORKSPACE_WRAPPER=$(realpath "$0")
 export RUSTC_WORKSPACE_WRAPPER GRAPHC_WRAPS_RUSTC=1
 export ASAN_OPTIONS=allocator_may_return_null=1:quarantine_size_mb=8
 # The sanitizer's own mappings are beyond the limit that the skipped test sets.
-cargo test --tests --no-fail-fast "$@" -- --skip running_out_of_memory
+cargo test --no-fail-fast "${@:---tests}" -- --skip running_out_of_memory

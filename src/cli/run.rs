@@ -45,7 +45,10 @@ pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
     });
     table::print(out, [""; 3], rows.collect::<Result<Vec<_>>>()?)?;
     // The process is about to end, which frees the weights and the graphs much faster.
-    std::mem::forget(job);
+    // A debug build frees them itself, so that a leak checker reports only true leaks.
+    if !cfg!(debug_assertions) {
+        std::mem::forget(job);
+    }
     Ok(())
 }
 
