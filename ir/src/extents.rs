@@ -96,7 +96,10 @@ impl Extents {
 
     /// Whether `a == b`.
     pub fn equal(&mut self, a: &Dim, b: &Dim) -> bool {
-        a == b || self.assume(Guard::Zero(a - b)) || !self.assume(Guard::NonZero(a - b))
+        a == b || self.assume(Guard::Zero(a - b)) || {
+            self.assume(Guard::NonZero(a - b));
+            false
+        }
     }
 
     /// Whether `a <= b`.
@@ -188,6 +191,13 @@ mod tests {
         assert_eq!(extents.min(&n, &512.into()), n);
         let holds = |n| extents.guards().iter().all(|g| g.holds(&Sizes::from([("n".into(), n)])));
         assert!(holds(512) && !holds(513));
+    }
+
+    #[test]
+    fn an_extent_that_overflows_equals_no_number() {
+        let mut extents = Extents::default();
+        let n = extents.declare("n".into(), 1 << 40);
+        assert!(!extents.equal(&(&n * &n), &Dim::ONE));
     }
 
     #[test]

@@ -38,7 +38,8 @@ class File:
         self.given, self.path, self.stamp = path, path.absolute(), _stamp(path)
 
     def load(self) -> _native.Model:
-        return _native.Model.load(self.given)
+        # Messages name the file as it was given, unless the working directory has changed since.
+        return _native.Model.load(self.given if self.given.absolute() == self.path else self.path)
 
     def __reduce__(self) -> tuple[Callable[[str, bytes], File | Content], tuple[str, bytes]]:
         if _stamp(self.path) != self.stamp:

@@ -1,5 +1,6 @@
 """Threads, forks and pickles."""
 
+import copy
 import os
 import pickle
 import shutil
@@ -77,6 +78,13 @@ def test_a_pickle_keeps_the_options_and_needs_no_file(linear, x):
     again = pickle.loads(pickled)
     assert np.array_equal(run(again, x), wanted)
     assert np.array_equal(run(pickle.loads(pickle.dumps(again)), x), wanted)
+
+
+def test_a_copy_is_of_the_same_file_in_any_working_directory(linear, x, monkeypatch):
+    monkeypatch.chdir(linear.parent)
+    session = graphc.InferenceSession(linear.name)
+    monkeypatch.chdir(linear.parent.parent)
+    assert np.array_equal(run(copy.copy(session), x), run(session, x))
 
 
 def test_external_weights_must_be_where_they_were(linear, x, tmp_path):

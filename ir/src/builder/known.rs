@@ -183,7 +183,9 @@ impl Builder {
         let mut within = |low: i128, high: i128| {
             let value = i128::from(extents.typical(&result));
             (low..=high).contains(&value)
-                && (dtype != DType::I32 || extents.at_most(&result, &(high as i64).into()))
+                && (dtype != DType::I32
+                    || extents.at_most(&(low as i64).into(), &result)
+                        && extents.at_most(&result, &(high as i64).into()))
         };
         (is_copy || within(low, high)).then_some(result)
     }

@@ -109,8 +109,6 @@ fn read_list(cursor: &mut Cursor, dtype: DType, shape: &[usize]) -> Result<Tenso
 pub(super) struct ConstantPrinter {
     /// What a reader will still accept as splats.
     pub splat_bytes: usize,
-    /// Whether long lists are cut short, for people to read.
-    pub abridges: bool,
 }
 
 impl ConstantPrinter {
@@ -141,8 +139,6 @@ impl ConstantPrinter {
             format!("splat({})", line(&bytes[..dtype.size()]))
         } else if tensor.elements() <= PER_LINE {
             format!("[{}]", line(bytes))
-        } else if self.abridges {
-            format!("[{}, ..]", lines.next().unwrap_or_default())
         } else {
             format!("[\n    {},\n]", lines.join(",\n    "))
         }

@@ -26,7 +26,7 @@ mod parse;
 mod print;
 
 pub use parse::parse;
-pub use print::{print, print_node, print_op};
+pub use print::print;
 
 /// The version of the format that is printed, and the newest that is read.
 pub const VERSION: u64 = 1;

@@ -9,26 +9,14 @@ use super::attributes::print_attributes;
 use super::constants::ConstantPrinter;
 use super::dims::print_guard;
 use super::elements::Literal;
-use crate::{DType, Graph, Name, Node, Op, Origin, Value};
+use crate::{DType, Graph, Name, Node, Op, Origin};
 
 /// The text of a graph, which [`parse`](super::parse) reads back.
 ///
 /// Inputs go by their names and scalars are written where they are used, so the numbers of the
-/// other values are not their [indices](Value::index).
+/// other values are not their [indices](crate::Value::index).
 pub fn print(graph: &Graph) -> String {
     graph.to_string()
-}
-
-/// One node for people to read, such as `%5 = add(%3, %4) : f32[8] @label`. Values are numbered
-/// by their indices.
-pub fn print_node(graph: &Graph, value: Value) -> String {
-    let node = &graph[value];
-    format!("{value} = {}{}", print_op(&node.op, &node.operands), Annotations(node))
-}
-
-/// An op applied to operands, such as `concat(a, b, axis=1)`. A long constant is cut short.
-pub fn print_op(op: &Op, operands: impl IntoIterator<Item: Display>) -> String {
-    call(op, operands, &mut ConstantPrinter { splat_bytes: usize::MAX, abridges: true })
 }
 
 fn call(
@@ -80,7 +68,7 @@ impl Display for Graph {
         }
         writeln!(f)?;
 
-        let mut constants = ConstantPrinter { splat_bytes: self.limits().folding, abridges: false };
+        let mut constants = ConstantPrinter { splat_bytes: self.limits().folding };
         let (mut names, mut lines) = (Vec::<String>::with_capacity(self.len()), 0);
         for node in self.values().map(|value| &self[value]) {
             let name = if let Op::Input(position, ty) = &node.op {

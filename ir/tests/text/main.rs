@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use graphc_ir::text::{parse, print, print_node};
+use graphc_ir::text::{parse, print};
 use graphc_ir::{
     Builder, DType, Dim, ErrorKind, Extents, Function, Graph, Limits, Op, Reduction, Result,
     Tensor, Type, interpret,
@@ -150,16 +150,6 @@ fn editors_habits_make_no_difference() {
     let edited =
         format!("\u{feff}{}", SAMPLE.trim_end().replace('\n', " \t\r\n").replace(" = ", "\t=\t"));
     assert_eq!(print(&read(&edited).unwrap()), print(&read(SAMPLE).unwrap()));
-}
-
-#[test]
-fn a_node_prints_alone() {
-    let graph =
-        read("gir 1\n%a = constant u8[9] [1,2,3,4,5,6,7,8,9]\n%b = concat(%a, %a, axis=0) @j");
-    let graph = graph.unwrap();
-    let lines: Vec<_> = graph.values().map(|value| print_node(&graph, value)).collect();
-    assert_eq!(lines[0], "%0 = constant u8[9] [1, 2, 3, 4, 5, 6, 7, 8, ..]");
-    assert_eq!(lines[1], "%1 = concat(%0, %0, axis=0) : u8[18] @j");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Scaled dot-product attention, and the standard operator for it.
 
 use graphc_ir::Function::Tanh;
-use graphc_ir::{Attention, Builder, DType, Dim, Op, Reduction, Result, Span, Value};
+use graphc_ir::{Attention, Builder, DType, Dim, Op, Reduction, Result, Span, Value, bail};
 
 use super::normalization::softmax;
 use super::{Operator, many};
@@ -239,10 +239,11 @@ fn attention(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
     if call.wants(3) {
         let steps = attend.steps(b)?;
         let scores = match call.get_or("qk_matmul_output_mode", 0_i64)? {
+            0 => steps.products,
             1 => steps.capped,
             2 => steps.biased,
             3 => attend.zero_blind_rows(b, steps.weights)?,
-            _ => steps.products,
+            other => bail!(Invalid, "qk_matmul_output_mode is {other}, and not 0 to 3"),
         };
         outputs.push(b.cast(scores, b.dtype(query))?);
     }

@@ -172,3 +172,10 @@ fn random_operators_follow_their_distributions_and_differ_by_node() {
         assert!(moment(1).abs() < 0.05 && (moment(2) / variance - 1.0).abs() < 0.05);
     }
 }
+
+#[test]
+fn attention_refuses_an_unknown_kind_of_scores() {
+    let attention = node("y k v scores = Attention x x x").int("qk_matmul_output_mode", 4);
+    let model = graph([attention], "scores").input("x", DType::F32, "1 1 2 2").in_opset(23);
+    assert_refused(model.run(&[counting(&[1, 1, 2, 2])]), &["qk_matmul_output_mode is 4"]);
+}

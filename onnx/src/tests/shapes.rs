@@ -111,3 +111,19 @@ fn pads_fill_in_every_mode() {
         assert_eq!(apply(pad, &[vector(&[1, 2, 3]), vector(&pads)]), vector(expected));
     }
 }
+
+#[test]
+fn arithmetic_on_32_bit_extents_holds_only_until_it_wraps() {
+    let nodes = [
+        node("long = Shape x"),
+        node("n = Cast long").int("to", 6),
+        node("falling = Mul n factor"),
+        node("back = Div falling factor"),
+        node("shape = Cast back").int("to", 7),
+        node("y = Reshape x shape"),
+    ];
+    let factor = Tensor::from_floats(graphc_ir::DType::I32, &[1], [-1e6]).unwrap();
+    let graph = graph(nodes, "y").input("x", F32, "n").constant("factor", factor);
+    let (graph, _) = only_stage(graph, &[counting(&[3])]);
+    assert_eq!([3, 2148].map(|n| serves(&graph, &[("n", n)])), [true, false]);
+}
