@@ -100,14 +100,19 @@ fn complete(graph: &Graph, known: &mut Values, sizes: &Sizes) -> Result<()> {
 }
 
 fn has_scale_that_is_not_finite(graph: &Graph, known: &Values) -> bool {
-    let is_conversion = |x: &Value| matches!(graph[*x].op, Op::Map(Cast | Sub, _));
     let is_not_finite = |x: &Value| {
         let elements = known.get(x).and_then(Tensor::as_slice::<f32>);
         elements.is_some_and(|elements| elements.iter().any(|x| !x.is_finite()))
     };
-    graph.values().map(|value| &graph[value]).any(|Node { op, operands, .. }| {
+    // Conversions, and their products with any number of scales.
+    let mut converted = HashSet::new();
+    graph.values().any(|value| {
+        let Node { op, operands, .. } = &graph[value];
         let scales = matches!(op, Op::Map(Dequantize, _))
-            || (matches!(op, Op::Map(Mul, _)) && operands.iter().any(is_conversion));
+            || (matches!(op, Op::Map(Mul, _)) && operands.iter().any(|x| converted.contains(x)));
+        if scales || matches!(op, Op::Map(Cast | Sub, _)) {
+            converted.insert(value);
+        }
         scales && operands.iter().any(is_not_finite)
     })
 }
