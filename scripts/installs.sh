@@ -1,14 +1,14 @@
 #!/usr/bin/env bash
 # Installs the last commit in each way that the manual offers, outside the checkout, and runs a
 # model with each: scripts/installs.sh [git|crates|library|wheel|pip-git]...
-# Setting CARGO_TARGET_DIR lets them share what they can of their builds.
 set -euo pipefail
 checkout=$(realpath "$(dirname "$0")/..")
 url=file://$checkout
 model=$checkout/examples/transformer.gir
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$work/target}
+# The installs share their builds of dependencies.
+export CARGO_TARGET_DIR=$work/target
 cd "$work"
 git clone -q "$url" clone
 
