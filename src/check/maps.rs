@@ -68,6 +68,8 @@ pub(super) fn slack(
                 ANYTHING
             }
             Pow if subject.is_float() && may_be_zero(0) => ANYTHING,
+            // Such a power is NaN at the corners, and a number at a whole exponent between them.
+            Pow if (a < 0.0 || a.is_nan()) && distance(b, b.round()) < b_slack => ANYTHING,
             Tan if doubt * (1.0 + y * y) > 0.1 => ANYTHING,
             // These turn round between the corners, with a slope below 1 nearby.
             Sin | Cos | Gelu | GeluTanh | Silu => doubt,
