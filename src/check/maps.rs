@@ -42,6 +42,7 @@ pub(super) fn slack(
         Quantize | Dequantize => true,
         _ => subject.is_float(),
     };
+    let divides_floats = function == Quantize || subject.is_float();
     let mut slacks = vec![0.0; results.len()];
     if is_monotonic {
         widen_to_corners(function, estimates, &operands, result, &mut slacks)?;
@@ -64,9 +65,7 @@ pub(super) fn slack(
             Equal => f64::from(doubt > 0.0 && distance(a, b) <= a_slack + b_slack),
             Bitcast if subject.is_float() && (a.is_nan() || may_be_zero(0)) => ANYTHING,
             _ if !is_monotonic && doubt > 0.0 => ANYTHING,
-            Div if subject.is_float() && may_be_zero(1) && !a.is_nan() && doubt + a.abs() > 0.0 => {
-                ANYTHING
-            }
+            Div | Quantize if divides_floats && may_be_zero(1) && doubt + a.abs() > 0.0 => ANYTHING,
             Pow if subject.is_float() && may_be_zero(0) => ANYTHING,
             // Such a power is NaN at the corners, and a number at a whole exponent between them.
             Pow if (a < 0.0 || a.is_nan()) && distance(b, b.round()) < b_slack => ANYTHING,
