@@ -74,16 +74,20 @@ fn running_into_the_callers_tensors_allocates_nothing_after_the_first_run() {
 #[test]
 fn decoding_allocates_only_when_the_state_outgrows_its_room() {
     let _turn = take_turn();
-    let options = Options::new().carry("present.*", "past.*");
-    let mut state = Session::new(&transformer(true), &options).unwrap().new_state();
-    let (token, mut y) = (tokens(1, 1, 0), Tensor::zeros(DType::F32, &[1, 1, WIDTH]).unwrap());
-    let mut decode = || {
-        state.run_into(&[("tokens", token.view())], &mut [("y", y.view_mut().unwrap())]).unwrap();
-    };
-    (0..4).for_each(|_| decode());
-    let allocating: Vec<_> = (4..500).filter(|_| allocations(&mut decode) > 0).collect();
-    // The working memory grows in steps too.
-    assert!(allocating.len() <= 10, "{allocating:?}");
+    for isa in graphc_kernels::host_isas() {
+        let options = Options::new().isa(isa).carry("present.*", "past.*");
+        let mut state = Session::new(&transformer(true), &options).unwrap().new_state();
+        let (token, mut y) = (tokens(1, 1, 0), Tensor::zeros(DType::F32, &[1, 1, WIDTH]).unwrap());
+        let mut decode = || {
+            state
+                .run_into(&[("tokens", token.view())], &mut [("y", y.view_mut().unwrap())])
+                .unwrap();
+        };
+        (0..4).for_each(|_| decode());
+        let allocating: Vec<_> = (4..500).filter(|_| allocations(&mut decode) > 0).collect();
+        // The working memory grows in steps too.
+        assert!(allocating.len() <= 10, "{isa}: {allocating:?}");
+    }
 }
 
 /// The live bytes of the heap, and the number and bytes of the mappings that hold code.

@@ -45,7 +45,7 @@ impl Memory {
     pub fn reserve(&mut self, len: usize) -> Result<()> {
         if len > self.len {
             // A need that creeps up, as a decoder's does, must not allocate at every call.
-            let generous = len.max(self.len + self.len / 2);
+            let generous = len.max(2 * self.len);
             *self = Self::default();
             *self = Self::new(generous)?;
         }
