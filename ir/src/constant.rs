@@ -27,6 +27,7 @@ pub enum Origin {
 struct Storage {
     origin: Origin,
     narrowest: OnceLock<DType>,
+    has_seven_bits: OnceLock<bool>,
     /// The hash of small contents, which every pass would otherwise read again.
     digest: OnceLock<u64>,
 }
@@ -64,7 +65,12 @@ impl Constant {
     }
 
     fn unchecked(dtype: DType, shape: Vec<usize>, origin: Origin) -> Self {
-        let storage = Storage { origin, narrowest: OnceLock::new(), digest: OnceLock::new() };
+        let storage = Storage {
+            origin,
+            narrowest: OnceLock::new(),
+            has_seven_bits: OnceLock::new(),
+            digest: OnceLock::new(),
+        };
         Self { dtype, shape, storage: Arc::new(storage) }
     }
 
@@ -145,9 +151,9 @@ impl Constant {
         }
         let narrowest = if self.dtype != DType::F32 {
             self.dtype
-        } else if self.all_words(|bits| bits & 0xffff == 0)? {
+        } else if self.all(|bits: u32| bits & 0xffff == 0)? {
             DType::BF16
-        } else if self.all_words(is_exactly_f16)? {
+        } else if self.all(is_exactly_f16)? {
             DType::F16
         } else {
             DType::F32
@@ -155,17 +161,26 @@ impl Constant {
         Ok(*self.storage.narrowest.get_or_init(|| narrowest))
     }
 
-    /// Tests 32-bit elements a piece at a time, since most weights fail in the first.
-    fn all_words(&self, test: impl Fn(u32) -> bool) -> Result<bool> {
+    /// Whether the elements are `i8`, and suit [`Encoding::I7`](crate::machine::Encoding::I7).
+    pub fn has_seven_bits(&self) -> Result<bool> {
+        if let Some(&known) = self.storage.has_seven_bits.get() {
+            return Ok(known);
+        }
+        let holds = self.dtype == DType::I8 && self.all(|x: i8| x.unsigned_abs() <= 64)?;
+        Ok(*self.storage.has_seven_bits.get_or_init(|| holds))
+    }
+
+    /// Tests the elements a piece at a time, since most weights fail in the first.
+    fn all<T: bytemuck::Pod>(&self, test: impl Fn(T) -> bool) -> Result<bool> {
         const PIECE: usize = 16 << 10;
-        let passes = |piece: &[u32]| piece.iter().fold(true, |all, &bits| all & test(bits));
+        let passes = |piece: &[T]| piece.iter().fold(true, |all, &x| all & test(x));
         let Origin::File { file, offset } = self.origin() else {
             return Ok(bytemuck::cast_slice(self.load()?.bytes()).chunks(PIECE).all(passes));
         };
-        let (words, mut buffer) = (self.bytes() / 4, vec![0_u32; PIECE]);
-        for start in (0..words).step_by(PIECE) {
-            let piece = &mut buffer[..PIECE.min(words - start)];
-            file.read(offset + 4 * start as u64, bytemuck::cast_slice_mut(piece))?;
+        let (count, mut buffer) = (self.bytes() / size_of::<T>(), vec![T::zeroed(); PIECE]);
+        for start in (0..count).step_by(PIECE) {
+            let piece = &mut buffer[..PIECE.min(count - start)];
+            file.read(offset + (start * size_of::<T>()) as u64, bytemuck::cast_slice_mut(piece))?;
             if !passes(piece) {
                 return Ok(false);
             }

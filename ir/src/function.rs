@@ -81,7 +81,7 @@ pub enum Function {
     LessEqual,
     /// `silu(a) · b`.
     SiluMul,
-    /// `a · b + c`, rounded once or twice.
+    /// `a · b + c`. Floats are rounded once or twice.
     MulAdd,
     /// `if a { b } else { c }`.
     Select,
@@ -148,7 +148,7 @@ impl Function {
             Shl | Shr => subject.is_integer(),
             Quantize | Dequantize => subject.is_integer() && subject.size() <= 4,
             Neg | Abs | Sign | Add | Sub | Mul | Div | Rem | Pow | Min | Max | Less | LessEqual
-            | Bitcast => !matches!(subject, DType::Bool),
+            | MulAdd | Bitcast => !matches!(subject, DType::Bool),
             _ => subject.is_float(),
         }
     }

@@ -58,6 +58,7 @@ const PROBES: &[Probe] = probes! {
     clear r"vpxor xmm\i, xmm\i, xmm\i", count "rcx" by "dec rcx; jnz 2b", leave "vzeroupper";
     Avx2, F32, "fma", 8 = r"vfmadd231ps ymm\i, ymm14, ymm15";
     Avx2, I16, "avx2", 16 = r"vpmaddwd ymm13, ymm14, ymm15; vpaddd ymm\i, ymm\i, ymm13";
+    Avx2, U8, "avx2", 32 = r"vpmaddubsw ymm13, ymm14, ymm15; vpmaddwd ymm13, ymm13, ymm15; vpaddd ymm\i, ymm\i, ymm13";
     AvxVnni, U8, "avxvnni", 32 = r"{{vex}} vpdpbusd ymm\i, ymm14, ymm15";
     Avx512, F32, "avx512f", 16 = r"vfmadd231ps zmm\i, zmm14, zmm15";
     Avx512, I16, "avx512bw", 32 = r"vpmaddwd zmm13, zmm14, zmm15; vpaddd zmm\i, zmm\i, zmm13";

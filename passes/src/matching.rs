@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use graphc_ir::machine::{Encoding, Target, Tile};
 use graphc_ir::{
     Builder, Constant, DType, Dim, Function, Graph, Guard, Op, Replacements, Result, Tensor, Value,
 };
@@ -112,6 +113,28 @@ pub(crate) fn is_quantized_weight(graph: &Graph, value: Value) -> bool {
     let mut chain = std::iter::successors(Some(value), source).take(LONGEST_CHAIN);
     graph[value].is_constant
         && chain.any(|x| matches!(graph[x].op, Op::Map(Function::Dequantize, _)))
+}
+
+/// The tile for bytes times the `i8` weights `w`, which are read only if their size matters.
+pub(crate) fn byte_tile(graph: &Graph, w: Value, target: &Target) -> Result<Tile> {
+    let best =
+        |encodings| target.best_tile(encodings).expect("every target has a reference tile").1;
+    let (general, fastest) = (best(&[Encoding::I8]), best(&[Encoding::I8, Encoding::I7]));
+    Ok(if fastest != general && has_seven_bits(graph, w)? { fastest } else { general })
+}
+
+fn has_seven_bits(graph: &Graph, w: Value) -> Result<bool> {
+    if !graph[w].is_constant {
+        return Ok(false);
+    }
+    for value in graph.ancestors([w], |_| false) {
+        match &graph[value].op {
+            Op::Constant(constant) if constant.has_seven_bits()? => {}
+            op if op.is_view() || matches!(op, Op::Concat { .. } | Op::Pad(_)) => {}
+            _ => return Ok(false),
+        }
+    }
+    Ok(true)
 }
 
 /// The elements of `value`, if it is a small constant.

@@ -4,6 +4,7 @@ mod checker;
 #[path = "../common/mod.rs"]
 mod common;
 mod failures;
+mod integers;
 mod large_graphs;
 mod sessions;
 mod stages;

@@ -123,6 +123,7 @@ fn integer(function: Function, dtype: DType, a: i64, b: i64, c: i64) -> i64 {
         Add => a.wrapping_add(b),
         Sub => a.wrapping_sub(b),
         Mul => a.wrapping_mul(b),
+        MulAdd => a.wrapping_mul(b).wrapping_add(c),
         Div => exact(a).checked_div(exact(b)).unwrap_or(0) as i64,
         Rem => exact(a).checked_rem(exact(b)).unwrap_or(0) as i64,
         Pow if exact(b) < 0 && a != 1 && a != -1 => 0,

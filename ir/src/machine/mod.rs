@@ -89,6 +89,13 @@ impl Target {
         self.tiles().filter(is_native).max_by_key(|&(isa, _)| isa).map(|(_, tile)| tile)
     }
 
+    /// The best tile for weights in any of `encodings`. Within an instruction set, the last wins.
+    pub fn best_tile(&self, encodings: &[Encoding]) -> Option<(Isa, Tile)> {
+        let place = |tile: &Tile| encodings.iter().position(|&it| it == tile.packing.encoding);
+        let suitable = self.tiles().filter(|(_, tile)| place(tile).is_some());
+        suitable.max_by_key(|(isa, tile)| (*isa, place(tile)))
+    }
+
     /// The GEMM tiles on offer.
     pub fn tiles(&self) -> impl Iterator<Item = (Isa, Tile)> {
         // Tiles sort after all other routines.

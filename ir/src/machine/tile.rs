@@ -15,7 +15,11 @@ pub enum Encoding {
     F32,
     BF16,
     F16,
+    I16,
     I8,
+    /// As `I8`, for weights from −64 to 64, which quantisers make when told to use 7 bits. Two
+    /// products of them and bytes add up within 16 bits.
+    I7,
     /// 8 bits that stand for the f32 `(q − zero) · scale`. Along the depth, each group of
     /// weights starts with a row of f32 scales and a row of f32 zero points.
     Scaled8,
@@ -28,10 +32,15 @@ impl Encoding {
     pub const fn bits(self) -> usize {
         match self {
             Self::F32 => 32,
-            Self::BF16 | Self::F16 => 16,
-            Self::I8 | Self::Scaled8 => 8,
+            Self::BF16 | Self::F16 | Self::I16 => 16,
+            Self::I8 | Self::I7 | Self::Scaled8 => 8,
             Self::Scaled4 => 4,
         }
+    }
+
+    /// Whether sums are i32.
+    pub const fn is_integer(self) -> bool {
+        matches!(self, Self::I16 | Self::I8 | Self::I7)
     }
 
     /// Whether weights come in groups that share a scale and a zero point.
@@ -111,7 +120,7 @@ pub enum Stage {
 pub struct Tile {
     /// The most rows that it takes. It also takes any fewer, and any part of a panel.
     pub rows: usize,
-    /// The type of the activations. `I16` stands for 8-bit values that were widened.
+    /// The type of the activations. Beside 8-bit weights, `I16` stands for widened bytes.
     pub activations: DType,
     /// The layout of the weights.
     pub packing: Packing,

@@ -2,7 +2,7 @@
 
 use super::{Axis, Recipe};
 use crate::Dim;
-use crate::machine::{Encoding, Kernel, Packing};
+use crate::machine::{Kernel, Packing};
 
 /// A recipe's result, seen as `[batch.., rows, columns]`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -49,7 +49,7 @@ impl Packed {
 
     /// Where the i32 column sums start, if the encoding has them.
     pub fn sums_offset(&self) -> Option<usize> {
-        let has_sums = self.packing.encoding == Encoding::I8;
+        let has_sums = self.packing.encoding.is_integer();
         has_sums.then(|| (self.extents()[0] * self.matrix_bytes()).next_multiple_of(64))
     }
 }

@@ -10,7 +10,7 @@ pub mod product;
 pub mod tile;
 
 use graphc_ir::DType;
-use graphc_ir::machine::{Encoding, Packing, Routine, Stage, Tile};
+use graphc_ir::machine::{Packing, Routine, Stage, Tile};
 
 /// Every tile shares one epilogue, of which float tiles skip the first two stages.
 static STAGES: [Stage; 13] = [
@@ -31,7 +31,7 @@ static STAGES: [Stage; 13] = [
 
 /// The description of a tile.
 pub fn describe(rows: usize, activations: DType, packing: Packing) -> Routine {
-    let stages = if packing.encoding == Encoding::I8 { &STAGES } else { &STAGES[2..] };
+    let stages = if packing.encoding.is_integer() { &STAGES } else { &STAGES[2..] };
     Routine::Tile(Tile { rows, activations, packing, stages })
 }
 
@@ -78,6 +78,12 @@ macro_rules! packs {
     };
     (@ $set:tt I8 $interleave:literal, $packing:expr) => {
         packs!(@from $set $packing, integers::<i8, $interleave>: i8)
+    };
+    (@ $set:tt I7 $interleave:literal, $packing:expr) => {
+        packs!(@ $set I8 $interleave, $packing)
+    };
+    (@ $set:tt I16 $interleave:literal, $packing:expr) => {
+        packs!(@from $set $packing, integers::<i16, $interleave>: i16)
     };
     (@ $set:tt $scaled:ident $interleave:literal, $packing:expr) => {
         packs!(@from $set $packing, scaled::<u8, $interleave>: u8, i8)

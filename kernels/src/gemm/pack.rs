@@ -148,7 +148,7 @@ pub unsafe fn floats<S: Simd, T: Element, E: Element, const INTERLEAVE: usize>(
     }
 }
 
-/// `Pack` from bytes `T` to bytes `E`, with the sum of each column.
+/// `Pack` from integers `T` to integers `E`, with the sum of each column.
 #[inline(always)]
 pub unsafe fn integers<S: Simd, T: Element, E, const INTERLEAVE: usize>(
     s: S,
@@ -167,7 +167,7 @@ pub unsafe fn integers<S: Simd, T: Element, E, const INTERLEAVE: usize>(
                 write_interleaved(
                     s,
                     panel.add((step * width + column) * INTERLEAVE).cast(),
-                    8,
+                    8 * size_of::<E>(),
                     rows,
                 );
                 let sum = &mut sums[column / S::LANES % 4];

@@ -129,6 +129,7 @@ fn declare_integer_functions(table: &mut Rows) {
             Add(a: T, b: T) -> T = a.wrapping_add(b);
             Sub(a: T, b: T) -> T = a.wrapping_sub(b);
             Mul(a: T, b: T) -> T = a.wrapping_mul(b);
+            MulAdd(a: T, b: T, c: T) -> T = a.wrapping_mul(b).wrapping_add(c);
             Div(a: T, b: T) -> T = if b == 0 { 0 } else { a.wrapping_div(b) };
             Rem(a: T, b: T) -> T = if b == 0 { 0 } else { a.wrapping_rem(b) };
             Pow(a: T, b: T) -> T = number::power(a.into(), b.into()) as T;

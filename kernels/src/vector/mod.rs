@@ -135,11 +135,15 @@ macro_rules! vector_rows {
             Cast(x: half::f16) -> f32 = |s| x;
             Cast(x: u8) -> i16 = |s| x;
             Cast(x: i8) -> i16 = |s| x;
+            Cast(x: i32) -> i16 = |s| x;
+            Cast(x: u8) -> i32 = |s| x;
+            Cast(x: i8) -> i32 = |s| x;
             Quantize(x: f32, scale: f32, zero: u8) -> u8 = |s| convert::quantize::<_, u8>(s, x, scale, zero);
             Quantize(x: f32, scale: f32, zero: i8) -> i8 = |s| convert::quantize::<_, i8>(s, x, scale, zero);
             Add(a: i32, b: i32) -> i32 = |s| s.int_add(a, b);
             Sub(a: i32, b: i32) -> i32 = |s| s.int_sub(a, b);
             Mul(a: i32, b: i32) -> i32 = |s| s.int_mul(a, b);
+            MulAdd(a: i32, b: i32, c: i32) -> i32 = |s| s.int_add(s.int_mul(a, b), c);
             Xor(a: u8, b: u8) -> u8 = |s| s.xor(a, b);
             Xor(a: i8, b: i8) -> i8 = |s| s.xor(a, b);
             Dequantize(q: u8, scale: f32, zero: u8) -> f32 = |s| convert::dequantize(s, q, scale, zero);

@@ -79,6 +79,15 @@ unsafe fn load_first(s: Avx2, from: *const f32, count: usize) -> __m256 {
     }
 }
 
+impl Avx2 {
+    /// `Shr` of i32 lanes.
+    #[inline(always)]
+    pub fn shift_each_right(self, x: __m256, bits: __m256) -> __m256 {
+        // SAFETY: `self` proves the features.
+        float(unsafe { _mm256_srav_epi32(int(x), int(bits)) })
+    }
+}
+
 impl Simd for Avx2 {
     const LANES: usize = 8;
     type Vector = __m256;

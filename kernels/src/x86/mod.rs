@@ -20,10 +20,17 @@ pub fn declare(table: &mut Rows) {
         F32 / 1, 2 x 8;
         I8 / 2, 2 x 8;
         I8 / 4, 2 x 8;
+        I7 / 4, 2 x 8;
+        I16 / 2, 2 x 8;
     }
     tiles! { [table, Avx2, Avx2, target_arch = "x86_64"]
         F32 * F32 / 1, 6 x 2 x 8 => Floats<Avx2, f32>;
         I16 * I8 / 2, 6 x 2 x 8 => WordPairs256;
+        I16 * I16 / 2, 6 x 2 x 8 => WideWordPairs256;
+        U8 * I7 / 4, 5 x 2 x 8 => SmallByteQuads256;
+    }
+    vector_maps! { [table, Avx2, Avx2, target_arch = "x86_64"]
+        Shr(x: i32, bits: i32) -> i32 = |s| s.shift_each_right(x, bits);
     }
     tiles! { [table, AvxVnni, Avx2, target_arch = "x86_64"]
         U8 * I8 / 4, 6 x 2 x 8 => ByteQuads256;

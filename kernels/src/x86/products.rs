@@ -1,6 +1,7 @@
-//! Dot products of int8 and bf16.
+//! Dot products of integers and of bf16.
 //!
-//! Without VNNI, both sides are widened to 16 bits: `vpmaddubsw` would be faster, but saturates.
+//! Without VNNI, bytes are widened to 16 bits. `vpmaddubsw` is faster, but saturates unless the
+//! weights are small.
 
 use std::arch::x86_64::*;
 use std::mem::transmute;
@@ -20,12 +21,40 @@ token! {
     Avx512Vnni = "avx512f,avx512bw,avx512dq,avx512vl,bmi2,avx512vnni"
 }
 
+/// Adds the products of pairs of i16 to i32 sums.
+#[target_feature(enable = "avx2")]
+#[inline]
+fn add_products(sum: __m256, a: __m256i, b: __m256i) -> __m256 {
+    _mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(sum), _mm256_madd_epi16(a, b)))
+}
+
 dot_product! {
     /// `vpmaddwd` on 256 bits.
     WordPairs256: Avx2, Avx2, [i16; 2] * i8 {
         activations: |row| _mm256_set1_epi32(row.cast::<i32>().read_unaligned()),
-        weights: |s, columns| _mm256_castsi256_ps(_mm256_cvtepi8_epi16(_mm_loadu_si128(columns.cast()))),
-        add: |sum, a, b| s.int_add(sum, _mm256_castsi256_ps(_mm256_madd_epi16(a, _mm256_castps_si256(b)))),
+        weights: |_, columns| _mm256_castsi256_ps(_mm256_cvtepi8_epi16(_mm_loadu_si128(columns.cast()))),
+        add: |sum, a, b| add_products(sum, a, _mm256_castps_si256(b)),
+    }
+}
+
+dot_product! {
+    /// `vpmaddwd` on 256 bits, for weights that have 16 bits already.
+    WideWordPairs256: Avx2, Avx2, [i16; 2] * i16 {
+        activations: |row| _mm256_set1_epi32(row.cast::<i32>().read_unaligned()),
+        weights: |_, columns| _mm256_loadu_ps(columns.cast()),
+        add: |sum, a, b| add_products(sum, a, _mm256_castps_si256(b)),
+    }
+}
+
+dot_product! {
+    /// `vpmaddubsw` on 256 bits.
+    SmallByteQuads256: Avx2, Avx2, [u8; 4] * i8 {
+        activations: |row| _mm256_set1_epi32(row.cast::<i32>().read_unaligned()),
+        weights: |_, columns| _mm256_loadu_ps(columns.cast()),
+        add: |sum, a, b| {
+            let pairs = _mm256_maddubs_epi16(a, _mm256_castps_si256(b));
+            add_products(sum, pairs, _mm256_set1_epi16(1))
+        },
     }
 }
 

@@ -98,7 +98,8 @@ fn every_tile_can_be_fed() {
             let packing = tile.packing;
             assert!(tile.rows <= MAX_TILE_ROWS && packing.columns % packing.lanes == 0);
             let sources: &[DType] = match packing.encoding {
-                Encoding::I8 => &[DType::I8],
+                Encoding::I8 | Encoding::I7 => &[DType::I8],
+                Encoding::I16 => &[DType::I16],
                 Encoding::Scaled8 | Encoding::Scaled4 => &[DType::U8, DType::I8],
                 _ => &[DType::F32, DType::BF16, DType::F16],
             };

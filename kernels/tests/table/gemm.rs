@@ -56,6 +56,7 @@ impl Panel {
         let level = |_, _| match (packing.encoding, from) {
             (Encoding::Scaled4, U8) => Int(fastrand::i128(0..16)),
             (Encoding::Scaled4, _) => Int(fastrand::i128(-8..8)),
+            (Encoding::I7, _) => Int(Value::ordinary(from).int().clamp(-64, 64)),
             _ => Value::ordinary(from),
         };
         let b = Matrix::strided(from, shape, strides).with(level);
@@ -64,7 +65,7 @@ impl Panel {
         let scales = is_scaled.then(|| Matrix::strided(F32, groups, strides).ordinary());
         let zeros = maybe(|| Matrix::input(from, groups).with(level)).filter(|_| is_scaled);
         let sums =
-            maybe(|| Matrix::new(I32, (1, shape.1))).filter(|_| packing.encoding == Encoding::I8);
+            maybe(|| Matrix::new(I32, (1, shape.1))).filter(|_| packing.encoding.is_integer());
         let bytes = Self::room(packing, shape, group);
         let inputs = [b.block, block(&scales), block(&zeros)];
         pack.call(shape, &inputs, &[bytes.block, block(&sums)], &[group as i32]);
@@ -78,7 +79,8 @@ impl Panel {
         let stored = match packing.encoding {
             Encoding::BF16 => BF16,
             Encoding::F16 => F16,
-            Encoding::I8 => I8,
+            Encoding::I8 | Encoding::I7 => I8,
+            Encoding::I16 => I16,
             _ => F32,
         };
         let weights = Matrix::dense(F32, shape).with(|row, column| {
@@ -126,8 +128,11 @@ impl Panel {
             let terms = (0..a.shape.1).map(|at| a.float(row, at) * self.weights.float(at, column));
             let (expected, size) =
                 terms.fold((0.0, 0.0), |all, term| (all.0 + term, all.1 + term.abs()));
-            let (actual, tolerance) =
-                (sums.float(row, column), if sums.dtype == I32 { 0.0 } else { 5e-7 * size });
+            let (expected, tolerance) = match sums.dtype {
+                I32 => (Int(expected as i128).to(I32).float(), 0.0),
+                _ => (expected, 5e-7 * size),
+            };
+            let actual = sums.float(row, column);
             assert!(
                 is_close(actual, expected, tolerance),
                 "{actual}, not {expected}, at {row}, {column} of {:?}",
@@ -144,8 +149,8 @@ fn call(tile: Subject, arguments: &TileArgs) {
 }
 
 fn activations(tile: Tile, shape: (usize, usize)) -> Matrix {
-    let narrow =
-        if tile.activations == I16 { [U8, I8][fastrand::usize(..2)] } else { tile.activations };
+    let are_widened = (tile.activations, tile.packing.encoding) == (I16, Encoding::I8);
+    let narrow = if are_widened { [U8, I8][fastrand::usize(..2)] } else { tile.activations };
     Matrix::new(tile.activations, shape).with(|_, _| Value::ordinary(narrow))
 }
 

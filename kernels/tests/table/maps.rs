@@ -71,7 +71,7 @@ fn power(base: i128, exponent: i128) -> i128 {
     }
 }
 
-fn on_integers(function: Function, dtype: DType, [a, b, _]: [i128; 3]) -> i128 {
+fn on_integers(function: Function, dtype: DType, [a, b, c]: [i128; 3]) -> i128 {
     let shift = if (0..64).contains(&b) { b } else { 64 };
     match function {
         Neg => -a,
@@ -82,6 +82,7 @@ fn on_integers(function: Function, dtype: DType, [a, b, _]: [i128; 3]) -> i128 {
         Add => a + b,
         Sub => a - b,
         Mul => a.wrapping_mul(b),
+        MulAdd => a.wrapping_mul(b).wrapping_add(c),
         Div => a.checked_div(b).unwrap_or(0),
         Rem => a.checked_rem(b).unwrap_or(0),
         Pow => power(a, b),
@@ -137,7 +138,7 @@ fn is_right(subject: Subject, operands: &[Value], actual: Value) -> bool {
         let signs = [actual, exact].map(|x| x.float().is_sign_negative());
         return !(is_signed && actual == Float(0.0)) || signs[0] == signs[1];
     }
-    if function == MulAdd {
+    if function == MulAdd && dtype.is_float() {
         let product = evaluate(Mul, dtype, operands).to(dtype);
         let twice = evaluate(Add, dtype, &[product, operands[2]]).to(dtype);
         let (a, b, c) = operands.iter().map(|x| x.float() as f32).collect_tuple().unwrap();

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use graphc_ir::machine::{Encoding, Tile};
+use graphc_ir::machine::{Encoding, Target, Tile};
 use graphc_ir::{
     Builder, DType, Function, Graph, Op, Reduction, Result, RowQuantization, Sizes, Value,
     interpret,
@@ -20,7 +20,7 @@ const MOST_EXACT_TAPS: usize = (1 << 24) / (255 * 255);
 
 pub(super) struct Products<'a> {
     graph: &'a Graph,
-    integer_tile: Option<Tile>,
+    target: &'a Target,
     bf16_tile: Option<Tile>,
     /// Activations that several products share are converted once.
     converted: HashMap<(Value, DType), Value>,
@@ -29,12 +29,10 @@ pub(super) struct Products<'a> {
 }
 
 impl<'a> Products<'a> {
-    pub(super) fn new(graph: &'a Graph, settings: &Settings) -> Self {
-        let tiles = settings.target.tiles();
-        let integer_tiles = tiles.filter(|(_, tile)| tile.packing.encoding == Encoding::I8);
+    pub(super) fn new(graph: &'a Graph, settings: &'a Settings) -> Self {
         Self {
             graph,
-            integer_tile: integer_tiles.max_by_key(|&(isa, _)| isa).map(|(_, tile)| tile),
+            target: &settings.target,
             // Dot products of bf16 flush subnormals, so they are used only on request.
             bf16_tile: settings
                 .target
@@ -67,8 +65,15 @@ impl<'a> Products<'a> {
         if is_short_depthwise && operands.iter().all(|&x| b.dtype(x).size() == 1) {
             return self.depthwise(b, factors, [zero(0), zero(1)]);
         }
-        if let Some(tile) = self.integer_tile.filter(|_| are_bytes && !is_short_depthwise) {
-            return self.integer(b, old, factors, [zero(0), zero(1)], tile);
+        if are_bytes && !is_short_depthwise {
+            return self.integer(b, old, factors, [zero(0), zero(1)]);
+        }
+        if factors.op == Op::MatMul
+            && operands.iter().map(|&x| b.dtype(x)).eq([DType::I16; 2])
+            && let Some((_, tile)) = self.target.best_tile(&[Encoding::I16])
+        {
+            factors.pad_depth(b, tile.packing.interleave)?;
+            return factors.build(b, None);
         }
         factors.x = centred(b, factors.x, zero(0), dtype)?;
         factors.w = centred(b, factors.w, zero(1), dtype)?;
@@ -135,18 +140,18 @@ impl<'a> Products<'a> {
         old: Value,
         mut factors: Factors,
         [x_zero, w_zero]: [Option<Value>; 2],
-        tile: Tile,
     ) -> Result<Value> {
         let offset = |from: DType, to: DType| match (from, to) {
             (DType::I8, DType::U8) => 128.0,
             (DType::U8, DType::I8) => -128.0,
             _ => 0.0,
         };
-        let x_zero = shifted_zero(b, x_zero, offset(b.dtype(factors.x), tile.activations))?;
         let w_zero = shifted_zero(b, w_zero, offset(b.dtype(factors.w), DType::I8))?;
         if b.dtype(factors.w) == DType::U8 {
             factors.w = with_sign_flipped(b, factors.w)?;
         }
+        let tile = matching::byte_tile(b.graph(), factors.w, self.target)?;
+        let x_zero = shifted_zero(b, x_zero, offset(b.dtype(factors.x), tile.activations))?;
         let old_x = self.graph[old].operands[0];
         let feeds_only_products = !self.graph.is_output(old_x)
             && self

@@ -71,7 +71,8 @@ pub(super) fn role(graph: &Graph, value: Value) -> Role {
             Role::Load
         }
         Op::MatMul | Op::Conv { .. }
-            if node.ty.dtype == DType::F32 || operand(1).dtype == DType::I8 =>
+            if node.ty.dtype == DType::F32
+                || matches!(operand(1).dtype, DType::I8 | DType::I16) =>
         {
             Role::Product
         }

@@ -10,6 +10,7 @@ use super::placement::seen_as;
 use super::step::Draft;
 use super::{Lowering, NARROW_WEIGHTS};
 use crate::Settings;
+use crate::matching::byte_tile;
 
 /// Whether a graph's weights come from memory in every run, so that narrowing them pays.
 pub(super) fn outgrow_cache(graph: &Graph, settings: &Settings) -> bool {
@@ -126,6 +127,8 @@ impl Lowering<'_, '_> {
         let usual = match activations {
             DType::F32 => Encoding::F32,
             DType::BF16 => Encoding::BF16,
+            DType::U8 => byte_tile(graph, w, &self.context.settings.target)?.packing.encoding,
+            _ if graph[w].ty.dtype == DType::I16 => Encoding::I16,
             _ => Encoding::I8,
         };
         if !graph[w].is_constant {
@@ -241,8 +244,8 @@ impl Lowering<'_, '_> {
             Factor::Computed(view) => {
                 let bytes =
                     self.allocate(DType::U8, &panel_shape(depth * (packing.encoding.bits() / 8)));
-                let column_sums = (packing.encoding == Encoding::I8)
-                    .then(|| self.allocate(DType::I32, &sums_shape));
+                let column_sums =
+                    packing.encoding.is_integer().then(|| self.allocate(DType::I32, &sums_shape));
                 let panels = Panels { bytes, column_sums, group: 1 };
                 self.pack_in_every_run(owner, &view, packing, &panels)?;
                 Ok(panels)

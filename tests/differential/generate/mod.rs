@@ -230,7 +230,10 @@ impl Generator {
         let range = match dtype {
             DType::Bool => (0.0, 2.0),
             DType::U8 => (0.0, 256.0),
-            DType::I8 => (-128.0, 128.0),
+            // Weights of 7 bits have kernels of their own.
+            DType::I8 => {
+                self.pick(&[(-128.0, 128.0), (-128.0, 128.0), (-64.0, 65.0), (-64.0, 66.0)])
+            }
             _ if dtype.is_float() => (-1.5, 1.5),
             _ => (-3.0, 9.0),
         };

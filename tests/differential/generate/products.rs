@@ -81,15 +81,24 @@ impl Generator {
     /// A 3×3 conv with about the pixels and channels from which Winograd's method pays.
     pub(super) fn wide_conv(&mut self) -> Result<Value> {
         let [height, width] = [(); 2].map(|()| self.rng.usize(14..19));
-        let [channels, outputs] = [(); 2].map(|()| self.rng.usize(36..46));
+        let dtype = self.pick(&[DType::F32, DType::F32, DType::U8, DType::I8]);
+        let least = if dtype == DType::F32 { 36 } else { 56 };
+        let [channels, outputs] = [(); 2].map(|()| self.rng.usize(least..least + 10));
         ensure!(self.one_in(3), Limit, "it is slow to check, so it is rare");
-        let x = self.operand(DType::F32, &[1, height, width, channels].map(Dim::from))?;
-        let w = self.constant(DType::F32, &[outputs, 3, 3, channels].map(Dim::from))?;
+        let x = self.operand(dtype, &[1, height, width, channels].map(Dim::from))?;
+        let w_type = if dtype == DType::F32 || self.slips() { dtype } else { DType::I8 };
+        let mut operands =
+            vec![x, self.constant(w_type, &[outputs, 3, 3, channels].map(Dim::from))?];
+        if dtype != DType::F32 && self.rng.bool() {
+            let w_zero = f64::from(self.slips());
+            operands.extend([self.zero_point(dtype, &[])?, self.b.scalar(w_type, w_zero)?]);
+        }
         let (_, mut window) = self.window(2);
         if !self.slips() {
             (window.strides, window.dilations) = (vec![1; 2], vec![1; 2]);
         }
-        let y = self.multiply(Op::Conv { window, groups: 1 }, &[x, w])?;
+        let y = self.multiply(Op::Conv { window, groups: 1 }, &operands)?;
+        let y = self.b.cast(y, DType::F32)?;
         self.epilogue(y)
     }
 
