@@ -31,49 +31,67 @@ fn order(positions: &mut [u64], size: usize, rank: &dyn Fn(u64) -> u64) {
     positions.iter_mut().for_each(|position| *position &= u64::from(u32::MAX));
 }
 
-/// `Top`. The positions so far are a heap with the worst on top, which few elements beat.
+/// `Top`.
 pub unsafe fn top<T: Number, const DESCENDING: bool>(_: Portable<1>, arguments: &BlockArgs) {
-    /// So many elements are tested at once, in a loop that the compiler vectorises.
-    const RUN: usize = 32;
-    let count = arguments.parameters[0] as usize;
+    let (count, columns) = (arguments.parameters[0] as usize, arguments.columns);
     if count == 0 {
         return;
     }
     for row in 0..arguments.rows {
         // SAFETY: by the contract, the row has these columns and room for `count` positions.
-        let (x, heap) = unsafe {
-            let x =
-                std::slice::from_raw_parts(arguments.inputs[0].row::<T>(row), arguments.columns);
+        let (x, best) = unsafe {
+            let x = std::slice::from_raw_parts(arguments.inputs[0].row::<T>(row), columns);
             (x, std::slice::from_raw_parts_mut(arguments.outputs[0].row::<u64>(row), count))
         };
         let rank = |at: u64| x[at as usize].rank() ^ if DESCENDING { !0 } else { 0 };
-        (0..).zip(&mut *heap).for_each(|(position, slot)| *slot = position);
-        (0..count / 2).rev().for_each(|slot| sink(heap, slot, &rank));
-        for (start, run) in (count as u64..).step_by(RUN).zip(x[count..].chunks(RUN)) {
-            let worst = x[heap[0] as usize];
-            let loses = |x: T| if DESCENDING { x <= worst } else { x >= worst };
-            if run.iter().fold(true, |all, &x| all & loses(x)) {
-                continue;
-            }
-            for position in start..start + run.len() as u64 {
-                if rank(position) < rank(heap[0]) {
-                    heap[0] = position;
-                    sink(heap, 0, &rank);
-                }
-            }
+        if size_of::<T>() <= 4 && u32::try_from(columns).is_ok() {
+            // With its rank above it, a position is its own key.
+            let position = |entry: u64| entry & u64::from(u32::MAX);
+            select::<T, DESCENDING, _>(x, best, |at| rank(at) << 32 | at, position, |entry| entry);
+            best.iter_mut().for_each(|entry| *entry = position(*entry));
+        } else {
+            select::<T, DESCENDING, _>(x, best, |at| at, |at| at, |at| (rank(at), at));
         }
-        order(heap, size_of::<T>(), &rank);
+        order(best, size_of::<T>(), &rank);
     }
 }
 
-/// Moves the position at `slot` down the heap, to below all that come later in the order.
-#[inline(never)]
-fn sink(heap: &mut [u64], mut slot: usize, rank: &dyn Fn(u64) -> u64) {
-    let key = |position: u64| (rank(position), position);
-    let own = key(heap[slot]);
-    loop {
-        let children = (2 * slot + 1..heap.len()).take(2).map(|child| (key(heap[child]), child));
-        let Some((_, child)) = children.max().filter(|&(later, _)| later > own) else { return };
+/// Fills `heap` with the entries of least key. The worst is on top, and few elements beat it.
+fn select<T: Number, const DESCENDING: bool, Key: Ord>(
+    x: &[T],
+    heap: &mut [u64],
+    entry: impl Fn(u64) -> u64,
+    position: impl Fn(u64) -> u64,
+    key: impl Fn(u64) -> Key,
+) {
+    /// So many elements are tested at once, in a loop that the compiler vectorises.
+    const RUN: usize = 32;
+    let count = heap.len();
+    (0..).zip(&mut *heap).for_each(|(at, slot)| *slot = entry(at));
+    (0..count / 2).rev().for_each(|slot| sink(heap, slot, &key));
+    for (start, run) in (count as u64..).step_by(RUN).zip(x[count..].chunks(RUN)) {
+        let worst = x[position(heap[0]) as usize];
+        let loses = |x: T| if DESCENDING { x <= worst } else { x >= worst };
+        if run.iter().fold(true, |all, &x| all & loses(x)) {
+            continue;
+        }
+        for (at, _) in (start..).zip(run).filter(|&(_, &x)| !loses(x)) {
+            if key(entry(at)) < key(heap[0]) {
+                heap[0] = entry(at);
+                sink(heap, 0, &key);
+            }
+        }
+    }
+}
+
+/// Moves the entry at `slot` down the heap, to below all that have a greater key.
+fn sink<Key: Ord>(heap: &mut [u64], mut slot: usize, key: impl Fn(u64) -> Key) {
+    while 2 * slot + 1 < heap.len() {
+        let (left, right) = (2 * slot + 1, (2 * slot + 2).min(heap.len() - 1));
+        let child = left + usize::from(key(heap[right]) > key(heap[left]));
+        if key(heap[child]) <= key(heap[slot]) {
+            return;
+        }
         heap.swap(slot, child);
         slot = child;
     }
