@@ -12,6 +12,9 @@ use super::Lowering;
 use super::roles::is_alias;
 use crate::views::inverse;
 
+/// Rows that lie a multiple of so many bytes apart fall in few cache sets.
+const CROWDED_STRIDE: usize = 1024;
+
 /// What an alias makes of the view of its operand, if strides can express it.
 pub(super) fn seen_as(graph: &Graph, alias: Value, view: &View) -> Option<View> {
     match &graph[alias].op {
@@ -46,12 +49,22 @@ pub(super) fn parts(graph: &Graph, value: Value, whole: &View) -> Vec<(Value, Vi
     }
 }
 
-/// If only row kernels and tiles touch `value`, the stride that starts each row on a cache line.
-/// A vector that straddles two costs twice as much to load or store.
+/// A better stride for the rows of `value`, if all that touch it take any.
+///
+/// Rows start on a cache line, since a vector that straddles two costs twice as much to load or
+/// store. Those that are read in parts, as merged projections are, spread over the cache's sets.
 pub(crate) fn aligned_stride(graph: &Graph, value: Value) -> Option<usize> {
     let Type { dtype, shape } = &graph[value].ty;
     let per_line = CACHE_LINE / dtype.size();
     let width = shape.last()?.as_usize().filter(|&width| width > 2 * per_line)?;
+    let takes_columns = |user: Value| {
+        matches!(graph[user].op, Op::Slice(_)) && graph.shape(user).last() != shape.last()
+    };
+    if (width * dtype.size()).is_multiple_of(CROWDED_STRIDE)
+        && graph.users(value).all(takes_columns)
+    {
+        return Some(width + per_line);
+    }
     let by_rows = |user: Value| matches!(graph[user].op, Op::MatMul | Op::Norm(_) | Op::Softmax);
     (graph.users(value).any(by_rows) && graph.users(value).all(|user| !is_alias(graph, user)))
         .then(|| width.next_multiple_of(per_line))
