@@ -74,6 +74,7 @@ fn block_arguments(routine: Routine, buffers: &mut Buffers) -> BlockArgs {
         Routine::AddQuantized { dtype } => {
             (vec![block(dtype), block(dtype)], vec![block(dtype)], vec![one, 0, one, 0, levels, 0])
         }
+        Routine::Lookup => (vec![block(U8), block(U64)], vec![block(U8)], vec![]),
         Routine::ReduceAcross { .. } => {
             let x = Block { row_stride: 4, column_stride: 4 * rows as isize, ..block(F32) };
             (vec![x], vec![block(I64)], vec![])

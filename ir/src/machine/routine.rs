@@ -65,6 +65,9 @@ pub enum Routine {
     /// `(a, b) → (y)` with the `(scale: f32, zero)` of each in turn, for one 8-bit type: the
     /// `Quantize` of the sum of two `Dequantize`s. Its blocks are as a `Map`'s.
     AddQuantized { dtype: DType },
+    /// `(x, table) → (y)` for bytes: each picks one of the table's 256. `x` and `y` are as a
+    /// `Map`'s.
+    Lookup,
     /// `(x) → (column)`, along each row. Like `Scan` and `Sort`, not for f16 or bf16.
     Reduce { reduction: Reduction, dtype: DType },
     /// `Reduce` for an f32 `x` whose rows are adjacent and whose columns are not, with a row in
@@ -115,7 +118,10 @@ pub enum Routine {
 impl Routine {
     /// Whether each result depends on the operands' elements at its own position alone.
     pub const fn is_elementwise(self) -> bool {
-        matches!(self, Self::Map { .. } | Self::Clamped { .. } | Self::AddQuantized { .. })
+        matches!(
+            self,
+            Self::Map { .. } | Self::Clamped { .. } | Self::AddQuantized { .. } | Self::Lookup
+        )
     }
 }
 
@@ -138,6 +144,7 @@ impl fmt::Display for Routine {
             Self::Top { descending: true, dtype } => write!(f, "greatest.{dtype}"),
             Self::Norm { centered: true, strategy } => write!(f, "layer-norm.{strategy}"),
             Self::Norm { centered: false, strategy } => write!(f, "rms-norm.{strategy}"),
+            Self::Lookup => f.write_str("lookup"),
             Self::Softmax => f.write_str("softmax"),
             Self::Rotary => f.write_str("rotary"),
             Self::QuantizeRows => f.write_str("quantize-rows"),

@@ -1,7 +1,8 @@
-//! The loop that all reference maps share.
+//! Maps that take one element at a time.
 
 use std::mem::MaybeUninit;
 
+use super::Portable;
 use crate::abi::BlockArgs;
 
 /// Computes `count` adjacent results from adjacent operands, none of which overlaps the results.
@@ -42,6 +43,29 @@ pub unsafe fn map(arguments: &BlockArgs, sizes: &[usize], result_size: usize, ru
                 }
             }
             run(results, operands, count);
+        }
+    }
+}
+
+/// `Lookup`.
+pub unsafe fn look_up(_: Portable<1>, arguments: &BlockArgs) {
+    /// So many results are stored at once.
+    const WORD: usize = 8;
+    let &BlockArgs { rows, columns, inputs: [x, table, ..], outputs: [y, ..], .. } = arguments;
+    let words_end = if x.column_stride == 0 { 0 } else { columns - columns % WORD };
+    // SAFETY: by the contract, the table has an entry for each byte, and both blocks have these
+    // rows and columns. Each byte is read before its result is written.
+    unsafe {
+        let entry = |byte: u8| *table.data.add(byte.into());
+        for row in 0..rows {
+            for column in (0..words_end).step_by(WORD) {
+                let from = x.row::<u8>(row).add(column);
+                let word: [u8; WORD] = std::array::from_fn(|index| entry(*from.add(index)));
+                *y.row::<u8>(row).add(column).cast() = word;
+            }
+            for column in words_end..columns {
+                *y.row::<u8>(row).add(column) = entry(*x.at(row, column));
+            }
         }
     }
 }

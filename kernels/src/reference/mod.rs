@@ -64,6 +64,7 @@ pub fn declare(table: &mut Rows) {
 
     block_rows!([table, Reference, Portable<4>, all()]);
     rows! { [table, Reference, Portable<1>, all()]
+        Routine::Lookup => map::look_up;
         Routine::Norm { centered: true, strategy: NormStrategy::Scalar } => norm::blocked::<_, true>;
         Routine::Norm { centered: false, strategy: NormStrategy::Scalar } => norm::blocked::<_, false>;
     }

@@ -56,7 +56,7 @@ fn caches_grow_by_level() {
 #[test]
 fn the_reference_accepts_everything() {
     use Routine::*;
-    let mut routines = vec![Softmax, Rotary, QuantizeRows, AttentionWeights, LiveKeys];
+    let mut routines = vec![Lookup, Softmax, Rotary, QuantizeRows, AttentionWeights, LiveKeys];
     routines.extend(
         [WindowKind::Sum, WindowKind::Weighted].map(|kind| Window { kind, dtype: DType::F32 }),
     );

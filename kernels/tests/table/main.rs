@@ -71,6 +71,7 @@ tests! {
     functions: Map { .. } => maps::map;
     clamped_functions: Clamped { .. } => maps::clamped;
     quantized_sums: AddQuantized { .. } => maps::add_quantized;
+    lookups: Lookup => maps::look_up;
     reductions: Reduce { .. } | Scan { .. } => rows::reduce;
     reductions_across: ReduceAcross { .. } => rows::reduce_across;
     sorts: Sort { .. } | Top { .. } => rows::sort;

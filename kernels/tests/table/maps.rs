@@ -247,6 +247,20 @@ pub fn add_quantized(subject: Subject) {
     }
 }
 
+pub fn look_up(subject: Subject) {
+    let table = Matrix::dense(DType::U8, (1, 256)).with(|_, _| Int(fastrand::i128(0..256)));
+    for (columns, stride) in WIDTHS.into_iter().cartesian_product([0, 1]) {
+        let x = Matrix::strided(DType::U8, (3, columns), (columns as isize + 1, stride)).ordinary();
+        let y = Matrix::new(DType::U8, x.shape);
+        subject.call(x.shape, &[x.block, table.block], &[y.block], &[]);
+        subject.call(x.shape, &[y.block, table.block], &[y.block], &[]);
+        let entry = |byte: Value| table.get(0, byte.int() as usize);
+        for (row, column) in y.positions() {
+            assert_eq!(y.get(row, column), entry(entry(x.get(row, column))));
+        }
+    }
+}
+
 /// Checks evenly spread bit patterns, and then the range where functions bend.
 fn sweep(subject: Subject) {
     let shape = (2, if subject.kernel.isa == Isa::Reference { 2_000 } else { 60_000 });

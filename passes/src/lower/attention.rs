@@ -35,7 +35,7 @@ impl Lowering<'_, '_> {
         let is_computed_here = |x: &Value| self.fusion.masks.contains(x);
         let mut nodes = graph.ancestors(mask, |x| !is_computed_here(&x));
         nodes.retain(is_computed_here);
-        let instructions = self.select(&nodes, &mut draft)?;
+        let instructions = self.select(&nodes, &scores, &mut draft)?;
         self.bind_all(&mut draft, &instructions, &nodes, &scores, |_| true)?;
         if let Some(stored) = mask.filter(|_| nodes.is_empty()) {
             self.bind(&mut draft, stored, &scores)?;

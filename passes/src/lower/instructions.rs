@@ -6,11 +6,11 @@ use graphc_ir::plan::{Axis, Indexed, Place, View};
 use graphc_ir::{Dim, Norm, NormPart, Op, Reduction, Result, RowQuantization, Value, Window, bail};
 use strum::VariantArray;
 
-use super::Lowering;
 use super::combine::{Selected, UNCLAMPED};
 use super::placement::has_adjacent_columns;
 use super::roles::is_widened_by_window;
 use super::step::Draft;
+use super::{Lowering, lookups};
 
 /// An input of an instruction.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,11 +68,17 @@ impl Lowering<'_, '_> {
     pub(super) fn select(
         &mut self,
         members: &[Value],
+        domain: &[Dim],
         draft: &mut Draft,
     ) -> Result<Vec<Instruction>> {
         let mut selected = Selected { graph: self.graph, members, list: Vec::new() };
+        let lookups = lookups::find(self.graph, members);
         for &value in members {
-            if !selected.extend_earlier(value) {
+            if let Some(lookup) = lookups.iter().find(|lookup| lookup.maps.contains(&value)) {
+                if value == lookup.result() {
+                    selected.list.push(self.look_up(lookup, domain, draft)?);
+                }
+            } else if !selected.extend_earlier(value) {
                 let instruction = self.instruction(value, draft)?;
                 selected.push(instruction, value);
             }

@@ -10,6 +10,7 @@ mod combine;
 mod epilogue;
 mod fusion;
 mod instructions;
+mod lookups;
 mod placement;
 mod product;
 mod program;

@@ -36,7 +36,7 @@ impl Lowering<'_, '_> {
             chain.epilogue.row_zero = Some(self.bind(&mut draft, zero, domain)?);
         }
         let rest: Vec<_> = members.iter().copied().filter(|x| !chain.covered.contains(x)).collect();
-        let instructions = self.select(&rest, &mut draft)?;
+        let instructions = self.select(&rest, domain, &mut draft)?;
         // A home that splits a conv's pixels into short runs would make for short tiles, and for
         // a pass over the weights for each run.
         let weights_fit = size.depth.saturating_mul(size.columns) / 8 * encoding.bits()

@@ -84,23 +84,25 @@ impl Lowering<'_, '_> {
     }
 }
 
+/// Whether a function takes several times as long as an addition.
+pub(super) fn is_costly(function: Function) -> bool {
+    use Function::*;
+    matches!(
+        function,
+        Exp | Log | Sin | Cos | Erf | Tanh | Sigmoid | Gelu | GeluTanh | Silu | SiluMul | Pow
+    )
+}
+
 /// A rough cost of running `program` on one element, as [`Cost`](graphc_ir::plan::Cost) counts.
 pub(super) fn effort_per_element(program: &Program) -> i64 {
-    use Function::*;
     let effort = |call: &Call| {
         let vector = match call.kernel.routine {
-            Routine::Map {
-                function:
-                    Exp | Log | Sin | Cos | Erf | Tanh | Sigmoid | Gelu | GeluTanh | Silu | SiluMul
-                    | Pow,
-                ..
-            }
-            | Routine::Softmax
-            | Routine::AddQuantized { .. }
-            | Routine::QuantizeRows => 64,
+            Routine::Map { function, .. } if is_costly(function) => 64,
+            Routine::Softmax | Routine::AddQuantized { .. } | Routine::QuantizeRows => 64,
             Routine::Norm { .. } | Routine::Rotary => 40,
             Routine::Window { .. } => 8 * i64::from(call.parameters[0]),
             Routine::Sort { .. } => 1024,
+            Routine::Lookup => 10,
             _ => 20,
         };
         let is_scalar = call.kernel.isa == Isa::Reference;

@@ -26,7 +26,7 @@ impl Lowering<'_, '_> {
     pub(super) fn rows(&mut self, group: &Group, whole: bool) -> Result<()> {
         let Group { members, domain, .. } = group;
         let mut draft = Draft::default();
-        let mut instructions = self.select(members, &mut draft)?;
+        let mut instructions = self.select(members, domain, &mut draft)?;
         self.bind_all(&mut draft, &instructions, members, domain, |_| true)?;
         let has_window =
             members.iter().any(|&x| matches!(self.graph[x].op, Op::Pool { .. } | Op::Conv { .. }));

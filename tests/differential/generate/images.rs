@@ -64,6 +64,21 @@ impl Generator {
         self.b.add(Op::Conv { window, groups: 1 }, &[x, w])
     }
 
+    /// A function of one byte, such as SiLU with a quantised sigmoid.
+    pub(super) fn quantized_activation(&mut self) -> Result<Value> {
+        let q = self.quantized_subject()?;
+        let x = self.dequantize(q, &[])?;
+        let function = self.pick(&[Sigmoid, Tanh, Gelu, Log, Abs]);
+        let y = self.map(function, &[x])?;
+        let y = self.quantize(y)?;
+        if self.rng.bool() {
+            return Ok(y);
+        }
+        let y = self.dequantize(y, &[])?;
+        let y = self.map(Mul, &[x, y])?;
+        self.quantize(y)
+    }
+
     /// The residual of a quantised network.
     pub(super) fn quantized_sum(&mut self) -> Result<Value> {
         let (first, dtype) = (self.quantized_subject()?, self.byte());

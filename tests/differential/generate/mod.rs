@@ -44,6 +44,7 @@ const MOVES: &[(usize, Move)] = &[
     (2, Generator::image_layer),
     (2, Generator::outer_conv),
     (2, Generator::quantized_sum),
+    (2, Generator::quantized_activation),
     (4, Generator::composite),
     (3, Generator::spelled_norm),
     (3, Generator::spelled_activation),
