@@ -177,7 +177,7 @@ impl<'a> Resolver<'a> {
             return self.note_unsupported(node, scope);
         };
         let mut attributes = Vec::new();
-        for (name, attribute) in scope.attributes(node) {
+        for (name, attribute) in scope.attributes(node).into_iter().filter(|x| !is_internal(x.0)) {
             let Some(name) = operator.attribute_names().find(|known| name == known) else {
                 bail!(Unsupported, "unknown attribute {}", text(name))
             };
@@ -219,7 +219,7 @@ impl<'a> Resolver<'a> {
         ensure!(fits, Invalid, "it has more inputs or outputs than its function");
         let defaults = function.attribute_proto.iter().map(|default| (&default.name, default));
         let mut arguments = caller.attributes(call);
-        for &(name, _) in &arguments {
+        for &(name, _) in arguments.iter().filter(|(name, _)| !is_internal(name)) {
             let is_known =
                 function.attribute.contains(name) || defaults.clone().any(|(own, _)| own == name);
             ensure!(is_known, Invalid, "unknown attribute {}", text(name));
@@ -266,6 +266,11 @@ impl<'a> Resolver<'a> {
             AttributeKind::Other => Attribute::Other,
         })
     }
+}
+
+/// Whether an attribute is a tool's note to itself, which ONNX lets any node have.
+fn is_internal(name: &[u8]) -> bool {
+    name.starts_with(b"__")
 }
 
 /// How many nodes this one counts as. Long lists count too, since each call of a function copies them.
