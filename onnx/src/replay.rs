@@ -36,8 +36,8 @@ pub struct Replay<'a> {
     slots: Vec<Item>,
     /// Counts nodes and blocks, since a loop of them may add nothing to the graph.
     steps: usize,
-    /// What attention has found out about the lengths that two values describe.
-    pub total_lengths: HashMap<[Value; 2], (Dim, bool)>,
+    /// What attention has found out about the lengths that some values describe, for a count of queries.
+    pub total_lengths: HashMap<([Option<Value>; 3], Dim), (Dim, bool)>,
 }
 
 impl Source for Program {

@@ -83,7 +83,7 @@ fn leaky(x: Value, slope: impl Into<Formula>) -> Formula {
 }
 
 /// `log(1 + exp(x))`, in a form that does not overflow.
-fn softplus(x: Value) -> Formula {
+pub fn softplus(x: Value) -> Formula {
     of(x).max(0.0) + (-of(x).then(Abs)).then(Exp).then(Log1p)
 }
 
@@ -91,7 +91,8 @@ fn swish(x: Value, alpha: f64) -> Formula {
     if alpha == 1.0 { of(x).then(Silu) } else { of(x) * (of(x) * alpha).then(Sigmoid) }
 }
 
-fn by_name(b: &mut Builder, call: &Call) -> Result<Value> {
+/// The activation that the node names.
+pub fn by_name(b: &mut Builder, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let parameter = |name: &str, default| call.get_or(name, default);
     let formula = activation(call.node.operator.name, widen(b, x)?, parameter)?;

@@ -75,6 +75,8 @@ pub struct Attend {
     softcap: f64,
     /// Added to the scores.
     bias: Option<Value>,
+    /// Whether each score is left in by [`allow`](Self::allow).
+    pub allowed: Option<Value>,
     /// For each head, a score that takes its share of the softmax and has no value.
     pub sink: Option<Value>,
 }
@@ -103,7 +105,15 @@ impl Attend {
                 b.broadcast(wide, &[batch.clone(), heads.into(), rows.clone(), columns.clone()])?;
         }
         let softcap = call.get_or("softcap", 0.0)?;
-        Ok(Self { operands, dtype: b.dtype(q), scale, softcap, bias: None, sink: None })
+        Ok(Self {
+            operands,
+            dtype: b.dtype(q),
+            scale,
+            softcap,
+            bias: None,
+            allowed: None,
+            sink: None,
+        })
     }
 
     /// `[B, H, S, T]`.
@@ -134,7 +144,9 @@ impl Attend {
 
     /// Rules out the scores for which a condition fails.
     pub fn allow(&mut self, b: &mut Builder, condition: Formula) -> Result<()> {
-        self.add_bias(b, condition.select(0.0, f64::NEG_INFINITY))
+        let holds = compute(b, condition)?;
+        self.allowed = Some(compute(b, self.allowed.map_or(of(holds), |x| of(x) & holds))?);
+        self.add_bias(b, of(holds).select(0.0, f64::NEG_INFINITY))
     }
 
     /// `[B, H, S, E]`.
@@ -179,11 +191,11 @@ impl Attend {
         Ok(Steps { products, capped, biased, weights })
     }
 
-    /// `x [B, H, S, ..]` with zeros for the queries whose every key is ruled out.
-    fn zero_blind_rows(&self, b: &mut Builder, x: Value) -> Result<Value> {
+    /// `x [B, H, S, ..]` with zeros for the queries whose every key has a bias of `floor` or less.
+    pub fn zero_blind_rows(&self, b: &mut Builder, x: Value, floor: f64) -> Result<Value> {
         let Some(bias) = self.bias else { return Ok(x) };
         let peak = b.reduce(Reduction::Max, bias, &[3])?;
-        compute(b, of(peak).equals(f64::NEG_INFINITY).select(0.0, x))
+        compute(b, of(peak).at_most(floor).select(0.0, x))
     }
 }
 
@@ -233,7 +245,7 @@ fn attention(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
     let may_be_blind = mask(b, call, &mut attend)?;
     let mut y = attend.result(b)?;
     if may_be_blind {
-        y = attend.zero_blind_rows(b, y)?;
+        y = attend.zero_blind_rows(b, y, f64::NEG_INFINITY)?;
     }
     let mut outputs = vec![if b.rank(query) == 3 { merge_heads(b, y)? } else { y }, k, v];
     if call.wants(3) {
@@ -242,7 +254,7 @@ fn attention(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
             0 => steps.products,
             1 => steps.capped,
             2 => steps.biased,
-            3 => attend.zero_blind_rows(b, steps.weights)?,
+            3 => attend.zero_blind_rows(b, steps.weights, f64::NEG_INFINITY)?,
             other => bail!(Invalid, "qk_matmul_output_mode is {other}, and not 0 to 3"),
         };
         outputs.push(b.cast(scores, b.dtype(query))?);

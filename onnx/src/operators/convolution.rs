@@ -26,7 +26,9 @@ pub const OPERATORS: &[Operator] = &[
         "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
         super::transposed_convolution::conv_transpose,
     ),
-    many("CausalConvWithState", 4, "activation dilation", causal_conv),
+    many("CausalConvWithState", 4, "activation dilation", |b, call| {
+        convolve_causally(b, call, call.input(0)?, call.optional(3))
+    }),
     one("Col2Im", 3, "dilations pads strides", columns_to_image),
     one(
         "FusedConv",
@@ -104,12 +106,18 @@ fn fused_conv(b: &mut Builder, call: &Call) -> Result<Value> {
     compute(b, formula)
 }
 
-fn causal_conv(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
-    let [x, w] = call.inputs()?;
+/// The node's causal convolution of `x [N, C, L]`, and the state that follows `past`.
+pub fn convolve_causally(
+    b: &mut Builder,
+    call: &Call,
+    x: Value,
+    past: Option<Value>,
+) -> Result<Vec<Value>> {
+    let w = call.input(1)?;
     let ([batch, channels, length], [_, _, taps]) = (shape_of(b, x)?, shape_of(b, w)?);
     let dilation = call.get_or("dilation", 1_usize)?;
     let history = (taps - 1) * dilation;
-    let past = match call.optional(3) {
+    let past = match past {
         Some(past) => b.broadcast(past, &[batch, channels.clone(), history.clone()])?,
         None => filled(b, b.dtype(x), 0.0, &[batch, channels.clone(), history.clone()])?,
     };

@@ -1,8 +1,10 @@
 //! The layer norms that ONNX Runtime's optimiser fuses with what comes before them.
 
+use graphc_ir::Function::Dequantize;
 use graphc_ir::{Builder, DType, Norm, NormPart, Reduction, Result, Value};
 
 use super::normalization::{norm_of, normalize, weighted};
+use super::quantization::{parameter, scale_of};
 use super::{Operator, many};
 use crate::call::Call;
 use crate::emit::{axis_in, filled, gather, iota, remove_axis, shape_of};
@@ -13,6 +15,7 @@ pub const OPERATORS: &[Operator] = &[
     many("SkipSimplifiedLayerNormalization", 4, "epsilon", |b, call| skip_norm(b, call, false))
         .microsoft(),
     many("EmbedLayerNormalization", 9, "epsilon mask_index_type", embed_norm).microsoft(),
+    many("QEmbedLayerNormalization", 18, "epsilon", quantized_embed_norm).microsoft(),
 ];
 
 const EPSILON: f64 = 1e-12;
@@ -36,16 +39,39 @@ fn skip_norm(b: &mut Builder, call: &Call, centered: bool) -> Result<Vec<Value>>
 }
 
 fn embed_norm(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
-    let (ids, words) = (call.input(0)?, call.input(2)?);
+    embed(b, call, call.optional(8), |_, _, floats| Ok(floats))
+}
+
+fn quantized_embed_norm(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+    embed(b, call, None, |b, position, codes| {
+        let scale = scale_of(b, call.input(position + 6)?)?;
+        let zero = parameter(b, call.input(position + 11)?)?;
+        b.map(Dequantize, &[codes, scale, zero])
+    })
+}
+
+/// The normalised sum of three embeddings, the mask's lengths, and the sum itself. `decode` makes
+/// floats of what is read from the input at a position.
+fn embed(
+    b: &mut Builder,
+    call: &Call,
+    positions: Option<Value>,
+    decode: impl Fn(&mut Builder, usize, Value) -> Result<Value>,
+) -> Result<Vec<Value>> {
+    let ids = call.input(0)?;
     let [batch, length] = shape_of(b, ids)?;
-    let positions = call.optional(8).map_or_else(|| iota(b, length, 1, 2), Ok)?;
-    let mut sum = of(gather(b, words, 0, ids)?) + gather(b, call.input(3)?, 0, positions)?;
-    if let Some(segments) = call.optional(1) {
-        sum = sum + gather(b, call.input(4)?, 0, segments)?;
-    }
+    let positions = positions.map_or_else(|| iota(b, length, 1, 2), Ok)?;
+    let mut look_up = |table, indices| {
+        let rows = gather(b, call.input(table)?, 0, indices)?;
+        decode(b, table, rows)
+    };
+    let segments = call.optional(1).map(|segments| look_up(4, segments)).transpose()?;
+    let sum = (of(look_up(2, ids)?) + look_up(3, positions)?).plus(segments);
     let sum = compute(b, sum)?;
     let rows = normalize(b, sum, 2, norm_of(call, true, EPSILON)?)?;
-    let y = weighted(b, rows, call.input(5)?, call.optional(6), b.dtype(words))?;
+    let weight = decode(b, 5, call.input(5)?)?;
+    let shift = call.optional(6).map(|shift| decode(b, 6, shift)).transpose()?;
+    let y = weighted(b, rows, weight, shift, b.dtype(sum))?;
     let lengths = match call.optional(7) {
         Some(mask) => {
             let is_live = compute(b, of(mask).equals(1.0).cast(DType::I32))?;

@@ -1,39 +1,29 @@
 //! The operators that ONNX Runtime's quantiser writes.
 
 use graphc_ir::Function::{self, Add, Dequantize, Mul};
-use graphc_ir::{Builder, DType, Dim, Result, Span, Value, ensure};
+use graphc_ir::{Builder, Result, Value};
 use itertools::Itertools;
 
 use super::activation::activation;
-use super::matrix::{oriented, product};
+use super::matrix::oriented;
 use super::normalization::softmax;
 use super::pooling::{average_pool, global_average_pool};
 use super::quantization::{
-    holds_nibbles, integer_product, quantize_dynamically, requantize, rescale, scale_of, zero_of,
+    integer_product, quantize_dynamically, quantized_conv, requantize, rescale, scale_of, zero_of,
 };
 use super::window::{channels_first, channels_last};
 use super::{ANY, Operator, one};
 use crate::call::Call;
-use crate::emit::{
-    as_constant, axis_in, axis_of, extent_of, flattened, gather, insert_axis, iota, merge_axes,
-    regroup, split_axis, swap_last,
-};
+use crate::emit::{axis_in, axis_of, merge_axes};
 use crate::formula::{compute, of};
 
+const CONV: &str = "auto_pad channels_last dilations group kernel_shape pads strides";
 const POOL: &str = "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides";
 
 pub const OPERATORS: &[Operator] = &[
     one("MatMulIntegerToFloat", 7, "", matmul_to_float).microsoft(),
     one("DynamicQuantizeMatMul", 5, "", dynamic_matmul).microsoft(),
     one("QGemm", 9, "alpha transA transB", gemm).microsoft(),
-    one("MatMulNBits", 6, "K N accuracy_level bits block_size weight_prepacked", matmul_bits)
-        .microsoft()
-        .note(
-            "2, 4 or 8 bits. Activations keep their precision, whatever `accuracy_level` allows.",
-        ),
-    one("GatherBlockQuantized", 4, "bits block_size gather_axis quantize_axis", gather_blocks)
-        .microsoft()
-        .note("An index out of range is an error."),
     one("QLinearAdd", 8, "", |b, call| binary(b, call, Add)).microsoft(),
     one("QLinearMul", 8, "", |b, call| binary(b, call, Mul)).microsoft(),
     one("QLinearSigmoid", 5, "", |b, call| activate(b, call, "Sigmoid")).microsoft(),
@@ -46,6 +36,8 @@ pub const OPERATORS: &[Operator] = &[
     })
     .microsoft(),
     one("QLinearConcat", ANY, "axis", concat).microsoft(),
+    one("QLinearWhere", 9, "", choose).microsoft(),
+    one("QLinearConv", 9, CONV, conv).microsoft(),
 ];
 
 fn matmul_to_float(b: &mut Builder, call: &Call) -> Result<Value> {
@@ -83,118 +75,6 @@ fn gemm(b: &mut Builder, call: &Call) -> Result<Value> {
     } else {
         Ok(values)
     }
-}
-
-/// The node's `bits`, which must fill bytes evenly.
-fn bits_of(call: &Call) -> Result<usize> {
-    let bits = call.get_or("bits", 4)?;
-    ensure!([2, 4, 8].contains(&bits), Unsupported, "{bits}-bit weights are not supported");
-    Ok(bits)
-}
-
-/// The first `count` integers of each row of bytes, the lowest bits first.
-fn unpack(b: &mut Builder, call: &Call, packed: Value, count: &Dim) -> Result<Value> {
-    let (bits, last) = (bits_of(call)?, axis_in(-1, b.rank(packed))?);
-    ensure!(b.dtype(packed) == DType::U8, Invalid, "packed weights must be u8");
-    let mut shape = b.shape(packed);
-    shape[last] = &shape[last] * (8 / bits);
-    let all = match as_constant(b, packed) {
-        _ if bits == 8 => packed,
-        Some(pairs) if bits == 4 => b.constant(call.unpacked(pairs)?)?,
-        _ => {
-            let shifts = (of(iota(b, 8 / bits, 0, 1)?) * bits).cast(DType::U8);
-            let fields =
-                (of(insert_axis(b, packed, last + 1)?) >> shifts) & ((1_usize << bits) - 1);
-            compute(b, fields)?
-        }
-    };
-    let all = b.reshape(all, &shape)?;
-    b.slice_axis(all, last, Span::whole(count))
-}
-
-/// The zero point that stands when none is given: the middle of the range.
-fn middle(b: &mut Builder, call: &Call) -> Result<Value> {
-    b.scalar(DType::U8, f64::from(1_u32 << (bits_of(call)? - 1)))
-}
-
-fn matmul_bits(b: &mut Builder, call: &Call) -> Result<Value> {
-    let [x, packed, scales] = call.inputs()?;
-    call.refuse_flag("weight_prepacked")?;
-    call.refuse_input(4, "g_idx")?;
-    let size = |name| call.require::<usize>(name).map(Dim::from);
-    let (depth, width, block) = (size("K")?, size("N")?, call.require::<usize>("block_size")?);
-    ensure!(block > 0, Invalid, "its block size is 0");
-    let blocks = depth.div_ceil(block as i64);
-    let per_block = [width.clone(), blocks.clone(), Dim::ONE];
-    let as_rows = |b: &mut Builder, x| {
-        let flat = flattened(b, x)?;
-        split_axis(b, flat, 0, &width)
-    };
-
-    let packed = as_rows(b, packed)?;
-    let codes = unpack(b, call, packed, &(&blocks * block))?;
-    let codes = split_axis(b, codes, 1, &blocks)?;
-    let scales = b.reshape(scales, &per_block)?;
-    let scales = b.cast(scales, DType::F32)?;
-    let weights = match call.optional(3) {
-        Some(zeros) if b.dtype(zeros).is_float() => {
-            let zeros = of(b.reshape(zeros, &per_block)?).cast(DType::F32);
-            compute(b, (of(codes).cast(DType::F32) - zeros) * scales)?
-        }
-        Some(zeros) => {
-            let zeros = as_rows(b, zeros)?;
-            let zeros = unpack(b, call, zeros, &blocks)?;
-            let zeros = b.reshape(zeros, &per_block)?;
-            b.map(Dequantize, &[codes, scales, zeros])?
-        }
-        None => {
-            let zero = middle(b, call)?;
-            b.map(Dequantize, &[codes, scales, zero])?
-        }
-    };
-    let weights = merge_axes(b, weights, 1..3)?;
-    let weights = b.slice_axis(weights, 1, Span::whole(&depth))?;
-    let (wide, weights) = (b.cast(x, DType::F32)?, swap_last(b, weights)?);
-    let sums = product(b, wide, weights)?;
-    let bias = call.optional(5).map(|bias| of(bias).cast(DType::F32));
-    compute(b, of(sums).plus(bias).cast(b.dtype(x)))
-}
-
-fn gather_blocks(b: &mut Builder, call: &Call) -> Result<Value> {
-    let [table, indices, scales] = call.inputs()?;
-    let (rank, block) = (b.rank(table), call.get_or("block_size", 128_usize)?);
-    let axis = axis_in(call.get_or("gather_axis", 0)?, rank)?;
-    let quantized = axis_in(call.get_or("quantize_axis", 1)?, rank)?;
-    ensure!(block > 0 && axis != quantized, Unsupported, "it gathers within blocks");
-    let is_packed = !holds_nibbles(b, table);
-    let mut extent = extent_of(b, table, quantized as i64)?;
-    if is_packed {
-        ensure!(quantized + 1 == rank, Invalid, "bytes are packed along the last axis");
-        extent = extent * (8 / bits_of(call)?);
-    }
-    let flat = flattened(b, indices)?;
-    let rows = |b: &mut Builder, x, count: Option<&Dim>| {
-        let rows = gather(b, x, axis, flat)?;
-        count.filter(|_| is_packed).map_or(Ok(rows), |count| unpack(b, call, rows, count))
-    };
-    let positions = iota(b, &extent, 0, 1)?;
-    let block_of = compute(b, of(positions) / block)?;
-    let spread = |b: &mut Builder, x| gather(b, x, quantized, block_of);
-
-    let (codes, scale) = (rows(b, table, Some(&extent))?, rows(b, scales, None)?);
-    let scale = spread(b, scale)?;
-    let zero = match call.optional(3) {
-        Some(zeros) => {
-            let zeros = rows(b, zeros, Some(&extent.div_ceil(block as i64)))?;
-            spread(b, zeros)?
-        }
-        None if is_packed => middle(b, call)?,
-        None => b.scalar(b.dtype(table), 0.0)?,
-    };
-    let operands = [codes, b.cast(scale, DType::F32)?, zero];
-    let values = b.map(Dequantize, &operands)?;
-    let values = b.cast(values, b.dtype(scales))?;
-    regroup(b, values, axis..axis + 1, &b.shape(indices))
 }
 
 /// The input at `position`, dequantised by the two after it.
@@ -241,6 +121,21 @@ fn linear_softmax(b: &mut Builder, call: &Call) -> Result<Value> {
         let rows = softmax(b, rows, axis)?;
         b.reshape(rows, &b.shape(x))
     })
+}
+
+fn conv(b: &mut Builder, call: &Call) -> Result<Value> {
+    let x = call.input(0)?;
+    if call.flag("channels_last")? {
+        channels_first(b, x).and_then(|x| quantized_conv(b, call, x))
+    } else {
+        quantized_conv(b, call, x).and_then(|y| channels_first(b, y))
+    }
+}
+
+fn choose(b: &mut Builder, call: &Call) -> Result<Value> {
+    let (yes, no) = (dequantized(b, call, 1)?, dequantized(b, call, 4)?);
+    let values = compute(b, of(call.input(0)?).select(yes, no))?;
+    requantize(b, call, values, 7, b.dtype(call.input(1)?))
 }
 
 fn concat(b: &mut Builder, call: &Call) -> Result<Value> {

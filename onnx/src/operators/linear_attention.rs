@@ -1,7 +1,7 @@
 //! Linear attention: a recurrence whose state is a matrix for each head. It is unrolled.
 
 use graphc_ir::Function::Exp;
-use graphc_ir::{Builder, DType, Dim, Result, Span, Value, bail};
+use graphc_ir::{Builder, DType, Dim, Result, Span, Value};
 
 use super::attention::{merge_heads, repeat_heads, score_scale, split_heads};
 use crate::call::Call;
@@ -10,18 +10,27 @@ use crate::formula::{compute, of};
 
 /// The LinearAttention operator.
 pub fn linear_attention(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
-    let [query, key, value] = call.inputs()?;
-    let (query_heads, key_heads) = (call.require("q_num_heads")?, call.require("kv_num_heads")?);
+    let key_heads = call.require("kv_num_heads")?;
     let heads = call.get::<usize>("v_num_heads")?.filter(|&n| n > 0).unwrap_or(key_heads);
+    attend_linearly(b, call, key_heads, heads)
+}
+
+/// The node's recurrence, whose values and state have `heads` heads.
+pub fn attend_linearly(
+    b: &mut Builder,
+    call: &Call,
+    key_heads: usize,
+    heads: usize,
+) -> Result<Vec<Value>> {
+    let ([query, key, value], query_heads) = (call.inputs()?, call.require("q_num_heads")?);
     let rules = [
         ("gated_delta", [true; 2]),
         ("linear", [false; 2]),
         ("gated", [true, false]),
         ("delta", [false, true]),
     ];
-    if call.choice("update_rule", &rules)? != [4, 5].map(|input| call.optional(input).is_some()) {
-        bail!(Invalid, "its decay and beta do not suit its update rule");
-    }
+    // A rule ignores the inputs that it has no use for.
+    let [decays, corrects] = call.choice("update_rule", &rules)?;
     let split = |b: &mut Builder, x, own: usize, wanted: usize| {
         shape_of::<3>(b, x)?;
         let x = b.cast(x, DType::F32)?;
@@ -30,8 +39,9 @@ pub fn linear_attention(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
     };
     let q = split(b, query, query_heads, query_heads.max(heads))?;
     let (k, v) = (split(b, key, key_heads, heads)?, split(b, value, heads, heads)?);
-    let decay = call.optional(4).map(|decay| split(b, decay, heads, heads)).transpose()?;
-    let rate = call.optional(5).map(|rate| {
+    let decay = decays.then(|| split(b, call.input(4)?, heads, heads)).transpose()?;
+    let rate = corrects.then(|| {
+        let rate = call.input(5)?;
         let own = pinned(b, &extent_of(b, rate, -1)?)?;
         split(b, rate, own, heads)
     });

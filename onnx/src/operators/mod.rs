@@ -3,14 +3,20 @@
 mod activation;
 mod arithmetic;
 mod attention;
+mod block_quantization;
 mod control;
 mod convolution;
 mod einsum;
 mod encoding;
+mod experimental;
+mod experts;
 mod fused_attention;
 mod fused_norms;
 mod fused_quantization;
+mod fused_recurrent;
+mod group_query;
 mod indexing;
+mod kv_cache;
 mod linear_attention;
 mod loss;
 mod matrix;
@@ -74,12 +80,16 @@ pub const FAMILIES: &[(&str, &[Operator])] = &[
     ("Fused attention", fused_attention::OPERATORS),
     ("Fused norms", fused_norms::OPERATORS),
     ("Fused quantisation", fused_quantization::OPERATORS),
+    ("Weights in blocks", block_quantization::OPERATORS),
+    ("Fused recurrent layers", fused_recurrent::OPERATORS),
+    ("Mixtures of experts", experts::OPERATORS),
     ("Signals", signal::OPERATORS),
     ("Losses", loss::OPERATORS),
     ("Codes", encoding::OPERATORS),
     ("Shapes that depend on data", selection::OPERATORS),
     ("Control flow", control::OPERATORS),
     ("Sequences and optional values", sequence::OPERATORS),
+    ("Experimental operators of early opsets", experimental::OPERATORS),
 ];
 
 /// One row of the table.

@@ -36,6 +36,12 @@ pub const OPERATORS: &[Operator] = &[
     one("GlobalAveragePool", 1, "", |b, call| global_average_pool(b, call.input(0)?)),
     one("GlobalLpPool", 1, "p", global_lp_pool),
     one("MaxUnpool", 3, "kernel_shape pads strides", max_unpool),
+    one("NhwcMaxPool", 1, "auto_pad ceil_mode dilations kernel_shape pads strides", |b, call| {
+        let x = channels_first(b, call.input(0)?)?;
+        let [_, sliding] = slidings(b, call, x)?;
+        pool(b, Max, x, &sliding)
+    })
+    .microsoft(),
 ];
 
 /// How the node slides over `x`: as stated, and with the padding that `ceil_mode` adds.

@@ -8,7 +8,7 @@ use super::window::channels_first;
 use super::{Operator, many, one};
 use crate::call::Call;
 use crate::emit::{along, as_constant, axis_of, extent_of, gather, insert_axis, iota, split_axis};
-use crate::formula::{compute, of};
+use crate::formula::{Formula, compute, of};
 use crate::tensors::nibble_dtype_of;
 
 const QUANTIZE: &str = "axis block_size output_dtype precision saturate";
@@ -23,7 +23,10 @@ pub const OPERATORS: &[Operator] = &[
     one("MatMulInteger", 4, "", matmul_integer),
     one("QLinearMatMul", 8, "", linear_matmul),
     one("ConvInteger", 4, CONV, conv_integer),
-    one("QLinearConv", 9, CONV, linear_conv),
+    one("QLinearConv", 9, CONV, |b, call| {
+        let y = quantized_conv(b, call, call.input(0)?)?;
+        channels_first(b, y)
+    }),
     one("QuantizeLinear", 3, "axis", quantize_linear).microsoft(),
     one("DequantizeLinear", 3, "axis", dequantize_linear).microsoft(),
 ];
@@ -90,9 +93,9 @@ fn quantize_linear(b: &mut Builder, call: &Call) -> Result<Value> {
         [x, parameter(b, scale)?, zero_of(b, call.optional(2), dtype.unwrap_or(DType::U8))?];
     let [mut values, mut scale, zero] = aligned(b, call, operands)?;
 
-    let precision = call.dtype("precision")?.unwrap_or(b.dtype(scale));
-    if precision.is_float() && precision != DType::F32 {
-        values = compute(b, of(values).cast(precision) / of(scale).cast(precision))?;
+    if let Some(precision) = call.dtype("precision")?.filter(|&x| x.is_float() && x != DType::F32) {
+        let rounded = |x: Formula| x.cast(precision).cast(precision.accumulator());
+        values = compute(b, rounded(rounded(of(values)) / rounded(of(scale))))?;
         scale = b.scalar(DType::F32, 1.0)?;
     }
     let operands = [b.cast(values, DType::F32)?, b.cast(scale, DType::F32)?, zero];
@@ -163,10 +166,10 @@ pub fn integer_product(
     b.matmul_with_zeros(factors[0], factors[1], zeros)
 }
 
-/// Integer sums as f32, given the scales of their left and right factors.
+/// Integer sums as f32, times two scales that broadcast to them.
 pub fn rescale(b: &mut Builder, sums: Value, [left, right]: [Value; 2]) -> Result<Value> {
     let (left, right) = (scale_of(b, left)?, scale_of(b, right)?);
-    let (left, sums) = (per_row(b, left)?, of(sums).cast(DType::F32));
+    let sums = of(sums).cast(DType::F32);
     let are_both_vectors = b.rank(left) > 0 && b.rank(right) > 0;
     compute(b, if are_both_vectors { sums * left * right } else { sums * (of(left) * right) })
 }
@@ -191,6 +194,7 @@ fn matmul_integer(b: &mut Builder, call: &Call) -> Result<Value> {
 fn linear_matmul(b: &mut Builder, call: &Call) -> Result<Value> {
     let [left, left_scale, left_zero, right, right_scale, right_zero] = call.inputs()?;
     let sums = integer_product(b, [left, right], [Some(left_zero), Some(right_zero)])?;
+    let left_scale = parameter(b, left_scale).and_then(|scale| per_row(b, scale))?;
     let values = rescale(b, sums, [left_scale, right_scale])?;
     requantize(b, call, values, 6, b.dtype(left))
 }
@@ -201,13 +205,13 @@ fn conv_integer(b: &mut Builder, call: &Call) -> Result<Value> {
     channels_first(b, sums)
 }
 
-fn linear_conv(b: &mut Builder, call: &Call) -> Result<Value> {
-    let [x, x_scale, x_zero, w, w_scale, w_zero] = call.inputs()?;
+/// The node's QLinearConv of `x [N, C, ..]`, with the channels last.
+pub fn quantized_conv(b: &mut Builder, call: &Call, x: Value) -> Result<Value> {
+    let [_, x_scale, x_zero, w, w_scale, w_zero] = call.inputs()?;
     let zeros = zeros_of(b, [x, w], [Some(x_zero), Some(w_zero)])?;
     let sums = convolve(b, call, [x, w], zeros)?;
     let sums = compute(b, of(sums).plus(call.optional(8)))?;
     let x_scale = b.reshape(x_scale, &[])?;
     let values = rescale(b, sums, [x_scale, w_scale])?;
-    let quantized = requantize(b, call, values, 6, b.dtype(x))?;
-    channels_first(b, quantized)
+    requantize(b, call, values, 6, b.dtype(x))
 }

@@ -26,7 +26,8 @@ fn axes_or_first(axes: Option<Vec<i64>>, count: usize, rank: usize) -> Result<Ve
     axes_in(&axes, rank)
 }
 
-fn slice(b: &mut Builder, call: &Call) -> Result<Value> {
+/// The Slice operator.
+pub fn slice(b: &mut Builder, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let (Some(starts), Some(ends)) =
         (listed_dims(b, call, "starts", 1)?, listed_dims(b, call, "ends", 2)?)

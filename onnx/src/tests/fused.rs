@@ -1,87 +1,9 @@
-//! The `com.microsoft` operators.
+//! The `com.microsoft` operators for quantised models, norms and states.
 
-use graphc_ir::DType::{F32, I32};
+use graphc_ir::DType::{self, F32};
 use graphc_ir::{Constant, Graph, Op, Origin, Tensor};
 
 use super::support::*;
-use crate::proto;
-
-fn bytes_of(shape: &[usize], elements: &[u8]) -> Tensor {
-    Tensor::from_slice(shape, elements).unwrap()
-}
-
-fn lengths(shape: &[usize], elements: &[i32]) -> Tensor {
-    Tensor::from_slice(shape, elements).unwrap()
-}
-
-/// Layers of grouped-query attention, with two query heads and one key head of width 2.
-fn decoder(layers: usize) -> proto::Model {
-    let layer = |index: usize| {
-        let next = index + 1;
-        let line = format!(
-            "q{next} k{next} = com.microsoft:GroupQueryAttention q{index} k k past past last total"
-        );
-        node(&line).int("num_heads", 2).int("kv_num_heads", 1)
-    };
-    let graph = graph((0..layers).map(layer), &format!("q{layers} k{layers}"));
-    let graph = graph.input("q0", F32, "1 new 4").input("k", F32, "1 new 2");
-    graph.input("past", F32, "1 1 past 2").input("last", I32, "1").input("total", I32, "").model()
-}
-
-fn one_step(past: Tensor) -> [Tensor; 5] {
-    [mixed(&[1, 1, 4], 1), mixed(&[1, 1, 2], 2), past, lengths(&[1], &[2]), lengths(&[], &[3])]
-}
-
-#[test]
-fn grouped_query_attention_agrees_with_the_standard_operator() {
-    let inputs = one_step(mixed(&[1, 1, 2, 2], 3));
-    let standard = node("y keys = Attention q k v _ past_k past_v").int("is_causal", 1);
-    let standard = standard.int("q_num_heads", 2).int("kv_num_heads", 1);
-    let expected = try_apply(23, standard, &[0, 1, 1, 2, 2].map(|i| inputs[i].clone())).unwrap();
-    assert_eq!(decoder(1).run(&inputs).unwrap(), expected);
-
-    // A cache with room to spare is written in place, and what lies beyond is not read.
-    let mut roomy = inputs[2].as_slice::<f32>().unwrap().to_vec();
-    roomy.resize(10, f32::NAN);
-    let outputs = decoder(1).run(&one_step(floats(&[1, 1, 5, 2], &roomy))).unwrap();
-    assert_close(&outputs[0], &expected[0]);
-    assert_eq!(outputs[1].shape(), [1, 1, 5, 2]);
-    assert!(outputs[1].bytes().starts_with(expected[1].bytes()));
-}
-
-#[test]
-fn an_empty_cache_need_not_know_its_width() {
-    let layer = node("y keys = com.microsoft:GroupQueryAttention q k k past past last total");
-    let graph = graph([layer.int("num_heads", 2).int("kv_num_heads", 1)], "y keys");
-    let graph = graph.input("q", F32, "1 1 4").input("k", F32, "1 1 2");
-    let graph = graph.input("past", F32, "1 1 past width").input("last", I32, "1");
-    let model = graph.input("total", I32, "").model();
-    let run = |width| {
-        let [q, k, past, ..] = one_step(floats(&[1, 1, 0, width], &[]));
-        model.run(&[q, k, past, lengths(&[1], &[0]), lengths(&[], &[1])]).unwrap()
-    };
-    assert_eq!(run(0), run(2));
-}
-
-#[test]
-fn all_layers_share_their_stages_and_the_lengths_stay_open() {
-    let stages = |layers| {
-        run(&decoder(layers).load().unwrap(), &one_step(mixed(&[1, 1, 2, 2], 3))).unwrap().stages
-    };
-    let deep = stages(4);
-    assert_eq!(deep.len(), stages(1).len());
-    assert!(serves(deep.last().unwrap(), &[("past", 0), ("new", 7), ("data 1", 7)]));
-}
-
-#[test]
-fn multi_head_attention_takes_a_mask_as_lengths_or_in_full() {
-    let attention = node("y = com.microsoft:MultiHeadAttention q k v _ mask").int("num_heads", 1);
-    let (zeros, values) = (floats(&[1, 3, 1], &[0.0; 3]), floats(&[1, 3, 1], &[2.0, 4.0, 99.0]));
-    for mask in [lengths(&[1], &[2]), lengths(&[1, 3], &[1, 1, 0])] {
-        let y = apply(attention.clone(), &[zeros.clone(), zeros.clone(), values.clone(), mask]);
-        assert_close(&y, &floats(&[1, 3, 1], &[3.0; 3]));
-    }
-}
 
 #[test]
 fn four_bit_weights_stay_packed_and_are_shared_by_specialisations() {
@@ -124,4 +46,117 @@ fn a_skip_norm_also_gives_the_sum_that_it_normalised() {
     let outputs = try_apply(23, norm, &inputs).unwrap();
     assert_close(&outputs[0], &floats(&[2], &[-3.0, 3.0]));
     assert_eq!(outputs[3], floats(&[2], &[2.0, 6.0]));
+}
+
+#[test]
+fn a_product_takes_the_scales_of_its_columns_in_either_place() {
+    let (ones, scales) =
+        (bytes_of(&[2, 2], &[1; 4]), [floats(&[2], &[1.0, 4.0]), floats(&[], &[0.5])]);
+    for [first, second] in [[0, 1], [1, 0]] {
+        let inputs = [ones.clone(), ones.clone(), scales[first].clone(), scales[second].clone()];
+        let y = apply(node("y = com.microsoft:MatMulIntegerToFloat a b sa sb"), &inputs);
+        assert_eq!(y, floats(&[2, 2], &[1.0, 4.0, 1.0, 4.0]));
+    }
+}
+
+#[test]
+fn group_indices_say_which_scale_each_weight_has() {
+    let product = node("y = com.microsoft:MatMulNBits x w scales _ groups").int("block_size", 2);
+    // The weights are 1, 2, 3 and 4 before they are scaled.
+    let (x, weights) = (floats(&[4], &[1.0; 4]), bytes_of(&[1, 2, 1], &[0xa9, 0xcb]));
+    for (groups, sum) in [([0, 0, 1, 1], 73.0), ([1, 0, 1, 0], 46.0), ([0, 1, 1, 1], 91.0)] {
+        let inputs =
+            [x.clone(), weights.clone(), floats(&[2], &[1.0, 10.0]), lengths(&[4], &groups)];
+        assert_eq!(apply(product.clone().int("K", 4).int("N", 1), &inputs), floats(&[1], &[sum]));
+    }
+}
+
+#[test]
+fn four_bit_floats_come_high_bits_first_in_blocks_that_span_rows() {
+    let product = node("y = com.microsoft:MatMulBnb4 x w peaks").int("K", 3).int("N", 2);
+    let inputs = [
+        floats(&[3], &[1.0, 10.0, 100.0]),
+        bytes_of(&[3], &[0x35, 0x7d, 0x0f]),
+        floats(&[2], &[1.0, 4.0]),
+    ];
+    let y = |kind| apply(product.clone().int("block_size", 4).int("quant_type", kind), &inputs);
+    assert_close(&y(0), &floats(&[2], &[31.0, -100.5]));
+    assert_close(&y(1), &floats(&[2], &[-2.242_652, 360.562_62]));
+}
+
+#[test]
+fn quantised_embeddings_are_summed_and_normalised() {
+    let line = "y = com.microsoft:QEmbedLayerNormalization ids _ words places _ g b _ \
+                s1 s2 _ s3 s4 z1 z2 _ z3 z4";
+    let tables = [bytes_of(&[2, 2], &[9, 9, 3, 1]), bytes_of(&[1, 2], &[0, 3])];
+    let norm = [bytes_of(&[2], &[4, 6]), bytes_of(&[2], &[1, 2])];
+    let scales = [1.0, 0.5, 0.5, 10.0].map(|scale| floats(&[], &[scale]));
+    let zeros = [1, 0, 2, 1].map(|zero| bytes_of(&[], &[zero]));
+    let inputs = [&[lengths(&[1, 1], &[1])][..], &tables, &norm, &scales, &zeros].concat();
+    // The sum is (2, 1.5), which the norm makes (1, −1).
+    assert_close(&apply(node(line), &inputs), &floats(&[1, 1, 2], &[1.0, 8.0]));
+}
+
+#[test]
+fn a_quantised_choice_rescales_both_sides() {
+    let side =
+        |codes, scale, zero| [bytes_of(&[2], codes), floats(&[], &[scale]), bytes_of(&[], &[zero])];
+    let condition = [Tensor::from_slice(&[2], &[true, false]).unwrap()];
+    let (yes, no, result) = (side(&[5, 6], 2.0, 1), side(&[7, 8], 0.5, 2), side(&[0, 0], 1.0, 10));
+    let inputs = [&condition[..], &yes, &no, &result[1..]].concat();
+    let y = apply(node("y = com.microsoft:QLinearWhere c a sa za b sb zb s z"), &inputs);
+    assert_eq!(y, bytes_of(&[2], &[18, 13]));
+}
+
+#[test]
+fn a_quantised_conv_and_pool_take_their_channels_last() {
+    let x = bytes_of(&[1, 3, 2], &[1, 6, 2, 5, 3, 4]);
+    let pool = node("y = com.microsoft:NhwcMaxPool x").ints("kernel_shape", &[2]);
+    assert_eq!(apply(pool, std::slice::from_ref(&x)), bytes_of(&[1, 2, 2], &[2, 6, 3, 5]));
+
+    let conv = node("y = com.microsoft:QLinearConv x sx zx w sw zw s z").int("channels_last", 1);
+    let plain = [floats(&[], &[1.0]), bytes_of(&[], &[0])];
+    let inputs = [&[x][..], &plain, &[bytes_of(&[1, 2, 1], &[10, 1])], &plain, &plain].concat();
+    assert_eq!(apply(conv, &inputs), bytes_of(&[1, 3, 1], &[16, 25, 34]));
+}
+
+#[test]
+fn quantising_divides_in_a_half_type_only_if_told_to() {
+    let [x, scale] = [2050.0, 3.0].map(|x| Tensor::from_floats(DType::F16, &[], [x]).unwrap());
+    let zero = Tensor::from_slice(&[], &[0_i16]).unwrap();
+    // The quotient is 683⅓. In f16 it is 683½, and so rounds up.
+    let inputs = [x, scale, zero];
+    let code = |node| apply(node, &inputs).to_integers().unwrap()[0];
+    let quantize = node("y = QuantizeLinear x scale zero");
+    assert_eq!([code(quantize.clone()), code(quantize.int("precision", 10))], [683, 684]);
+}
+
+#[test]
+fn a_causal_conv_carries_its_state_in_either_layout() {
+    let conv = node("y state = com.microsoft:CausalConvWithState x w _ past");
+    let weights = floats(&[2, 1, 2], &[10.0, 1.0, 0.0, -1.0]);
+    let run = |is_last, past_shape: &[usize], x: &[f32]| {
+        let inputs = [floats(&[1, 2, 2], x), weights.clone(), floats(past_shape, &[5.0, 6.0])];
+        try_apply(23, conv.clone().int("channels_last", is_last), &inputs).unwrap()
+    };
+    assert_eq!(
+        run(0, &[1, 2, 1], &[1.0, 2.0, 3.0, 4.0]),
+        [floats(&[1, 2, 2], &[51.0, 12.0, -3.0, -4.0]), floats(&[1, 2, 1], &[2.0, 4.0])]
+    );
+    assert_eq!(
+        run(1, &[1, 1, 2], &[1.0, 3.0, 2.0, 4.0]),
+        [floats(&[1, 2, 2], &[51.0, -3.0, 12.0, -4.0]), floats(&[1, 1, 2], &[2.0, 4.0])]
+    );
+}
+
+#[test]
+fn linear_attention_may_have_fewer_key_heads_than_value_heads() {
+    let attention =
+        node("y state = com.microsoft:LinearAttention q k v").text("update_rule", "linear");
+    let (q, k) = (floats(&[1, 2, 1], &[1.0, 2.0]), floats(&[1, 2, 1], &[1.0, 10.0]));
+    let inputs = [q, k, floats(&[1, 2, 2], &[1.0, 2.0, 3.0, 4.0])];
+    assert_eq!(
+        try_apply(23, attention.int("q_num_heads", 1).int("kv_num_heads", 2), &inputs).unwrap(),
+        [floats(&[1, 2, 2], &[1.0, 2.0, 62.0, 84.0]), floats(&[1, 2, 1, 1], &[31.0, 42.0])]
+    );
 }

@@ -2,8 +2,11 @@
 
 mod control;
 mod documentation;
+mod experimental;
+mod experts;
 mod files;
 mod fused;
+mod fused_attention;
 mod operators;
 mod refusals;
 mod shapes;

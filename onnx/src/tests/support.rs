@@ -28,6 +28,14 @@ pub fn integers(shape: &[usize], elements: &[i64]) -> Tensor {
     Tensor::from_slice(shape, elements).unwrap()
 }
 
+pub fn bytes_of(shape: &[usize], elements: &[u8]) -> Tensor {
+    Tensor::from_slice(shape, elements).unwrap()
+}
+
+pub fn lengths(shape: &[usize], elements: &[i32]) -> Tensor {
+    Tensor::from_slice(shape, elements).unwrap()
+}
+
 pub fn vector(elements: &[i64]) -> Tensor {
     integers(&[elements.len()], elements)
 }
