@@ -1,5 +1,6 @@
 //! Constants, whose elements stay where they are until something needs them.
 
+use std::cell::Cell;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
@@ -168,6 +169,28 @@ impl Constant {
         }
         let holds = self.dtype == DType::I8 && self.all(|x: i8| x.unsigned_abs() <= 64)?;
         Ok(*self.storage.has_seven_bits.get_or_init(|| holds))
+    }
+
+    /// Whether the elements are small multiples of one power of two, as counts and stencils are.
+    /// Sums of their products with such numbers are exact.
+    pub fn is_coarse(&self) -> Result<bool> {
+        const MOST_BITS: i32 = 8;
+        let (finest, greatest) = (Cell::new(i32::MAX), Cell::new(i32::MIN));
+        let fits = |x: f32| {
+            let (exponent, fraction) = ((x.abs().to_bits() >> 23) as i32, x.to_bits() | 1 << 23);
+            if x != 0.0 {
+                finest.set(finest.get().min(exponent - 23 + fraction.trailing_zeros() as i32));
+                greatest.set(greatest.get().max(exponent));
+            }
+            greatest.get().saturating_sub(finest.get()) < MOST_BITS
+        };
+        match self.dtype {
+            DType::F16 => self.all(|x: half::f16| fits(x.into())),
+            DType::BF16 => self.all(|x: half::bf16| fits(x.into())),
+            DType::F32 => self.all(fits),
+            DType::F64 => self.all(|x: f64| fits(x as f32)),
+            _ => Ok(true),
+        }
     }
 
     /// Tests the elements a piece at a time, since most weights fail in the first.

@@ -11,14 +11,8 @@ pub fn decompose(b: &mut Builder, op: &Op, operands: &[Value]) -> Result<Value> 
     let x = operands[0];
     let last = b.rank(x) - 1;
     match *op {
-        Op::Norm(attributes) => norm(b, attributes, x),
-        Op::Softmax => {
-            let peak = b.reduce(Reduction::Max, x, &[last])?;
-            let shifted = b.map(Sub, &[x, peak])?;
-            let weights = b.map(Exp, &[shifted])?;
-            let total = b.reduce(Reduction::Sum, weights, &[last])?;
-            b.map(Div, &[weights, total])
-        }
+        Op::Norm(attributes) => LastAxis.norm(b, attributes, x),
+        Op::Softmax => LastAxis.softmax(b, x),
         Op::Rotary => {
             let half = b.shape(x)[last].div_floor(2);
             let first = b.slice_axis(x, last, Span::new(0, &half))?;
@@ -54,24 +48,66 @@ fn replace_nan(b: &mut Builder, x: Value, by: f64) -> Result<Value> {
     b.map(Select, &operands)
 }
 
-fn norm(b: &mut Builder, Norm { centered, epsilon, part }: Norm, mut x: Value) -> Result<Value> {
-    let row = [b.rank(x) - 1];
-    if centered {
-        // In f64, so that the mean of equal elements is that element.
-        let wide = b.cast(x, DType::F64)?;
-        let mean = b.mean(wide, &row)?;
-        if part == NormPart::Mean {
-            return b.cast(mean, DType::F32);
-        }
-        let difference = b.map(Sub, &[wide, mean])?;
-        x = b.cast(difference, DType::F32)?;
+/// Where a tensor's rows lie. Norms and softmax are defined once, for any such layout.
+pub trait RowAxes {
+    /// The reduction of each row of `x`, in a shape that broadcasts to it.
+    fn reduce(&self, b: &mut Builder, by: Reduction, x: Value) -> Result<Value>;
+
+    /// The elements of a row of `x`.
+    fn length(&self, b: &Builder, x: Value) -> Dim;
+
+    /// The mean of each row.
+    fn mean(&self, b: &mut Builder, x: Value) -> Result<Value> {
+        let total = self.reduce(b, Reduction::Sum, x)?;
+        let count = b.extent(&self.length(b, x), DType::F32)?;
+        b.map(Div, &[total, count])
     }
-    let squares = b.map(Mul, &[x, x])?;
-    let variance = b.mean(squares, &row)?;
-    let variance = b.map_with(Add, variance, epsilon.0.into())?;
-    let deviation = b.map(Sqrt, &[variance])?;
-    let dividend = if part == NormPart::Rows { x } else { b.scalar(DType::F32, 1.0)? };
-    b.map(Div, &[dividend, deviation])
+
+    /// [`Op::Softmax`].
+    fn softmax(&self, b: &mut Builder, x: Value) -> Result<Value> {
+        let peak = self.reduce(b, Reduction::Max, x)?;
+        let shifted = b.map(Sub, &[x, peak])?;
+        let weights = b.map(Exp, &[shifted])?;
+        let total = self.reduce(b, Reduction::Sum, weights)?;
+        b.map(Div, &[weights, total])
+    }
+
+    /// [`Op::Norm`], by the corrected two-pass algorithm, as in the kernels: the differences from
+    /// a first mean show what that missed. So a row of equal elements gives zeros.
+    fn norm(&self, b: &mut Builder, norm: Norm, mut x: Value) -> Result<Value> {
+        let mut missed = None;
+        if norm.centered {
+            let estimate = self.mean(b, x)?;
+            x = b.map(Sub, &[x, estimate])?;
+            let missed = *missed.insert(self.mean(b, x)?);
+            if norm.part == NormPart::Mean {
+                return b.map(Add, &[estimate, missed]);
+            }
+        }
+        let squares = b.map(Mul, &[x, x])?;
+        let mut variance = self.mean(b, squares)?;
+        if let Some(missed) = missed {
+            let excess = b.map(Mul, &[missed, missed])?;
+            let corrected = b.map(Sub, &[variance, excess])?;
+            (x, variance) = (b.map(Sub, &[x, missed])?, b.map_with(Max, corrected, 0.0)?);
+        }
+        let variance = b.map_with(Add, variance, norm.epsilon.0.into())?;
+        let deviation = b.map(Sqrt, &[variance])?;
+        let dividend = if norm.part == NormPart::Rows { x } else { b.scalar(DType::F32, 1.0)? };
+        b.map(Div, &[dividend, deviation])
+    }
+}
+
+struct LastAxis;
+
+impl RowAxes for LastAxis {
+    fn reduce(&self, b: &mut Builder, by: Reduction, x: Value) -> Result<Value> {
+        b.reduce(by, x, &[b.rank(x) - 1])
+    }
+
+    fn length(&self, b: &Builder, x: Value) -> Dim {
+        b.shape(x).remove(b.rank(x) - 1)
+    }
 }
 
 fn attention(b: &mut Builder, attributes: Attention, operands: &[Value]) -> Result<Value> {

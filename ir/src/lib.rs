@@ -8,11 +8,13 @@
 
 mod builder;
 mod constant;
+mod continuity;
 mod data_file;
 mod decompose;
 mod dim;
 mod dtype;
 mod error;
+mod excess_precision;
 mod extents;
 mod function;
 mod graph;
@@ -30,7 +32,7 @@ mod types;
 pub use builder::{Builder, Earlier, Probe, ProbeKind};
 pub use constant::{Constant, Origin};
 pub use data_file::DataFile;
-pub use decompose::decompose;
+pub use decompose::{RowAxes, decompose};
 pub use dim::{Dim, Factor, Sizes, Symbol, Term};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};

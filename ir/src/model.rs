@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::{
-    Builder, DType, Dim, Earlier, Extents, Graph, Guard, Limits, Op, Probe, Replacements, Result,
-    Shape, Sizes, Symbol, Type, Value, ensure,
+    Builder, DType, Dim, Earlier, Extents, Function, Graph, Guard, Limits, Op, Probe, Replacements,
+    Result, Shape, Sizes, Symbol, Type, Value, ensure, excess_precision,
 };
 
 /// An input or output of a model, as declared.
@@ -78,12 +78,13 @@ impl Model {
         }
 
         let outputs = self.source.build(&mut builder, &inputs);
-        let (graph, probe) = if builder.has_ended_stage() {
-            builder.finish_stage().map(|(graph, probe)| (graph, Some(probe)))?
+        let (probe, outputs) = if builder.has_ended_stage() {
+            builder.stage_outputs().map(|(probe, outputs)| (Some(probe), outputs))?
         } else {
-            let names = self.outputs.iter().map(|port| port.name.clone());
-            (builder.finish(names.zip(outputs?))?, None)
+            (None, self.outputs.iter().map(|port| port.name.clone()).zip(outputs?).collect())
         };
+        let stated_casts = std::mem::take(&mut builder.stated_casts);
+        let graph = excess_precision::widen(builder.finish(outputs)?, &stated_casts)?;
         Ok(Stage { graph: with_equal_extents_merged(graph)?, probe })
     }
 }
@@ -121,6 +122,7 @@ fn replay(
         let new = match node.op.map_dims(|dim| dim.substitute(symbols)) {
             Op::Input(position, ty) => builder.reshape(inputs[position], &ty.shape),
             Op::Reshape(shape) if node.op.is_open() => builder.reshape(operands[0], &shape),
+            Op::Map(Function::Cast, dtype) => builder.stated_cast(operands[0], dtype),
             op => builder.add(op, &operands),
         };
         let place = |error: crate::Error| match &node.label {

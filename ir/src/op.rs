@@ -175,6 +175,16 @@ impl Op {
         matches!(self, Self::Reshape(_) | Self::Transpose(_) | Self::Broadcast(_) | Self::Slice(_))
     }
 
+    /// Whether the op computes nothing: each element of its result is a given one.
+    pub fn is_movement(&self) -> bool {
+        use Op::*;
+        self.is_view()
+            || matches!(
+                self,
+                Constant(_) | Pad(_) | Concat { .. } | Gather { .. } | Scatter { combine: None }
+            )
+    }
+
     /// Whether the op is defined by a decomposition into others.
     pub fn is_composite(&self) -> bool {
         use Op::*;

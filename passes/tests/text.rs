@@ -212,11 +212,15 @@ fn entries(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
 #[test]
 fn passes_do_what_their_files_expect() {
     let only = env::var("GRAPHC_ONLY").unwrap_or_default();
-    let failures = entries(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests"))
+    let files = entries(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests"))
         .flat_map(entries)
         .filter(|path| path.extension().is_some_and(|extension| extension == "gir"))
         .filter(|path| path.to_string_lossy().contains(&only))
-        .filter_map(|path| Some(check_file(&path).err()?.within(path.display())))
+        .collect_vec();
+    assert!(!files.is_empty(), "no file's path holds {only:?}");
+    let failures = files
+        .iter()
+        .filter_map(|path| Some(check_file(path).err()?.within(path.display())))
         .join("\n\n");
     assert!(failures.is_empty(), "{failures}");
 }

@@ -9,14 +9,23 @@ mod attention;
 mod estimate;
 mod maps;
 mod passes;
+mod sensitivity;
 mod sums;
+#[cfg(test)]
+mod tests;
 mod trace;
 
+use std::collections::HashMap;
+
 use graphc_codegen::Snapshot;
-use graphc_ir::{DType, Function, Graph, Op, Result, Sizes, Tensor, Value, bail};
+use graphc_ir::{
+    Graph, Name, Op, Result, Sizes, Span, Tensor, Type, Value, bail, ensure, interpret,
+};
+use graphc_passes::PASSES;
 use itertools::Itertools;
 
 use self::estimate::{ANYTHING, distance};
+pub use self::sensitivity::Sensitivity;
 use self::trace::Trace;
 use crate::session::{Compiled, Watcher};
 use crate::{Options, Outputs, Precision, Session, TensorView};
@@ -32,16 +41,40 @@ pub struct Report {
     pub elements: usize,
     /// Those of them that no bound holds for, as after a division by nearly 0.
     pub unbounded: usize,
-    /// Whether some op turns a small error into a large one by design, as quantising does.
-    pub has_jumps: bool,
+    /// What rounding errors can do to each output.
+    pub sensitivities: Vec<Sensitivity>,
     /// The results of the compiled model.
     pub outputs: Outputs,
 }
 
+impl Report {
+    /// Fails with the first output that is further from its reference than rounding explains.
+    pub fn judge(&self, deviations: &[Deviation]) -> Result<()> {
+        for ((name, _), sensitivity, deviation) in
+            itertools::izip!(self.outputs.iter(), &self.sensitivities, deviations)
+        {
+            ensure!(
+                deviation.worst <= sensitivity.tolerance(),
+                Internal,
+                "output {} is off by {:.1e} of its peak, though each step is within its bound; \
+                 the model may magnify rounding errors",
+                Name(name),
+                deviation.worst
+            );
+        }
+        Ok(())
+    }
+}
+
 /// Runs `session`, and fails with the first pass or step whose result is wrong.
+///
+/// If the session carries tensors, it runs through a state that starts with those of `inputs`.
 pub fn check(session: &Session, inputs: &[(&str, TensorView)]) -> Result<Report> {
-    let mut judge = Judge { session, trace: None, report: Report::default() };
-    let outputs = session.run_watched(inputs, Some(&mut judge))?;
+    let mut judge = Judge::new(session);
+    let outputs = match session.carried().next() {
+        None => session.run_watched(inputs, Some(&mut judge))?,
+        Some(_) => run_through_state(session, inputs, &mut judge)?,
+    };
     if let Some(trace) = &mut judge.trace {
         for ((name, value), (_, actual)) in
             trace.graph.outputs().to_vec().into_iter().zip(outputs.iter())
@@ -52,6 +85,25 @@ pub fn check(session: &Session, inputs: &[(&str, TensorView)]) -> Result<Report>
         }
     }
     Ok(Report { outputs, ..judge.report })
+}
+
+/// One step of a state, with the carried outputs in their places among the others.
+fn run_through_state(
+    session: &Session,
+    inputs: &[(&str, TensorView)],
+    judge: &mut Judge,
+) -> Result<Outputs> {
+    let mut state = session.new_state();
+    let is_carried = |&(name, _): &(&str, _)| session.carried().any(|(_, input)| input == name);
+    let (carried, others): (Vec<_>, Vec<_>) = inputs.iter().copied().partition(is_carried);
+    carried.into_iter().try_for_each(|(name, tensor)| state.set(name, tensor))?;
+    let mut outputs = state.run_watched(&others, Some(judge))?;
+    for (output, input) in session.carried() {
+        outputs.0.extend(state.get(input)?.map(|tensor| (output.to_owned(), tensor)));
+    }
+    let ports = &session.0.model.0.ir.outputs;
+    outputs.0.sort_by_cached_key(|(name, _)| ports.iter().position(|port| port.name == *name));
+    Ok(outputs)
 }
 
 /// How far an output is from what the model, as it is written, gives on the interpreter.
@@ -97,19 +149,37 @@ struct Judge<'a> {
     session: &'a Session,
     /// The current stage, with each value that a step has left in memory pinned.
     trace: Option<Trace>,
+    /// What earlier stages computed, by name.
+    earlier: HashMap<String, Sensitivity>,
+    /// That of the shapes and branches which they decided, and which every output rests on.
+    of_probes: Sensitivity,
     report: Report,
+}
+
+impl<'a> Judge<'a> {
+    fn new(session: &'a Session) -> Self {
+        let (earlier, of_probes, report) = Default::default();
+        Self { session, trace: None, earlier, of_probes, report }
+    }
 }
 
 impl Watcher for Judge<'_> {
     fn stage(&mut self, compiled: &Compiled, inputs: &[TensorView], sizes: &Sizes) -> Result<()> {
-        let inputs = inputs.iter().map(TensorView::copied).collect::<Result<Vec<_>>>()?;
+        let inputs = (compiled.optimised.inputs().iter().zip(inputs))
+            .map(|((_, value), memory)| in_use(memory, &compiled.optimised[*value].ty, sizes));
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
         let settings = &self.session.0.settings;
-        graphc_ir::interpret::check_memory(&compiled.specialised, sizes)?;
-        passes::judge(&compiled.specialised, settings, (&inputs, sizes), &mut self.report)?;
+        interpret::check_memory(&compiled.specialised, sizes)?;
+        passes::judge(&compiled.specialised, PASSES, settings, (&inputs, sizes), &mut self.report)?;
 
         let graph = &compiled.optimised;
-        let jumps = |graph: &Graph| graph.live_values().into_iter().any(|x| jumps(graph, x));
-        self.report.has_jumps |= jumps(&compiled.specialised) || jumps(graph);
+        let own = sensitivity::of_outputs(&compiled.specialised, &self.earlier);
+        if compiled.probe.is_some() {
+            self.of_probes = self.of_probes.or(own[0]);
+            self.earlier.extend(graph.outputs().iter().map(|(name, _)| name.clone()).zip(own));
+        } else {
+            self.report.sensitivities = own.into_iter().map(|own| own.or(self.of_probes)).collect();
+        }
         let mut trace = Trace::new(graph.clone(), sizes);
         for value in graph.values().filter(|&value| graph[value].is_constant) {
             // A product of weights may be compiled too, and so summed in any order.
@@ -153,17 +223,14 @@ impl Watcher for Judge<'_> {
     }
 }
 
-/// Whether a node is a step function of floats that are computed at run time.
-fn jumps(graph: &Graph, value: Value) -> bool {
-    use Function::*;
-    let node = &graph[value];
-    let reads_floats = node.operands.first().is_some_and(|&x| graph[x].ty.dtype.is_float());
-    let is_step = match node.op {
-        Op::Map(IsNan, _) => false,
-        Op::Map(Floor | Ceil | Round | Sign | Rem, _) => true,
-        _ => !matches!(node.ty.dtype, DType::F32 | DType::F64),
-    };
-    reads_floats && is_step && !node.is_constant
+/// The tensor of type `ty` at the start of `memory`, which may have room for it to grow.
+fn in_use(memory: &TensorView, ty: &Type, sizes: &Sizes) -> Result<Tensor> {
+    let spans = Op::Slice(ty.shape.iter().map(Span::whole).collect());
+    let whole = memory.copied()?;
+    if ty.shape_at(sizes).as_deref() == Some(whole.shape()) {
+        return Ok(whole);
+    }
+    interpret::evaluate(&spans, &[&whole], ty, sizes)
 }
 
 fn describe(graph: &Graph, value: Value) -> String {

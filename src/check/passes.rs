@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 
 use graphc_ir::Function::{Cast, Dequantize, Mul, Sub};
 use graphc_ir::{Graph, Node, Op, Result, Sizes, Tensor, Value, error, interpret};
-use graphc_passes::{Context, PASSES, Settings};
+use graphc_passes::{Context, Pass, Settings};
 
 use super::estimate::Difference;
 use super::trace::Trace;
@@ -21,13 +21,14 @@ type Values = HashMap<Value, Tensor>;
 
 pub(super) fn judge(
     specialised: &Graph,
+    passes: &[Pass],
     settings: &Settings,
     (inputs, sizes): (&[Tensor], &Sizes),
     report: &mut Report,
 ) -> Result<()> {
     let mut graph = specialised.clone();
     let mut known = Values::new();
-    for pass in PASSES.iter().filter(|pass| pass.is_required || settings.runs(pass.name)) {
+    for pass in passes.iter().filter(|pass| pass.is_required || settings.runs(pass.name)) {
         let (before, originals) = numbered(&graph)?;
         let after = (pass.run)(&before, &mut Context::new(settings))?;
         let renamed = originals.iter().zip(before.values());
@@ -35,9 +36,9 @@ pub(super) fn judge(
         known.extend(before.inputs().iter().map(|input| input.1).zip(inputs.iter().cloned()));
         complete(&before, &mut known, sizes)?;
 
-        // Winograd convs spread NaN to their neighbours, and run-time scales are taken to be finite.
-        let spreads_nan = pass.name == "winograd"
-            || (pass.name == "scale-fusion" && has_scale_that_is_not_finite(&before, &known));
+        // Run-time scales are taken to be finite.
+        let spreads_nan =
+            pass.name == "scale-fusion" && has_scale_that_is_not_finite(&before, &known);
         let mut comparison = Comparison {
             before: Trace::new(before, sizes),
             after: Trace::new(after, sizes),

@@ -62,8 +62,8 @@ pub(super) fn reduction(
     by: Reduction,
     operands: &[&Estimate],
     result: &Tensor,
-    dtype: DType,
 ) -> Result<Vec<f64>> {
+    let dtype = result.dtype();
     // A scatter's indices stay as they are.
     let over = |op: &Op, change: &dyn Fn(f64, f64) -> f64| {
         let changed = |x: &&Estimate| match x.value.dtype().is_float() {
@@ -80,21 +80,16 @@ pub(super) fn reduction(
         return doubts();
     }
     let counts = over(&sum, &|_, _| 1.0)?;
-    // A narrow scatter rounds after every update.
-    let terms = |count: f64| match op {
-        Op::Scatter { .. } => (count * epsilon(dtype) / epsilon(dtype.accumulator())) as usize,
-        _ => count as usize,
-    };
     if by == Reduction::Sum {
         let parts = izip!(counts, over(op, &finite_magnitude)?, over(op, &|_, slack| slack)?);
-        return Ok(parts.map(|(n, sum, slack)| rounding(terms(n), sum, dtype) + slack).collect());
+        return Ok(parts.map(|(n, sum, slack)| rounding(n as usize, sum, dtype) + slack).collect());
     }
     let (least_normal, most) = normal_range(dtype);
     let bound = |(count, largest, least, shares, y): (f64, f64, f64, f64, f64)| {
         let stays_in_range = largest < most && least > least_normal;
         match stays_in_range && shares < 0.5 {
             true if y.is_finite() => {
-                rounding(terms(count), y.abs(), dtype) + 2.0 * shares * y.abs()
+                rounding(count as usize, y.abs(), dtype) + 2.0 * shares * y.abs()
             }
             true => 0.0,
             false => ANYTHING,

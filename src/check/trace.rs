@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use graphc_ir::{
-    Builder, DType, Extents, Graph, Limits, Node, Op, Result, Sizes, Tensor, Value, decompose,
-    interpret,
+    Builder, DType, Extents, Graph, Limits, Node, Op, Result, Sizes, Tensor, Value, bail,
+    decompose, interpret,
 };
 
 use super::estimate::{ANYTHING, Estimate, epsilon};
@@ -84,41 +84,65 @@ impl Trace {
         let are_integers = values.iter().all(|x| !x.dtype().is_float());
         if is_empty
             || is_bit_exact
-            || (are_exact && (is_movement(op) || (are_integers && !ty.dtype.is_float())))
+            || (are_exact && (op.is_movement() || (are_integers && !ty.dtype.is_float())))
         {
             return Ok(result.into());
         }
         let has_doubtful_indices =
             matches!(op, Op::Gather { .. } | Op::Scatter { .. }) && operands[1].is_doubtful();
+        let anything = || vec![ANYTHING; result.elements()];
         let slack = match *op {
-            _ if has_doubtful_indices => vec![ANYTHING; result.elements()],
-            _ if is_movement(op) => self.moved_slack(op, &operands, &result)?,
+            _ if has_doubtful_indices => anything(),
+            Op::Constant(_)
+            | Op::Reshape(_)
+            | Op::Transpose(_)
+            | Op::Broadcast(_)
+            | Op::Slice(_)
+            | Op::Pad(_)
+            | Op::Concat { .. }
+            | Op::Gather { .. }
+            | Op::Scatter { combine: None } => self.moved_slack(op, &operands, &result)?,
             Op::Map(graphc_ir::Function::Cast, _) if are_exact && are_integers => {
                 return Ok(result.into());
             }
             Op::Map(function, _) => {
                 maps::slack(function, &operands, &result, self.is_inside_kernel)?
             }
-            Op::MatMul | Op::Conv { .. } if !are_integers => {
-                let narrows = self.is_inside_kernel && self.narrows_attention;
-                let narrowing = if narrows { epsilon(DType::BF16) / 2.0 } else { 0.0 };
-                sums::product(op, [operands[0], operands[1]], &result, narrowing)?
-            }
             Op::Sort { axis, .. } => sums::positions(operands[0], &[axis], &result)?,
             Op::Reduce { ref axes, .. } if !ty.dtype.is_float() => {
                 sums::positions(operands[0], axes, &result)?
             }
+            // Integers wrap, so one that is in doubt can make anything of a sum.
+            Op::MatMul
+            | Op::Conv { .. }
+            | Op::Scan { .. }
+            | Op::Pool { .. }
+            | Op::Scatter { .. }
+                if are_integers =>
+            {
+                anything()
+            }
+            Op::Suppress => anything(),
+            Op::MatMul | Op::Conv { .. } => {
+                let narrows = self.is_inside_kernel && self.narrows_attention;
+                let narrowing = if narrows { epsilon(DType::BF16) / 2.0 } else { 0.0 };
+                sums::product(op, [operands[0], operands[1]], &result, narrowing)?
+            }
             Op::Reduce { reduction, .. }
             | Op::Scan { reduction, .. }
             | Op::Pool { reduction, .. }
-            | Op::Scatter { combine: Some(reduction) }
-                if !are_integers =>
-            {
-                // A norm's definition takes its mean in f64, and its kernels in f32.
-                let dtype = if self.is_inside_kernel { DType::F32 } else { ty.dtype };
-                sums::reduction(op, reduction, &operands, &result, dtype)?
+            | Op::Scatter { combine: Some(reduction) } => {
+                sums::reduction(op, reduction, &operands, &result)?
             }
-            _ => vec![ANYTHING; result.elements()],
+            Op::Input(..)
+            | Op::Iota(_)
+            | Op::Extents(_)
+            | Op::Norm(_)
+            | Op::Softmax
+            | Op::Rotary
+            | Op::Attention(_)
+            | Op::RowScale(_)
+            | Op::QuantizeRows(..) => bail!(Internal, "{} is exact or has a definition", op.name()),
         };
         Estimate::new(result, slack)
     }
@@ -157,14 +181,4 @@ impl Trace {
             _ => Ok(estimate),
         }
     }
-}
-
-/// Whether an op computes nothing.
-fn is_movement(op: &Op) -> bool {
-    use Op::*;
-    op.is_view()
-        || matches!(
-            op,
-            Constant(_) | Pad(_) | Concat { .. } | Gather { .. } | Scatter { combine: None }
-        )
 }

@@ -2,31 +2,42 @@
 
 use std::io::Write;
 
-use graphc_ir::{Name, bail};
+use graphc_ir::Name;
+use itertools::izip;
 
 use super::job::JobArgs;
 use super::log::busy;
 use super::{Outcome, table};
-use crate::check::{Report, check, end_to_end};
-
-/// How far a float model's output may be from the interpreter's, as a share of its greatest value.
-const TOLERANCE: f64 = 1e-3;
+use crate::check::{Report, Sensitivity, check, end_to_end};
 
 /// Compares a compiled model with the interpreter, and names the first pass or kernel that differs
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   graphc check model.onnx --input inputs.npz
-  graphc check model.onnx --dim batch=1 --dim length=16 --quantize w8a8")]
+  graphc check model.onnx --dim batch=1 --dim length=16 --quantize w8a8
+  graphc check decoder.onnx --input step.npz --carry 'present.*=past_key_values.*'")]
 pub(super) struct Args {
     #[command(flatten)]
     job: JobArgs,
+
+    /// Run through a state that carries this output to this input, as a decoder's cache is
+    #[arg(long, value_name = "OUTPUT=INPUT", value_parser = parse_pair, help_heading = "Checking")]
+    carry: Vec<(String, String)>,
+}
+
+fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
+    let (output, input) = text.split_once('=').ok_or("expected OUTPUT=INPUT")?;
+    Ok((output.to_owned(), input.to_owned()))
 }
 
 pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
-    let job = args.job.open_with(args.job.load_model()?, |options| options.paranoid(true))?;
-    let Report { passes, steps, elements, unbounded, has_jumps, outputs } =
-        busy("checking", || check(&job.session, &job.views()))?;
+    let job = args.job.open_with(args.job.load_model()?, |options| {
+        let pairs = args.carry.iter();
+        pairs.fold(options.paranoid(true), |options, (output, input)| options.carry(output, input))
+    })?;
+    let report = busy("checking", || check(&job.session, &job.views()))?;
+    let Report { passes, steps, elements, unbounded, ref sensitivities, ref outputs } = report;
     writeln!(out, "{passes} passes keep the graph's meaning")?;
     writeln!(out, "{steps} steps are within their bounds, on {elements} elements")?;
     if unbounded > 0 {
@@ -36,25 +47,25 @@ pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
     let is_lossy = job.session.0.options.is_lossy();
     let reference = if is_lossy { "the model at full precision" } else { "the interpreter" };
     writeln!(out, "\nDistance from {reference}:")?;
-    let deviations = busy("interpreting", || end_to_end(&job.session, &job.views(), &outputs))?;
-    let named = || outputs.iter().map(|(name, _)| Name(name)).zip(&deviations);
-    let rows = named().map(|(name, deviation)| {
-        [name.to_string(), format!("{:.1e}", deviation.typical), format!("{:.1e}", deviation.worst)]
-    });
-    table::print(out, ["output", ">relative norm", ">worst over peak"], rows)?;
-    match named().find(|(_, deviation)| deviation.worst > TOLERANCE) {
-        Some(_) if is_lossy => {}
-        Some(_) if has_jumps => writeln!(
-            out,
-            "\nThe model rounds or compares floats, so two correct results can be this far apart."
-        )?,
-        Some((name, deviation)) => bail!(
-            Internal,
-            "output {name} is off by {:.1e} of its peak, though each step is within its bound; \
-             the model may magnify rounding errors",
-            deviation.worst
-        ),
-        None => {}
+    let deviations = busy("interpreting", || end_to_end(&job.session, &job.views(), outputs))?;
+    let rows = izip!(outputs.iter(), &deviations, sensitivities).map(
+        |((name, _), deviation, sensitivity)| {
+            let allowed = match sensitivity {
+                _ if is_lossy => "any".to_owned(),
+                Sensitivity::Discontinuous => "any: it rounds or compares floats".to_owned(),
+                _ => format!("{:.1e}", sensitivity.tolerance()),
+            };
+            [
+                Name(name).to_string(),
+                format!("{:.1e}", deviation.typical),
+                format!("{:.1e}", deviation.worst),
+                allowed,
+            ]
+        },
+    );
+    table::print(out, ["output", ">relative norm", ">worst over peak", "allowed"], rows)?;
+    if !is_lossy {
+        report.judge(&deviations)?;
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use graphc_codegen::{Code, Executable, Workspace};
 use graphc_ir::plan::Recipe;
-use graphc_ir::{Function, Op, Result, Sizes};
+use graphc_ir::{Function, Op, Reduction, Result, Sizes};
 use graphc_passes::{Context, PASSES, Settings};
 use graphc_runtime::{Memory, WeightStore};
 
@@ -25,13 +25,14 @@ pub(super) struct Recipes<'a> {
 /// Whether a recipe is large, and has only ops whose kernels give the interpreter's very bits.
 /// The one exception is a matmul, which may sum in any order.
 fn is_worth_compiling(recipe: &Recipe) -> bool {
-    use Function::{Bitcast, Cast, Dequantize, Xor};
+    use Function::{Abs, Bitcast, Cast, Dequantize, Div, Max, Xor};
     let moves =
         |op: &Op| op.is_view() || matches!(op, Op::Constant(_) | Op::Concat { .. } | Op::Pad(_));
     let computes = |op: &Op| {
         matches!(
             op,
-            Op::Map(Cast | Bitcast | Xor | Dequantize, _)
+            Op::Map(Abs | Cast | Bitcast | Div | Max | Xor | Dequantize, _)
+                | Op::Reduce { reduction: Reduction::Max, .. }
                 | Op::RowScale(_)
                 | Op::QuantizeRows(..)
                 | Op::MatMul

@@ -4,7 +4,7 @@ use graphc_ir::{DType, Result, byte_count, error};
 
 use super::call::Call;
 use super::outputs::Sink;
-use super::{Outputs, Session};
+use super::{Outputs, Session, Watcher};
 use crate::{Tensor, TensorView, TensorViewMut};
 
 /// The least room of a tensor that grows.
@@ -124,8 +124,16 @@ impl State {
 
     /// As [`Session::run`].
     pub fn run(&mut self, inputs: &[(&str, TensorView)]) -> Result<Outputs> {
+        self.run_watched(inputs, None)
+    }
+
+    pub(crate) fn run_watched(
+        &mut self,
+        inputs: &[(&str, TensorView)],
+        watcher: Option<&mut dyn Watcher>,
+    ) -> Result<Outputs> {
         let mut outputs = Outputs::default();
-        self.call(inputs, Sink::New(&mut outputs))?;
+        self.call(inputs, Sink::New(&mut outputs), watcher)?;
         Ok(outputs)
     }
 
@@ -135,11 +143,17 @@ impl State {
         inputs: &[(&str, TensorView)],
         outputs: &mut [(&str, TensorViewMut)],
     ) -> Result<()> {
-        self.call(inputs, Sink::Given(outputs))
+        self.call(inputs, Sink::Given(outputs), None)
     }
 
-    fn call(&mut self, inputs: &[(&str, TensorView)], sink: Sink) -> Result<()> {
-        Call { session: &self.session.0, inputs, state: Some(&mut self.kept) }.run(Some(sink), None)
+    fn call(
+        &mut self,
+        inputs: &[(&str, TensorView)],
+        sink: Sink,
+        watcher: Option<&mut dyn Watcher>,
+    ) -> Result<()> {
+        Call { session: &self.session.0, inputs, state: Some(&mut self.kept) }
+            .run(Some(sink), watcher)
     }
 
     /// Forgets every carried tensor.

@@ -4,11 +4,14 @@ mod checker;
 #[path = "../common/mod.rs"]
 mod common;
 mod failures;
+mod half_precision;
+mod images;
 mod integers;
 mod large_graphs;
 mod sessions;
 mod stages;
 mod state;
+mod thresholds;
 mod weights;
 
 use graphc::{Options, Session, Tensor};

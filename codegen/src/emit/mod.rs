@@ -198,6 +198,19 @@ impl<'a> Emitter<'a> {
         self.for_range(self.int(0), count, body);
     }
 
+    /// Whether `holds` for some index below `count`.
+    pub fn any<'e>(&'e self, count: Int<'e>, holds: impl FnOnce(Int<'e>) -> Int<'e>) -> Int<'e> {
+        let found = self.builder.borrow_mut().declare_var(types::I64);
+        let set = |value: Int| {
+            let b = &mut *self.builder.borrow_mut();
+            let value = value.value(b);
+            b.def_var(found, value);
+        };
+        set(self.int(0));
+        self.repeat(count, |index| set(self.computed(|b| b.use_var(found)) + holds(index)));
+        self.computed(|b| b.use_var(found)).is_not(0)
+    }
+
     /// Runs `body` for each unit that this call is given, with its index along each axis.
     pub fn for_units<'e>(&'e self, counts: &[Dim], body: impl FnOnce(Int<'e>, Vec<Int<'e>>)) {
         let [begin, end] = [3, 4].map(|position| self.computed(|_| self.parameters[position]));

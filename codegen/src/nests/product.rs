@@ -77,7 +77,8 @@ pub(super) fn emit<'e, 'a>(e: &'e Emitter<'a>, operands: &'e Operands<'e, 'a>, w
             (outer.remove(outer.len() - 1) * panel, outer.remove(outer.len() - 1));
         let [first_row, rows] = even_shares(e.dim(&work.rows), e.dim(&work.row_blocks))(block);
         let columns = clipped(first_column, panel, e.dim(&work.columns));
-        code.unit(&Unit { outer, first_row, rows, first_column, columns });
+        let unit = Unit { outer, first_row, rows, first_column, columns };
+        e.when(code.is_wanted(&unit, first_row, rows), || code.unit(&unit));
     });
 }
 
@@ -86,6 +87,13 @@ fn tallest_tile(work: &Product) -> usize {
 }
 
 impl<'e> ProductCode<'e, '_> {
+    /// Whether the predicate, if there is one, holds for any of these rows.
+    fn is_wanted(&self, unit: &Unit<'e>, first_row: Int<'e>, rows: Int<'e>) -> Int<'e> {
+        let Some(predicate) = self.work.predicate else { return self.e.int(1) };
+        let flags = self.operands.block(predicate, &[&unit.outer[..], &[first_row]].concat());
+        self.e.any(rows, |row| self.e.load(flags.data + row * flags.row_stride, 1))
+    }
+
     fn unit(&self, unit: &Unit<'e>) {
         let e = self.e;
         let (segments, depth) =
@@ -192,7 +200,8 @@ impl<'e> ProductCode<'e, '_> {
                 );
                 call(tile::arguments(e, &factors, &Epilogue::default(), block, output));
             };
-            e.either(piece.is_last, finish, carry_on);
+            let is_wanted = self.is_wanted(unit, unit.first_row + row, rows);
+            e.when(is_wanted, || e.either(piece.is_last, finish, carry_on));
         });
     }
 

@@ -5,7 +5,7 @@ mod known;
 mod movement;
 mod stages;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 pub use stages::{Earlier, Probe, ProbeKind};
@@ -26,6 +26,7 @@ pub struct Builder {
     known: HashMap<Value, known::Known>,
     stages: stages::Stages,
     draws: i64,
+    pub(crate) stated_casts: HashSet<Value>,
 }
 
 impl Builder {
@@ -33,7 +34,14 @@ impl Builder {
     pub fn new(extents: Extents, limits: Limits) -> Self {
         let mut graph = Graph::default();
         (graph.extents, graph.limits) = (extents, limits);
-        Self { graph, label: None, known: HashMap::new(), stages: Default::default(), draws: 0 }
+        Self {
+            graph,
+            label: None,
+            known: HashMap::new(),
+            stages: Default::default(),
+            draws: 0,
+            stated_casts: HashSet::new(),
+        }
     }
 
     /// The graph so far.
@@ -90,9 +98,14 @@ impl Builder {
         self.add(Op::Constant(constant.into()), &[])
     }
 
-    /// Adds a constant of rank 0: `value`, cast to `dtype`.
+    /// Adds a constant of rank 0: `value`, cast to `dtype`. One of 16 bits has excess precision.
     pub fn scalar(&mut self, dtype: DType, value: f64) -> Result<Value> {
-        self.constant(Tensor::from_floats(dtype, &[], [value])?)
+        let rounded = Tensor::from_floats(dtype, &[], [value])?;
+        if dtype.is_half() && rounded.to_floats()? != [value] {
+            let wide = self.scalar(DType::F32, value)?;
+            return self.cast(wide, dtype);
+        }
+        self.constant(rounded)
     }
 
     /// Adds an i64 vector of extents.
@@ -105,8 +118,10 @@ impl Builder {
 
     /// Adds an extent as a value of rank 0.
     pub fn extent(&mut self, dim: &Dim, dtype: DType) -> Result<Value> {
-        if let Some(constant) = dim.as_constant() {
-            return self.constant(Tensor::from_integers(dtype, &[], [constant])?);
+        match dim.as_constant() {
+            Some(constant) if dtype.is_half() => return self.scalar(dtype, constant as f64),
+            Some(constant) => return self.constant(Tensor::from_integers(dtype, &[], [constant])?),
+            None => {}
         }
         let vector = self.vector(std::slice::from_ref(dim))?;
         let scalar = self.reshape(vector, &[])?;

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Builder;
-use crate::{DType, Dim, Graph, Op, Result, Tensor, Value, bail, ensure, error};
+use crate::{DType, Dim, Op, Result, Tensor, Type, Value, bail, ensure, error};
 
 /// What a stage is run to find out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,9 +55,15 @@ impl Builder {
     ///
     /// This only saves time: what is not carried is computed again.
     pub fn checkpoint(&mut self, name: &str, value: Value) -> Result<Value> {
-        let name = format!("carried {name}");
+        let (name, node) = (format!("carried {name}"), &self.graph[value]);
+        let Type { dtype, shape } = node.ty.clone();
+        // Whether a stated cast rounds depends on who reads it, so each stage has its own.
+        if dtype.is_half() && (node.op.is_view() || self.stated_casts.contains(&value)) {
+            return Ok(value);
+        }
         if self.stages.earlier.carried.contains(&name) {
-            return self.input(&name, self.graph[value].ty.clone());
+            let carried = self.input(&name, Type { dtype: carried_type(dtype), shape })?;
+            return self.cast(carried, dtype);
         }
         self.stages.checkpoints.insert(name, value);
         Ok(value)
@@ -108,20 +114,26 @@ impl Builder {
         self.stages.pending.is_some()
     }
 
-    /// The stage that answers the pending probe.
-    pub(crate) fn finish_stage(mut self) -> Result<(Graph, Probe)> {
+    /// The pending probe, and the outputs of the stage that answers it.
+    pub(crate) fn stage_outputs(&mut self) -> Result<(Probe, Vec<(String, Value)>)> {
         let Some((probe, value)) = self.stages.pending.take() else {
             bail!(Internal, "no stage has ended")
         };
         let computed = self.graph.ancestors([value], |_| false);
         let mut outputs = vec![(probe.name.clone(), value)];
-        outputs.extend(std::mem::take(&mut self.stages.checkpoints).into_iter().filter(
-            |&(_, x)| {
-                computed.binary_search(&x).is_ok()
-                    && !matches!(self.graph[x].op, Op::Input(..))
-                    && self.depends_on_data(x)
-            },
-        ));
-        Ok((self.finish(outputs)?, probe))
+        for (name, x) in std::mem::take(&mut self.stages.checkpoints) {
+            if computed.binary_search(&x).is_ok()
+                && !matches!(self.graph[x].op, Op::Input(..))
+                && self.depends_on_data(x)
+            {
+                outputs.push((name, self.cast(x, carried_type(self.dtype(x)))?));
+            }
+        }
+        Ok((probe, outputs))
     }
+}
+
+/// A value keeps its excess precision from one stage to the next.
+fn carried_type(dtype: DType) -> DType {
+    if dtype.is_half() { DType::F32 } else { dtype }
 }

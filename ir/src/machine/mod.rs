@@ -2,6 +2,7 @@
 
 mod isa;
 mod routine;
+mod signature;
 mod tile;
 
 use std::collections::BTreeMap;
@@ -9,6 +10,7 @@ use std::fmt;
 
 pub use isa::Isa;
 pub use routine::{NormStrategy, Routine, WindowKind};
+pub use signature::{Argument, Contents, Signature};
 pub use tile::{Encoding, MAX_TILE_ROWS, Packing, Stage, Tile};
 
 use crate::DType;

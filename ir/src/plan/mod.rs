@@ -4,6 +4,7 @@ mod nest;
 mod overwrite;
 mod print;
 mod recipe;
+mod types;
 mod verify;
 mod view;
 mod weight;

@@ -182,6 +182,8 @@ pub struct Product {
     pub block_rows: usize,
     /// If set, each segment is summed on its own, in pieces of this depth.
     pub block_depth: Option<usize>,
+    /// An operand with a bool for each row. A tile in which none is set is skipped, program and all.
+    pub predicate: Option<usize>,
     pub epilogue: Epilogue,
     /// Where a tile stores.
     pub output: Place,

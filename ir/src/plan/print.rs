@@ -133,11 +133,9 @@ impl Display for Plan {
                             wide.kernel, wide.tile, wide.from_rows
                         )?;
                     }
-                    writeln!(
-                        f,
-                        "\n  {} = {}(x0, x1){}",
-                        product.output, product.tile, product.epilogue
-                    )?;
+                    write!(f, "\n  {} = {}(x0, x1)", product.output, product.tile)?;
+                    product.predicate.iter().try_for_each(|rows| write!(f, " where x{rows}"))?;
+                    writeln!(f, "{}", product.epilogue)?;
                 }
                 Work::Attention(attention) => {
                     write!(

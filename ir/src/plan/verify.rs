@@ -22,6 +22,7 @@ impl Plan {
     ///
     /// - every element of every operand lies inside its buffer, and is aligned;
     /// - packing reads nothing outside its recipes' results;
+    /// - each kernel gets the types that it takes, and each tile its own packing;
     /// - no input or weight is written;
     /// - the arena is written before it is read;
     /// - buffers that share a slot are never live at the same time, but for the one step that
@@ -39,6 +40,7 @@ impl Plan {
             match &buffer.home {
                 Home::Arena(slot) => slots.entry(slot).or_default().extend(lifetime.zip(Some(id))),
                 Home::Weight(Weight::Packed(packed)) => {
+                    packed.check_types()?;
                     packed.sources.iter().try_for_each(|source| source.access().check(sizes))?;
                 }
                 _ => {}
@@ -77,6 +79,7 @@ impl Plan {
         let operands = || step.nest.operands.iter().zip(&step.addresses);
         let are_placed = step.addresses.len() == step.nest.operands.len();
         ensure!(are_placed, Internal, "an address is missing");
+        self.check_types(step)?;
         for (index, ((operand, address), access)) in operands().zip(self.accesses(step)).enumerate()
         {
             access.check(sizes).map_err(|error| error.within(format!("x{index}")))?;

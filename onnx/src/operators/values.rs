@@ -115,14 +115,14 @@ fn one_hot(b: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 fn cast(b: &mut Builder, call: &Call) -> Result<Value> {
-    b.cast(call.input(0)?, dtype_of(call.require("to")?)?)
+    b.stated_cast(call.input(0)?, dtype_of(call.require("to")?)?)
 }
 
 fn cast_like(b: &mut Builder, call: &Call) -> Result<Value> {
     let [x, like] = call.inputs()?;
     let is_narrow = super::quantization::holds_nibbles(b, like);
     ensure!(!is_narrow, Unsupported, "casting to 4-bit integers is not supported");
-    b.cast(x, b.dtype(like))
+    b.stated_cast(x, b.dtype(like))
 }
 
 fn bit_cast(b: &mut Builder, call: &Call) -> Result<Value> {

@@ -1,7 +1,7 @@
 //! `legalise`: rewrites ops into the forms that the target has kernels for.
 //!
-//! Afterwards nothing computes in f16 or bf16 but casts and GEMM tiles, rows lie along the last
-//! axis, windows have no padding, and a product's operands have the types that a tile takes.
+//! Afterwards rows lie along the last axis, windows have no padding, and a product's operands
+//! have the types that a tile takes.
 
 mod factors;
 mod product;
@@ -25,55 +25,23 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
             {
                 Ok(floats)
             }
-            op if computes(op) => in_single_precision(b, op, operands, node.ty.dtype),
+            Op::Reduce { reduction, axes } => rows::reduce(b, *reduction, axes, operands[0]),
+            &Op::Scan { reduction, axis } => {
+                rows::along(b, operands[0], axis, |axis| Op::Scan { reduction, axis })
+            }
+            &Op::Sort { axis, descending, count } => {
+                rows::along(b, operands[0], axis, |axis| Op::Sort { axis, descending, count })
+            }
+            Op::Pool { reduction, kernel, window } => {
+                let fill = b.constant(neutral(*reduction, node.ty.dtype)?)?;
+                let (x, window) = without_padding(b, operands[0], window, fill)?;
+                b.add(Op::Pool { reduction: *reduction, kernel: kernel.clone(), window }, &[x])
+            }
             op => b.add(op.clone(), &operands),
         }
     })?;
     // Lowering counts every user of a value, so none may be dead.
     crate::dce::run(&legal, context)
-}
-
-fn is_half(dtype: DType) -> bool {
-    matches!(dtype, DType::F16 | DType::BF16)
-}
-
-fn computes(op: &Op) -> bool {
-    match op {
-        Op::Map(function, _) => !function.is_conversion(),
-        Op::Scatter { combine } => combine.is_some(),
-        _ => matches!(op, Op::Reduce { .. } | Op::Scan { .. } | Op::Sort { .. } | Op::Pool { .. }),
-    }
-}
-
-fn in_single_precision(
-    b: &mut Builder,
-    op: &Op,
-    mut operands: Vec<Value>,
-    dtype: DType,
-) -> Result<Value> {
-    for operand in &mut operands {
-        if is_half(b.dtype(*operand)) {
-            *operand = b.cast(*operand, DType::F32)?;
-        }
-    }
-    let x = operands[0];
-    let result = match op {
-        &Op::Map(function, _) => b.map(function, &operands)?,
-        Op::Reduce { reduction, axes } => rows::reduce(b, *reduction, axes, x)?,
-        &Op::Scan { reduction, axis } => {
-            rows::along(b, x, axis, |axis| Op::Scan { reduction, axis })?
-        }
-        &Op::Sort { axis, descending, count } => {
-            rows::along(b, x, axis, |axis| Op::Sort { axis, descending, count })?
-        }
-        Op::Pool { reduction, kernel, window } => {
-            let fill = b.constant(neutral(*reduction, b.dtype(x))?)?;
-            let (x, window) = without_padding(b, x, window, fill)?;
-            b.add(Op::Pool { reduction: *reduction, kernel: kernel.clone(), window }, &[x])?
-        }
-        _ => b.add(op.clone(), &operands)?,
-    };
-    b.cast(result, dtype)
 }
 
 /// The padding that takes no part in a pool.

@@ -5,15 +5,14 @@
 
 use std::collections::HashMap;
 
-use graphc_ir::machine::{Encoding, Target, Tile};
+use graphc_ir::machine::{Encoding, Target};
 use graphc_ir::{
     Builder, DType, Function, Graph, Op, Reduction, Result, RowQuantization, Sizes, Value,
     interpret,
 };
 
 use super::factors::Factors;
-use super::is_half;
-use crate::{Precision, Settings, matching};
+use crate::{Settings, matching};
 
 /// So many products of 8-bit differences still add up exactly in f32.
 const MOST_EXACT_TAPS: usize = (1 << 24) / (255 * 255);
@@ -21,7 +20,6 @@ const MOST_EXACT_TAPS: usize = (1 << 24) / (255 * 255);
 pub(super) struct Products<'a> {
     graph: &'a Graph,
     target: &'a Target,
-    bf16_tile: Option<Tile>,
     /// Activations that several products share are converted once.
     converted: HashMap<(Value, DType), Value>,
     /// For the i32 sums of each depthwise conv, the f32 that they are a cast of.
@@ -33,11 +31,6 @@ impl<'a> Products<'a> {
         Self {
             graph,
             target: &settings.target,
-            // Dot products of bf16 flush subnormals, so they are used only on request.
-            bf16_tile: settings
-                .target
-                .bf16_tile()
-                .filter(|_| settings.precision == Precision::Bf16),
             converted: HashMap::new(),
             float_sums: HashMap::new(),
         }
@@ -118,14 +111,9 @@ impl<'a> Products<'a> {
     }
 
     fn float(&mut self, b: &mut Builder, mut factors: Factors) -> Result<Value> {
-        let is_depthwise = factors.depthwise_taps(b).is_some();
-        let are_bf16 = [factors.x, factors.w].iter().all(|&x| b.dtype(x) == DType::BF16);
-        let tile = self.bf16_tile.filter(|_| are_bf16 && !is_depthwise);
-        if tile.is_none() && is_half(b.dtype(factors.x)) {
-            factors.x = self.convert(b, factors.x, DType::F32, |b, x| b.cast(x, DType::F32))?;
-        }
-        if is_depthwise {
-            factors.w = b.cast(factors.w, DType::F32)?;
+        // Only `precision` leaves operands in bf16.
+        let tile = self.target.bf16_tile().filter(|_| b.dtype(factors.x) == DType::BF16);
+        if factors.depthwise_taps(b).is_some() {
             factors.repeat_channels(b)?;
         }
         factors.pad_depth(b, tile.map_or(1, |tile| tile.packing.interleave))?;

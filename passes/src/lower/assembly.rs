@@ -6,10 +6,14 @@ use graphc_ir::{Dim, Op, Reduction, Result, Span, Value};
 
 use super::Lowering;
 use super::placement::{has_adjacent_columns, parts};
+use super::roles::Patch;
 use super::step::Draft;
 
 impl Lowering<'_, '_> {
     pub(super) fn alone(&mut self, value: Value) -> Result<()> {
+        if let Some(patch) = Patch::of(self.graph, value) {
+            return self.product(&[patch.conv, value], patch.conv, Some(patch));
+        }
         let first_step = self.plan.steps.len();
         match &self.graph[value].op {
             &Op::Attention(attributes) => return self.attention(value, attributes),

@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 
 use graphc_ir::{DType, Dim, Function, Graph, Op, Value};
 
-use super::roles::{Role, find_masks, is_alias, is_widened_by_window, role};
+use super::roles::{Role, find_masks, is_alias, is_predicated, is_widened_by_window, role};
 use super::{ELEMENTWISE_FUSION, EPILOGUE_FUSION};
 use crate::Context;
 
@@ -63,7 +63,7 @@ pub(super) fn fuse(graph: &Graph, context: &mut Context) -> Fusion {
         fuser.visit_deferred_operands(value);
         if is_alias(graph, value) || is_widened_by_window(graph, value) {
             fuser.origins.insert(value, fuser.origin(node.operands[0]));
-        } else if masks.contains(&value) {
+        } else if masks.contains(&value) || is_predicated(graph, value) {
             fuser.close_operands(value, None);
         } else if matches!(node.op, Op::Map(Function::Dequantize, _)) && !graph.is_output(value) {
             fuser.deferred.insert(value);

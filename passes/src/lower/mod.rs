@@ -88,7 +88,7 @@ pub fn lower(graph: &Graph, carried: &[(usize, usize)], context: &mut Context) -
     for group in &fusion.groups {
         match group.kind {
             Kind::Rows { whole } => lowering.rows(group, whole),
-            Kind::Product(root) => lowering.product(group, root),
+            Kind::Product(root) => lowering.product(&group.members, root, None),
             Kind::Alone(value) => lowering.alone(value),
         }?;
     }

@@ -9,7 +9,7 @@ use graphc_ir::plan::{Append, Buffer, BufferId, Home, Recipe, View, Weight};
 use graphc_ir::{DType, Dim, Graph, Op, Result, Span, Type, Value};
 
 use super::Lowering;
-use super::roles::is_alias;
+use super::roles::{Patch, is_alias};
 use crate::views::inverse;
 
 /// Rows that lie a multiple of so many bytes apart fall in few cache sets.
@@ -22,7 +22,8 @@ pub(super) fn seen_as(graph: &Graph, alias: Value, view: &View) -> Option<View> 
         Op::Transpose(permutation) => Some(view.transposed(permutation)),
         Op::Broadcast(shape) => Some(view.broadcast(shape)),
         Op::Slice(spans) => Some(view.sliced(spans)),
-        _ => Some(View { dtype: graph[alias].ty.dtype, ..view.clone() }),
+        &Op::Map(_, dtype) if is_alias(graph, alias) => Some(View { dtype, ..view.clone() }),
+        op => unreachable!("{} is no alias", op.name()),
     }
 }
 
@@ -47,6 +48,14 @@ pub(super) fn parts(graph: &Graph, value: Value, whole: &View) -> Vec<(Value, Vi
         }
         _ => Vec::new(),
     }
+}
+
+/// Whether the memory of `value` has one reader, though the parts that are computed in it count.
+fn may_overwrite(graph: &Graph, value: Value) -> bool {
+    let passes_home =
+        |x: Value| graph[x].op.is_view() || matches!(graph[x].op, Op::Concat { .. } | Op::Pad(_));
+    let sharers = graph.ancestors([value], |x| !passes_home(x) && Patch::of(graph, x).is_none());
+    sharers.into_iter().all(|x| graph[x].is_constant || graph.sole_user(x).is_some())
 }
 
 /// A better stride for the rows of `value`, if all that touch it take any.
@@ -138,6 +147,12 @@ impl Lowering<'_, '_> {
             let node = &graph[value];
             let wishes = match &node.op {
                 Op::Concat { .. } | Op::Pad(_) => parts(graph, value, &self.home(value)),
+                Op::Map(..)
+                    if let Some(Patch { base, .. }) = Patch::of(graph, value)
+                        && may_overwrite(graph, base) =>
+                {
+                    vec![(base, self.home(value))]
+                }
                 Op::Reshape(_) => {
                     let x = node.operands[0];
                     // A transposed operand would otherwise have to be copied.

@@ -1,14 +1,14 @@
 //! Steps for matmuls and convs.
 
-use graphc_ir::plan::{Axis, Operand, Product, View, Work, coalesce};
+use graphc_ir::plan::{Axis, Cost, Operand, Product, View, Work, coalesce};
 use graphc_ir::{Dim, Op, Result, Value};
 use itertools::Itertools;
 
 use super::Lowering;
-use super::fusion::Group;
 use super::instructions::slide;
 use super::placement::has_adjacent_columns;
 use super::program::{Ends, effort_per_element};
+use super::roles::Patch;
 use super::step::Draft;
 use super::tiling::{Size, cost};
 use super::weights::Panels;
@@ -17,9 +17,14 @@ use super::weights::Panels;
 const LEAST_RUN_TILES: usize = 4;
 
 impl Lowering<'_, '_> {
-    pub(super) fn product(&mut self, group: &Group, root: Value) -> Result<()> {
-        let (graph, Group { members, domain, .. }) = (self.graph, group);
-        let node = &graph[root];
+    /// The step for `root` and the other `members`, which are maps over its shape.
+    pub(super) fn product(
+        &mut self,
+        members: &[Value],
+        root: Value,
+        patch: Option<Patch>,
+    ) -> Result<()> {
+        let (node, domain) = (&self.graph[root], self.graph.shape(root));
         let (factor, encoding) = self.factor(root)?;
         let [.., depth, columns] = factor.axes() else { unreachable!("matrices have two axes") };
         let (depth, columns) = (depth.extent.clone(), columns.extent.clone());
@@ -46,9 +51,16 @@ impl Lowering<'_, '_> {
             let is_long =
                 runs[runs.len() - 1].extent.as_usize() >= Some(LEAST_RUN_TILES * tile.tile().rows);
             has_adjacent_columns(home)
-                && (node.op == Op::MatMul || runs.len() == 1 || (is_long && weights_fit))
+                && (node.op == Op::MatMul
+                    || patch.is_some()
+                    || runs.len() == 1
+                    || (is_long && weights_fit))
         };
         self.bind_all(&mut draft, &instructions, members, domain, accepts)?;
+        if let Some(Patch { base, .. }) = patch {
+            let base = self.view(base)?;
+            self.copy(root, &base, &draft.results[0].1)?;
+        }
         if let Op::Conv { groups, .. } = node.op {
             draft.operands[2..].iter_mut().for_each(|operand| split_columns(operand, groups));
         }
@@ -62,8 +74,16 @@ impl Lowering<'_, '_> {
         let size = Size { rows: self.typical(&rows), ..size };
         let (block_rows, block_depth) =
             self.choose_blocking(root, &draft.operands[0], &tile.tile(), panels.group, size);
-        let cost =
-            cost(tile.tile(), &outer, [&rows, &depth, &columns], effort_per_element(&program));
+        let cost = match patch {
+            // Usually it only reads the predicate.
+            Some(_) => Cost {
+                arithmetic: None,
+                effort: outer.iter().product::<Dim>() * &rows * Cost::PER_CYCLE,
+            },
+            None => {
+                cost(tile.tile(), &outer, [&rows, &depth, &columns], effort_per_element(&program))
+            }
+        };
         let product = Product {
             row_blocks: self.row_blocks(&outer, &rows, block_rows, size, &tile.tile()),
             outer,
@@ -74,6 +94,7 @@ impl Lowering<'_, '_> {
             group: panels.group,
             block_rows,
             block_depth,
+            predicate: patch.map(|patch| draft.bound[&patch.predicate]),
             epilogue: chain.epilogue,
             output: output.expect("a value was given"),
             program,

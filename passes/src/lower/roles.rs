@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use graphc_ir::{DType, Dim, Function, Graph, Op, Reduction, Value};
 
-use crate::matching::is_byte;
+use crate::matching::{applied, is_byte};
 
 /// An attention mask of a fixed size up to this is cheaper to store than to recompute.
 const LARGEST_STORED_MASK: usize = 1 << 18;
@@ -44,10 +44,41 @@ pub(super) fn is_widened_by_window(graph: &Graph, value: Value) -> bool {
         && graph.sole_user(value).is_some_and(is_its_window)
 }
 
+/// `select(predicate, conv, base)` with a predicate for each pixel. It starts as the base, and the
+/// conv is computed only where it is chosen.
+#[derive(Clone, Copy)]
+pub(super) struct Patch {
+    pub predicate: Value,
+    pub conv: Value,
+    pub base: Value,
+}
+
+impl Patch {
+    pub fn of(graph: &Graph, select: Value) -> Option<Self> {
+        let [predicate, conv, base] = applied(graph, select, Function::Select)?;
+        let (_, pixels) = graph.shape(select).split_last()?;
+        let suits = matches!(graph[conv].op, Op::Conv { groups: 1, .. })
+            && graph[conv].ty.dtype == DType::F32
+            && !graph[conv].is_constant
+            && graph.sole_user(conv) == Some(select)
+            && conv != base
+            && [conv, base].iter().all(|&x| graph.shape(x) == graph.shape(select))
+            && graph.shape(predicate).split_last() == Some((&Dim::ONE, pixels));
+        suits.then_some(Self { predicate, conv, base })
+    }
+}
+
+/// Whether a value is the conv of a [`Patch`], which computes it.
+pub(super) fn is_predicated(graph: &Graph, value: Value) -> bool {
+    let patch = || Patch::of(graph, graph.sole_user(value)?);
+    matches!(graph[value].op, Op::Conv { .. }) && patch().is_some_and(|patch| patch.conv == value)
+}
+
 pub(super) fn role(graph: &Graph, value: Value) -> Role {
     let node = &graph[value];
     let operand = |position: usize| &graph[node.operands[position]].ty;
     match &node.op {
+        Op::Map(..) if Patch::of(graph, value).is_some() => Role::Alone,
         Op::Map(..) => Role::Map,
         Op::Reduce { .. }
         | Op::Scan { .. }
@@ -93,7 +124,7 @@ pub(super) fn find_masks(graph: &Graph) -> HashSet<Value> {
             _ => masks.contains(&user),
         };
         if is_square
-            && matches!(node.op, Op::Map(..))
+            && role(graph, value) == Role::Map
             && !is_alias(graph, value)
             && graph.users(value).all(only_masks)
             && is_large()

@@ -4,7 +4,7 @@ use graphc_ir::machine::{Encoding, Packing, Routine};
 use graphc_ir::plan::{
     Axis, Call, Cost, Matrices, Packed, Place, Recipe, Rows, View, Weight, Work,
 };
-use graphc_ir::{DType, Dim, Function, Graph, Op, Origin, Result, Value};
+use graphc_ir::{DType, Dim, Function, Graph, Op, Origin, Result, Type, Value};
 
 use super::placement::seen_as;
 use super::step::Draft;
@@ -56,25 +56,22 @@ fn is_panel(view: &View, packing: &Packing) -> bool {
 }
 
 /// A constant seen through `arrange`. Views on it become strides, and so are never carried out;
-/// nor are the casts that packing would undo or repeat.
+/// nor are the casts, from one type to another, that the pack kernel `converts` by itself.
 fn matrices(
     graph: &Graph,
     value: Value,
-    rounds_to_bf16: bool,
+    converts: impl Fn(DType, DType) -> bool,
     arrange: impl Fn(&View) -> Option<View>,
 ) -> Matrices {
     let is_transparent = |x: Value| match graph[x].op {
-        Op::Map(Function::Cast, to) => match (graph[graph[x].operands[0]].ty.dtype, to) {
-            (DType::F16 | DType::BF16, DType::F32) => true,
-            (DType::F16 | DType::F32, DType::BF16) => rounds_to_bf16,
-            _ => false,
-        },
+        Op::Map(Function::Cast, to) => converts(graph[graph[x].operands[0]].ty.dtype, to),
         ref op => op.is_view(),
     };
     let chain = graph.ancestors([value], |x| !is_transparent(x));
     let from = |base: usize| {
         let dense = View::dense(0, graph[chain[base]].ty.dtype, graph.shape(chain[base]));
-        let view = chain[base + 1..].iter().try_fold(dense, |view, &x| seen_as(graph, x, &view))?;
+        let mut views = chain[base + 1..].iter().filter(|&&x| graph[x].op.is_view());
+        let view = views.try_fold(dense, |view, &x| seen_as(graph, x, &view))?;
         let View { offset, axes, .. } = arrange(&view)?;
         Some(Matrices { recipe: Recipe::of(graph, chain[base]), offset, axes })
     };
@@ -138,7 +135,12 @@ impl Lowering<'_, '_> {
         if let Some(scaled) = self.scaled_factor(product) {
             return Ok(scaled);
         }
-        let source = matrices(graph, w, usual == Encoding::BF16, arrange);
+        let converts = |from: DType, to| match to {
+            DType::F32 => from.is_half(),
+            DType::BF16 => usual == Encoding::BF16 && matches!(from, DType::F16 | DType::F32),
+            _ => false,
+        };
+        let source = matrices(graph, w, converts, arrange);
         let narrow = if usual == Encoding::F32 && self.narrows_weights {
             narrow_encoding(&source.recipe)?
         } else {
@@ -174,7 +176,7 @@ impl Lowering<'_, '_> {
         let is_per_group =
             |x: Value| graph.shape(x).iter().rev().nth(1).is_none_or(|extent| *extent == 1);
         if graph[node.operands[0]].ty.dtype != DType::F32
-            || graph[q].ty != graphc_ir::Type::new(graph[q].ty.dtype, graph.shape(whole))
+            || graph[q].ty != Type::new(graph[q].ty.dtype, graph.shape(whole))
             || graph[q].ty.dtype.size() != 1
             || !is_per_group(scale)
             || !is_per_group(zero)
@@ -183,12 +185,13 @@ impl Lowering<'_, '_> {
         }
 
         let per_group = [groups, Dim::ONE, columns.clone()];
+        let as_typed = |_, _| false;
         let side = |x| {
-            matrices(graph, x, false, |view| {
+            matrices(graph, x, as_typed, |view| {
                 view.broadcast(&per_group).reshaped(&[per_group[0].clone(), columns.clone()])
             })
         };
-        let q = matrices(graph, q, false, |view| view.reshaped(graph.shape(w)));
+        let q = matrices(graph, q, as_typed, |view| view.reshaped(graph.shape(w)));
         let is_nibbles = |op: &Op| match op {
             Op::Constant(constant) => matches!(constant.origin(), Origin::Nibbles(_)),
             _ => op.is_view() || matches!(op, Op::Concat { .. }),
@@ -290,18 +293,18 @@ impl Lowering<'_, '_> {
 
     /// A depthwise conv's weights `[C, kernel.., 1]` as a dense `[taps, C]`.
     pub(super) fn taps_by_channels(&mut self, w: Value) -> Result<View> {
-        let shape = self.graph.shape(w);
+        let Type { dtype, ref shape } = self.graph[w].ty;
         let flat = [shape[0].clone(), shape[1..].iter().product()];
         let turned = [flat[1].clone(), flat[0].clone()];
         if self.graph[w].is_constant {
             let recipe = Recipe::of(self.graph, w)
                 .then(Op::Reshape(flat.to_vec()), &flat)
                 .then(Op::Transpose(vec![1, 0]), &turned);
-            return Ok(View::dense(self.weight(Weight::Plain(recipe)), DType::F32, &turned));
+            return Ok(View::dense(self.weight(Weight::Plain(recipe)), dtype, &turned));
         }
         let source = self.view_that(w, View::is_dense)?;
-        let source = source.with_axes(View::dense(source.buffer, DType::F32, &flat).axes);
-        let table = self.allocate(DType::F32, &turned);
+        let source = source.with_axes(View::dense(source.buffer, dtype, &flat).axes);
+        let table = self.allocate(dtype, &turned);
         self.copy(w, &source.transposed(&[1, 0]), &table)?;
         Ok(table)
     }

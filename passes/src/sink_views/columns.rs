@@ -3,8 +3,7 @@
 //! An instance or group norm between channels-last convs is one. Spelled out as reductions and
 //! maps, it needs no transposition before it or after it.
 
-use graphc_ir::Function::{Add, Div, Exp, Mul, Sqrt, Sub};
-use graphc_ir::{Builder, DType, Dim, Norm, NormPart, Op, Reduction, Result, Value};
+use graphc_ir::{Builder, Dim, Norm, NormPart, Op, Reduction, Result, RowAxes, Value};
 
 use crate::views::{self, Arrangement};
 
@@ -34,15 +33,14 @@ pub(super) fn in_source_order(b: &mut Builder, op: &Op, x: Value) -> Result<Opti
     let x = views::reshape(b, arrangement.source(), &shape)?;
     let columns = Columns { outer, down, across, within };
     let y = match *op {
-        Op::Norm(norm) => columns.norm(b, x, norm)?,
+        Op::Norm(norm) => columns.norm(b, norm, x)?,
         _ => columns.softmax(b, x)?,
     };
     let y = views::reshape(b, y, &source_shape)?;
     arrangement.with_source(y).build(b).map(Some)
 }
 
-impl Columns {
-    /// For each column, the reduction of the row that it is part of.
+impl RowAxes for Columns {
     fn reduce(&self, b: &mut Builder, by: Reduction, x: Value) -> Result<Value> {
         let of_columns = b.reduce(by, x, &[1])?;
         if self.within == 1 {
@@ -56,29 +54,7 @@ impl Columns {
         b.reshape(repeated, &shape)
     }
 
-    fn mean(&self, b: &mut Builder, x: Value) -> Result<Value> {
-        let total = self.reduce(b, Reduction::Sum, x)?;
-        let count = b.extent(&(&self.down * &self.within), DType::F32)?;
-        b.map(Div, &[total, count])
-    }
-
-    fn norm(&self, b: &mut Builder, mut x: Value, norm: Norm) -> Result<Value> {
-        if norm.centered {
-            let mean = self.mean(b, x)?;
-            x = b.map(Sub, &[x, mean])?;
-        }
-        let squares = b.map(Mul, &[x, x])?;
-        let variance = self.mean(b, squares)?;
-        let variance = b.map_with(Add, variance, norm.epsilon.0.into())?;
-        let deviation = b.map(Sqrt, &[variance])?;
-        b.map(Div, &[x, deviation])
-    }
-
-    fn softmax(&self, b: &mut Builder, x: Value) -> Result<Value> {
-        let peak = self.reduce(b, Reduction::Max, x)?;
-        let shifted = b.map(Sub, &[x, peak])?;
-        let weights = b.map(Exp, &[shifted])?;
-        let total = self.reduce(b, Reduction::Sum, weights)?;
-        b.map(Div, &[weights, total])
+    fn length(&self, _: &Builder, _: Value) -> Dim {
+        &self.down * &self.within
     }
 }

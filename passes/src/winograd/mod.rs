@@ -4,13 +4,14 @@
 //! channels is 36 matmuls) and transformed back to 4×4 results. The transforms are plain
 //! elementwise ops on slices, so lowering fuses them and no kernel is special to this.
 
+mod float;
 mod integer;
 mod transform;
 
 use std::collections::BTreeMap;
 
 use graphc_ir::machine::Caches;
-use graphc_ir::{Builder, DType, Dim, Graph, Op, Result, Span, Value};
+use graphc_ir::{Builder, DType, Dim, Function, Graph, Op, Result, Span, Value, Window};
 
 use self::transform::{INPUTS, RESULTS};
 use crate::{Context, Precision, Settings, matching};
@@ -26,7 +27,7 @@ struct Layer {
 }
 
 pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
-    let mut layers = BTreeMap::new();
+    let (mut layers, compared) = (BTreeMap::new(), float::compared_values(graph));
     for value in graph.values() {
         let Some(layer) = Layer::of(graph, value, context.settings) else { continue };
         let node = &graph[value];
@@ -34,18 +35,31 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
             context.refuse(node, "Winograd", "it would save too little");
         } else if layer.is_integer && !integer::sums_fit(graph, node.operands[1])? {
             context.refuse(node, "Winograd", "its sums may need more than 26 bits");
+        } else if !layer.is_integer && compared.contains(&value) {
+            context.refuse(node, "Winograd", "its result is compared");
+        } else if !layer.is_integer && float::may_sum_exactly(graph, node.operands[1])? {
+            context.refuse(node, "Winograd", "a direct sum may be exact");
         } else {
             layers.insert(value, layer);
         }
     }
     matching::replace(graph, &layers, |b, conv, layer, replaced| {
         let operands = replaced.of(&graph[conv].operands);
-        if !layer.is_integer {
-            return layer.build(b, operands[0], operands[1]);
+        if layer.is_integer {
+            let [x, w] = integer::widened(b, &operands)?;
+            let padded = layer.padded(b, x)?;
+            let sums = layer.build(b, padded, w)?;
+            let sums = layer.cropped(b, sums)?;
+            return integer::without_gain(b, sums);
         }
-        let [x, w] = integer::widened(b, &operands)?;
-        let sums = layer.build(b, x, w)?;
-        integer::without_gain(b, sums)
+        let (x, w) = (operands[0], operands[1]);
+        let (is_spoilt, padded) = (float::spoilt_pixels(b, layer, x, w)?, layer.padded(b, x)?);
+        let fast = layer.build(b, padded, w)?;
+        let window =
+            Window { strides: vec![1; 2], dilations: vec![1; 2], padding: vec![(0, 0); 2] };
+        let direct = b.add(Op::Conv { window, groups: 1 }, &[padded, w])?;
+        let image = b.map(Function::Select, &[is_spoilt, direct, fast])?;
+        layer.cropped(b, image)
     })
 }
 
@@ -100,7 +114,8 @@ impl Layer {
         products + weight * TRANSFORM[usize::from(spills)] * transforms < 0.75 * direct
     }
 
-    fn build(&self, b: &mut Builder, x: Value, w: Value) -> Result<Value> {
+    /// The input with the conv's borders, and with zeros up to whole patches.
+    fn padded(&self, b: &mut Builder, x: Value) -> Result<Value> {
         let [down, across] = self.patches();
         let shape = b.shape(x);
         let mut widths = vec![(Dim::ZERO, Dim::ZERO); 4];
@@ -110,8 +125,19 @@ impl Layer {
                 (before.clone(), Dim::from(RESULTS * patches + 2) - before - &shape[axis]);
         }
         let zero = b.scalar(b.dtype(x), 0.0)?;
-        let padded = b.pad(x, widths, zero)?;
+        b.pad(x, widths, zero)
+    }
 
+    /// The results of whole patches, less those beyond the conv's own.
+    fn cropped(&self, b: &mut Builder, image: Value) -> Result<Value> {
+        let mut wanted = b.shape(image);
+        wanted[1..3].clone_from_slice(&self.sides.map(Dim::from));
+        b.slice(image, wanted.iter().map(Span::whole).collect())
+    }
+
+    /// The results of every patch of the padded input.
+    fn build(&self, b: &mut Builder, padded: Value, w: Value) -> Result<Value> {
+        let [down, across] = self.patches();
         // The leading axes are the position within a patch: first across, then down.
         let mut patches = b.with_rank(padded, 6)?;
         for (stacked, axis, count) in [(1, 3, down), (0, 4, across)] {
@@ -145,10 +171,7 @@ impl Layer {
             (RESULTS * across).into(),
             self.outputs.into(),
         ];
-        let image = b.reshape(pixels, &whole)?;
-        let wanted =
-            [self.batch.clone(), self.sides[0].into(), self.sides[1].into(), self.outputs.into()];
-        b.slice(image, wanted.iter().map(Span::whole).collect())
+        b.reshape(pixels, &whole)
     }
 }
 
