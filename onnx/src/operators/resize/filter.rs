@@ -35,36 +35,45 @@ pub enum Filter {
 pub struct Geometry {
     pub old: f64,
     pub new: f64,
-    /// The scale as a fraction, so that a ratio of sizes is not rounded before it is used.
-    pub scale: [f64; 2],
+    pub scale: f64,
     pub region: [f64; 2],
 }
 
 impl Placement {
     /// The position in the input of this position in the output.
-    pub fn source(self, output: f64, geometry: &Geometry) -> f64 {
-        let &Geometry { old, new, scale: [over, under], region: [from, to] } = geometry;
-        let unscaled = |position: f64| position * under / over;
-        let centred = unscaled(output + 0.5) - 0.5;
-        let spread = |length: f64| output * length / (new - 1.0);
-        match self {
+    ///
+    /// For the nearest input, each step is rounded to f32, as in PyTorch and ONNX Runtime. The f32
+    /// that stands for a scale of 1/3 is a little more, so the exact quotient falls a pixel short.
+    pub fn source(self, output: f64, geometry: &Geometry, filter: Filter) -> f64 {
+        let round = |x: f64| if let Filter::Nearest(_) = filter { f64::from(x as f32) } else { x };
+        let &Geometry { old, new, scale, region: [from, to] } = geometry;
+        let (scale, last) = (round(scale), old - 1.0);
+        let unscaled = |position: f64| round(position / scale);
+        let spread = |share: f64| round(round(round(output * share) * last) / (new - 1.0));
+        round(match self {
             Self::PytorchHalfPixel | Self::AlignCorners if new == 1.0 => 0.0,
-            Self::Crop if new == 1.0 => (from + to) * (old - 1.0) / 2.0,
-            Self::HalfPixel | Self::PytorchHalfPixel => centred,
-            Self::HalfPixelSymmetric => centred + (old - unscaled(new)) / 2.0,
-            Self::AlignCorners => spread(old - 1.0),
+            Self::Crop if new == 1.0 => round(from + to) * last / 2.0,
+            Self::HalfPixel | Self::PytorchHalfPixel => unscaled(output + 0.5) - 0.5,
+            Self::HalfPixelSymmetric => {
+                let lost = round(1.0 - round(new / round(scale * old)));
+                round(old / 2.0 * lost) + (output + 0.5) / scale - 0.5
+            }
+            Self::AlignCorners => spread(1.0),
             Self::Asymmetric => unscaled(output),
             Self::TensorflowHalfPixel => unscaled(output + 0.5),
-            Self::Crop => from * (old - 1.0) + spread((to - from) * (old - 1.0)),
-        }
+            Self::Crop => round(from * last) + spread(round(to - from)),
+        })
     }
 }
 
 impl Rounding {
+    /// How near a half ONNX Runtime takes a rounded position to be a tie.
+    const TIE: f64 = 1e-6;
+
     pub fn apply(self, position: f64, is_shrinking: bool) -> f64 {
         match self {
-            Self::TiesDown => (position - 0.5).ceil(),
-            Self::TiesUp => (position + 0.5).floor(),
+            Self::TiesDown => (position - 0.5 - Self::TIE).ceil(),
+            Self::TiesUp => (position + 0.5 + Self::TIE).floor(),
             Self::Up => position.ceil(),
             Self::ByDirection if is_shrinking => position.ceil(),
             Self::Down | Self::ByDirection => position.floor(),

@@ -162,7 +162,7 @@ fn resize(b: &mut Builder, call: &Call) -> Result<Value> {
             _ => {
                 let (old, new) = (pinned(b, old)? as f64, pinned(b, &target.size)? as f64);
                 ensure!(old > 0.0 || new == 0.0, Invalid, "an empty axis can't be enlarged");
-                let scale = target.scale.map_or([new, old], |scale| [scale, 1.0]);
+                let scale = target.scale.unwrap_or(new / old);
                 let geometry = Geometry { old, new, scale, region: target.region };
                 resample(b, call, (y, axis), (filter, placement), &geometry)?
             }
@@ -182,9 +182,10 @@ fn resample(
     geometry: &Geometry,
 ) -> Result<Value> {
     let (count, last) = (geometry.new as usize, (geometry.old - 1.0).max(0.0));
-    let scale = geometry.scale[0] / geometry.scale[1];
+    let scale = geometry.scale;
     check_table(b, &[count])?;
-    let sources = (0..count).map(|output| placement.source(output as f64, geometry)).collect_vec();
+    let sources =
+        (0..count).map(|output| placement.source(output as f64, geometry, filter)).collect_vec();
     let take = |b: &mut Builder, positions: &mut dyn Iterator<Item = f64>| {
         let positions = positions.map(|at| at.clamp(0.0, last) as i64).collect_vec();
         let positions = integer_table(b, &positions)?;
