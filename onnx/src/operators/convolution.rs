@@ -76,8 +76,10 @@ pub fn convolve(
     zeros: Option<[Value; 2]>,
 ) -> Result<Value> {
     let (w, kernel) = fixed_weights(b, call, w)?;
-    let window = Sliding::over(b, call, kernel, &spatial_shape(b, x)?)?.window;
-    slide(b, [x, w], zeros, window, call.get_or("group", 1)?)
+    let extents = spatial_shape(b, x)?;
+    let sliding = Sliding::over(b, call, kernel, &extents)?;
+    sliding.check_fit(b, &extents)?;
+    slide(b, [x, w], zeros, sliding.window, call.get_or("group", 1)?)
 }
 
 /// Channels-last sums plus a bias, as a tensor like the input `x`.

@@ -49,6 +49,14 @@ pub fn checked(b: &mut Builder, indices: Value, extent: &Dim) -> Result<Value> {
     gather(b, positions, 0, indices)
 }
 
+/// The lengths of sequences of at most `steps`. One that is out of range fails the run.
+pub fn checked_lengths(b: &mut Builder, lengths: Value, steps: &Dim) -> Result<Value> {
+    let (lengths, choices) = (as_indices(b, lengths)?, steps + 1);
+    // Unlike an index, a negative length does not count from the end.
+    let lengths = compute(b, of(lengths).below(0.0).select(&choices, lengths))?;
+    checked(b, lengths, &choices)
+}
+
 /// The row-major positions of the elements that have one of `coordinates` for each of `extents`.
 fn flat_positions(b: &mut Builder, coordinates: &[Value], extents: &[Dim]) -> Result<Value> {
     let mut positions = coordinates[0];
@@ -228,9 +236,9 @@ fn reverse_sequence(b: &mut Builder, call: &Call) -> Result<Value> {
     let batch = axis_in(call.get_or("batch_axis", 1)?, 2)?;
     ensure!(time != batch, Invalid, "its time axis is its batch axis");
     let steps = extent_of(b, x, time as i64)?;
+    let lengths = checked_lengths(b, lengths, &steps)?;
     let (now, lengths) = (iota(b, &steps, time, 2)?, along(b, lengths, batch, 2)?);
     let sources = compute(b, of(now).below(lengths).select(of(lengths) - 1.0 - now, now))?;
-    let sources = checked(b, sources, &steps)?;
     let rows = merge_axes(b, x, 0..2)?;
     let leading = &b.shape(x)[..2];
     let sources = b.broadcast(sources, leading)?;

@@ -66,6 +66,7 @@ fn slidings(b: &mut Builder, call: &Call, x: Value) -> Result<[Sliding; 2]> {
             }
         }
     }
+    whole.check_fit(b, &extents)?;
     Ok([stated, whole])
 }
 

@@ -5,6 +5,7 @@ use itertools::Itertools;
 
 use super::activation::activation;
 use super::fused_quantization::dynamic_product;
+use super::indexing::checked_lengths;
 use super::linear_attention::linear_attention;
 use super::{Operator, many};
 use crate::call::Call;
@@ -258,7 +259,11 @@ fn layer(b: &mut Builder, call: &Call, cell: Cell) -> Result<Vec<Value>> {
     let [_, recurrence] = Weights::of(b, call, 0)?;
     let (steps, shape) = (trips(b, &steps)?, [batch, extent_of(b, recurrence.matrix, 0)?]);
     let zeros = filled(b, b.dtype(x), 0.0, &shape)?;
-    let lengths = call.optional(4).map(|lengths| along(b, lengths, 0, 2)).transpose()?;
+    let column = |lengths| {
+        let lengths = checked_lengths(b, lengths, &steps.into())?;
+        along(b, lengths, 0, 2)
+    };
+    let lengths = call.optional(4).map(column).transpose()?;
 
     let mut results = vec![Vec::new(); 1 + states];
     for (index, (&is_reversed, own)) in

@@ -1,7 +1,7 @@
 //! Operators that read a shape, or put the same elements in another.
 
-use graphc_ir::{Builder, DType, Dim, List, Result, Value, bail, ensure, error};
-use itertools::Itertools;
+use graphc_ir::{Builder, DType, Dim, List, Result, Shape, Value, bail, ensure, error};
+use itertools::{Itertools, izip};
 
 use super::{ANY, Operator, one};
 use crate::call::Call;
@@ -135,7 +135,28 @@ fn concat(b: &mut Builder, call: &Call) -> Result<Value> {
     if parts.iter().any(|&part| b.rank(part) > 1) {
         parts.retain(|&part| b.graph().shape(part) != [Dim::ZERO]);
     }
-    b.concat(&parts, axis_in(call.require("axis")?, b.rank(parts[0]))?)
+    let axis = axis_in(call.require("axis")?, b.rank(parts[0]))?;
+    let parts = without_strays(b, parts, axis);
+    b.concat(&parts, axis)
+}
+
+/// Drops the parts that are empty along `axis` and have other extents, as ONNX Runtime does.
+///
+/// An empty part that fits stays, so that the code for an empty cache serves it once it has grown.
+fn without_strays(b: &mut Builder, parts: Vec<Value>, axis: usize) -> Vec<Value> {
+    let shapes = parts.iter().map(|&part| b.shape(part)).collect_vec();
+    let extents = b.extents();
+    let typical = |shape: &Shape| shape.iter().map(|dim| extents.typical(dim)).collect_vec();
+    let sizes = shapes.iter().map(typical).collect_vec();
+    let is_empty = |sizes: &[i64]| sizes.get(axis) == Some(&0);
+    let Some(full) = sizes.iter().find(|sizes| !is_empty(sizes)) else { return parts };
+    let fits =
+        |own: &[i64]| own.iter().zip(full).enumerate().all(|(at, (a, b))| at == axis || a == b);
+    let mut is_stray = |shape: &Shape, sizes: &[i64]| {
+        is_empty(sizes) && !fits(sizes) && extents.equal(&shape[axis], &Dim::ZERO)
+    };
+    let all = izip!(parts, &shapes, &sizes);
+    all.filter(|(_, shape, sizes)| !is_stray(shape, sizes)).map(|(part, ..)| part).collect()
 }
 
 /// The side of a block, and whether the channels vary fastest within the depth.

@@ -118,6 +118,21 @@ impl Sliding {
         (positions - 1) * self.window.strides[axis] + self.reach(axis)
     }
 
+    /// Refuses extents in which the kernel has no position, even with their padding.
+    pub fn check_fit(&self, b: &mut Builder, extents: &[Dim]) -> Result<()> {
+        for (axis, extent) in extents.iter().enumerate() {
+            ensure!(
+                b.extents().at_most(&Dim::ZERO, &self.slack(axis, extent)),
+                Invalid,
+                "axis {} has extent {}, which is too small for a kernel that spans {}",
+                axis + 2,
+                b.extents().typical(extent),
+                self.reach(axis)
+            );
+        }
+        Ok(())
+    }
+
     /// How far the kernel can move within an extent and its padding.
     pub fn slack(&self, axis: usize, extent: &Dim) -> Dim {
         let (before, after) = self.window.padding[axis];
@@ -133,6 +148,7 @@ impl Sliding {
     /// For each spatial axis, the coordinate that each tap reads at each position. They broadcast
     /// to `[kernel.., positions..]`, and lie outside `extents` in the padding.
     pub fn coordinates(&self, b: &mut Builder, extents: &[Dim]) -> Result<Vec<Value>> {
+        self.check_fit(b, extents)?;
         let (axes, Window { strides, dilations, padding }) = (extents.len(), &self.window);
         let coordinate = |(axis, count): (usize, Dim)| {
             let tap = of(iota(b, self.kernel[axis], axis, 2 * axes)?) * dilations[axis];

@@ -108,3 +108,18 @@ fn damaged_bytes_never_panic() {
     }
     assert!(refused > whole.len());
 }
+
+#[test]
+fn a_sequence_length_outside_the_input_is_refused() {
+    for length in [4, 9, -1] {
+        for (name, gates) in [("RNN", 1), ("GRU", 3), ("LSTM", 4)] {
+            let layer = node(&format!("y = {name} x w r _ lengths"));
+            let weights = counting(&[1, gates, 1]);
+            let inputs = [counting(&[3, 1, 1]), weights.clone(), weights, vector(&[length])];
+            assert_refused(try_apply(22, layer, &inputs), &["out of range"]);
+        }
+        let inputs = [counting(&[3, 1]), vector(&[length])];
+        let reverse = node("y = ReverseSequence x lengths");
+        assert_refused(try_apply(22, reverse, &inputs), &["out of range"]);
+    }
+}

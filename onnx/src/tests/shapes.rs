@@ -127,3 +127,12 @@ fn arithmetic_on_32_bit_extents_holds_only_until_it_wraps() {
     let (graph, _) = only_stage(graph, &[counting(&[3])]);
     assert_eq!([3, 2148].map(|n| serves(&graph, &[("n", n)])), [true, false]);
 }
+
+#[test]
+fn a_concat_ignores_the_other_extents_of_an_empty_part() {
+    let concat = node("y = Concat a b").int("axis", 1);
+    let (empty, full) = (counting(&[1, 0, 5]), counting(&[2, 4, 3]));
+    assert_eq!(apply(concat.clone(), &[empty.clone(), full.clone()]), full);
+    assert_eq!(apply(concat.clone(), &[full.clone(), empty]), full);
+    assert_refused(try_apply(23, concat, &[counting(&[0, 1, 3]), full]), &["can't be joined"]);
+}

@@ -79,3 +79,55 @@ fn grid_samples_outside_follow_the_padding_mode() {
         assert_eq!(y, floats(&[1, 1, 2], &[3.0, outside]));
     }
 }
+
+/// The pixels that a nearest resize takes from a row of 60.
+fn nearest_pixels(scale: f32, placement: &str, rounding: &str) -> Vec<f64> {
+    let resize = node("y = Resize x _ scales").text("coordinate_transformation_mode", placement);
+    let row = Tensor::from_floats(DType::F32, &[60], (0..60).map(f64::from)).unwrap();
+    apply(resize.text("nearest_mode", rounding), &[row, floats(&[1], &[scale])])
+        .to_floats()
+        .unwrap()
+}
+
+#[test]
+fn nearest_resizing_is_not_misled_by_a_rounded_scale() {
+    for (over, under) in [(1, 3), (1, 5), (4, 5), (2, 3), (1, 10)] {
+        let pixels = nearest_pixels(over as f32 / under as f32, "asymmetric", "floor");
+        let expected: Vec<_> =
+            (0..60 * over / under).map(|at| f64::from(at * under / over)).collect();
+        assert_eq!(pixels, expected, "{over}/{under}");
+    }
+    assert_eq!(nearest_pixels(0.2, "half_pixel", "floor")[..4], [2.0, 7.0, 12.0, 17.0]);
+    assert_eq!(nearest_pixels(0.1, "half_pixel", "round_prefer_ceil")[..3], [5.0, 15.0, 25.0]);
+    assert_eq!(nearest_pixels(0.7, "asymmetric", "ceil")[7], 10.0);
+}
+
+#[test]
+fn an_input_smaller_than_the_kernel_is_refused() {
+    let (x, phrases) = (counting(&[1, 1, 2]), ["axis 2 has extent 2", "spans 3"]);
+    for stride in [1, 2] {
+        let conv = node("y = Conv x w").ints("strides", &[stride]);
+        assert_refused(try_apply(23, conv, &[x.clone(), counting(&[1, 1, 3])]), &phrases);
+        for name in ["MaxPool", "AveragePool", "LpPool"] {
+            let pool = node(&format!("y = {name} x")).ints("kernel_shape", &[3]);
+            let pool = pool.ints("strides", &[stride]);
+            assert_refused(try_apply(23, pool, std::slice::from_ref(&x)), &phrases);
+        }
+    }
+}
+
+#[test]
+fn padding_and_overhang_make_room_for_the_kernel() {
+    let (x, pool) = ([floats(&[1, 1, 2], &[1.0, 5.0])], node("y = MaxPool x"));
+    let (pool, peak) = (pool.ints("kernel_shape", &[3]), floats(&[1, 1, 1], &[5.0]));
+    assert_eq!(apply(pool.clone().ints("pads", &[1, 0]), &x), peak);
+    assert_eq!(apply(pool.ints("strides", &[2]).int("ceil_mode", 1), &x), peak);
+}
+
+#[test]
+fn code_for_an_open_extent_does_not_serve_one_smaller_than_the_kernel() {
+    let conv = graph([node("y = Conv x w")], "y").input("x", DType::F32, "1 1 n");
+    let model = conv.constant("w", counting(&[1, 1, 3])).model().load().unwrap();
+    let graph = run(&model, &[counting(&[1, 1, 8])]).unwrap().stages.remove(0);
+    assert!(serves(&graph, &[("n", 3)]) && !serves(&graph, &[("n", 2)]));
+}
