@@ -34,12 +34,15 @@ class Step:
     apply: Apply
     least_rank: int
     among: Sequence[DType]
+    trusted_since: int
+    """The first opset in which the reference evaluator is right about it."""
     jumps: bool
     """Whether the last bit of its input can change its result by much."""
 
     def fits(self, g: Draft, x: Tensor) -> bool:
         is_typed = x.dtype in self.among and x.dtype in dtypes_of(self.operator, g.opset)
-        return is_typed and x.rank >= self.least_rank and (x.is_exact or not self.jumps)
+        can_be_judged = g.opset >= self.trusted_since and (x.is_exact or not self.jumps)
+        return is_typed and x.rank >= self.least_rank and can_be_judged
 
 
 FAMILIES: dict[str, Family] = {}
@@ -79,6 +82,7 @@ def step(
     *,
     least_rank: int = 0,
     among: Sequence[DType] = ALL,
+    trusted_since: int = OLDEST_OPSET,
     jumps: bool = False,
     extremes: bool = False,
     empty: bool = True,
@@ -93,10 +97,12 @@ def step(
         def draw(g: Draft, name: str) -> None:
             dtype, shape = g.dtype(name, among=among), g.shape(least_rank, empty=empty)
             x = g.data(dtype, shape, g.magnitude, extremes=g.chance(0.3) and extremes, fed=0.9)
+            g.distrust(Oracle.REFERENCE, g.opset < trusted_since)
             apply(g, name, x)
 
         family(names, share=share)(draw)
-        STEPS.extend(Step(name, apply, least_rank, among, jumps) for name in names.split())
+        for name in names.split():
+            STEPS.append(Step(name, apply, least_rank, among, trusted_since, jumps))
         return apply
 
     return register

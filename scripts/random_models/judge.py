@@ -124,11 +124,12 @@ def _against(reference: Reference, case: Case, g: Draft, got: list[Array]) -> st
     exact = reference.outputs
     if any(y.shape != want.shape for y, want in zip(got, exact, strict=True)):
         return _first_difference(got, exact, [np.zeros(y.shape) for y in exact])
-    own = _direct_bounds(case, g, exact, got)
-    if _first_difference(got, exact, own) is None:
-        return None
-    spreads = reference.bounds()
-    return _first_difference(got, exact, [a + b for a, b in zip(own, spreads, strict=True)])
+    own, why = _direct_bounds(case, g, exact, got), None
+    for spreads in reference.spreads():
+        why = _first_difference(got, exact, [a + b for a, b in zip(own, spreads, strict=True)])
+        if why is None:
+            break
+    return why
 
 
 def _direct_bounds(

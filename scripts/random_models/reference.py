@@ -6,16 +6,18 @@ again a few times with each node's own error injected, and the spread of the out
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 from onnx.reference import ReferenceEvaluator
 
 from .case import Case
 from .draft import Draft
 from .dtypes import F32, F64, FLOATS, Array
-from .tolerance import EXACT, Error, roundoff
+from .tolerance import Error, roundoff
 
-TRIALS = 4
-MARGIN = 4
+TRIALS = 24
+MARGIN = 2
 """Injected errors have random signs and partly cancel, where real ones need not."""
 
 
@@ -26,12 +28,14 @@ class Reference:
         self._dtypes = {y.name: y.inferred_dtype for y in g.results}
         self.outputs = self._evaluate(None)
 
-    def bounds(self) -> list[Array]:
-        """For each element of each output, or NaN where rounding decides whether it is finite."""
+    def spreads(self) -> Iterator[list[Array]]:
+        """How far each element of each output has moved so far, after each trial.
+
+        It is NaN where rounding decides whether the element is finite.
+        """
         spreads = [np.zeros(y.shape) for y in self.outputs]
-        if all(error == EXACT for error in self._draft.errors):
-            return spreads
-        for trial in range(TRIALS):
+        yield spreads
+        for trial in range(TRIALS if any(error.roundings for error in self._draft.errors) else 0):
             noisy = self._evaluate(np.random.default_rng(trial))
             for index, (exact, moved) in enumerate(zip(self.outputs, noisy, strict=True)):
                 exact, moved = exact.astype(F64), moved.astype(F64)
@@ -39,7 +43,7 @@ class Reference:
                 distance = np.where(is_same, 0.0, np.abs(exact - moved))
                 distance[np.isinf(distance)] = np.nan
                 spreads[index] = np.maximum(spreads[index], distance)
-        return [np.asarray(MARGIN * spread) for spread in spreads]
+            yield [np.asarray(MARGIN * spread) for spread in spreads]
 
     def _evaluate(self, noise: np.random.Generator | None) -> list[Array]:
         g = self._draft
@@ -66,7 +70,8 @@ class Reference:
             return wide
         # Where terms cancel, a sum is only as good as the exact sum of slightly different terms.
         stated = self._dtypes.get(name, x.dtype)
-        size = 4 * roundoff(F64 if stated is not None and stated == F64 else F32)
+        is_double = stated is not None and stated == F64 and not error.is_single
+        size = 4 * roundoff(F64 if is_double else F32)
         return np.asarray(wide * (1 + size * noise.uniform(-1, 1, x.shape)))
 
     def _result(self, name: str, y: Array, error: Error, noise: np.random.Generator | None) -> Array:

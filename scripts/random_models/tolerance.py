@@ -23,6 +23,8 @@ class Error:
     floor: Literal["none", "one", "peak"] = "none"
     steps: int = 0
     """For integers that are rounded from floats."""
+    is_single: bool = False
+    """Whether the operator is defined through f32 constants or steps, even for f64 tensors."""
 
     def bound(self, exact: Array, dtype: DType) -> Array:
         """For each element of a result that is stored as `dtype`."""
@@ -32,7 +34,7 @@ class Error:
             return np.zeros(exact.shape)
         size = np.where(np.isfinite(exact), np.abs(exact), 0.0)
         floor = {"none": 0.0, "one": 1.0, "peak": size.max(initial=0.0)}[self.floor]
-        computed = F64 if dtype == F64 else F32
+        computed = F64 if dtype == F64 and not self.is_single else F32
         arithmetic = self.roundings * roundoff(computed) * (size + floor)
         # Approximated functions may flush a denormal result.
         least = max(ml_dtypes.finfo(dtype).smallest_subnormal.item(), np.finfo(computed).tiny.item())
@@ -47,8 +49,9 @@ def roundoff(dtype: DType) -> float:
 EXACT = Error(0)
 ROUNDED = Error(1)
 APPROXIMATED = Error(8)
-FORMULA = Error(8, "one")
+FORMULA = Error(8, "one", is_single=True)
 SUMMED = Error(16, "peak")
+LAYER = Error(16, "peak", is_single=True)
 REQUANTIZED = Error(0, steps=1)
 
 _CLASSES = {
@@ -62,18 +65,24 @@ _CLASSES = {
         SequenceEmpty SequenceErase SequenceInsert SequenceLength Shape Sign Size Slice SpaceToDepth
         Split SplitToSequence Squeeze TensorScatter ThresholdedRelu Tile TopK Transpose Trilu Unique
         Unpack Unsqueeze Where Xor""",
-    ROUNDED: "Add DequantizeLinear Div LeakyRelu Mul PRelu Reciprocal Shrink Sqrt Sub",
-    APPROXIMATED: """Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Expm1 Log Log1p Pow Sigmoid
+    ROUNDED: "Add DequantizeLinear Div Mul PRelu Reciprocal Sqrt Sub",
+    Error(1, is_single=True): "LeakyRelu Shrink",
+    Error(8, is_single=True): "Erf",
+    APPROXIMATED: """Acos Acosh Asin Asinh Atan Atanh Cos Cosh Exp Expm1 Log Log1p Pow Sigmoid
         Sin Sinh Softsign Swish Tan Tanh""",
     FORMULA: "Celu Elu Gelu HardSigmoid HardSwish Mish Selu Softplus",
+    SUMMED: """AveragePool Col2Im ConvTranspose CumProd CumSum Det Einsum Gemm GlobalAveragePool
+        GlobalLpPool GroupedMatMul LogCumSumExp LogSoftmax LpNormalization LpPool MatMul Mean
+        ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceProd ReduceSum
+        ReduceSumSquare Softmax Sum""",
     REQUANTIZED: "QLinearConv QLinearMatMul",
 }
 _ERRORS = {name: error for error, names in _CLASSES.items() for name in names.split()}
 
 
 def error_of(operator: str) -> Error:
-    """What is not listed is taken to add terms up."""
-    return _ERRORS.get(operator, SUMMED)
+    """What is not listed is a layer of several steps, with sums among them."""
+    return _ERRORS.get(operator, LAYER)
 
 
 def difference(got: Array, want: Array, bound: Array) -> str | None:

@@ -35,6 +35,7 @@ def branch(g: Draft, name: str) -> None:
 def loop(g: Draft, name: str) -> None:
     x = g.data(F32, g.shape(1, 3))
     outer, stop, tensor = g.weight(F32, x.shape), g.constant(g.integer(0, 4)), any_of("float", x.rank)
+    g.distrust(Oracle.REFERENCE, x.rank > 1)
     goes_on = g.pick("Identity(c)", f"Less(i, {stop.name})")
     nodes = f"d = {goes_on} f = Cast<to=1>(i) s = Add(v, f) w = Mul(s, {outer.name}) each = Neg(s)"
     graph = body(f"int64 i, bool c, {tensor} v", f"bool d, {tensor} w, {tensor} each", nodes)
@@ -70,6 +71,7 @@ def scan(g: Draft, name: str) -> None:
 
 @family("Optional OptionalGetElement OptionalHasElement", large=0)
 def optional(g: Draft, name: str) -> None:
+    g.distrust(Oracle.REFERENCE)
     x = g.data(g.pick(F32, I64, BOOL), g.shape())
     if name != "OptionalGetElement" and g.chance():
         empty = g.op("Optional", type=helper.make_tensor_type_proto(code_of(x.dtype), None))
@@ -97,7 +99,9 @@ def sequence(g: Draft, name: str) -> None:
     else:
         items = g.op("SequenceConstruct", *(g.data(dtype, shape, fed=0.8) for _ in range(count)))
     if name in ("SequenceInsert", "SequenceEmpty") or g.chance(0.2):
-        items = g.op("SequenceInsert", items, g.data(dtype, shape), g.maybe(position(count, count)))
+        at = g.maybe(position(count, count))
+        g.distrust(Oracle.REFERENCE, at and g.arrays[at.name] == count)
+        items = g.op("SequenceInsert", items, g.data(dtype, shape), at)
         count += 1
     if name == "SequenceErase":
         items, count = g.op(name, items, g.maybe(position(count, count - 1))), count - 1

@@ -142,7 +142,7 @@ def cast(g: Draft, name: str) -> None:
     source, target = g.dtype(name), g.pick(*dtypes_of(name, g.opset))
     x = castable(g, source, target)
     # These two attributes only concern floats of 8 bits.
-    idle = {"saturate": g.flag(), "round_mode": g.pick(None, "up", "nearest")}
+    idle = {"saturate": g.maybe(1), "round_mode": g.pick(None, "up", "nearest")}
     if name == "Cast":
         g.op(name, x, to=code_of(target), **idle)
     else:

@@ -44,10 +44,12 @@ def gather_nd(g: Draft, name: str, x: Tensor) -> None:
 def reduction(g: Draft, x: Tensor) -> str | None:
     if g.opset < 16 or x.dtype == BOOL:
         return None
-    return g.pick(None, "none", "add", "mul", *("max", "min") * (g.opset >= 18))
+    later = ("max", "min") * (g.opset >= 18) + ("mean",) * (g.opset >= 29)
+    return g.pick(None, "none", "add", "mul", *later)
 
 
-@step("Scatter ScatterElements", least_rank=1, empty=False)
+@step("Scatter", least_rank=1, trusted_since=11, empty=False)
+@step("ScatterElements", least_rank=1, empty=False)
 def scatter_elements(g: Draft, name: str, x: Tensor) -> None:
     axis, how = g.axis(x.rank), reduction(g, x)
     shape, extent = [g.integer(1, n) for n in x.shape], x.shape[axis]

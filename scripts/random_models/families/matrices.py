@@ -58,7 +58,7 @@ def determinant(g: Draft, name: str) -> None:
 
 
 # The standard defines these through angles in f32, which are as large as 4 pi.
-WINDOWED = Error(32, "one")
+WINDOWED = Error(32, "one", is_single=True)
 
 
 @family("BlackmanWindow HammingWindow HannWindow")

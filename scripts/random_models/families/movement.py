@@ -79,14 +79,16 @@ def concat(g: Draft, name: str, x: Tensor) -> None:
     g.op(name, *g.shuffled(parts), axis=axis)
 
 
-@family("concat-with-empty")
+@family("concat-with-empty", since=14)
 def concat_with_empty(g: Draft, _: str) -> None:
     """Exporters give an empty cache any other extents, and ONNX Runtime accepts that."""
     g.distrust(Oracle.REFERENCE)
     dtype, shape = g.dtype("Concat", among=(F32, I64)), g.shape(2)
     axis, other = g.axis(len(shape)), [g.extent(3) for _ in shape]
     other[axis] = 0
-    parts = [g.data(dtype, shape), g.data(dtype, other)]
+    # Shape inference objects, unless the empty tensor's extents come from data.
+    empty = g.op("Reshape", g.data(dtype, [0]), g.constant(other, fed=1), allowzero=1)
+    parts = [g.data(dtype, shape), empty]
     g.op("Concat", *g.shuffled(parts), axis=axis)
 
 

@@ -48,19 +48,19 @@ def activation(g: Draft, x: Tensor) -> Tensor:
     return with_number(g, "Mul", g.op("Mul", x, with_number(g, "Add", gate, 1)), 0.5)
 
 
-@family("spelled-norm", since=13, share=4)
+@family("spelled-norm", since=15, share=4)
 def spelled_norm(g: Draft, _: str) -> None:
     norm(g, hidden_states(g, g.magnitude))
 
 
-@family("spelled-softmax", since=13)
+@family("spelled-softmax", since=15)
 def spelled_softmax(g: Draft, _: str) -> None:
     x, axes = hidden_states(g, g.magnitude), [g.pick(-1, -1, 1)]
     powers = g.op("Exp", g.op("Sub", x, g.op("ReduceMax", x, axes=axes)))
     g.op("Div", powers, g.op("ReduceSum", powers, axes=axes))
 
 
-@family("feed-forward", since=13, share=3, large=0.03)
+@family("feed-forward", since=15, share=3, large=0.03)
 def feed_forward(g: Draft, _: str) -> None:
     x, inner = hidden_states(g, 1), g.size(70, 2048)
     normed = norm(g, x) if g.chance() else x
@@ -69,7 +69,7 @@ def feed_forward(g: Draft, _: str) -> None:
     g.op("Add", x, linear(g, y, x.shape[-1]))
 
 
-@family("spelled-attention", since=13, share=3, large=0.03)
+@family("spelled-attention", since=15, share=3, large=0.03)
 def spelled_attention(g: Draft, _: str) -> None:
     x, heads, width = hidden_states(g, 1), g.size(3, 8), g.size(20, 64)
 
@@ -88,7 +88,7 @@ def spelled_attention(g: Draft, _: str) -> None:
     g.op("Reshape", g.op("Transpose", y, perm=[0, 2, 1, 3]), shape=[0, 0, -1])
 
 
-@family("conv-block", since=14, share=3, large=0.03)
+@family("conv-block", since=15, share=3, large=0.03)
 def conv_block(g: Draft, _: str) -> None:
     y = convolve(g, g.pick(F32, F32, F16))
     if g.chance():
@@ -99,7 +99,7 @@ def conv_block(g: Draft, _: str) -> None:
     activation(g, y)
 
 
-@family("deep-stack", since=13, share=2, large=0.1)
+@family("deep-stack", since=15, share=2, large=0.1)
 def deep_stack(g: Draft, _: str) -> None:
     """Many weights of one shape, each of which must be read from its own place in the file."""
     width = g.size(20, 128)

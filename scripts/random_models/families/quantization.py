@@ -127,7 +127,9 @@ def integer_conv(g: Draft, name: str) -> None:
     if name == "ConvInteger":
         g.op(name, x, w, g.maybe(zero_point(g, x)), g.maybe(zero_point(g, w)), **named)
     else:
-        inputs = requantized(g, x, w, g.pick([], kernel[:1]), math.prod(kernel[1:]))
+        channels = g.pick([], kernel[:1])
+        g.distrust(Oracle.REFERENCE, x.rank != 4)
+        inputs = requantized(g, x, w, channels, math.prod(kernel[1:]))
         g.op(name, *inputs, g.maybe(g.weight(I32, kernel[:1], within=(-9999, 9999))), **named)
 
 

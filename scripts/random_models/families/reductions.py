@@ -46,9 +46,9 @@ def cumulative_product(g: Draft, name: str) -> None:
     cumulate(g, name, g.data(dtype, g.shape(1), within=within))
 
 
-@step("Softmax LogSoftmax", least_rank=2, empty=False, share=2)
+@step("Softmax LogSoftmax", least_rank=2, trusted_since=13, empty=False, share=2)
 @step("LogCumSumExp", least_rank=1)
-@step("Hardmax", least_rank=2, jumps=True, empty=False)
+@step("Hardmax", least_rank=2, trusted_since=13, jumps=True, empty=False)
 def along_an_axis(g: Draft, name: str, x: Tensor) -> None:
     g.op(name, x, axis=g.maybe(g.axis(x.rank), 0.7))
 
@@ -83,7 +83,7 @@ def per_channel(g: Draft, x: Tensor, count: int) -> list[Tensor]:
     return [g.weight(x.dtype, x.shape[1:2]) for _ in range(count)]
 
 
-@step("BatchNormalization", least_rank=2, empty=False, share=2)
+@step("BatchNormalization", least_rank=2, trusted_since=14, empty=False, share=2)
 def batch_norm(g: Draft, name: str, x: Tensor) -> None:
     inputs = [x, *per_channel(g, x, 3), g.weight(x.dtype, x.shape[1:2], within=(0.1, 3))]
     training = g.pick(None, 0, 1) if g.opset >= 14 else None

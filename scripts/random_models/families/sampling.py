@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..draft import Draft, Oracle
-from ..dtypes import F32, I8, I32, I64, U8
+from ..dtypes import F16, F32, I8, I32, I64, U8
 from ..family import family
 from ..tolerance import EXACT, SUMMED, Error
 
@@ -15,7 +15,7 @@ PLACEMENTS = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric",
 
 def interpolated(extent: int) -> Error:
     """A position is rounded at the size of the extent, and the result moves with it."""
-    return Error(SUMMED.roundings + 4 * extent, "peak", steps=1)
+    return Error(SUMMED.roundings + 4 * extent, "peak", steps=1, is_single=True)
 
 
 @family("Resize", share=8)
@@ -23,7 +23,8 @@ def resize(g: Draft, name: str) -> None:
     is_early = g.opset < 11
     mode = g.pick(None, "nearest", "linear", "linear" if is_early else "cubic")
     is_nearest = mode in (None, "nearest")
-    dtype = g.dtype(name) if is_nearest and not g.is_large else g.float_type(name)
+    g.distrust(Oracle.REFERENCE, is_nearest or is_early)
+    dtype = g.pick(F32, F32, F16, U8, I32) if is_nearest or is_early else g.float_type(name)
     if mode == "linear" and g.chance(0.15):
         dtype = g.pick(U8, I8, I32)
     side = 40 if is_nearest else 9
@@ -75,6 +76,7 @@ def upsample(g: Draft, name: str) -> None:
     x = g.data(F32, [g.extent(2), g.size(3), g.extent(9, 64), g.extent(9, 64)])
     scales = [1.0, 1.0, *(float(g.pick(*(s for s in SCALES if s >= 1))) for _ in range(2))]
     mode = g.pick(None, "nearest", "linear")
+    g.distrust(Oracle.REFERENCE)
     error = interpolated(max(x.shape)) if mode == "linear" else EXACT
     if g.has(name, "scales"):
         g.op(name, x, scales=scales, mode=mode, error=error)

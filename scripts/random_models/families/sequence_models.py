@@ -96,7 +96,7 @@ ACTIVATIONS = {
 @family("RNN GRU LSTM", share=2, large=0.01)
 def recurrent(g: Draft, name: str) -> None:
     gates, functions = {"RNN": (1, 1), "GRU": (3, 2), "LSTM": (4, 3)}[name]
-    dtype, steps, batch = g.float_type(name), g.extent(3, 8), g.extent(3)
+    dtype, steps, batch = g.pick(F32, g.float_type(name)), g.extent(3, 8), g.extent(3)
     width, hidden = g.size(9, 256), g.size(9, 256)
     direction = g.pick(None, "forward", "reverse", "bidirectional")
     ways = 2 if direction == "bidirectional" else 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -101,6 +101,7 @@ def input_smaller_than_kernel(g: Draft, _: str) -> None:
 def conv_transpose(g: Draft, name: str) -> None:
     dtype, w, groups = g.float_type(name), window(g), g.pick(1, 1, 2, 3)
     reads, writes = g.size(5, 32), g.size(5, 32)
+    g.distrust(Oracle.REFERENCE, groups > 1)
     x = g.data(dtype, [g.extent(2, 1), groups * reads, *(n + 2 for n in w.extents)])
     weights = g.weight(dtype, [groups * reads, writes, *w.kernel])
     extra = g.maybe([g.integer(0, stride - 1) for stride in w.strides])
@@ -134,6 +135,7 @@ def columns_to_image(g: Draft, name: str) -> None:
 @family("DeformConv", large=0)
 def deformable_conv(g: Draft, name: str) -> None:
     dtype, w = g.dtype(name), window(g, axes=2, automatic=False)
+    w = replace(w, extents=[w.reach(axis) + g.extent(3) - 1 for axis in range(2)])
     batch, groups, offset_groups = g.extent(2), g.size(2), g.size(2)
     channels, taps = groups * offset_groups, offset_groups * math.prod(w.kernel)
     x = g.data(dtype, [batch, channels, *w.extents])
