@@ -1,5 +1,6 @@
 //! What generated code runs on: memory, threads and packed weights.
 
+mod float_mode;
 mod memory;
 mod pool;
 mod store;

@@ -47,7 +47,7 @@ impl Memory {
             // A need that creeps up, as a decoder's does, must not allocate at every call.
             let generous = len.max(2 * self.len);
             *self = Self::default();
-            *self = Self::new(generous)?;
+            *self = Self::new(generous).or_else(|_| Self::new(len))?;
         }
         Ok(())
     }

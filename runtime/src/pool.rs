@@ -12,6 +12,8 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use crate::float_mode::FloatMode;
+
 /// How long an idle worker stays awake: longer than the gap between two steps or two calls.
 const SPIN: Duration = Duration::from_micros(500);
 
@@ -27,6 +29,8 @@ struct Job<'a> {
     work: &'a (dyn Fn(usize, Range<usize>) + Sync),
     units: usize,
     chunks_per_lane: usize,
+    /// The caller's, so that a result does not depend on which thread computes it.
+    float_mode: FloatMode,
 }
 
 #[derive(Default)]
@@ -65,6 +69,7 @@ impl Shared {
                     |chunk: usize| (job.units as u128 * chunk as u128).div_ceil(chunks) as usize;
                 let units = bound(chunk)..bound(chunk + 1);
                 if !units.is_empty() {
+                    job.float_mode.adopt();
                     (job.work)(thread, units);
                 }
                 count += 1;
@@ -159,7 +164,12 @@ impl Pool {
         }
         let Ok(_turn) = self.turn.try_lock() else { return work(0, 0..units) };
         let work = &|thread, units| without_unwinding(&work, thread, &units);
-        let job = Job { work, units, chunks_per_lane: chunks_per_lane.max(1) };
+        let job = Job {
+            work,
+            units,
+            chunks_per_lane: chunks_per_lane.max(1),
+            float_mode: FloatMode::current(),
+        };
 
         let shared = &*self.shared;
         shared.finished.0.store(0, Relaxed);
