@@ -1,6 +1,7 @@
 //! Compiling a plan's nests with Cranelift.
 
 use std::fmt::Write;
+use std::io;
 use std::mem::ManuallyDrop;
 
 use cranelift_codegen::Context;
@@ -102,7 +103,7 @@ impl Jit {
     fn define(&mut self, context: &mut Context) -> Result<FuncId> {
         let id = self.0.declare_anonymous_function(&context.func.signature).map_err(internal)?;
         self.0.define_function(id, context).map_err(|error| match error {
-            cranelift_module::ModuleError::Allocation { .. } => no_executable_memory(error),
+            cranelift_module::ModuleError::Allocation { err } => no_executable_memory(err),
             _ => internal(error),
         })?;
         Ok(id)
@@ -122,8 +123,14 @@ impl Jit {
     }
 }
 
-fn no_executable_memory(cause: impl std::fmt::Display) -> Error {
-    error!(Unsupported, "executable memory was denied: {cause}")
+/// A lack of memory may pass, so it must not count as a denial, which is for good.
+fn no_executable_memory(cause: io::Error) -> Error {
+    match cause.kind() {
+        io::ErrorKind::OutOfMemory | io::ErrorKind::WouldBlock => {
+            error!(Limit, "out of memory for code")
+        }
+        _ => error!(Unsupported, "executable memory was denied: {cause}"),
+    }
 }
 
 /// The native code of a plan. Steps with the same nest share a function.
@@ -146,7 +153,9 @@ impl Code {
             }
             steps.push(compiled[&step.nest].clone());
         }
-        module.0.finalize_definitions().map_err(no_executable_memory)?;
+        // Cranelift's error hides that of the system call, which is the only one that can fail here.
+        (module.0.finalize_definitions())
+            .map_err(|_| no_executable_memory(io::Error::last_os_error()))?;
 
         let function = |(id, scratch_bytes)| {
             let address = module.0.get_finalized_function(id);
