@@ -1,10 +1,11 @@
 //! Loading models.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use graphc_ir::{DType, Dim, Limits, Result, error, text};
+use graphc_ir::{DType, DataFolder, Dim, FileVersion, Limits, Presence, Result, error, text};
 use graphc_runtime::WeightStore;
 
 /// The declared extent of one axis.
@@ -13,7 +14,7 @@ use graphc_runtime::WeightStore;
 pub enum Extent {
     /// Always this size.
     Fixed(usize),
-    /// Any size. Axes with the same name have the same size.
+    /// Any size. Axes with the same name have the same size, but in an ONNX model they may differ.
     Named(String),
 }
 
@@ -77,15 +78,16 @@ pub struct Model(pub(crate) Arc<Loaded>);
 
 impl Model {
     pub(crate) fn new(ir: graphc_ir::Model, limits: Limits) -> Self {
-        let [inputs, outputs] =
-            [&ir.inputs, &ir.outputs].map(|ports| ports.iter().map(port).collect());
+        let is_listed = |port: &&graphc_ir::Port| port.presence != Presence::Defaulted;
+        let [inputs, outputs] = [&ir.inputs, &ir.outputs]
+            .map(|ports| ports.iter().filter(is_listed).map(port).collect());
         Self(Arc::new(Loaded { ir, limits, store: WeightStore::default(), inputs, outputs }))
     }
 
     /// Loads a `.gir` file, or an ONNX file of any other name.
     ///
     /// Large weights are read from the file when they are first needed. It may be renamed, replaced
-    /// or deleted meanwhile, but writing into it makes later compilations fail.
+    /// or deleted meanwhile, but a compilation that finds other weights there fails.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::load_with_limits(path, Limits::default())
     }
@@ -96,11 +98,13 @@ impl Model {
         if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gir")) {
             return Ok(Self::new(graphc_onnx::load(path, &limits)?, limits));
         }
+        let (file, mut folder) = (FileVersion::of(path)?, DataFolder::of(path));
         let source = std::fs::read_to_string(path)
             .map_err(|cause| error!(Io, "can't read {}: {cause}", path.display()))?;
-        let graph = text::parse(&source, path.parent(), limits)
+        let graph = text::parse(&source, Some(&mut folder), limits)
             .map_err(|error| error.within(path.display()))?;
-        Ok(Self::new(graph.into(), limits))
+        let (file, data_files) = (Some(file), folder.versions());
+        Ok(Self::new(graphc_ir::Model { file, data_files, ..graph.into() }, limits))
     }
 
     /// Reads an ONNX model that has no external data.
@@ -115,14 +119,28 @@ impl Model {
         Ok(Self::new(text::parse(source, None, limits)?.into(), limits))
     }
 
-    /// Its inputs, in order.
+    /// Its inputs, in order. A run may leave out those of an optional type.
+    ///
+    /// An ONNX input that has an initialiser is not among them, though a run may give it.
     pub fn inputs(&self) -> &[Port] {
         &self.0.inputs
     }
 
-    /// Its outputs, in order.
+    /// Its outputs, in order. A run gives one that is listed twice only once.
     pub fn outputs(&self) -> &[Port] {
         &self.0.outputs
+    }
+
+    /// The type of each input that a run may give.
+    #[doc(hidden)]
+    pub fn input_types(&self) -> impl Iterator<Item = (&str, DType)> {
+        self.0.ir.inputs.iter().filter_map(|port| Some((port.name.as_str(), port.dtype?)))
+    }
+
+    /// The file that it was loaded from, and those of its external data by name.
+    #[doc(hidden)]
+    pub fn files(&self) -> (Option<&FileVersion>, &BTreeMap<String, FileVersion>) {
+        (self.0.ir.file.as_ref(), &self.0.ir.data_files)
     }
 
     /// What an ONNX file says of itself: `producer_name`, `graph_name`, `domain`, `description`,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use graphc_heuristics::{Advisor, Forced, Heuristic, Learned, Topic};
-use graphc_ir::machine::{Caches, Isa, Target};
+use graphc_ir::machine::{Caches, Isa, NormStrategy, Routine, Target};
 use graphc_ir::{Result, ensure, error};
 use graphc_passes::{LOWERING_SWITCHES, PASSES, Precision, Quantization, Settings};
 use itertools::Itertools;
@@ -20,6 +20,27 @@ const MOST_THREADS: usize = 1024;
 pub(crate) fn optional_passes() -> Vec<&'static str> {
     let rewrites = PASSES.iter().filter(|pass| !pass.is_required).map(|pass| pass.name);
     rewrites.chain(LOWERING_SWITCHES.map(|(name, _)| name)).unique().collect()
+}
+
+/// The choices that a question can have on some CPU.
+fn choices(topic: Topic) -> Vec<String> {
+    let names = |names: &[&str]| names.iter().map(ToString::to_string).collect();
+    match topic {
+        Topic::PadMm => names(&["none", "pad", "pad-input", "pad-output"]),
+        Topic::NormStrategy => NormStrategy::VARIANTS.iter().map(ToString::to_string).collect(),
+        Topic::GemmTile => {
+            let tiles = graphc_kernels::table().filter_map(|kernel| match kernel.routine {
+                Routine::Tile(tile) => Some((tile.rows, tile.packing.columns)),
+                _ => None,
+            });
+            tiles.sorted().dedup().map(|(rows, columns)| format!("{rows}x{columns}")).collect()
+        }
+        Topic::GemmBlocking => itertools::iproduct!([96, 384, 1536], ["all", "1024", "512", "256"])
+            .map(|(rows, depth)| format!("{rows}x{depth}"))
+            .collect(),
+        Topic::Threads => names(&["one", "all"]),
+        _ => Vec::new(),
+    }
 }
 
 /// How a [`Session`](crate::Session) compiles and runs. Names are checked when it is opened.
@@ -42,6 +63,7 @@ pub struct Options {
     pub(crate) autotunes: bool,
     pub(crate) open_dims: BTreeSet<String>,
     pub(crate) carried: Vec<(String, String)>,
+    pub(crate) seed: Option<u64>,
     pub(crate) cache_capacity: Option<usize>,
     pub(crate) interprets: bool,
     pub(crate) is_paranoid: bool,
@@ -61,6 +83,7 @@ impl Options {
     }
 
     /// Uses no kernel beyond this instruction set. The default is `GRAPHC_ISA`, if that is set.
+    /// One of another architecture is an error.
     pub fn isa(mut self, isa: Isa) -> Self {
         self.isa = Some(isa);
         self
@@ -127,6 +150,13 @@ impl Options {
         self
     }
 
+    /// Seeds the random operators that have no seed of their own, so that each session goes through
+    /// the same draws. By default every run takes its seed from the system.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = Some(seed);
+        self
+    }
+
     /// Keeps at most this many compiled forms of the model. The default is 32.
     pub fn cache_capacity(mut self, executables: usize) -> Self {
         self.cache_capacity = Some(executables);
@@ -169,6 +199,14 @@ impl Options {
             };
         let mut isas = graphc_kernels::host_isas();
         if let Some(cap) = self.isa.map(Ok).or_else(from_environment).transpose()? {
+            let architecture = std::env::consts::ARCH;
+            let is_native = match architecture {
+                "x86_64" => cap.includes(Isa::Avx2),
+                "aarch64" => cap.includes(Isa::Neon),
+                _ => false,
+            };
+            let is_usable = is_native || cap == Isa::Reference;
+            ensure!(is_usable, Input, "{cap} is no instruction set of {architecture}");
             isas.retain(|&isa| cap.includes(isa));
         }
         let mut target =
@@ -187,6 +225,11 @@ impl Options {
                 "{pass:?} is none of the optional passes: {}",
                 names.join(", ")
             );
+        }
+        for Forced { topic, choice } in &self.forced {
+            let known = choices(*topic);
+            let list = known.join(", ");
+            ensure!(known.contains(choice), Input, "{choice:?} is no choice of {topic}: {list}");
         }
         ensure!(self.threads <= MOST_THREADS, Input, "there can be at most {MOST_THREADS} threads");
         let target = self.target()?;

@@ -195,14 +195,15 @@ impl Constant {
 
     /// Tests the elements a piece at a time, since most weights fail in the first.
     fn all<T: bytemuck::Pod>(&self, test: impl Fn(T) -> bool) -> Result<bool> {
-        const PIECE: usize = 16 << 10;
+        // A file then checks each piece against the digest that it has for a whole read.
+        let per_piece = DataFile::BLOCK / size_of::<T>();
         let passes = |piece: &[T]| piece.iter().fold(true, |all, &x| all & test(x));
         let Origin::File { file, offset } = self.origin() else {
-            return Ok(bytemuck::cast_slice(self.load()?.bytes()).chunks(PIECE).all(passes));
+            return Ok(bytemuck::cast_slice(self.load()?.bytes()).chunks(per_piece).all(passes));
         };
-        let (count, mut buffer) = (self.bytes() / size_of::<T>(), vec![T::zeroed(); PIECE]);
-        for start in (0..count).step_by(PIECE) {
-            let piece = &mut buffer[..PIECE.min(count - start)];
+        let (count, mut buffer) = (self.bytes() / size_of::<T>(), vec![T::zeroed(); per_piece]);
+        for start in (0..count).step_by(per_piece) {
+            let piece = &mut buffer[..per_piece.min(count - start)];
             file.read(offset + (start * size_of::<T>()) as u64, bytemuck::cast_slice_mut(piece))?;
             if !passes(piece) {
                 return Ok(false);

@@ -1,5 +1,9 @@
 //! Bounds on what a model may ask for.
 
+use std::sync::LazyLock;
+
+use crate::host_memory;
+
 /// Bounds on what a model may ask for, so that a damaged or hostile file gets a quick error.
 ///
 /// The defaults are well above what real models need.
@@ -17,19 +21,20 @@ pub struct Limits {
     /// The most bytes of one tensor that is evaluated to find a shape. Default: 64 MiB.
     pub folding: usize,
     /// The most bytes of one compiled graph's weights, working memory and outputs together.
-    /// Default: 256 GiB.
+    /// Default: the machine's memory and swap, or the limit of the process's cgroup if that is less.
     pub memory: u64,
 }
 
 impl Default for Limits {
     fn default() -> Self {
+        static MEMORY: LazyLock<u64> = LazyLock::new(|| host_memory::bytes().unwrap_or(256 << 30));
         Self {
             rank: 32,
             nodes: 2_000_000,
             nesting: 32,
             unrolling: 1 << 14,
             folding: 64 << 20,
-            memory: 256 << 30,
+            memory: *MEMORY,
         }
     }
 }

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 
-use graphc_ir::{DataFile, Error, Limits, Model, Result, ensure, error};
+use graphc_ir::{DataFile, DataFolder, Error, FileVersion, Limits, Model, Result, ensure, error};
 use prost::Message;
 use prost::bytes::Bytes;
 
 use crate::proto::{self, text};
+use crate::skim::skim;
 use crate::tensors::{LARGEST_COPIED_FILE, TensorReader};
 use crate::{ports, resolve};
 
@@ -17,38 +19,40 @@ use crate::{ports, resolve};
 ///
 /// The weights of a large file are not read until they are needed.
 pub fn load(path: &Path, limits: &Limits) -> Result<Model> {
-    let bytes = read(path).map_err(|cause| error!(Io, "can't read {}: {cause}", path.display()))?;
-    // Links are not followed first: a model cache keeps the files' names only beside the link.
-    let folder = path.parent().unwrap_or(Path::new(""));
-    let mut tensors = TensorReader::new(Some(folder), limits);
-    if let Some(name) = path.file_name().and_then(|name| name.to_str())
-        && bytes.len() as u64 > LARGEST_COPIED_FILE
-        && path.is_file()
-    {
-        tensors.leave_in(DataFile::open(folder, name)?, &bytes)?;
-    }
-    import(bytes, tensors, limits).map_err(|error| error.within(path.display()))
+    let mut folder = DataFolder::of(path);
+    let (bytes, version, file) = if path.is_file() {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let file = DataFile::open(path, &name)?;
+        (read(&file)?, file.version().clone(), Some(Arc::new(file)))
+    } else {
+        (read_stream(path)?, FileVersion::of(path)?, None)
+    };
+    let model = import(bytes.into(), TensorReader::new(file, Some(&mut folder), limits), limits)
+        .map_err(|error| error.within(path.display()))?;
+    Ok(Model { file: Some(version), data_files: folder.versions(), ..model })
 }
 
 /// Loads an ONNX model from memory. Its external data, if any, is looked for in `folder`.
-pub fn from_bytes(bytes: &[u8], folder: Option<&Path>, limits: &Limits) -> Result<Model> {
-    import(Bytes::copy_from_slice(bytes), TensorReader::new(folder, limits), limits)
+pub fn from_bytes(bytes: &[u8], folder: Option<&mut DataFolder>, limits: &Limits) -> Result<Model> {
+    import(Bytes::copy_from_slice(bytes), TensorReader::new(None, folder, limits), limits)
 }
 
-fn read(path: &Path) -> std::io::Result<Bytes> {
+fn read(file: &DataFile) -> Result<Vec<u8>> {
+    if file.size() > LARGEST_COPIED_FILE {
+        return skim(file);
+    }
+    let mut bytes = vec![0; file.size() as usize];
+    file.read(0, &mut bytes)?;
+    Ok(bytes)
+}
+
+fn read_stream(path: &Path) -> Result<Vec<u8>> {
     /// Protocol buffers end here, which bounds what is read from an endless stream.
     const LARGEST_MESSAGE: u64 = 2 << 30;
-    let file = File::open(path)?;
-    if file.metadata()?.len() > 0 {
-        // SAFETY: the map is only read, and is gone when `load` returns, since nothing in a model
-        // borrows from it. Only rewriting the file during that call could change its bytes.
-        if let Ok(map) = unsafe { memmap2::Mmap::map(&file) } {
-            return Ok(Bytes::from_owner(map));
-        }
-    }
     let mut bytes = Vec::new();
-    file.take(LARGEST_MESSAGE).read_to_end(&mut bytes)?;
-    Ok(bytes.into())
+    (File::open(path).and_then(|stream| stream.take(LARGEST_MESSAGE).read_to_end(&mut bytes)))
+        .map_err(|cause| error!(Io, "can't read {}: {cause}", path.display()))?;
+    Ok(bytes)
 }
 
 fn import(bytes: Bytes, tensors: TensorReader, limits: &Limits) -> Result<Model> {
@@ -62,6 +66,8 @@ fn import(bytes: Bytes, tensors: TensorReader, limits: &Limits) -> Result<Model>
         typical: BTreeMap::new(),
         metadata: metadata(&model, graph),
         is_random: program.main.is_random(),
+        file: None,
+        data_files: BTreeMap::new(),
         source: Box::new(program),
     })
 }

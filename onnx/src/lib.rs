@@ -15,6 +15,7 @@ mod proto;
 mod replay;
 mod resolve;
 mod schedule;
+mod skim;
 mod tensors;
 #[cfg(test)]
 mod tests;

@@ -1,28 +1,47 @@
 //! A model's declared inputs and outputs.
 
 use foldhash::HashSet;
-use graphc_ir::{Dim, Limits, Port, Result, bail, ensure};
+use graphc_ir::{Dim, Limits, Port, Presence, Result, bail, ensure};
+use itertools::Itertools;
 
 use crate::proto::{self, text};
 use crate::tensors::dtype_of;
 
-/// The inputs that a caller gives: those that no initialiser fills.
-pub fn free_inputs(graph: &proto::Graph) -> impl Iterator<Item = &proto::ValueInfo> {
+/// Each input of a graph, and whether an initialiser fills it.
+fn listed_inputs(graph: &proto::Graph) -> impl Iterator<Item = (&proto::ValueInfo, bool)> {
     let sparse = graph.sparse_initializer.iter().map(|tensor| &tensor.values);
     let filled: HashSet<_> = graph.initializer.iter().chain(sparse).map(|x| &x.name[..]).collect();
-    graph.input.iter().filter(move |input| !filled.contains(&input.name[..]))
+    graph.input.iter().map(move |input| (input, filled.contains(&input.name[..])))
 }
 
-/// The model's inputs.
+/// The inputs that no initialiser fills.
+pub fn free_inputs(graph: &proto::Graph) -> impl Iterator<Item = &proto::ValueInfo> {
+    listed_inputs(graph).filter(|(_, is_filled)| !is_filled).map(|(input, _)| input)
+}
+
+/// The inputs whose initialisers a caller may override: those of a type that can be given.
+pub fn defaulted_inputs<'a>(
+    graph: &'a proto::Graph,
+    limits: &Limits,
+) -> impl Iterator<Item = &'a proto::ValueInfo> {
+    let filled = listed_inputs(graph).filter(|&(_, is_filled)| is_filled).map(|(info, _)| info);
+    filled.filter(|info| input(info, limits).is_ok()).unique_by(|info| &info.name[..])
+}
+
+/// The model's inputs: the free ones, and then the defaulted ones.
 pub fn inputs(graph: &proto::Graph, limits: &Limits) -> Result<Vec<Port>> {
-    let input = |info| {
-        let port = port(info, "input")?;
-        let (name, rank) = (&port.name, port.shape.as_ref().map_or(0, Vec::len));
-        ensure!(port.dtype.is_some(), Invalid, "input {name} has no element type");
-        ensure!(rank <= limits.rank, Limit, "input {name} has more than {} axes", limits.rank);
-        Ok(port)
-    };
-    free_inputs(graph).map(input).collect()
+    let defaulted = defaulted_inputs(graph, limits)
+        .map(|info| Ok(Port { presence: Presence::Defaulted, ..input(info, limits)? }));
+    free_inputs(graph).map(|info| input(info, limits)).chain(defaulted).collect()
+}
+
+fn input(info: &proto::ValueInfo, limits: &Limits) -> Result<Port> {
+    let port = port(info, "input")?;
+    let (name, rank) = (&port.name, port.shape.as_ref().map_or(0, Vec::len));
+    ensure!(port.dtype.is_some(), Invalid, "input {name} has no element type");
+    ensure!(rank <= limits.rank, Limit, "input {name} has more than {} axes", limits.rank);
+    let is_optional = info.ty.as_ref().is_some_and(|ty| ty.optional.is_some());
+    Ok(if is_optional { Port { presence: Presence::Optional, ..port } } else { port })
 }
 
 /// One of the model's outputs.
@@ -31,8 +50,8 @@ pub fn output(info: &proto::ValueInfo) -> Result<Port> {
 }
 
 fn port(info: &proto::ValueInfo, role: &str) -> Result<Port> {
-    let name = text(&info.name).into_owned();
-    let Some(ty) = &info.ty else { return Ok(Port { name, dtype: None, shape: None }) };
+    let (name, presence) = (text(&info.name).into_owned(), Presence::Required);
+    let Some(ty) = &info.ty else { return Ok(Port { name, dtype: None, shape: None, presence }) };
     let ty = ty.optional.as_ref().map_or(ty, |optional| &optional.element);
     let Some(proto::TensorType { elem_type, shape }) = &ty.tensor else {
         bail!(Unsupported, "{role} {name} is not a tensor")
@@ -42,7 +61,7 @@ fn port(info: &proto::ValueInfo, role: &str) -> Result<Port> {
     let shape = shape.as_ref().map(|shape| {
         shape.dim.iter().enumerate().map(|(axis, dim)| dimension(dim, &name, axis)).collect()
     });
-    Ok(Port { name, dtype, shape })
+    Ok(Port { name, dtype, shape, presence })
 }
 
 /// Exporters write a dimension that they know nothing of in many ways. Each such one gets a

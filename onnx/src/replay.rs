@@ -41,16 +41,22 @@ pub struct Replay<'a> {
 }
 
 impl Source for Program {
-    fn build(&self, builder: &mut Builder, inputs: &[Value]) -> Result<Vec<Value>> {
+    fn build(&self, builder: &mut Builder, inputs: &[Option<Value>]) -> Result<Vec<Value>> {
         let slots = vec![Item::Nothing; self.constants.len()];
         let mut replay =
             Replay { builder, program: self, slots, steps: 0, total_lengths: HashMap::default() };
-        replay.bind(&self.main, inputs.iter().map(|&input| Item::Tensor(input)).collect())?;
+        let inputs = inputs.iter().map(|input| input.map_or(Item::Nothing, Item::Tensor));
+        replay.bind(&self.main, inputs.collect())?;
         for node in &self.main.nodes {
             replay.node(node)?;
             replay.offer_to_next_stage(node)?;
         }
         replay.read_all(&self.main.outputs)?.iter().map(Item::tensor).collect()
+    }
+
+    /// Converters often write one name for several extents, and other runtimes ignore names.
+    fn binds_names(&self) -> bool {
+        false
     }
 }
 

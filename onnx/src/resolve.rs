@@ -9,7 +9,7 @@ use itertools::Itertools;
 use prost::bytes::Bytes;
 
 use crate::operators::{self, NEWEST_OPSET, Operator};
-use crate::ports::free_inputs;
+use crate::ports::{defaulted_inputs, free_inputs};
 use crate::program::{ABSENT, Attribute, Block, Node, Program, Slot};
 use crate::proto::{self, AttributeKind, text};
 use crate::schedule;
@@ -86,10 +86,10 @@ impl<'a> Scope<'a, '_> {
     }
 }
 
-struct Resolver<'a> {
+struct Resolver<'a, 'folder> {
     /// By domain, name and overload.
     functions: HashMap<[&'a Bytes; 3], &'a proto::Function>,
-    tensors: TensorReader,
+    tensors: TensorReader<'folder>,
     limits: Limits,
     constants: Vec<Option<Constant>>,
     nodes: usize,
@@ -97,7 +97,7 @@ struct Resolver<'a> {
     unsupported: BTreeMap<String, Arc<str>>,
 }
 
-impl<'a> Resolver<'a> {
+impl<'a> Resolver<'a, '_> {
     fn graph(&mut self, graph: &'a proto::Graph, outer: &Scope<'a, '_>) -> Result<Block> {
         let first_own = self.constants.len();
         let mut scope = Scope {
@@ -107,7 +107,7 @@ impl<'a> Resolver<'a> {
             ..*outer
         };
         let inputs = free_inputs(graph).map(|input| self.define(&mut scope, &input.name));
-        let inputs = inputs.collect::<Result<_>>()?;
+        let mut inputs = inputs.collect::<Result<Vec<_>>>()?;
         // Operators that are lacking say more than the strange tensors that come with them.
         let mut all_read = Ok(());
         let dense = graph.initializer.iter().map(|tensor| (tensor, None));
@@ -120,6 +120,10 @@ impl<'a> Resolver<'a> {
             scope.names.insert(&tensor.name, self.constants.len());
             self.constants.push(constant.as_ref().ok().cloned());
             all_read = all_read.and(constant.map(drop));
+        }
+        if outer.depth == 0 {
+            // Such an input shares its initialiser's slot, which holds the constant unless it is set.
+            inputs.extend(scope.slots(defaulted_inputs(graph, &self.limits).map(|x| &x.name))?);
         }
         let mut nodes = Vec::with_capacity(graph.node.len());
         all_read.and(self.body(&graph.node, &mut scope, &mut nodes))?;

@@ -1,13 +1,11 @@
 //! A file's tensors, as constants.
 
-use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use graphc_ir::{
-    Constant, DType, DataFile, Limits, List, Origin, Result, Tensor, bail, byte_count, ensure,
-    error,
+    Constant, DType, DataFile, DataFolder, Limits, List, Origin, Result, Tensor, bail, byte_count,
+    ensure, error,
 };
 
 use crate::file::mistaken_kind;
@@ -54,37 +52,23 @@ pub fn nibble_dtype_of(code: i64) -> Option<DType> {
 }
 
 /// Makes the constants of one model.
-pub struct TensorReader {
-    folder: Option<Box<Path>>,
+pub struct TensorReader<'a> {
+    own_file: Option<Arc<DataFile>>,
+    folder: Option<&'a mut DataFolder>,
     limits: Limits,
-    /// The model's own file, and the addresses at which it is being parsed.
-    own_file: Option<(Arc<DataFile>, Range<usize>)>,
-    data_files: HashMap<String, Arc<DataFile>>,
     /// By the address of their message, which each call of a function meets again.
     made: HashMap<usize, Constant>,
     copied_bytes: u64,
 }
 
-impl TensorReader {
-    /// A reader that finds external data in `folder`.
-    pub fn new(folder: Option<&Path>, limits: &Limits) -> Self {
-        Self {
-            folder: folder.map(Into::into),
-            limits: *limits,
-            own_file: None,
-            data_files: HashMap::default(),
-            made: HashMap::default(),
-            copied_bytes: 0,
-        }
-    }
-
-    /// Has large tensors that lie within `contents` refer to `file`, whose contents those are.
-    pub fn leave_in(&mut self, file: Arc<DataFile>, contents: &[u8]) -> Result<()> {
-        let name = file.name();
-        ensure!(file.size() == contents.len() as u64, Io, "{name} changed while it was read");
-        let start = contents.as_ptr().addr();
-        self.own_file = Some((file, start..start + contents.len()));
-        Ok(())
+impl<'a> TensorReader<'a> {
+    /// A reader for the model in `own_file`, which finds external data in `folder`.
+    pub fn new(
+        own_file: Option<Arc<DataFile>>,
+        folder: Option<&'a mut DataFolder>,
+        limits: &Limits,
+    ) -> Self {
+        Self { own_file, folder, limits: *limits, made: HashMap::default(), copied_bytes: 0 }
     }
 
     /// The constant that `tensor` describes.
@@ -159,10 +143,9 @@ impl TensorReader {
         shape: &[usize],
     ) -> Result<Constant> {
         let (bytes, raw) = (byte_count(dtype, shape)?, &tensor.raw_data);
-        let is_large = bytes > Constant::SMALL;
         if tensor.is_external {
             let (file, offset) = self.locate(&tensor.external_data, bytes as u64)?;
-            let stays = is_large && file.size() > LARGEST_COPIED_FILE;
+            let stays = bytes > Constant::SMALL && file.size() > LARGEST_COPIED_FILE;
             let constant = Constant::new(dtype, shape, Origin::File { file, offset })?;
             if stays {
                 return Ok(constant);
@@ -170,12 +153,10 @@ impl TensorReader {
             self.count_copy(bytes)?;
             return Ok(constant.load()?.into());
         }
-        if let Some((file, addresses)) = &self.own_file
-            && is_large
-            && raw.len() == bytes
-            && addresses.contains(&raw.as_ptr().addr())
+        if let (Some(file), Some(proto::Place { offset, length })) = (&self.own_file, tensor.place)
         {
-            let offset = (raw.as_ptr().addr() - addresses.start) as u64;
+            let fits = length == bytes as u64;
+            ensure!(fits, Invalid, "{dtype}{} is {bytes} bytes, not {length}", List(shape));
             return Constant::new(dtype, shape, Origin::File { file: file.clone(), offset });
         }
         let elements = match raw.is_empty() {
@@ -194,13 +175,10 @@ impl TensorReader {
             None => Ok(default),
         };
         let Some(name) = entry("location") else { bail!(Invalid, "its data has no location") };
-        let Some(folder) = &self.folder else {
+        let Some(folder) = &mut self.folder else {
             bail!(Input, "its data is in the file {name}, but no folder was given to find that in")
         };
-        let file = match self.data_files.get(&*name) {
-            Some(file) => file.clone(),
-            None => DataFile::open(folder, &name)?,
-        };
+        let file = folder.open(&name)?;
         let (offset, length) = (number("offset", 0)?, number("length", bytes)?);
         ensure!(length == bytes || length == 0, Invalid, "it takes {bytes} bytes, not {length}");
         if offset.saturating_add(bytes) > file.size() {
@@ -210,7 +188,6 @@ impl TensorReader {
             let kind = mistaken_kind(&start).filter(|_| is_text).unwrap_or("truncated");
             bail!(Invalid, "its data file {name} is {kind}");
         }
-        self.data_files.insert(name.into_owned(), file.clone());
         Ok((file, offset))
     }
 }

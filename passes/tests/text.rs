@@ -184,7 +184,7 @@ fn check_file(path: &Path) -> Result<()> {
     let (source, folder) = (fs::read_to_string(path).unwrap(), path.parent().unwrap());
     let (input, expected) = source.split_at(source.find(MARKER).unwrap_or(source.len()));
     let options = Options::read(input, folder.file_name().unwrap().to_str().unwrap());
-    let before = text::parse(input, Some(folder), Limits::default())?;
+    let before = text::parse(input, Some(&mut graphc_ir::DataFolder::of(path)), Limits::default())?;
     let mut context = Context::new(&options.settings);
     let lowers = options.passes == "lower";
     let after = run_passes(&before, if lowers { "all" } else { &options.passes }, &mut context)?;

@@ -1,7 +1,5 @@
 """A tensor-graph compiler for CPUs, with ONNX Runtime's interface: ``import graphc as ort``."""
 
-import os
-
 from . import _native
 from ._errors import Error, FileError, InputError, LimitError, ModelError, UnsupportedError
 from ._options import (
@@ -40,10 +38,3 @@ __all__ = [
 # Tracebacks and pickles then name each class as users do, wherever it is defined.
 for _name in __all__:
     globals()[_name].__module__ = __name__
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_native.await_idleness,
-        after_in_parent=_native.allow_work,
-        after_in_child=_native.allow_work,
-    )

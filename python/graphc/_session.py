@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -14,12 +15,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._errors import InputError
+from ._errors import InputError, UnsupportedError
 from ._options import CPU_PROVIDER, RunOptions, SessionOptions
 from ._ports import ModelMetadata, NodeArg, model_metadata, node_arg, numpy_type, to_input
-from ._source import Content, File
+from ._source import Content, Loaded, Source
 
 Feed = Mapping[str, Any]
+Arrays = list[NDArray[Any]]
+
+PICKLE_VERSION = 1
+"""Pickles of version 0 hold a tuple, and later ones a dictionary that states its version."""
+
+_tickets = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -31,35 +38,38 @@ class Settings:
     heuristic: str | None
     carry: dict[str, str]
     open_dims: list[str]
+    seed: int | None = None
 
 
-class Runner:
-    """Runs a native session or state, and picks outputs by name."""
+def _check_version(pickled: Mapping[str, Any]) -> None:
+    if pickled["version"] > PICKLE_VERSION:
+        raise UnsupportedError(
+            f"the pickle has version {pickled['version']}, and this graphc reads up to "
+            f"{PICKLE_VERSION}; upgrade graphc"
+        )
 
-    def __init__(self, native: _native.Session | _native.State, outputs: Iterable[str]) -> None:
-        self._run = native.run
-        self._positions = {name: position for position, name in enumerate(outputs)}
+
+class Picker:
+    """Picks outputs by name from those of a native run, which has each name once."""
+
+    def __init__(self, listed: Iterable[str]) -> None:
+        self.listed = list(listed)
+        self._positions = {name: at for at, name in enumerate(dict.fromkeys(self.listed))}
+        self._all = [self._positions[name] for name in self.listed]
 
     def run(
-        self,
-        output_names: Sequence[str] | None,
-        input_feed: Feed,
-        run_options: RunOptions | None = None,
-    ) -> list[NDArray[Any]]:
-        """Compute the outputs of these names, or all of them. Other threads run meanwhile."""
-        feed = input_feed if type(input_feed) is dict else dict(input_feed)
-        if not output_names:
-            return self._run(feed)
+        self, native: Callable[[dict[str, Any]], Arrays], names: Sequence[str] | None, feed: Feed
+    ) -> Arrays:
         try:
-            positions = [self._positions[name] for name in output_names]
+            positions = [self._positions[name] for name in names] if names else self._all
         except KeyError as error:
             known = ", ".join(self._positions)
             raise InputError(f'there is no output "{error.args[0]}"; there are: {known}') from None
-        outputs = self._run(feed)
+        outputs = native(feed if type(feed) is dict else dict(feed))
         return [outputs[position] for position in positions]
 
 
-class InferenceSession(Runner):
+class InferenceSession:
     """A model, which is compiled for this CPU and for the shapes that it is run on.
 
     The first four arguments are ONNX Runtime's. The others are graphc's own:
@@ -69,7 +79,8 @@ class InferenceSession(Runner):
     * ``heuristic`` is a file that ``graphc tune train`` wrote;
     * ``carry`` maps outputs to the inputs that a :class:`State` feeds them to, as in
       ``{"present.*": "past_key_values.*"}``;
-    * ``open_dims`` names dimensions whose sizes will change, which saves a compilation.
+    * ``open_dims`` names dimensions whose sizes will change, which saves a compilation;
+    * ``seed`` makes random operators repeat their draws in each session.
     """
 
     def __init__(
@@ -85,6 +96,7 @@ class InferenceSession(Runner):
         heuristic: str | os.PathLike[str] | None = None,
         carry: Mapping[str, str] | None = None,
         open_dims: Sequence[str] = (),
+        seed: int | None = None,
     ) -> None:
         names = [name if isinstance(name, str) else name[0] for name in providers or ()]
         if others := [name for name in names if name != CPU_PROVIDER]:
@@ -92,6 +104,8 @@ class InferenceSession(Runner):
         threads = sess_options.intra_op_num_threads if sess_options else 0
         if threads < 0:
             raise InputError(f"intra_op_num_threads is {threads}")
+        if seed is not None and not 0 <= seed < 2**64:
+            raise InputError(f"seed is {seed}, and not from 0 to 2**64 - 1")
         settings = Settings(
             threads=threads,
             isa=isa,
@@ -100,21 +114,50 @@ class InferenceSession(Runner):
             heuristic=None if heuristic is None else os.path.abspath(heuristic),
             carry=dict(carry or {}),
             open_dims=[open_dims] if isinstance(open_dims, str) else list(open_dims),
+            seed=seed,
         )
         if isinstance(path_or_bytes, bytes | bytearray | memoryview):
-            self.__setstate__((Content(bytes(path_or_bytes)), settings))
+            self._open(Source(bytes(path_or_bytes)).load(), settings)
         else:
-            self.__setstate__((File(Path(path_or_bytes)), settings))
+            self._open(Loaded(_native.Model.load(Path(path_or_bytes))), settings)
 
-    def __getstate__(self) -> tuple[File | Content, Settings]:
-        return self._source, self._settings
+    def _open(self, loaded: Loaded, settings: Settings) -> None:
+        self._loaded, self._model, self._settings = loaded, loaded.model, settings
+        self._session = _native.Session(
+            self._model, settings, partial(to_input, self._model.types())
+        )
+        self._picker = Picker(name for name, _, _ in self._model.outputs())
 
-    def __setstate__(self, state: tuple[File | Content, Settings]) -> None:
-        self._source, self._settings = state
-        self._model = self._source.load()
-        convert = partial(to_input, {name: dtype for name, dtype, _ in self._model.inputs()})
-        self._session = _native.Session(self._model, self._settings, convert)
-        super().__init__(self._session, (name for name, _, _ in self._model.outputs()))
+    def __copy__(self) -> InferenceSession:
+        """Another session of the model that was loaded, whatever has become of its file."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        other._open(self._loaded, self._settings)
+        return other
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> InferenceSession:
+        return self.__copy__()
+
+    def __getstate__(self) -> dict[str, Any]:
+        source, settings = asdict(self._loaded.source()), asdict(self._settings)
+        return {"version": PICKLE_VERSION, "source": source, "settings": settings}
+
+    def __setstate__(self, pickled: dict[str, Any] | tuple[Source | Content, Settings]) -> None:
+        if isinstance(pickled, tuple):
+            source, settings = pickled
+        else:
+            _check_version(pickled)
+            source, settings = Source(**pickled["source"]), Settings(**pickled["settings"])
+        self._open(source.load(), settings)
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Feed,
+        run_options: RunOptions | None = None,
+    ) -> Arrays:
+        """Compute the outputs of these names, or all of them. Other threads run meanwhile."""
+        return self._picker.run(self._session.run, output_names, input_feed)
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that a run needs."""
@@ -149,17 +192,32 @@ class InferenceSession(Runner):
         return State(self, self._session.new_state())
 
 
-class State(Runner):
+class State:
     """Tensors that are kept from one run to the next, such as a decoder's cache.
 
     :meth:`InferenceSession.new_state` makes one. Its runs take only the other inputs and give only
-    the other outputs, and one that fails leaves it as it was. ``copy.copy`` makes a branch.
+    the other outputs, and one that raises leaves it as it was. A copy is a branch.
     """
 
     def __init__(self, session: InferenceSession, native: _native.State) -> None:
         self._owner, self._state = session, native
         self._carried = dict(session._session.carried())
-        super().__init__(native, (name for name in session._positions if name not in self._carried))
+        self._picker = Picker(name for name in session._picker.listed if name not in self._carried)
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Feed,
+        run_options: RunOptions | None = None,
+    ) -> Arrays:
+        """As :meth:`InferenceSession.run`."""
+        ticket = next(_tickets)
+        try:
+            return self._picker.run(partial(self._state.run, ticket), output_names, input_feed)
+        except BaseException:
+            # Python handles a signal, such as Ctrl-C, only once the native run has ended.
+            self._state.undo(ticket)
+            raise
 
     def reset(self) -> None:
         """Forget every carried tensor."""
@@ -171,16 +229,27 @@ class State(Runner):
 
     def set(self, input_name: str, value: Any) -> None:
         """Set what the next run gets as this input."""
-        self._state.update({input_name: value})
+        self._state.set(input_name, value)
 
     def __copy__(self) -> State:
         return State(self._owner, self._state.copy())
 
-    def __getstate__(self) -> tuple[InferenceSession, dict[str, NDArray[Any]]]:
-        values = ((name, self.get(name)) for name in self._carried.values())
-        return self._owner, {name: value for name, value in values if value is not None}
+    def __deepcopy__(self, memo: dict[int, Any]) -> State:
+        return self.__copy__()
 
-    def __setstate__(self, state: tuple[InferenceSession, dict[str, NDArray[Any]]]) -> None:
-        session, values = state
+    def __getstate__(self) -> dict[str, Any]:
+        # Another thread may run the state meanwhile, but not a branch of it.
+        branch = self._state.copy()
+        values = ((name, branch.get(name)) for name in self._carried.values())
+        tensors = {name: value for name, value in values if value is not None}
+        return {"version": PICKLE_VERSION, "session": self._owner, "tensors": tensors}
+
+    def __setstate__(self, pickled: dict[str, Any] | tuple[InferenceSession, Feed]) -> None:
+        if isinstance(pickled, tuple):
+            session, tensors = pickled
+        else:
+            _check_version(pickled)
+            session, tensors = pickled["session"], pickled["tensors"]
         State.__init__(self, session, session._session.new_state())
-        self._state.update(values)
+        for name, value in tensors.items():
+            self.set(name, value)

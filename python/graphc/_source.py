@@ -2,57 +2,98 @@
 
 from __future__ import annotations
 
+import hashlib
 import pickle
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from . import _native
-
-
-def _stamp(path: Path) -> tuple[int, int] | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns
+from ._errors import FileError
 
 
 @dataclass(frozen=True)
-class Content:
-    """A model's bytes."""
+class Source:
+    """All that a pickle says of a model."""
 
     content: bytes
     is_gir: bool = False
+    path: str | None = None
+    """Where the file was, since its external data lies beside it."""
+    digests: dict[str, str] | None = None
+    """The SHA-256 of each file of external data, by name. Pickles of version 0 have none."""
 
-    def load(self) -> _native.Model:
-        if self.is_gir:
-            return _native.Model.from_gir(self.content.decode())
-        return _native.Model.from_onnx(self.content)
-
-
-class File:
-    """A model's file. It is pickled with its bytes, as the receiver may not have it."""
-
-    def __init__(self, path: Path) -> None:
-        self.given, self.path, self.stamp = path, path.absolute(), _stamp(path)
-
-    def load(self) -> _native.Model:
-        # Messages name the file as it was given, unless the working directory has changed since.
-        return _native.Model.load(self.given if self.given.absolute() == self.path else self.path)
-
-    def __reduce__(self) -> tuple[Callable[[str, bytes], File | Content], tuple[str, bytes]]:
-        if _stamp(self.path) != self.stamp:
-            raise pickle.PicklingError(f"{self.path} has changed since the session was opened")
-        return received, (str(self.path), self.path.read_bytes())
+    def load(self) -> Loaded:
+        """Load the file if the very same is here, and otherwise the bytes."""
+        if self.path is None or not _holds(Path(self.path), self.content):
+            return Loaded(_parse(self.content, self.is_gir), self)
+        loaded = Loaded(_native.Model.load(Path(self.path)))
+        other = next(
+            (n for n, d in (self.digests or {}).items() if loaded.digests.get(n) != d), None
+        )
+        if other is not None:
+            raise FileError(f"{other}, beside {self.path}, holds other weights than were pickled")
+        if not _holds(Path(self.path), self.content) or loaded.model.changed_file():
+            raise FileError(f"{self.path} or its data changed while it was loaded")
+        return loaded
 
 
-def received(name: str, content: bytes) -> File | Content:
-    """The file if the very same is here, since its weights may lie beside it."""
-    path = Path(name)
+class Loaded:
+    """A model, which is of its own file unless `source` is given."""
+
+    def __init__(self, model: _native.Model, source: Source | None = None) -> None:
+        self.model, self._source = model, source
+
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        return {name: _digest(path) for name, path in self.model.data_files().items()}
+
+    def source(self) -> Source:
+        """What was loaded. The file is read again, so that a session need not keep its bytes."""
+        if self._source is not None:
+            return self._source
+        path = self.model.file()
+        assert path is not None
+        try:
+            return Source(path.read_bytes(), _is_gir(path), str(path), self.digests)
+        finally:
+            if changed := self.model.changed_file():
+                raise pickle.PicklingError(f"{changed} has changed since the session was opened")
+
+
+def _is_gir(path: Path) -> bool:
+    return path.suffix.lower() == ".gir"
+
+
+def _parse(content: bytes, is_gir: bool) -> _native.Model:
+    return _native.Model.from_gir(content.decode()) if is_gir else _native.Model.from_onnx(content)
+
+
+def _holds(path: Path, content: bytes) -> bool:
     try:
-        if path.read_bytes() == content:
-            return File(path)
+        return path.is_file() and path.read_bytes() == content
     except OSError:
-        pass
-    return Content(content, is_gir=path.suffix.lower() == ".gir")
+        return False
+
+
+def _digest(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+# Pickles of version 0 name these two.
+
+
+def received(path: str, content: bytes) -> Source:
+    return Source(content, _is_gir(Path(path)), path)
+
+
+class Content:
+    content: bytes
+    is_gir: bool
+
+    def load(self) -> Loaded:
+        return Source(self.content, is_gir=self.is_gir).load()

@@ -10,13 +10,13 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::fork::{allow_work, await_idleness};
-    #[pymodule_export]
     use crate::session::{Model, Session, State};
 
     #[pymodule_init]
     fn init(module: &Bound<PyModule>) -> PyResult<()> {
         crate::reports::collect_warnings();
+        #[cfg(unix)]
+        crate::fork::guard_forks()?;
         module.add("VERSION", env!("CARGO_PKG_VERSION"))
     }
 }

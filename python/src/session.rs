@@ -1,7 +1,7 @@
 //! Models, sessions and states.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use graphc::{Extent, Options, Outputs, Port, Precision, Quantization, TensorView};
@@ -61,8 +61,26 @@ impl Model {
         declared(py, self.0.outputs())
     }
 
+    fn types(&self) -> BTreeMap<&str, String> {
+        self.0.input_types().map(|(name, dtype)| (name, dtype.to_string())).collect()
+    }
+
     fn metadata(&self) -> BTreeMap<&str, &str> {
         self.0.metadata().collect()
+    }
+
+    fn file(&self) -> Option<&Path> {
+        self.0.files().0.map(|file| file.path())
+    }
+
+    fn data_files(&self) -> BTreeMap<&str, &Path> {
+        self.0.files().1.iter().map(|(name, file)| (name.as_str(), file.path())).collect()
+    }
+
+    /// One of its files that is no longer as it was loaded.
+    fn changed_file(&self) -> Option<&Path> {
+        let (own, data) = self.0.files();
+        own.into_iter().chain(data.values()).find(|file| !file.is_current()).map(|file| file.path())
     }
 }
 
@@ -76,6 +94,7 @@ struct Settings {
     heuristic: Option<PathBuf>,
     carry: BTreeMap<String, String>,
     open_dims: Vec<String>,
+    seed: Option<u64>,
 }
 
 impl Settings {
@@ -100,19 +119,21 @@ impl Settings {
             Some(other) => return Err(refusal("quantize", other, "\"w8a8\"")),
         };
         options = self.heuristic.into_iter().fold(options, Options::heuristic_file);
+        options = self.seed.into_iter().fold(options, Options::seed);
         options = self.open_dims.into_iter().fold(options, Options::open_dim);
         Ok(self.carry.into_iter().fold(options, |options, (from, to)| options.carry(from, to)))
     }
 }
 
 /// Does `work` on the arrays of `feed`, without the GIL. `convert` is as for [`Input::new`].
+/// An input that is `None` is left out.
 fn with_inputs<T: Send>(
     feed: &Bound<PyDict>,
     convert: &Py<PyAny>,
     work: impl Send + FnOnce(&[(&str, TensorView)]) -> graphc::Result<T>,
 ) -> PyResult<T> {
     let mut inputs = Vec::with_capacity(feed.len());
-    for (name, value) in feed {
+    for (name, value) in feed.iter().filter(|(_, value)| !value.is_none()) {
         let name: PyBackedStr = name.extract()?;
         let input = Input::new(&name, value, convert.bind(feed.py()))?;
         inputs.push((name, input));
@@ -154,48 +175,69 @@ impl Session {
     }
 
     fn new_state(&self, py: Python) -> State {
-        State { state: Mutex::new(self.session.new_state()), convert: self.convert.clone_ref(py) }
+        State::new(self.session.new_state(), self.convert.clone_ref(py))
     }
 }
 
 #[pyclass(frozen, module = "graphc._native")]
 pub struct State {
-    /// Locked only without the GIL, so neither waits for the other.
-    state: Mutex<graphc::State>,
+    /// With the ticket of its last run. Locked only without the GIL, so neither waits for the other.
+    state: Mutex<(graphc::State, Option<u64>)>,
     convert: Py<PyAny>,
 }
 
 impl State {
-    fn lock(&self) -> MutexGuard<'_, graphc::State> {
+    fn new(state: graphc::State, convert: Py<PyAny>) -> Self {
+        Self { state: Mutex::new((state, None)), convert }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, (graphc::State, Option<u64>)> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 #[pymethods]
 impl State {
-    fn run<'py>(&self, feed: &Bound<'py, PyDict>) -> PyResult<Bound<'py, PyList>> {
-        to_arrays(feed.py(), with_inputs(feed, &self.convert, |inputs| self.lock().run(inputs))?)
+    fn run<'py>(&self, ticket: u64, feed: &Bound<'py, PyDict>) -> PyResult<Bound<'py, PyList>> {
+        let outputs = with_inputs(feed, &self.convert, |inputs| {
+            let (state, last) = &mut *self.lock();
+            *last = Some(ticket);
+            state.run(inputs)
+        });
+        to_arrays(feed.py(), outputs?)
+    }
+
+    /// Takes back the run with this ticket, if it took place and was the last.
+    fn undo(&self, py: Python, ticket: u64) -> PyResult<()> {
+        detached(py, || {
+            let (state, last) = &mut *self.lock();
+            if *last == Some(ticket) {
+                state.undo();
+            }
+            Ok(())
+        })
     }
 
     fn reset(&self, py: Python) -> PyResult<()> {
         detached(py, || {
-            self.lock().reset();
+            self.lock().0.reset();
             Ok(())
         })
     }
 
     fn get<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Option<Bound<'py, PyAny>>> {
-        detached(py, || self.lock().get(name))?.map(|tensor| to_array(py, tensor)).transpose()
+        detached(py, || self.lock().0.get(name))?.map(|tensor| to_array(py, tensor)).transpose()
     }
 
-    fn update(&self, feed: &Bound<PyDict>) -> PyResult<()> {
-        with_inputs(feed, &self.convert, |inputs| {
-            inputs.iter().try_for_each(|&(name, tensor)| self.lock().set(name, tensor))
-        })
+    fn set(&self, name: &str, value: Bound<PyAny>) -> PyResult<()> {
+        let py = value.py();
+        let input = Input::new(name, value, self.convert.bind(py))?;
+        let view = input.view()?;
+        detached(py, || self.lock().0.set(name, view))
     }
 
     fn copy(&self, py: Python) -> PyResult<Self> {
-        let state = detached(py, || Ok(self.lock().clone()))?;
-        Ok(Self { state: Mutex::new(state), convert: self.convert.clone_ref(py) })
+        let state = detached(py, || Ok(self.lock().0.clone()))?;
+        Ok(Self::new(state, self.convert.clone_ref(py)))
     }
 }

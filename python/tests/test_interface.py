@@ -1,5 +1,7 @@
 """What a script for ONNX Runtime relies on."""
 
+import platform
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -75,7 +77,8 @@ def test_a_heuristic_for_another_machine_is_a_warning(linear, pytestconfig):
         ({"x": np.zeros((1, 64))}, 'input "x" must be f32, not f64'),
         ({"x": np.zeros((1, 3), np.float32)}, r"has the shape \[1, 3\], but must have"),
         ({"x": np.array([["a"]])}, "has the unsupported type <U1"),
-        ({"x": None}, "has the unsupported type object"),
+        ({"x": None}, 'input "x" is missing'),
+        ({"x": object()}, "has the unsupported type object"),
         ({"x": [[1.0], []]}, "is not an array of numbers"),
     ],
 )
@@ -84,6 +87,12 @@ def test_a_bad_input_is_named_and_the_session_goes_on(linear, x, feed, message):
     with pytest.raises(graphc.InputError, match=message):
         session.run(None, feed)
     assert session.run(["y"], {"x": x})[0].shape == (300, 48)
+
+
+def test_an_instruction_set_of_another_architecture_is_an_error(linear):
+    foreign = "avx2" if platform.machine() in ("arm64", "aarch64") else "neon"
+    with pytest.raises(graphc.InputError, match=f"{foreign} is no instruction set of"):
+        graphc.InferenceSession(linear, isa=foreign)
 
 
 def test_each_kind_of_error_has_its_class(linear, x, model_of):

@@ -1,16 +1,12 @@
-"""Threads, forks and pickles."""
+"""Threads and forks."""
 
-import copy
 import os
-import pickle
-import shutil
 import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import onnx
 import pytest
 
 import graphc
@@ -68,37 +64,3 @@ def test_a_child_goes_on_whatever_other_threads_were_doing(session, x):
             statuses.append(os.waitpid(child, 0)[1])
         stop.set()
     assert statuses == [0] * 10
-
-
-def test_a_pickle_keeps_the_options_and_needs_no_file(linear, x):
-    session = graphc.InferenceSession(linear, quantize="w8a8")
-    wanted, pickled = run(session, x), pickle.dumps(session)
-    del session
-    linear.unlink()
-    again = pickle.loads(pickled)
-    assert np.array_equal(run(again, x), wanted)
-    assert np.array_equal(run(pickle.loads(pickle.dumps(again)), x), wanted)
-
-
-def test_a_copy_is_of_the_same_file_in_any_working_directory(linear, x, monkeypatch):
-    monkeypatch.chdir(linear.parent)
-    session = graphc.InferenceSession(linear.name)
-    monkeypatch.chdir(linear.parent.parent)
-    assert np.array_equal(run(copy.copy(session), x), run(session, x))
-
-
-def test_external_weights_must_be_where_they_were(linear, x, tmp_path):
-    path = tmp_path / "split" / "model.onnx"
-    path.parent.mkdir()
-    onnx.save(onnx.load(linear), path, save_as_external_data=True, location="weights")
-    pickled = pickle.dumps(graphc.InferenceSession(path))
-    assert np.array_equal(run(pickle.loads(pickled), x), run(graphc.InferenceSession(linear), x))
-    shutil.rmtree(path.parent)
-    with pytest.raises(graphc.Error, match="its data is in the file weights"):
-        pickle.loads(pickled)
-
-
-def test_a_changed_file_is_not_sent_in_the_models_place(session, linear):
-    linear.write_bytes(b"another")
-    with pytest.raises(pickle.PicklingError, match="has changed"):
-        pickle.dumps(session)

@@ -33,8 +33,9 @@ fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
 
 pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
     let job = args.job.open_with(args.job.load_model()?, |options| {
-        let pairs = args.carry.iter();
-        pairs.fold(options.paranoid(true), |options, (output, input)| options.carry(output, input))
+        // The interpreter must draw the same random numbers.
+        let options = options.paranoid(true).seed(args.job.inputs.seed.unwrap_or(0));
+        args.carry.iter().fold(options, |options, (output, input)| options.carry(output, input))
     })?;
     let report = busy("checking", || check(&job.session, &job.views()))?;
     let Report { passes, steps, elements, unbounded, ref sensitivities, ref outputs } = report;

@@ -43,7 +43,7 @@ pub(super) struct CompileArgs {
 
     /// Ask the trees that `graphc tune train` wrote
     #[arg(long, value_name = "FILE")]
-    heuristic: Option<PathBuf>,
+    pub heuristic: Option<PathBuf>,
 
     /// Time the candidates of each choice while compiling, in place of the cost model
     #[arg(long)]

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use graphc_ir::{DType, Dim, List, Port, Result, Sizes, bail, ensure, error};
+use graphc_ir::{DType, Dim, List, Port, Presence, Result, Sizes, bail, ensure, error};
 use itertools::Itertools;
 
 use super::files::{self, Budget};
@@ -19,9 +19,9 @@ pub(super) struct InputArgs {
     #[arg(long, value_name = "NAME=SIZE", value_parser = parse_dim, conflicts_with = "input")]
     pub dim: Vec<(String, i64)>,
 
-    /// The seed of the random inputs
-    #[arg(long, value_name = "N", default_value_t = 0, conflicts_with = "input")]
-    pub seed: u64,
+    /// The seed of the random inputs [default: 0] and of random operators [default: a new one]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
 }
 
 fn parse_dim(text: &str) -> Result<(String, i64), &'static str> {
@@ -38,8 +38,8 @@ impl InputArgs {
             return Ok(tensors.map(|(name, tensor)| (name, Tensor(tensor))).collect());
         }
         let sizes = self.sizes(&model.0.ir)?;
-        let mut generator = fastrand::Rng::with_seed(self.seed);
-        let make = |Port { name, dtype, shape }: &Port| {
+        let mut generator = fastrand::Rng::with_seed(self.seed.unwrap_or(0));
+        let make = |Port { name, dtype, shape, .. }: &Port| {
             let (Some(dtype), Some(dims)) = (*dtype, shape) else {
                 bail!(Input, "input {name:?} declares no shape, so it needs --input FILE")
             };
@@ -52,12 +52,12 @@ impl InputArgs {
             budget.spend(dtype, &shape).map_err(within)?;
             Ok((name.clone(), random(dtype, &shape, &mut generator).map_err(within)?))
         };
-        model.0.ir.inputs.iter().map(make).collect()
+        needed(&model.0.ir).map(make).collect()
     }
 
     /// The size of every dimension of the model's inputs.
     fn sizes(&self, model: &graphc_ir::Model) -> Result<Sizes> {
-        let dims = model.inputs.iter().flat_map(|port| port.shape.iter().flatten());
+        let dims = needed(model).flat_map(|port| port.shape.iter().flatten());
         let symbols = dims.flat_map(Dim::symbols).unique().collect_vec();
         let mut sizes = model.typical.clone();
         for (name, size) in &self.dim {
@@ -72,6 +72,11 @@ impl InputArgs {
         ensure!(flags.is_empty(), Input, "some dimensions have no size: give {flags}, or --input");
         Ok(sizes)
     }
+}
+
+/// The inputs that the model has no value for.
+fn needed(model: &graphc_ir::Model) -> impl Iterator<Item = &Port> {
+    model.inputs.iter().filter(|port| port.presence != Presence::Defaulted)
 }
 
 /// `NAME=SIZE`, quoted if a shell would take it apart.

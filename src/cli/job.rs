@@ -1,10 +1,11 @@
 //! A model with its inputs and options: what most subcommands work on.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::flags::{CompileArgs, LimitArgs};
 use super::inputs::InputArgs;
 use super::log::busy;
+use super::overwrite::{files_of, keep_apart};
 use crate::{Model, Options, Result, Session, Tensor, TensorView};
 
 #[derive(clap::Args)]
@@ -29,6 +30,12 @@ impl JobArgs {
         busy("loading", || Model::load_with_limits(&self.model, self.limits.limits()))
     }
 
+    /// Refuses an `output` that is one of the job's own files.
+    pub fn check_output(&self, model: &Model, output: Option<&Path>) -> Result<()> {
+        let others = self.inputs.input.iter().chain(&self.compile.heuristic).cloned();
+        output.map_or(Ok(()), |output| keep_apart(output, files_of(model).chain(others)))
+    }
+
     /// Loads the model and its inputs, and compiles nothing yet.
     pub fn open(&self) -> Result<Job> {
         self.open_with(self.load_model()?, |options| options)
@@ -36,7 +43,8 @@ impl JobArgs {
 
     /// Opens a session on `model`, with options that `adjust` has seen.
     pub fn open_with(&self, model: Model, adjust: impl FnOnce(Options) -> Options) -> Result<Job> {
-        let session = Session::new(&model, &adjust(self.compile.options()))?;
+        let options = Options { seed: self.inputs.seed, ..self.compile.options() };
+        let session = Session::new(&model, &adjust(options))?;
         let inputs = tracing::debug_span!("inputs").in_scope(|| self.inputs.tensors(&model))?;
         Ok(Job { session, inputs })
     }

@@ -15,6 +15,7 @@ mod inputs;
 mod job;
 mod log;
 mod opt;
+mod overwrite;
 mod run;
 mod table;
 mod tune;

@@ -33,6 +33,7 @@ pub(super) struct Args {
 pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
     args.output.as_deref().map(files::Format::of).transpose()?;
     let model = args.job.load_model()?;
+    args.job.check_output(&model, args.output.as_deref())?;
     let job = args.job.open_with(model, |options| options.interpret(args.interpret))?;
     let compute = || log::busy("compiling and running", || job.session.run(&job.views()));
     let outputs = tracing::debug_span!("run").in_scope(compute)?;

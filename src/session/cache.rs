@@ -12,7 +12,10 @@ use super::{Shared, lock};
 const DEFAULT_CAPACITY: usize = 32;
 
 /// What a call knows as it comes to a stage.
+#[derive(Clone, Copy)]
 pub(super) struct Request<'a> {
+    /// The positions of the model's inputs that it has a value for.
+    pub inputs: &'a [usize],
     pub sizes: &'a Sizes,
     pub progress: &'a Progress,
     pub has_state: bool,
@@ -25,6 +28,13 @@ pub(super) struct Progress {
     /// The symbols that data has bound.
     pub extents: Vec<String>,
     pub carried: BTreeMap<String, Tensor>,
+}
+
+impl Progress {
+    /// Whether no stage has run.
+    pub fn is_empty(&self) -> bool {
+        self.contents.is_empty() && self.extents.is_empty()
+    }
 }
 
 /// The sizes that compilations have been asked for.
@@ -78,9 +88,7 @@ impl Cache {
             }
             // An extent of 1 removes loops and transposes, so it earns code of its own.
             let is_worth_opening = history.changed.contains(symbol) && size != 1;
-            if (is_worth_opening || session.keeps_open(symbol))
-                && !session.signature.is_rank(symbol)
-            {
+            if is_worth_opening || session.keeps_open(symbol) {
                 open.insert(symbol.clone());
             }
         }

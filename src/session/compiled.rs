@@ -31,7 +31,39 @@ pub(crate) struct Compiled {
     contents: BTreeMap<String, Tensor>,
     data_extents: usize,
     has_state: bool,
-    model_inputs: usize,
+    /// For each of the graph's first inputs, its position among the model's.
+    inputs: Vec<usize>,
+    /// How many symbols had a size. A call that binds more needs a graph that tells them apart.
+    symbols: usize,
+}
+
+/// The stage that `request` has come to, with the `open` symbols left open. Ranks never are.
+pub(super) fn specialise(
+    Shared { model, signature, .. }: &Shared,
+    request: &Request,
+    open: &BTreeSet<Symbol>,
+) -> Result<Stage> {
+    let Request { inputs, sizes, progress, .. } = *request;
+    let (typical, bound): (Sizes, Sizes) =
+        known(sizes).partition(|(symbol, _)| open.contains(symbol) && !signature.is_rank(symbol));
+    let constants = bound.into_iter().map(|(symbol, size)| (symbol, size.into())).collect();
+    let close = |dim: &Dim| dim.substitute(&constants);
+    let data_extent = |name: &String| (name.clone(), close(&Dim::symbol(name.as_str())));
+    model.0.ir.specialise(&Bindings {
+        shapes: inputs.iter().map(|&x| signature.dims(x, sizes).map(close).collect()).collect(),
+        omitted: (0..model.0.ir.inputs.len()).filter(|x| !inputs.contains(x)).collect(),
+        typical,
+        earlier: Earlier {
+            contents: progress.contents.clone(),
+            extents: progress.extents.iter().map(data_extent).collect(),
+            carried: progress.carried.keys().cloned().collect(),
+        },
+        limits: model.0.limits,
+    })
+}
+
+fn known(sizes: &Sizes) -> impl Iterator<Item = (Symbol, i64)> {
+    sizes.iter().filter(|&(_, &size)| size != UNBOUND).map(|(symbol, &size)| (symbol.clone(), size))
 }
 
 impl Compiled {
@@ -41,33 +73,11 @@ impl Compiled {
         request: &Request,
         open: &BTreeSet<Symbol>,
     ) -> Result<Self> {
-        let Shared { model, options, settings, signature, .. } = session;
-        let known = request
-            .sizes
-            .iter()
-            .filter(|&(_, &size)| size != UNBOUND)
-            .map(|(symbol, &size)| (symbol.clone(), size));
-        let (typical, bound): (Sizes, Sizes) = known.partition(|(symbol, _)| open.contains(symbol));
-        let constants = bound.iter().map(|(symbol, &size)| (symbol.clone(), size.into())).collect();
-        let close = |dim: &Dim| dim.substitute(&constants);
+        let Shared { options, settings, signature, .. } = session;
+        let Stage { graph: specialised, probe } = specialise(session, request, open)?;
+        let (open, bound): (Sizes, Sizes) = known(request.sizes)
+            .partition(|(symbol, _)| specialised.extents().symbols().contains_key(symbol));
         let progress = request.progress;
-        let Stage { graph: specialised, probe } = model.0.ir.specialise(&Bindings {
-            shapes: signature
-                .shapes(request.sizes)
-                .map(|shape| shape.iter().map(close).collect())
-                .collect(),
-            typical,
-            earlier: Earlier {
-                contents: progress.contents.clone(),
-                extents: progress
-                    .extents
-                    .iter()
-                    .map(|name| (name.clone(), close(&Dim::symbol(name.as_str()))))
-                    .collect(),
-                carried: progress.carried.keys().cloned().collect(),
-            },
-            limits: model.0.limits,
-        })?;
 
         let mut context = Context::new(settings);
         let optimised = match options.interprets && !options.is_lossy() {
@@ -76,13 +86,17 @@ impl Compiled {
         };
         let carried =
             if request.has_state && probe.is_none() { &signature.carried[..] } else { &[] };
+        let in_graph = |&(input, output): &(usize, usize)| {
+            Some((request.inputs.binary_search(&input).ok()?, output))
+        };
+        let carried: Vec<_> = carried.iter().filter_map(in_graph).collect();
         let executable = if options.interprets {
             None
         } else {
-            native(session, &optimised, carried, &mut context)?
+            native(session, &optimised, &carried, &mut context)?
         };
 
-        let by_choice = open.iter().filter(|&symbol| !session.keeps_open(symbol));
+        let by_choice = open.keys().filter(|&symbol| !session.keeps_open(symbol));
         let not_one = by_choice.map(|symbol| Guard::NonZero(Dim::symbol(symbol.clone()) - 1));
         let compiled = Self {
             guards: optimised.extents().guards().iter().cloned().chain(not_one).collect(),
@@ -91,11 +105,12 @@ impl Compiled {
             executable,
             notes: context.notes,
             probe,
+            symbols: open.len() + bound.len(),
             bound,
             contents: progress.contents.clone(),
             data_extents: progress.extents.len(),
             has_state: request.has_state,
-            model_inputs: model.inputs().len(),
+            inputs: request.inputs.to_vec(),
         };
         ensure!(
             compiled.serves(request),
@@ -105,9 +120,11 @@ impl Compiled {
         Ok(compiled)
     }
 
-    pub(super) fn serves(&self, Request { sizes, progress, has_state }: &Request) -> bool {
+    pub(super) fn serves(&self, Request { inputs, sizes, progress, has_state }: &Request) -> bool {
         let is_carried = |(name, _): &(String, _)| progress.carried.contains_key(name);
         (self.has_state, self.data_extents) == (*has_state, progress.extents.len())
+            && self.inputs == *inputs
+            && self.symbols == sizes.values().filter(|&&size| size != UNBOUND).count()
             && self.bound.iter().all(|(symbol, size)| sizes.get(symbol) == Some(size))
             && self
                 .optimised
@@ -117,16 +134,23 @@ impl Compiled {
                 .all(|symbol| sizes.get(symbol) > Some(&UNBOUND))
             && self.guards.iter().all(|guard| guard.holds(sizes))
             && self.contents == progress.contents
-            && self.optimised.inputs()[self.model_inputs..].iter().all(is_carried)
+            && self.optimised.inputs()[inputs.len()..].iter().all(is_carried)
+    }
+
+    /// The position in the graph of the model's input `position`, if it has that.
+    pub(super) fn position_of(&self, position: usize) -> Option<usize> {
+        self.inputs.binary_search(&position).ok()
     }
 
     /// How the model's input `position` grows in place, if it does.
     pub(super) fn append(&self, position: usize) -> Option<&Append> {
+        let position = self.position_of(position)?;
         self.executable.as_ref()?.plan().appends.iter().find(|append| append.input == position)
     }
 
     /// Whether it may look at the model's input `position`.
     pub(super) fn reads(&self, position: usize) -> bool {
+        let Some(position) = self.position_of(position) else { return false };
         let reads = |native: &Executable| {
             native.plan().buffers.iter().any(|buffer| buffer.home == Home::Input(position))
         };

@@ -1,5 +1,6 @@
 //! Compiling a model as its calls require, and running it.
 
+mod blame;
 mod cache;
 mod call;
 mod compiled;
@@ -18,7 +19,7 @@ use graphc_passes::Settings;
 use graphc_runtime::Pool;
 
 use self::cache::Cache;
-use self::call::{Call, Frame};
+use self::call::{Call, Frame, Roles};
 pub(crate) use self::compiled::Compiled;
 pub use self::outputs::Outputs;
 use self::outputs::Sink;
@@ -43,12 +44,14 @@ pub(crate) struct Shared {
     idle: Mutex<Vec<Frame>>,
     /// The runs that have begun, for a model that draws random numbers.
     runs: AtomicI64,
+    /// What the first runs of states have shown of the carried tensors' axes.
+    roles: Mutex<Roles>,
 }
 
 impl Shared {
     /// Whether `symbol` is open in every compilation.
     fn keeps_open(&self, symbol: &str) -> bool {
-        symbol == graphc_ir::Model::RUN || self.options.open_dims.contains(symbol)
+        graphc_ir::Model::DRAW_SYMBOLS.contains(&symbol) || self.options.open_dims.contains(symbol)
     }
 }
 
@@ -74,6 +77,7 @@ impl Session {
             cache: Cache::default(),
             idle: Mutex::default(),
             runs: AtomicI64::new(0),
+            roles: Mutex::default(),
         })))
     }
 

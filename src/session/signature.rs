@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use graphc_ir::{DType, Dim, List, Port, Result, Shape, Sizes, Symbol, bail, ensure};
+use graphc_ir::{DType, Dim, List, Port, Presence, Result, Shape, Sizes, Symbol, bail, ensure};
 use itertools::Itertools;
 
 use crate::Options;
@@ -16,12 +16,16 @@ pub(super) struct Names {
     kind: &'static str,
     pub list: Vec<String>,
     positions: HashMap<String, usize>,
+    /// The positions of those that a call must give.
+    required: Vec<usize>,
 }
 
 impl Names {
     fn new(kind: &'static str, ports: &[Port]) -> Self {
-        let list = ports.iter().map(|port| port.name.clone()).collect_vec();
-        Self { kind, positions: list.iter().cloned().zip(0..).collect(), list }
+        let list = ports.iter().map(|port| port.name.clone()).unique().collect_vec();
+        let is_required = |port: &Port| port.presence == Presence::Required;
+        let required = ports.iter().unique_by(|port| &port.name).positions(is_required).collect();
+        Self { kind, positions: list.iter().cloned().zip(0..).collect(), list, required }
     }
 
     pub fn position(&self, name: &str) -> Result<usize> {
@@ -34,8 +38,8 @@ impl Names {
         Ok(position)
     }
 
-    /// For each port, finds its place among the `given` names. Exactly the ports that are not
-    /// carried must be there.
+    /// For each port, finds its place among the `given` names. The required ports must be there,
+    /// unless they are carried.
     pub fn locate<'a>(
         &self,
         given: impl Iterator<Item = &'a str>,
@@ -55,10 +59,8 @@ impl Names {
                 "{kind} {name:?} is given twice"
             );
         }
-        match (0..places.len())
-            .find(|&position| places[position].is_none() && !is_carried(position))
-        {
-            Some(position) => bail!(Input, "{kind} {:?} is missing", self.list[position]),
+        match self.required.iter().find(|&&x| places[x].is_none() && !is_carried(x)) {
+            Some(&position) => bail!(Input, "{kind} {:?} is missing", self.list[position]),
             None => Ok(()),
         }
     }
@@ -66,10 +68,41 @@ impl Names {
 
 struct Input {
     dtype: Option<DType>,
-    /// For an input of any rank, a symbol for each axis that it may have.
+    /// The axes that it may have. For an input of any rank, each is a symbol.
     dims: Shape,
-    /// For such an input, the symbol of its rank.
-    rank: Option<Symbol>,
+    /// How many of those it declares, if it does.
+    declared_rank: Option<usize>,
+    /// The symbol of its rank, which is bound if that is not the declared one.
+    rank: Symbol,
+    /// For each axis, a symbol that stands in for its name where another axis of that name has
+    /// another extent. There are none if the model forbids that.
+    aliases: Vec<Dim>,
+    has_default: bool,
+}
+
+impl Input {
+    fn new(Port { name, dtype, shape, presence }: &Port, model: &Loaded) -> Self {
+        let unnamed = |axis| Dim::symbol(format!("{name}.{axis}"));
+        let dims: Shape = match shape {
+            // Programs often feed a scalar as a vector of one element.
+            Some(dims) if dims.is_empty() => vec![Dim::ONE],
+            Some(dims) => dims.clone(),
+            None => (0..model.limits.rank.min(256)).map(unnamed).collect(),
+        };
+        let aliased = if model.ir.source.binds_names() { 0 } else { dims.len() };
+        Self {
+            dtype: *dtype,
+            dims,
+            declared_rank: shape.as_ref().map(Vec::len),
+            rank: format!("rank of {name}").into(),
+            aliases: (0..aliased).map(|x| Dim::symbol(format!("axis {x} of {name}"))).collect(),
+            has_default: *presence == Presence::Defaulted,
+        }
+    }
+}
+
+fn size_of(symbol: &Symbol, sizes: &Sizes) -> Option<i64> {
+    sizes.get(symbol).copied().filter(|&size| size != UNBOUND)
 }
 
 /// What a model accepts.
@@ -79,29 +112,15 @@ pub(super) struct Signature {
     inputs: Vec<Input>,
     /// Each carried input's position, with that of its output.
     pub carried: Vec<(usize, usize)>,
-    /// Every symbol, unbound.
+    /// Every dimension's name, unbound. Ranks and aliases are added as calls need them.
     pub symbols: Sizes,
 }
 
 impl Signature {
     pub fn new(model: &Loaded, options: &Options) -> Result<Self> {
-        let input = |Port { name, dtype, shape }: &Port| match shape {
-            Some(dims) => Input { dtype: *dtype, dims: dims.clone(), rank: None },
-            None => Input {
-                dtype: *dtype,
-                dims: (0..model.limits.rank.min(256))
-                    .map(|axis| Dim::symbol(format!("{name}.{axis}")))
-                    .collect(),
-                rank: Some(format!("rank of {name}").into()),
-            },
-        };
-        let inputs = model.ir.inputs.iter().map(input).collect_vec();
-        let of_input = |input: &Input| {
-            input.dims.iter().flat_map(Dim::symbols).chain(input.rank.clone()).collect_vec()
-        };
-        let run = model.ir.is_random.then(|| graphc_ir::Model::RUN.into());
-        let symbols: Sizes =
-            inputs.iter().flat_map(of_input).chain(run).map(|symbol| (symbol, UNBOUND)).collect();
+        let inputs = model.ir.inputs.iter().map(|port| Input::new(port, model)).collect_vec();
+        let names = inputs.iter().flat_map(|input| &input.dims).flat_map(Dim::symbols);
+        let symbols: Sizes = names.map(|symbol| (symbol, UNBOUND)).collect();
         for name in &options.open_dims {
             let known = || symbols.keys().join(", ");
             ensure!(
@@ -137,7 +156,7 @@ impl Signature {
 
     /// Whether `symbol` is the rank of an input, which can never be left open.
     pub fn is_rank(&self, symbol: &Symbol) -> bool {
-        self.inputs.iter().any(|input| input.rank.as_ref() == Some(symbol))
+        self.inputs.iter().any(|input| input.rank == *symbol)
     }
 
     /// Checks a tensor against input `position`, and binds the symbols that are its extents.
@@ -152,25 +171,28 @@ impl Signature {
         if let Some(wanted) = input.dtype {
             ensure!(dtype == wanted, Input, "input {name:?} must be {wanted}, not {dtype}");
         }
-        let fits = match &input.rank {
-            Some(rank) => {
-                sizes.insert(rank.clone(), shape.len() as i64).is_some()
-                    && shape.len() <= input.dims.len()
-            }
-            None => shape.len() == input.dims.len(),
-        };
-        ensure!(
-            fits,
-            Input,
-            "input {name:?} must have {} axes, not the shape {}",
-            input.dims.len(),
-            List(shape)
-        );
-        for (dim, &extent) in input.dims.iter().zip(shape) {
-            if let Some(size) = dim.as_symbol().and_then(|symbol| sizes.get_mut(symbol))
-                && *size == UNBOUND
-            {
+        if input.declared_rank != Some(shape.len()) {
+            let (most, is_flexible) =
+                (input.dims.len(), matches!(input.declared_rank, None | Some(0)));
+            ensure!(
+                is_flexible && shape.len() <= most,
+                Input,
+                "input {name:?} must have {} axes, not the shape {}",
+                input.declared_rank.unwrap_or(most),
+                List(shape)
+            );
+            sizes.insert(input.rank.clone(), shape.len() as i64);
+        }
+        for (axis, (dim, &extent)) in input.dims.iter().zip(shape).enumerate() {
+            let Some(size) = dim.as_symbol().and_then(|symbol| sizes.get_mut(symbol)) else {
+                continue;
+            };
+            if *size == UNBOUND {
                 *size = extent as i64;
+            } else if *size != extent as i64
+                && let Some(alias) = input.aliases.get(axis).and_then(Dim::as_symbol)
+            {
+                sizes.insert(alias.clone(), extent as i64);
             }
         }
         Ok(())
@@ -178,13 +200,9 @@ impl Signature {
 
     /// Checks the extents of input `position`, once all inputs are bound.
     pub fn check(&self, position: usize, shape: &[usize], sizes: &Sizes) -> Result<()> {
-        let (dims, name) =
-            (&self.inputs[position].dims[..shape.len()], &self.input_names.list[position]);
-        let Some((dim, _)) = dims
-            .iter()
-            .zip(shape)
-            .find(|&(dim, &extent)| dim.evaluate(sizes) != Some(extent as i64))
-        else {
+        let name = &self.input_names.list[position];
+        let differs = |&(dim, &extent): &(&Dim, &usize)| dim.evaluate(sizes) != Some(extent as i64);
+        let Some((dim, _)) = self.dims(position, sizes).zip(shape).find(differs) else {
             return Ok(());
         };
         let describe = |symbol: Symbol| match sizes[&symbol] {
@@ -196,32 +214,47 @@ impl Signature {
             Input,
             "input {name:?} has the shape {}, but must have {}{context}",
             List(shape),
-            List(dims)
+            List(&self.inputs[position].dims[..shape.len()])
         )
     }
 
-    /// The declared shape of each input, with the ranks in `sizes`.
-    pub fn shapes(&self, sizes: &Sizes) -> impl Iterator<Item = &[Dim]> {
-        self.inputs.iter().map(|input| match &input.rank {
-            Some(rank) => &input.dims[..sizes[rank] as usize],
-            None => &input.dims[..],
+    /// The shape of input `position`, in the symbols that `sizes` binds for it.
+    pub fn dims<'a>(&'a self, position: usize, sizes: &Sizes) -> impl Iterator<Item = &'a Dim> {
+        let Input { dims, declared_rank, rank, aliases, .. } = &self.inputs[position];
+        let rank = size_of(rank, sizes).map(|rank| rank as usize).or(*declared_rank);
+        let is_bound = |alias: &&Dim| alias.as_symbol().and_then(|x| size_of(x, sizes)).is_some();
+        (0..rank.unwrap_or(0)).map(move |x| aliases.get(x).filter(is_bound).unwrap_or(&dims[x]))
+    }
+
+    /// The axes of input `position` whose extents are symbols, with those.
+    pub fn open_axes<'a>(
+        &'a self,
+        position: usize,
+        sizes: &Sizes,
+    ) -> impl Iterator<Item = (usize, &'a Symbol)> {
+        let axes = self.dims(position, sizes).enumerate();
+        axes.filter_map(|(axis, dim)| Some((axis, dim.as_symbol()?)))
+    }
+
+    /// Describes an axis of input `position` whose name has another size, if there is one.
+    pub fn clash(&self, position: usize, sizes: &Sizes) -> Option<String> {
+        let (declared, name) = (&self.inputs[position].dims, &self.input_names.list[position]);
+        self.open_axes(position, sizes).find_map(|(axis, own)| {
+            let shared = declared[axis].as_symbol().filter(|&shared| shared != own)?;
+            let [own, other] = [sizes[own], sizes[shared]];
+            Some(format!(
+                "input {name:?} has the size {own} along axis {axis}, where {shared} is {other}"
+            ))
         })
     }
 
-    /// The type and shape of a carried input before its first run. Unbound extents are 0.
-    pub fn initial(&self, position: usize, sizes: &Sizes) -> Result<(DType, Vec<usize>)> {
-        let Input { dtype: Some(dtype), dims, rank: None } = &self.inputs[position] else {
-            bail!(
-                Input,
-                "input {:?} declares no shape, so it must be set first",
-                self.input_names.list[position]
-            )
+    /// The type and shape of a carried input that starts as zeros.
+    pub fn declared(&self, position: usize) -> Result<(DType, &[Dim])> {
+        let (input, name) = (&self.inputs[position], &self.input_names.list[position]);
+        ensure!(!input.has_default, Input, "input {name:?} has an initialiser, so set it first");
+        let Some((dtype, rank)) = input.dtype.zip(input.declared_rank) else {
+            bail!(Input, "input {name:?} declares no shape, so it must be set first")
         };
-        Ok((
-            *dtype,
-            dims.iter()
-                .map(|dim| dim.evaluate(sizes).map_or(0, |size| size.max(0) as usize))
-                .collect(),
-        ))
+        Ok((dtype, &input.dims[..rank]))
     }
 }

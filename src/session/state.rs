@@ -1,5 +1,7 @@
 //! Tensors that are carried from one run to the next.
 
+use std::mem::swap;
+
 use graphc_ir::{DType, Result, byte_count, error};
 
 use super::call::Call;
@@ -27,6 +29,8 @@ pub(super) struct Kept {
     storage: Tensor,
     /// Receives the next value, unless that is appended.
     spare: Option<Tensor>,
+    /// What it was before the last run: its type, its shape, and whether it was provisional.
+    previous: (DType, Vec<usize>, bool),
 }
 
 impl Kept {
@@ -35,6 +39,7 @@ impl Kept {
             dtype: tensor.dtype(),
             shape: tensor.shape().to_vec(),
             is_provisional: false,
+            previous: (tensor.dtype(), tensor.shape().to_vec(), false),
             room: None,
             storage: tensor,
             spare: None,
@@ -94,12 +99,21 @@ impl Kept {
 
     /// Adopts the value that was written to [`next_address`](Self::next_address).
     pub fn advance(&mut self, dtype: DType, shape: &[usize]) {
+        let (next_dtype, next_shape, is_provisional) = &mut self.previous;
+        (*next_dtype, *is_provisional) = (dtype, false);
+        shape.clone_into(next_shape);
+        self.swap();
+    }
+
+    /// Exchanges its value with the previous one. A run overwrites none of that one's elements.
+    fn swap(&mut self) {
         if let (None, Some(spare)) = (self.room, &mut self.spare) {
-            std::mem::swap(&mut self.storage, spare);
+            swap(&mut self.storage, spare);
         }
-        (self.dtype, self.is_provisional) = (dtype, false);
-        self.shape.clear();
-        self.shape.extend_from_slice(shape);
+        let (dtype, shape, is_provisional) = &mut self.previous;
+        swap(&mut self.dtype, dtype);
+        swap(&mut self.shape, shape);
+        swap(&mut self.is_provisional, is_provisional);
     }
 }
 
@@ -109,17 +123,20 @@ impl Kept {
 /// that is its input with more elements after it is appended in place. A run that fails leaves the
 /// state as it was. States are independent: a session can serve many, and a clone is a branch.
 ///
-/// A tensor starts as zeros. Named extents that no other input has start as 0.
+/// A tensor starts as zeros. An axis that grows starts empty, and any other has the size that the
+/// run's inputs give it.
 #[derive(Clone, Debug)]
 pub struct State {
     session: Session,
     /// In the order of the session's pairs.
     kept: Vec<Option<Kept>>,
+    /// Whether the last thing that happened to it was a run that succeeded.
+    can_undo: bool,
 }
 
 impl State {
     pub(super) fn new(session: Session) -> Self {
-        Self { kept: vec![None; session.0.signature.carried.len()], session }
+        Self { kept: vec![None; session.0.signature.carried.len()], session, can_undo: false }
     }
 
     /// As [`Session::run`].
@@ -152,13 +169,29 @@ impl State {
         sink: Sink,
         watcher: Option<&mut dyn Watcher>,
     ) -> Result<()> {
+        self.can_undo = false;
         Call { session: &self.session.0, inputs, state: Some(&mut self.kept) }
-            .run(Some(sink), watcher)
+            .run(Some(sink), watcher)?;
+        self.can_undo = true;
+        Ok(())
+    }
+
+    /// Takes back the last run, for a caller that fails after it. Once the state has been used
+    /// again, this does nothing.
+    #[doc(hidden)]
+    pub fn undo(&mut self) {
+        if std::mem::take(&mut self.can_undo) {
+            for kept in &mut self.kept {
+                kept.iter_mut().for_each(Kept::swap);
+                kept.take_if(|kept| kept.is_provisional);
+            }
+        }
     }
 
     /// Forgets every carried tensor.
     pub fn reset(&mut self) {
         self.kept.fill(None);
+        self.can_undo = false;
     }
 
     fn pair(&self, input: &str) -> Result<usize> {
@@ -177,6 +210,7 @@ impl State {
     pub fn set(&mut self, input: &str, tensor: TensorView) -> Result<()> {
         let pair = self.pair(input)?;
         self.kept[pair] = Some(Kept::new(Tensor(tensor.copied()?)));
+        self.can_undo = false;
         Ok(())
     }
 }

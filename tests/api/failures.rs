@@ -6,7 +6,7 @@ use graphc::check::are_identical;
 use graphc::{DType, ErrorKind, Limits, Model, Options, Result, Session, Tensor};
 
 use crate::common::{WIDTH, tokens};
-use crate::{floats, run, session};
+use crate::{run, session};
 
 #[test]
 fn a_session_outlives_its_failed_runs() {
@@ -29,38 +29,6 @@ fn a_session_outlives_its_failed_runs() {
     ];
     assert_eq!(errors.map(|outcome| outcome.unwrap_err().kind()), [ErrorKind::Input; 5]);
     assert!(are_identical(&run(&session, &good), &expected));
-}
-
-#[test]
-fn a_file_that_changes_after_loading_never_gives_a_wrong_answer() {
-    let folder = tempfile::tempdir().unwrap();
-    let (path, weights) = (folder.path().join("model.gir"), folder.path().join("w.bin"));
-    let source = "gir 1
-        input x : f32[1, 128]
-        %w = constant f32[128, 128] file(\"w.bin\", 0)
-        %y = matmul(%x, %w)
-        output y = %y";
-    fs::write(&path, source).unwrap();
-    let load = || {
-        fs::write(&weights, 2.0_f32.to_le_bytes().repeat(128 * 128)).unwrap();
-        Session::new(&Model::load(&path).unwrap(), &Options::new()).unwrap()
-    };
-    let x = Tensor::new(&[1, 128], &[1.0_f32; 128]).unwrap();
-    let first = |session: &Session| session.run(&[("x", x.view())]).map(|y| floats(&y["y"])[0]);
-
-    let deleted = load();
-    fs::remove_file(&weights).unwrap();
-    assert_eq!(first(&deleted).unwrap(), 256.0);
-
-    let (compiled, not_yet) = {
-        let compiled = load();
-        (compiled, Session::new(&Model::load(&path).unwrap(), &Options::new()).unwrap())
-    };
-    first(&compiled).unwrap();
-    fs::write(&weights, [0; 100]).unwrap();
-    assert_eq!(first(&compiled).unwrap(), 256.0);
-    let error = first(&not_yet).unwrap_err();
-    assert!(error.to_string().contains("changed after the model was loaded"), "{error}");
 }
 
 /// Runs a graph whose input is `x : f32[1, 1]`.

@@ -3,11 +3,13 @@
 mod checker;
 #[path = "../common/mod.rs"]
 mod common;
+mod data_files;
 mod failures;
 mod half_precision;
 mod images;
 mod integers;
 mod large_graphs;
+mod options;
 mod sessions;
 mod stages;
 mod state;

@@ -90,18 +90,21 @@ fn a_heuristic_that_panics_or_talks_nonsense_is_passed_over() {
 }
 
 #[test]
-fn a_random_model_draws_anew_in_each_run_and_alike_in_each_session() {
+fn a_random_model_draws_anew_in_each_run_and_repeats_only_with_a_seed() {
     // The protocol buffer of `y = RandomUniform<shape=[8]>()`, in opset 18.
     let model = b"\x08\x08\x3a\x27\x0a\x20\x12\x01y\x22\x0dRandomUniform\x2a\x0c\x0a\x05shape\
         \x40\x08\xa0\x01\x07\x62\x03\x0a\x01y\x42\x02\x10\x12";
     let model = graphc::Model::from_onnx(model).unwrap();
-    let draws = || {
-        let session = graphc::Session::new(&model, &Options::new()).unwrap();
+    let draws = |options: Options| {
+        let session = graphc::Session::new(&model, &options).unwrap();
         let draws = [(); 3].map(|()| floats(&session.run(&[]).unwrap()["y"]).to_vec());
         assert_eq!(session.compilations(), 1);
         draws
     };
-    let [first, second, third] = draws();
+    let [first, second, third] = draws(Options::new().seed(u64::MAX));
     assert!(first != second && second != third);
-    assert_eq!(draws(), [first, second, third]);
+    let repeated = draws(Options::new().seed(u64::MAX).interpret(true));
+    assert_eq!(repeated, [first, second, third]);
+    assert_ne!(draws(Options::new().seed(1)), repeated);
+    assert_ne!(draws(Options::new()), draws(Options::new()));
 }

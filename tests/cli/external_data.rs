@@ -71,3 +71,45 @@ fn a_hugging_face_cache_loads_from_any_working_directory() {
         assert_has(&printed, &["[1000.0]"]);
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn a_link_out_of_the_models_folder_is_refused() {
+    use std::os::unix::fs::symlink;
+    let folder = Folder::with_model("");
+    fs::create_dir(folder.path("inner")).unwrap();
+    folder.write("secret", WEIGHT);
+    symlink("../secret", folder.path("inner/file")).unwrap();
+    symlink("..", folder.path("inner/up")).unwrap();
+    for (name, contents) in ["file", "up/secret"].into_iter().flat_map(models) {
+        folder.write(&format!("inner/{name}"), contents);
+        folder.fail(&format!("run inner/{name} --dim batch=1"), 1, &["outside the model's folder"]);
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn no_command_writes_over_a_file_that_it_reads() {
+    let folder = Folder::with_model("");
+    folder.write("weights.npz", WEIGHT);
+    models("weights.npz").into_iter().for_each(|(name, contents)| folder.write(name, contents));
+    folder.write_tensors("x.npz", &[("x", "f32[1] [1]")]);
+    folder.write("trees.json", "{}");
+    std::os::unix::fs::symlink("x.npz", folder.path("soft.npz")).unwrap();
+    fs::hard_link(folder.path("x.npz"), folder.path("hard.npz")).unwrap();
+    let contents = || ["model.onnx", "weights.npz", "x.npz", "trees.json"].map(|x| folder.read(x));
+    let before = contents();
+    for command in [
+        "bench model.onnx -i x.npz --trace ./model.onnx",
+        "bench model.onnx -i x.npz --heuristic trees.json --trace trees.json",
+        "run model.onnx -i x.npz -o x.npz",
+        "run model.onnx -i x.npz -o soft.npz",
+        "run model.onnx -i soft.npz -o hard.npz",
+        "run model.onnx -i x.npz -o weights.npz",
+        "run model.gir -i x.npz -o weights.npz",
+        "tune collect model.onnx -i x.npz -o weights.npz",
+    ] {
+        folder.fail(command, 1, &["is an input, and would be overwritten"]);
+        assert_eq!(contents(), before);
+    }
+}

@@ -128,10 +128,10 @@ impl Builder {
         self.cast(scalar, dtype)
     }
 
-    /// How many runs came before this one, or 0 if nobody counts them.
-    pub fn run_number(&self) -> Dim {
-        let is_counted = self.graph.extents.symbols().contains_key(crate::Model::RUN);
-        if is_counted { Dim::symbol(crate::Model::RUN) } else { Dim::ZERO }
+    /// The value of one of [`Model::DRAW_SYMBOLS`](crate::Model::DRAW_SYMBOLS), or 0 if nobody sets it.
+    pub fn draw_symbol(&self, symbol: &str) -> Dim {
+        let is_set = self.graph.extents.symbols().contains_key(symbol);
+        if is_set { Dim::symbol(symbol) } else { Dim::ZERO }
     }
 
     /// A number for a random node that no earlier one has. It is the same in every stage.

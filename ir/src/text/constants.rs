@@ -1,26 +1,26 @@
 //! Reading and printing constants.
 
-use std::collections::HashMap;
-use std::path::Path;
 use std::sync::Arc;
 
 use itertools::Itertools;
 
 use super::cursor::Cursor;
 use super::elements::Literal;
-use crate::{Constant, DType, DataFile, Limits, Origin, Result, Tensor, byte_count, ensure, error};
+use crate::{
+    Constant, DType, DataFile, DataFolder, Limits, Origin, Result, Tensor, byte_count, ensure,
+    error,
+};
 
 /// Reads the constants of one file.
 pub(super) struct ConstantReader<'a> {
-    folder: Option<&'a Path>,
-    files: HashMap<String, Arc<DataFile>>,
+    folder: Option<&'a mut DataFolder>,
     limits: Limits,
     splat_bytes: usize,
 }
 
 impl<'a> ConstantReader<'a> {
-    pub fn new(folder: Option<&'a Path>, limits: Limits) -> Self {
-        Self { folder, files: HashMap::new(), limits, splat_bytes: 0 }
+    pub fn new(folder: Option<&'a mut DataFolder>, limits: Limits) -> Self {
+        Self { folder, limits, splat_bytes: 0 }
     }
 
     /// A type, and where its elements come from.
@@ -86,12 +86,9 @@ impl<'a> ConstantReader<'a> {
     }
 
     fn open(&mut self, name: &str) -> Result<Arc<DataFile>> {
-        if !self.files.contains_key(name) {
-            let folder = (self.folder)
-                .ok_or_else(|| error!(Io, "there is no folder in which to look for {name:?}"))?;
-            self.files.insert(name.to_owned(), DataFile::open(folder, name)?);
-        }
-        Ok(self.files[name].clone())
+        let folder = (self.folder.as_mut())
+            .ok_or_else(|| error!(Io, "there is no folder in which to look for {name:?}"))?;
+        folder.open(name)
     }
 }
 

@@ -2,19 +2,20 @@
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
-use std::path::Path;
 
 use super::VERSION;
 use super::attributes::Attributes;
 use super::constants::ConstantReader;
 use super::cursor::Cursor;
 use super::elements::Literal;
-use crate::{Builder, DType, Extents, Graph, Limits, Name, Op, Result, Sizes, Value, error};
+use crate::{
+    Builder, DType, DataFolder, Extents, Graph, Limits, Name, Op, Result, Sizes, Value, error,
+};
 
 /// Reads a graph. The files that its constants name are looked for in `folder`.
 ///
 /// An error starts with its line and column.
-pub fn parse(text: &str, folder: Option<&Path>, limits: Limits) -> Result<Graph> {
+pub fn parse(text: &str, folder: Option<&mut DataFolder>, limits: Limits) -> Result<Graph> {
     let mut cursor = Cursor::new(text);
     read_version(&mut cursor)?;
     let mut parser = Parser {

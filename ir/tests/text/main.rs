@@ -12,7 +12,8 @@ use strum::VariantArray;
 const SAMPLE: &str = include_str!("version1.gir");
 
 fn read_within(text: &str, limits: Limits) -> Result<Graph> {
-    parse(text, Some(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/text")), limits)
+    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/text/version1.gir");
+    parse(text, Some(&mut graphc_ir::DataFolder::of(&file)), limits)
 }
 
 fn read(text: &str) -> Result<Graph> {

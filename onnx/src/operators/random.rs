@@ -1,22 +1,22 @@
-//! Random numbers, as a hash of the run, the node and the element's position.
+//! Random numbers, as a hash of the seed, the run, the node and the element's position.
 
 use std::f64::consts::TAU;
 
 use graphc_ir::Function::{Cos, Log, Sqrt, Xor};
-use graphc_ir::{Builder, DType, Dim, Result, Shape, Tensor, Value, ensure};
+use graphc_ir::{Builder, DType, Dim, Model, Result, Shape, Tensor, Value, ensure};
 
 use super::{Operator, one};
 use crate::call::Call;
 use crate::emit::iota;
 use crate::formula::{Formula, compute, of};
 
-const REPEATABLE: &str = "Each run draws anew, and every session goes through the same draws.";
+const SEEDS: &str = "Each run draws anew. Sessions repeat their draws only with a `seed`: the node's, or else the option.";
 
 pub const OPERATORS: &[Operator] = &[
-    one("RandomNormal", 0, "dtype mean scale seed shape", normal).note(REPEATABLE),
-    one("RandomNormalLike", 1, "dtype mean scale seed", normal).note(REPEATABLE),
-    one("RandomUniform", 0, "dtype high low seed shape", uniform).note(REPEATABLE),
-    one("RandomUniformLike", 1, "dtype high low seed", uniform).note(REPEATABLE),
+    one("RandomNormal", 0, "dtype mean scale seed shape", normal).note(SEEDS),
+    one("RandomNormalLike", 1, "dtype mean scale seed", normal).note(SEEDS),
+    one("RandomUniform", 0, "dtype high low seed shape", uniform).note(SEEDS),
+    one("RandomUniformLike", 1, "dtype high low seed", uniform).note(SEEDS),
 ];
 
 /// The bits of a float that is drawn from 0 to 1.
@@ -52,8 +52,11 @@ fn split_mix(b: &mut Builder, state: Value, index: Value) -> Result<Value> {
 
 /// Two independent numbers for each element, from 0 to below 1.
 fn draw(b: &mut Builder, call: &Call, shape: &[Dim]) -> Result<[Formula; 2]> {
-    let mut bits = word(b, call.get_or::<f64>("seed", 0.0)?.to_bits())?;
-    for index in [b.run_number(), b.next_draw().into()] {
+    let mut bits = match call.get::<f64>("seed")? {
+        Some(seed) => word(b, seed.to_bits())?,
+        None => b.extent(&b.draw_symbol(Model::SEED), DType::U64)?,
+    };
+    for index in [b.draw_symbol(Model::RUN), b.next_draw().into()] {
         let index = b.extent(&index, DType::I64)?;
         bits = split_mix(b, bits, index)?;
     }

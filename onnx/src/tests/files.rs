@@ -71,11 +71,12 @@ fn sparse_initialisers_are_written_out() {
 }
 
 #[test]
-fn an_initialiser_that_is_listed_as_an_input_is_a_constant() {
+fn an_initialiser_that_is_listed_as_an_input_is_its_default() {
     let graph = graph([node("y = Add x w")], "y").input("w", F32, "2").input("x", F32, "2");
     let model = graph.constant("w", counting(&[2])).model();
-    assert_eq!(model.load().unwrap().inputs.len(), 1);
     assert_eq!(model.run(&[counting(&[2])]).unwrap(), [floats(&[2], &[0.0, 2.0])]);
+    let given = [counting(&[2]), floats(&[2], &[10.0, 20.0])];
+    assert_eq!(model.run(&given).unwrap(), [floats(&[2], &[10.0, 21.0])]);
 }
 
 #[test]
@@ -130,6 +131,43 @@ fn a_large_file_keeps_its_weights_and_all_specialisations_share_them() {
     assert!(matches!(constant.origin(), Origin::File { .. }));
     assert_eq!(constant, output_constant(&model));
     assert_eq!(constant.load().unwrap(), weights);
+}
+
+#[test]
+fn a_large_file_keeps_the_weights_of_nodes_subgraphs_and_functions() {
+    let (folder, weights) = (tempfile::tempdir().unwrap(), counting(&[8192]));
+    let constant = || {
+        let tensor = Some(stored("", &weights).into());
+        let attribute =
+            vec![proto::Attribute { name: bytes("value"), tensor, ..Default::default() }];
+        proto::Node { attribute, ..node("w = Constant") }
+    };
+    let branch = || graph([constant()], "w");
+    let choice =
+        node("y = If c").subgraph("then_branch", branch()).subgraph("else_branch", branch());
+    let yes = Tensor::from_integers(DType::Bool, &[], [1]).unwrap();
+    let call = proto::Node { domain: bytes("local"), ..node("y = Weights") };
+    let functions = vec![function("Weights", "", [constant()], "w")];
+    let models = [
+        branch().model(),
+        graph([choice], "y").constant("c", yes).model(),
+        proto::Model { functions, ..graph([call], "y").model() },
+    ];
+    for mut model in models {
+        model.doc_string = vec![b' '; 16 << 20].into();
+        let constant = output_constant(&save_and_load(&model, &folder.path().join("m")).unwrap());
+        assert!(matches!(constant.origin(), Origin::File { .. }));
+        assert_eq!(constant.load().unwrap(), weights);
+    }
+}
+
+#[test]
+fn a_large_file_that_is_damaged_is_refused() {
+    let (path, weights) = (tempfile::NamedTempFile::new().unwrap(), counting(&[5 << 20]));
+    let too_few = proto::Tensor { dims: vec![6 << 20], ..stored("w", &weights) };
+    assert_refused(save_and_load(&holding(too_few), path.path()), &["bytes, not 20971520"]);
+    path.as_file().set_len(19 << 20).unwrap();
+    assert_refused(crate::load(path.path(), &Limits::default()), &["truncated"]);
 }
 
 #[cfg(unix)]

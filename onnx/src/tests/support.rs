@@ -210,6 +210,7 @@ pub fn run_within(model: &Model, inputs: &[Tensor], limits: Limits) -> Result<Ru
         bindings.shapes.push(shape);
         given.insert(port.name.clone(), tensor.clone());
     }
+    bindings.omitted.extend(inputs.len()..model.inputs.len());
     let mut stages = Vec::new();
     loop {
         let stage = model.specialise(&bindings)?;

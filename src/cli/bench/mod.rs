@@ -75,6 +75,7 @@ fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
 
 pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
     let (model, load_ms) = timed(|| args.job.load_model())?;
+    args.job.check_output(&model, args.trace.as_deref())?;
     let job = args.job.open_with(model, |options| options)?;
     let (session, inputs) = (&job.session, job.views());
     let ((), prepare_ms) = busy("compiling", || timed(|| session.prepare(&inputs)))?;

@@ -44,6 +44,8 @@ impl Header {
     fn parse(text: &str) -> Result<Self> {
         let damaged = || error!(Input, "its header is damaged");
         let description = field(text, "descr").ok_or_else(damaged)?;
+        let is_plain = description.starts_with(['\'', '"']);
+        ensure!(is_plain, Unsupported, "its elements are of a structured type, and not numbers");
         let description = description.split(['\'', '"']).nth(1).ok_or_else(damaged)?;
         let code = description.trim_start_matches(['<', '>', '|', '=']);
         let Some(&(_, dtype)) = TYPES.iter().find(|(own, _)| *own == code) else {
@@ -133,4 +135,17 @@ pub(super) fn header(name: &str, tensor: &Tensor) -> io::Result<Vec<u8>> {
     let width = (before_text + text.len() + 1).next_multiple_of(64) - before_text - 1;
     let length = u16::try_from(width + 1).map_err(|_| io::Error::other("too many axes"))?;
     Ok([MAGIC, &[1, 0], &length.to_le_bytes(), format!("{text:width$}\n").as_bytes()].concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Header;
+
+    #[test]
+    fn a_structured_type_is_refused_whatever_its_fields_are_called() {
+        for fields in ["[('f4', '<i4')]", "[('x', '<f4')]", "('<f4', (1,))"] {
+            let text = format!("{{'descr': {fields}, 'fortran_order': False, 'shape': (2,), }}");
+            assert!(Header::parse(&text).err().unwrap().to_string().contains("structured"));
+        }
+    }
 }

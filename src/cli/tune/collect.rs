@@ -17,6 +17,7 @@ use super::shapes;
 use crate::cli::bench::parse_seconds;
 use crate::cli::flags::isa_parser;
 use crate::cli::inputs::InputArgs;
+use crate::cli::overwrite::{files_of, keep_apart};
 use crate::cli::{Outcome, table};
 use crate::session::{Compiled, Watcher};
 use crate::tune::{Stopwatch, machine};
@@ -72,6 +73,7 @@ pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
     let mut asked = Asked(Vec::new());
     for path in &args.models {
         let model = Model::load(path)?;
+        keep_apart(&args.output, files_of(&model).chain(args.inputs.input.clone()))?;
         let mut compile = || {
             let inputs = args.inputs.tensors(&model)?;
             let views = inputs.iter().map(|(name, x)| (name.as_str(), x.view())).collect_vec();

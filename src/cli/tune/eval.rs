@@ -10,7 +10,8 @@ use graphc_heuristics::{
 use itertools::Itertools;
 use serde_json::json;
 
-use super::{cells, keep_apart, plot};
+use super::{cells, plot};
+use crate::cli::overwrite::keep_apart;
 use crate::cli::{Outcome, files, table};
 
 /// Shows how much time a heuristic loses against the best choices
@@ -41,10 +42,7 @@ pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
     let (name, evaluations) = (heuristic.name(), evaluate(&timings, heuristic));
 
     if let Some(path) = &args.plot {
-        args.heuristic
-            .iter()
-            .chain([&args.timings])
-            .try_for_each(|input| keep_apart(path, input))?;
+        keep_apart(path, args.heuristic.iter().chain([&args.timings]))?;
         let panels = evaluations.iter().map(|(&topic, own)| (topic, contenders(name, own)));
         let drawing = plot::draw(&timings.machine, &panels.collect_vec());
         files::replace(path, |file| file.write_all(drawing.as_bytes()))?;

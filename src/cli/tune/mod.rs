@@ -6,11 +6,11 @@ mod plot;
 mod shapes;
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use graphc_heuristics::{Regret, Timings};
-use graphc_ir::{Result, ensure};
 
+use super::overwrite::keep_apart;
 use super::{Outcome, files, table};
 
 /// Learns a heuristic for this machine
@@ -54,7 +54,7 @@ struct TrainArgs {
 }
 
 fn train(args: &TrainArgs, out: &mut dyn Write) -> Outcome {
-    keep_apart(&args.output, &args.timings)?;
+    keep_apart(&args.output, [&args.timings])?;
     let (learned, reports) = graphc_heuristics::train(&Timings::load(&args.timings)?);
     files::replace(&args.output, |file| file.write_all(learned.to_json().as_bytes()))?;
     let rows = reports.iter().map(|(topic, report)| {
@@ -69,11 +69,4 @@ fn train(args: &TrainArgs, out: &mut dyn Write) -> Outcome {
 
 fn cells(regret: Regret) -> [String; 2] {
     [regret.geomean, regret.worst].map(|ratio| format!("{ratio:.3}"))
-}
-
-/// Refuses to write over a file that the command reads.
-fn keep_apart(output: &Path, input: &Path) -> Result<()> {
-    let is_same = output.canonicalize().is_ok_and(|path| input.canonicalize().ok() == Some(path));
-    ensure!(!is_same, Input, "{} is an input, and would be overwritten", output.display());
-    Ok(())
 }

@@ -1,18 +1,22 @@
 //! One call: binding its inputs, and going from stage to stage.
 
 mod stage;
+mod start;
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use graphc_codegen::Workspace;
-use graphc_ir::{DType, ProbeKind, Result, Sizes, ensure};
+use graphc_ir::{DType, ProbeKind, Result, Sizes, Symbol, ensure, error};
 
+pub(super) use self::start::Roles;
+use super::blame::blame;
 use super::cache::{Progress, Request};
 use super::outputs::{Outputs, Sink};
 use super::signature::UNBOUND;
 use super::state::Kept;
-use super::{Shared, Watcher, lock};
+use super::{Compiled, Shared, Watcher, lock};
 use crate::{Tensor, TensorView};
 
 /// The memory that a call works in. It is kept for the next.
@@ -20,11 +24,15 @@ use crate::{Tensor, TensorView};
 pub(super) struct Frame {
     workspace: Workspace,
     sizes: Sizes,
+    /// The symbols that random numbers depend on, if the model draws any.
+    draws: Option<[(Symbol, i64); 2]>,
     /// The capacities of carried tensors, beside `sizes`.
     sizes_with_room: Sizes,
     /// For each of the model's ports, its place among the caller's tensors.
     input_places: Vec<Option<usize>>,
     output_places: Vec<Option<usize>>,
+    /// The positions of the model's inputs that have a value.
+    inputs: Vec<usize>,
     input_addresses: Vec<usize>,
     output_addresses: Vec<usize>,
     /// The type of each output, with its part of `extents`.
@@ -38,19 +46,28 @@ pub(super) struct Call<'a, 'data> {
     pub state: Option<&'a mut [Option<Kept>]>,
 }
 
-impl Call<'_, '_> {
+impl<'data> Call<'_, 'data> {
     /// Runs every stage. Without a sink, the last one is only compiled.
     pub fn run(mut self, sink: Option<Sink>, watcher: Option<&mut dyn Watcher>) -> Result<()> {
-        let new_frame =
-            || Frame { sizes: self.session.signature.symbols.clone(), ..Frame::default() };
+        let Shared { signature, model, .. } = self.session;
+        let new_frame = || Frame {
+            sizes: signature.symbols.clone(),
+            draws: (model.0.ir.is_random)
+                .then(|| graphc_ir::Model::DRAW_SYMBOLS.map(|name| (name.into(), 0))),
+            ..Frame::default()
+        };
         let idle = lock(&self.session.idle).pop();
         let mut frame = idle.unwrap_or_else(new_frame);
         let outcome = self.run_stages(&mut frame, sink, watcher);
+        self.drop_provisional();
+        lock(&self.session.idle).push(frame);
+        outcome
+    }
+
+    fn drop_provisional(&mut self) {
         for kept in self.state.iter_mut().flat_map(|state| state.iter_mut()) {
             kept.take_if(|kept| kept.is_provisional);
         }
-        lock(&self.session.idle).push(frame);
-        outcome
     }
 
     fn run_stages(
@@ -59,33 +76,49 @@ impl Call<'_, '_> {
         sink: Option<Sink>,
         mut watcher: Option<&mut dyn Watcher>,
     ) -> Result<()> {
-        self.bind(frame)?;
-        if let Some(number) = frame.sizes.get_mut(graphc_ir::Model::RUN) {
-            *number = self.session.runs.fetch_add(sink.is_some().into(), Ordering::Relaxed);
+        self.locate(frame)?;
+        if let Some([(_, run), (_, seed)]) = &mut frame.draws {
+            *run = self.session.runs.fetch_add(sink.is_some().into(), Ordering::Relaxed);
+            // A seed that the process kept would be shared by its forks.
+            let bits = (self.session.options.seed.map_or_else(getrandom::u64, Ok))
+                .map_err(|cause| error!(Io, "can't get a seed from the system: {cause}"))?;
+            *seed = bits as i64 & i64::MAX;
         }
+        self.start(frame)?;
+        self.bind(frame)?;
         let mut progress = Progress::default();
+        let last = (self.reach_last_stage(frame, &mut progress, &mut watcher))
+            .map_err(|error| blame(self.session, &self.request(frame, &progress), error))?;
+        match (sink, &mut watcher) {
+            (Some(sink), _) => self.run_stage(&last, frame, &progress, sink, &mut watcher),
+            (None, Some(watcher)) => {
+                let inputs =
+                    self.stage_inputs(&last, &frame.inputs, &frame.input_places, &progress);
+                watcher.stage(&last, &inputs.collect::<Vec<_>>(), &frame.sizes)
+            }
+            (None, None) => Ok(()),
+        }
+    }
+
+    fn request<'r>(&self, frame: &'r Frame, progress: &'r Progress) -> Request<'r> {
+        let has_state = self.state.is_some();
+        Request { inputs: &frame.inputs, sizes: &frame.sizes, progress, has_state }
+    }
+
+    /// Runs every stage but the last, and compiles that.
+    fn reach_last_stage(
+        &mut self,
+        frame: &mut Frame,
+        progress: &mut Progress,
+        watcher: &mut Option<&mut dyn Watcher>,
+    ) -> Result<Arc<Compiled>> {
         loop {
-            let request = Request {
-                sizes: &frame.sizes,
-                progress: &progress,
-                has_state: self.state.is_some(),
-            };
+            let request = self.request(frame, progress);
             let compiled = self.session.cache.find_or_compile(self.session, &request)?;
-            let Some(probe) = &compiled.probe else {
-                return match (sink, &mut watcher) {
-                    (Some(sink), _) => {
-                        self.run_stage(&compiled, frame, &progress, sink, &mut watcher)
-                    }
-                    (None, Some(watcher)) => {
-                        let inputs = self.stage_inputs(&compiled, &frame.input_places, &progress);
-                        watcher.stage(&compiled, &inputs.collect::<Vec<_>>(), &frame.sizes)
-                    }
-                    (None, None) => Ok(()),
-                };
-            };
+            let Some(probe) = &compiled.probe else { return Ok(compiled) };
 
             let mut outputs = Outputs::default();
-            self.run_stage(&compiled, frame, &progress, Sink::New(&mut outputs), &mut watcher)?;
+            self.run_stage(&compiled, frame, progress, Sink::New(&mut outputs), watcher)?;
             let (name, Tensor(answer)) = outputs.0.remove(0);
             progress.carried.extend(outputs.0.into_iter().map(|(name, tensor)| (name, tensor.0)));
             if probe.kind == ProbeKind::Contents {
@@ -104,47 +137,48 @@ impl Call<'_, '_> {
         if self.state.is_some() { &self.session.signature.carried } else { &[] }
     }
 
-    /// Checks the inputs, and finds the value of each symbol.
-    fn bind(&mut self, Frame { sizes, input_places, .. }: &mut Frame) -> Result<()> {
-        let signature = &self.session.signature;
+    /// Finds each of the model's inputs among the caller's tensors or in the state.
+    fn locate(&self, Frame { input_places, inputs, .. }: &mut Frame) -> Result<()> {
         let is_carried = |position| self.carried().iter().any(|&(input, _)| input == position);
-        signature.input_names.locate(
-            self.inputs.iter().map(|input| input.0),
-            is_carried,
-            input_places,
-        )?;
-        let given = || {
-            input_places
-                .iter()
-                .enumerate()
-                .filter_map(|(position, &place)| Some((position, self.inputs[place?].1)))
-        };
-
-        sizes.values_mut().for_each(|size| *size = UNBOUND);
-        given().try_for_each(|(position, view)| {
-            signature.bind(position, view.dtype, view.shape, sizes)
-        })?;
-        // Those that have a value first, since they may give the others their extents.
-        for wants_initial in [false, true] {
-            for (kept, &(position, _)) in
-                self.state.iter_mut().flat_map(|state| state.iter_mut()).zip(&signature.carried)
-            {
-                if kept.is_none() && wants_initial {
-                    let (dtype, shape) = signature.initial(position, sizes)?;
-                    *kept = Some(Kept::provisional(dtype, &shape)?);
-                }
-                if let Some(kept) = kept {
-                    signature.bind(position, kept.dtype, &kept.shape, sizes)?;
-                }
-            }
-        }
-        given().try_for_each(|(position, view)| signature.check(position, view.shape, sizes))?;
-        self.kept().try_for_each(|(position, kept)| signature.check(position, &kept.shape, sizes))
+        let names = self.inputs.iter().map(|input| input.0);
+        self.session.signature.input_names.locate(names, is_carried, input_places)?;
+        inputs.clear();
+        inputs.extend(self.given(input_places).map(|(position, _)| position));
+        inputs.extend(self.carried().iter().map(|&(input, _)| input));
+        inputs.sort_unstable();
+        Ok(())
     }
 
-    /// Each carried input's position and value.
+    /// Finds the value of each symbol that the inputs so far have.
+    fn bind_extents(&self, Frame { sizes, draws, input_places, .. }: &mut Frame) -> Result<()> {
+        let signature = &self.session.signature;
+        sizes.values_mut().for_each(|size| *size = UNBOUND);
+        for (symbol, value) in draws.iter().flatten() {
+            sizes.insert(symbol.clone(), *value);
+        }
+        (self.given(input_places))
+            .try_for_each(|(input, view)| signature.bind(input, view.dtype, view.shape, sizes))?;
+        self.kept()
+            .try_for_each(|(input, kept)| signature.bind(input, kept.dtype, &kept.shape, sizes))
+    }
+
+    /// Finds the value of each symbol, and checks the inputs.
+    fn bind(&self, frame: &mut Frame) -> Result<()> {
+        self.bind_extents(frame)?;
+        let check = |input, shape| self.session.signature.check(input, shape, &frame.sizes);
+        self.given(&frame.input_places).try_for_each(|(input, view)| check(input, view.shape))?;
+        self.kept().try_for_each(|(input, kept)| check(input, &kept.shape))
+    }
+
+    /// The position and value of each input that the caller gave.
+    fn given(&self, places: &[Option<usize>]) -> impl Iterator<Item = (usize, TensorView<'data>)> {
+        let places = places.iter().enumerate();
+        places.filter_map(|(position, &place)| Some((position, self.inputs[place?].1)))
+    }
+
+    /// The position and value of each carried input that has one.
     fn kept(&self) -> impl Iterator<Item = (usize, &Kept)> {
-        let all = self.state.iter().flat_map(|state| state.iter().flatten());
-        self.carried().iter().map(|&(input, _)| input).zip(all)
+        let pairs = self.carried().iter().zip(self.state.iter().flat_map(|state| state.iter()));
+        pairs.filter_map(|(&(input, _), kept)| Some((input, kept.as_ref()?)))
     }
 }

@@ -1,13 +1,13 @@
 //! Running one stage of a call: finding the memory of its inputs and outputs, and filling those.
 
-use graphc_codegen::Snapshot;
-use graphc_ir::{DType, Graph, List, Result, bail, ensure, error, interpret};
+use graphc_codegen::{Snapshot, Workspace};
+use graphc_ir::{DType, ErrorKind, Graph, List, Result, bail, ensure, error, interpret};
 
 use super::{Call, Frame};
 use crate::session::cache::Progress;
 use crate::session::outputs::Sink;
 use crate::session::state::capacity_for;
-use crate::session::{Compiled, Watcher};
+use crate::session::{Compiled, Watcher, lock};
 use crate::{Tensor, TensorView};
 
 impl Call<'_, '_> {
@@ -15,21 +15,19 @@ impl Call<'_, '_> {
     pub(super) fn stage_inputs<'s>(
         &'s self,
         compiled: &'s Compiled,
+        positions: &'s [usize],
         places: &'s [Option<usize>],
         progress: &'s Progress,
     ) -> impl Iterator<Item = TensorView<'s>> {
-        compiled.optimised.inputs().iter().enumerate().map(
-            move |(position, (name, _))| match places.get(position) {
-                Some(&Some(place)) => self.inputs[place].1,
-                Some(None) => self
-                    .kept()
-                    .find(|&(input, _)| input == position)
-                    .expect("it is carried")
-                    .1
-                    .view(),
-                None => TensorView::of(&progress.carried[name]),
-            },
-        )
+        compiled.optimised.inputs().iter().enumerate().map(move |(index, (name, _))| {
+            let Some(&position) = positions.get(index) else {
+                return TensorView::of(&progress.carried[name]);
+            };
+            match places[position] {
+                Some(place) => self.inputs[place].1,
+                None => self.kept().find(|x| x.0 == position).expect("it is carried").1.view(),
+            }
+        })
     }
 
     pub(super) fn run_stage(
@@ -43,20 +41,20 @@ impl Call<'_, '_> {
         let graph = &compiled.optimised;
         frame.check_carried(graph, progress)?;
         frame.find_output_types(graph)?;
-        self.make_room(compiled, frame)?;
-        let sizes = if self.state.is_some() { &frame.sizes_with_room } else { &frame.sizes };
-        // This enforces the memory limit, so it comes before any output is allocated.
-        match &compiled.executable {
-            Some(native) => {
-                native.prepare(&mut frame.workspace, sizes, self.session.pool.threads())?
+        if let Err(error) = self.allocate(compiled, frame, &mut sink) {
+            if error.kind() != ErrorKind::Limit {
+                return Err(error);
             }
-            None => interpret::check_memory(graph, sizes)?,
+            // The room that is kept for later calls may be just what this one lacks.
+            frame.workspace = Workspace::default();
+            lock(&self.session.idle).clear();
+            self.allocate(compiled, frame, &mut sink)?;
         }
-        self.place_outputs(compiled, frame, &mut sink)?;
 
-        let Frame { workspace, input_places, input_addresses, output_addresses, .. } = frame;
+        let Frame { workspace, inputs, input_places, input_addresses, output_addresses, .. } =
+            frame;
         let sizes = if self.state.is_some() { &frame.sizes_with_room } else { &frame.sizes };
-        let inputs = || self.stage_inputs(compiled, input_places, progress);
+        let inputs = || self.stage_inputs(compiled, inputs, input_places, progress);
         if let Some(watcher) = watcher {
             watcher.stage(compiled, &inputs().collect::<Vec<_>>(), sizes)?;
         }
@@ -99,6 +97,23 @@ impl Call<'_, '_> {
             }
         }
         Ok(())
+    }
+
+    /// Finds or makes all the memory that a stage writes to.
+    fn allocate(&mut self, compiled: &Compiled, frame: &mut Frame, sink: &mut Sink) -> Result<()> {
+        self.make_room(compiled, frame)?;
+        let sizes = if self.state.is_some() { &frame.sizes_with_room } else { &frame.sizes };
+        // This enforces the memory limit, so it comes before any output is allocated.
+        match &compiled.executable {
+            Some(native) => {
+                native.prepare(&mut frame.workspace, sizes, self.session.pool.threads())?
+            }
+            None => interpret::check_memory(&compiled.optimised, sizes)?,
+        }
+        if let Sink::New(outputs) = sink {
+            outputs.0.clear();
+        }
+        self.place_outputs(compiled, frame, sink)
     }
 
     /// Lays each carried tensor out as the stage expects it.
@@ -175,7 +190,7 @@ impl Call<'_, '_> {
 impl Frame {
     /// Checks the values that earlier stages computed against the graph that reads them.
     fn check_carried(&self, graph: &Graph, progress: &Progress) -> Result<()> {
-        for (name, value) in &graph.inputs()[self.input_places.len()..] {
+        for (name, value) in &graph.inputs()[self.inputs.len()..] {
             let (wanted, tensor) = (&graph[*value].ty, &progress.carried[name]);
             let fits = wanted.dtype == tensor.dtype()
                 && wanted.shape_at(&self.sizes).as_deref() == Some(tensor.shape());
@@ -184,7 +199,7 @@ impl Frame {
         Ok(())
     }
 
-    fn find_output_types(&mut self, graph: &Graph) -> Result<()> {
+    pub(super) fn find_output_types(&mut self, graph: &Graph) -> Result<()> {
         self.output_types.clear();
         self.extents.clear();
         for &(_, value) in graph.outputs() {
@@ -199,7 +214,7 @@ impl Frame {
         Ok(())
     }
 
-    fn output_type(&self, position: usize) -> (DType, &[usize]) {
+    pub(super) fn output_type(&self, position: usize) -> (DType, &[usize]) {
         let (dtype, extents) = &self.output_types[position];
         (*dtype, &self.extents[extents.clone()])
     }
