@@ -8,7 +8,7 @@ use super::window::channels_first;
 use super::{Operator, many, one};
 use crate::call::Call;
 use crate::emit::{along, as_constant, axis_of, extent_of, gather, insert_axis, iota, split_axis};
-use crate::formula::{Formula, compute, of};
+use crate::formula::{compute, of};
 use crate::tensors::nibble_dtype_of;
 
 const QUANTIZE: &str = "axis block_size output_dtype precision saturate";
@@ -84,6 +84,13 @@ fn aligned(b: &mut Builder, call: &Call, operands: [Value; 3]) -> Result<[Value;
     Ok([x, parameters[0], parameters[1]])
 }
 
+/// `x` with no more than the precision of `dtype`, in the type that holds its arithmetic.
+fn rounded(b: &mut Builder, x: Value, dtype: DType) -> Result<Value> {
+    let wide = b.cast(x, dtype.accumulator())?;
+    let narrow = b.stated_cast(wide, dtype)?;
+    b.stated_cast(narrow, dtype.accumulator())
+}
+
 fn quantize_linear(b: &mut Builder, call: &Call) -> Result<Value> {
     let [x, scale] = call.inputs()?;
     let nibble_type = nibble_dtype_of(call.get_or("output_dtype", 0)?);
@@ -94,8 +101,8 @@ fn quantize_linear(b: &mut Builder, call: &Call) -> Result<Value> {
     let [mut values, mut scale, zero] = aligned(b, call, operands)?;
 
     if let Some(precision) = call.dtype("precision")?.filter(|&x| x.is_float() && x != DType::F32) {
-        let rounded = |x: Formula| x.cast(precision).cast(precision.accumulator());
-        values = compute(b, rounded(rounded(of(values)) / rounded(of(scale))))?;
+        let quotient = of(rounded(b, values, precision)?) / rounded(b, scale, precision)?;
+        values = compute(b, quotient).and_then(|quotient| rounded(b, quotient, precision))?;
         scale = b.scalar(DType::F32, 1.0)?;
     }
     let operands = [b.cast(values, DType::F32)?, b.cast(scale, DType::F32)?, zero];

@@ -58,6 +58,17 @@ fn an_expert_works_on_no_more_rows_than_the_busiest_has() {
 }
 
 #[test]
+fn three_bit_weights_cross_the_borders_of_bytes() {
+    let mixture =
+        node("y = com.microsoft:QMoE x scores w1 s1 _ w2 s2").int("expert_weight_bits", 3);
+    // Each row holds the codes 0 to 7, whose zero is 4.
+    let weights = bytes_of(&[1, 8, 3], &0o7654_3210_u32.to_le_bytes()[..3].repeat(8));
+    let layer = [weights, floats(&[1, 8], &[1.0; 8])];
+    let inputs = [&[counting(&[1, 8]), floats(&[1, 1], &[0.0])][..], &layer, &layer].concat();
+    assert_eq!(apply(mixture, &inputs), floats(&[1, 8], &[28.0 * -4.0; 8]));
+}
+
+#[test]
 fn quantised_experts_gate_their_interleaved_halves() {
     let line = "y = com.microsoft:QMoE x scores w1 s1 _ w2 s2";
     let mixture = node(line).text("activation_type", "swiglu").int("swiglu_fusion", 1);

@@ -60,13 +60,15 @@ fn a_product_takes_the_scales_of_its_columns_in_either_place() {
 }
 
 #[test]
-fn group_indices_say_which_scale_each_weight_has() {
-    let product = node("y = com.microsoft:MatMulNBits x w scales _ groups").int("block_size", 2);
-    // The weights are 1, 2, 3 and 4 before they are scaled.
-    let (x, weights) = (floats(&[4], &[1.0; 4]), bytes_of(&[1, 2, 1], &[0xa9, 0xcb]));
-    for (groups, sum) in [([0, 0, 1, 1], 73.0), ([1, 0, 1, 0], 46.0), ([0, 1, 1, 1], 91.0)] {
+fn group_indices_say_which_scale_and_zero_point_each_weight_has() {
+    let product =
+        node("y = com.microsoft:MatMulNBits x w scales zeros groups").int("block_size", 2);
+    let (x, weights) = (floats(&[4], &[1.0; 4]), bytes_of(&[1, 2, 1], &[0x21, 0x43]));
+    // The weights 1, 2, 3 and 4 stand for themselves in group 0, and for 0 to 30 in group 1.
+    let (scales, zeros) = (floats(&[2], &[1.0, 10.0]), bytes_of(&[1], &[0x10]));
+    for (groups, sum) in [([0, 0, 1, 1], 53.0), ([1, 0, 1, 0], 26.0), ([0, 1, 1, 1], 61.0)] {
         let inputs =
-            [x.clone(), weights.clone(), floats(&[2], &[1.0, 10.0]), lengths(&[4], &groups)];
+            [x.clone(), weights.clone(), scales.clone(), zeros.clone(), lengths(&[4], &groups)];
         assert_eq!(apply(product.clone().int("K", 4).int("N", 1), &inputs), floats(&[1], &[sum]));
     }
 }
@@ -159,4 +161,12 @@ fn linear_attention_may_have_fewer_key_heads_than_value_heads() {
         try_apply(23, attention.int("q_num_heads", 1).int("kv_num_heads", 2), &inputs).unwrap(),
         [floats(&[1, 2, 2], &[1.0, 2.0, 62.0, 84.0]), floats(&[1, 2, 1, 1], &[31.0, 42.0])]
     );
+}
+
+#[test]
+fn a_bias_is_not_scaled_with_the_rows() {
+    let product = node("y = com.microsoft:MatMulIntegerToFloat a b sa sb _ _ bias");
+    let factors = [bytes_of(&[2, 1], &[1, 1]), bytes_of(&[1, 1], &[1])];
+    let rest = [floats(&[2, 1], &[1.0, 10.0]), floats(&[], &[1.0]), floats(&[1], &[100.0])];
+    assert_eq!(apply(product, &[&factors[..], &rest].concat()), floats(&[2, 1], &[101.0, 110.0]));
 }
