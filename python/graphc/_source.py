@@ -28,11 +28,11 @@ class Source:
         if self.path is None or not _holds(Path(self.path), self.content):
             return Loaded(_parse(self.content, self.is_gir), self)
         loaded = Loaded(_native.Model.load(Path(self.path)))
-        other = next(
-            (n for n, d in (self.digests or {}).items() if loaded.digests.get(n) != d), None
-        )
-        if other is not None:
-            raise FileError(f"{other}, beside {self.path}, holds other weights than were pickled")
+        for name, digest in (self.digests or {}).items():
+            if loaded.digests.get(name) != digest:
+                raise FileError(
+                    f"{name}, beside {self.path}, holds other weights than were pickled"
+                )
         if not _holds(Path(self.path), self.content) or loaded.model.changed_file():
             raise FileError(f"{self.path} or its data changed while it was loaded")
         return loaded

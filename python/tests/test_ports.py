@@ -93,6 +93,28 @@ def test_too_long_an_input_is_named_with_its_size_and_the_bound(session_of, leng
     assert run(session, x=x[:, :512], mask=x[:, :512]) == [[[2] * 512] * 2]
 
 
+def test_positions_beyond_their_table_are_blamed_on_the_length_and_bad_tokens_are_not(session_of):
+    session = session_of(
+        """g (int64[length] tokens) => (float y) {
+            length = Size(tokens)
+            positions = Range(zero, length, one)
+            placed = Gather(table, positions)
+            embedded = Gather(table, tokens)
+            y = Add(embedded, placed)
+        }""",
+        table=np.ones(512, np.float32),
+        zero=np.array(0),
+        one=np.array(1),
+    )
+    # The length is fixed in the first compilation, and open in the second.
+    for length in 513, 600:
+        with pytest.raises(graphc.InputError, match=f'"tokens" has the size {length} .* most 512'):
+            run(session, tokens=[0] * length)
+        assert run(session, tokens=[0, 1]) == [[2, 2]]
+    with pytest.raises(graphc.InputError, match=r"^Gather \w+: index 700 is out of range"):
+        run(session, tokens=[0, 700])
+
+
 def test_too_small_an_input_is_named_too(session_of):
     session = session_of(
         "g (float[1, 1, n] x) => (float y) { y = Conv(x, w) }", w=np.ones((1, 1, 5), np.float32)

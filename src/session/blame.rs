@@ -1,8 +1,8 @@
 //! Telling a model that is broken from inputs whose sizes don't suit it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
-use graphc_ir::{Error, ErrorKind, Symbol, error};
+use graphc_ir::{Error, ErrorKind, Graph, Op, Sizes, Symbol, error, interpret};
 use itertools::Itertools;
 
 use super::Shared;
@@ -12,9 +12,10 @@ use super::compiled::specialise;
 /// How often a size is doubled in search of one that the model takes.
 const DOUBLINGS: u32 = 6;
 
-/// Blames `cause`, which compiling for `request` gave, on an input if other sizes would do.
+/// Blames `cause`, which `request` ended in, on an input if its size is why and another would do.
 pub(super) fn blame(session: &Shared, request: &Request, cause: Error) -> Error {
-    if cause.kind() != ErrorKind::Invalid || suits_with(session, request, &[], 0) {
+    let may_be_a_size = matches!(cause.kind(), ErrorKind::Invalid | ErrorKind::Input);
+    if !may_be_a_size || suits_with(session, request, &[], 0) {
         return cause;
     }
     let (signature, sizes) = (&session.signature, request.sizes);
@@ -42,7 +43,9 @@ pub(super) fn blame(session: &Shared, request: &Request, cause: Error) -> Error 
         };
     }
 
-    if session.cache.compilations() == 0 || !request.progress.is_empty() {
+    // A model that has run on other sizes is not broken.
+    let has_run = session.cache.compilations() > 0 && request.progress.is_empty();
+    if !has_run || cause.kind() == ErrorKind::Input {
         return cause;
     }
     const MOST_LISTED: usize = 8;
@@ -53,10 +56,29 @@ pub(super) fn blame(session: &Shared, request: &Request, cause: Error) -> Error 
     error!(Input, "the inputs' sizes don't suit the model ({}): {cause}", { listed }.join(", "))
 }
 
+/// Whether the model takes `request`, once `symbols` have this `size`.
 fn suits_with(session: &Shared, request: &Request, symbols: &[&Symbol], size: i64) -> bool {
     let mut sizes = request.sizes.clone();
     sizes.extend(symbols.iter().map(|&symbol| (symbol.clone(), size)));
-    specialise(session, &Request { sizes: &sizes, ..*request }, &BTreeSet::new()).is_ok()
+    specialise(session, &Request { sizes: &sizes, ..*request }, &BTreeSet::new())
+        .is_ok_and(|stage| has_valid_constant_indices(&stage.graph))
+}
+
+/// Whether the indices that follow from shapes alone, such as positions, lie in their tables.
+fn has_valid_constant_indices(graph: &Graph) -> bool {
+    graph.live_values().into_iter().all(|value| {
+        let node = &graph[value];
+        let (&Op::Gather { axis }, &[table, indices]) = (&node.op, &node.operands[..]) else {
+            return true;
+        };
+        if !graph[indices].is_constant || node.ty.elements() == 0 {
+            return true;
+        }
+        let extent = graph.shape(table)[axis].constant_term();
+        interpret::run_from(graph, HashMap::new(), &[indices], &Sizes::new())
+            .and_then(|indices| indices[0].to_integers())
+            .is_ok_and(|indices| indices.iter().all(|index| (-extent..extent).contains(index)))
+    })
 }
 
 /// A size that suits, and whose neighbour on the side of `unsuitable` does not.

@@ -58,7 +58,7 @@ impl<'data> Call<'_, 'data> {
         };
         let idle = lock(&self.session.idle).pop();
         let mut frame = idle.unwrap_or_else(new_frame);
-        let outcome = self.run_stages(&mut frame, sink, watcher);
+        let outcome = self.run_in(&mut frame, sink, watcher);
         self.drop_provisional();
         lock(&self.session.idle).push(frame);
         outcome
@@ -70,11 +70,11 @@ impl<'data> Call<'_, 'data> {
         }
     }
 
-    fn run_stages(
+    fn run_in(
         &mut self,
         frame: &mut Frame,
         sink: Option<Sink>,
-        mut watcher: Option<&mut dyn Watcher>,
+        watcher: Option<&mut dyn Watcher>,
     ) -> Result<()> {
         self.locate(frame)?;
         if let Some([(_, run), (_, seed)]) = &mut frame.draws {
@@ -87,13 +87,22 @@ impl<'data> Call<'_, 'data> {
         self.start(frame)?;
         self.bind(frame)?;
         let mut progress = Progress::default();
-        let last = (self.reach_last_stage(frame, &mut progress, &mut watcher))
-            .map_err(|error| blame(self.session, &self.request(frame, &progress), error))?;
+        (self.run_stages(frame, &mut progress, sink, watcher))
+            .map_err(|error| blame(self.session, &self.request(frame, &progress), error))
+    }
+
+    fn run_stages(
+        &mut self,
+        frame: &mut Frame,
+        progress: &mut Progress,
+        sink: Option<Sink>,
+        mut watcher: Option<&mut dyn Watcher>,
+    ) -> Result<()> {
+        let last = self.reach_last_stage(frame, progress, &mut watcher)?;
         match (sink, &mut watcher) {
-            (Some(sink), _) => self.run_stage(&last, frame, &progress, sink, &mut watcher),
+            (Some(sink), _) => self.run_stage(&last, frame, progress, sink, &mut watcher),
             (None, Some(watcher)) => {
-                let inputs =
-                    self.stage_inputs(&last, &frame.inputs, &frame.input_places, &progress);
+                let inputs = self.stage_inputs(&last, &frame.inputs, &frame.input_places, progress);
                 watcher.stage(&last, &inputs.collect::<Vec<_>>(), &frame.sizes)
             }
             (None, None) => Ok(()),
