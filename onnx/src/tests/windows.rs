@@ -131,3 +131,15 @@ fn code_for_an_open_extent_does_not_serve_one_smaller_than_the_kernel() {
     let graph = run(&model, &[counting(&[1, 1, 8])]).unwrap().stages.remove(0);
     assert!(serves(&graph, &[("n", 3)]) && !serves(&graph, &[("n", 2)]));
 }
+
+#[test]
+fn a_scale_that_changes_no_size_changes_no_pixel() {
+    for mode in ["nearest", "linear"] {
+        let (resize, x) = (node("y = Resize x _ scales").text("mode", mode), counting(&[3]));
+        let resize = resize.text("coordinate_transformation_mode", "asymmetric");
+        assert_eq!(
+            apply(resize.text("nearest_mode", "floor"), &[x.clone(), floats(&[1], &[1.2])]),
+            x
+        );
+    }
+}

@@ -145,13 +145,21 @@ fn targets(
 fn resize(b: &mut Builder, call: &Call) -> Result<Value> {
     let (x, (filter, placement)) = (call.input(0)?, method(call)?);
     let (shape, dtype) = (b.shape(x), b.dtype(x));
+    let targets = targets(b, call, &shape, placement)?;
+    // PyTorch and ONNX Runtime leave an image alone if its scales are too near 1 to change its size.
+    if placement != Placement::Crop
+        && targets.iter().any(|target| target.scale.is_some())
+        && targets.iter().all(|target| b.extents().equal(&target.size, &shape[target.axis]))
+    {
+        return Ok(x);
+    }
     let mut y = match filter {
         Filter::Nearest(_) => x,
         _ if dtype.is_float() => widen(b, x)?,
         _ => b.cast(x, if dtype.size() < 4 { DType::F32 } else { DType::F64 })?,
     };
     // Gathering along the last axis costs most, so it is done before the tensor grows.
-    for target in targets(b, call, &shape, placement)?.into_iter().rev() {
+    for target in targets.into_iter().rev() {
         let is_plain = target.scale.is_none_or(|scale| scale == 1.0) && target.region == [0.0, 1.0];
         let (axis, old) = (target.axis, &shape[target.axis]);
         y = match target.size.div_exact(old).and_then(|factor| factor.as_usize()) {
