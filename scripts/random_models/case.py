@@ -72,9 +72,9 @@ def draw_case(name: str, seed: int) -> Case:
     drafts = [first, *(g for g in others if _is_same_graph(g, first))]
     model = _model(drafts)
     has_weights = any(len(weight.raw_data) >= 64 for weight in model.graph.initializer)
-    is_in_file = has_weights and first.chance(0.7 if first.is_large else 0.2)
-    has_external_data = is_in_file and first.chance(0.7)
-    forks = 4 if is_in_file and first.chance(0.5 if first.is_large else 0.02) else 0
+    is_in_file = has_weights and (first.is_large or first.chance(0.2))
+    has_external_data = is_in_file and first.chance(0.8)
+    forks = 4 if is_in_file and first.chance(0.7 if first.is_large else 0.02) else 0
     return Case(model, drafts, is_in_file, has_external_data, forks)
 
 
@@ -107,7 +107,7 @@ def _model(drafts: list[Draft]) -> onnx.ModelProto:
         graph.input.append(helper.make_tensor_value_info(name, code_of(array.dtype), dims))
     for y in g.results:
         is_plain = y.inferred_shape is not None and y.dtype in FLOATS and y.dtype.itemsize > 2
-        if y.name not in read | captured or (is_plain and g.shows_intermediates and g.chance(0.1)):
+        if y.name not in read | captured or (is_plain and not g.is_closed and g.chance(0.1)):
             graph.output.add(name=y.name)
     opsets = {"": g.opset} | {node.domain: 1 for node in g.nodes if node.domain}
     imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]

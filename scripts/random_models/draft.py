@@ -20,7 +20,7 @@ import onnx
 from numpy.typing import ArrayLike
 from onnx import helper, numpy_helper
 
-from .dtypes import ALL, F16, F32, FLOATS, I64, Array, DType, random_array
+from .dtypes import ALL, BF16, F16, F32, FLOATS, I64, Array, DType, random_array
 from .tolerance import EXACT, Error, error_of
 
 T = TypeVar("T")
@@ -98,8 +98,8 @@ class Draft:
         self.fed: set[str] = set()
         self.parameters: set[str] = set()
         self.distrusted: set[Oracle] = set()
-        self.shows_intermediates = True
-        """Whether results that other nodes read may be outputs too."""
+        self.is_closed = False
+        """Whether the graph must stay as drawn, with no further steps or outputs."""
         self.is_invalid = False
         """Whether graphc must refuse this run."""
 
@@ -169,7 +169,7 @@ class Draft:
             return 1 + int(share * small)
         size = max(1, int(large * 4**-share))
         # Real models have round sizes, and kernels have their edges next to those.
-        return size if style < 0.4 or size < 32 else size // 16 * 16 + (style > 0.9)
+        return size if style < 0.2 or size < 32 else size // 32 * 32 + (style > 0.9)
 
     def shape(self, least_rank: int = 0, most_rank: int = 4, *, empty: bool = False) -> list[int]:
         """Extents for a tensor of any rank. With `empty`, one is 0 now and then."""
@@ -217,6 +217,18 @@ class Draft:
     ) -> Tensor:
         """A random tensor that is mostly an initializer."""
         return self.data(dtype, shape, scale, within, fed=0.15)
+
+    def stored(
+        self,
+        dtype: DType,
+        shape: Sequence[int],
+        scale: float = 1.0,
+        within: tuple[float, float] | None = None,
+    ) -> Tensor:
+        """A float initializer. One of f32 is often kept in 16 bits, and cast by the graph."""
+        narrow = self.pick(dtype, F16, BF16) if dtype == F32 and self.opset >= 13 else dtype
+        weight = self.data(narrow, shape, scale, within, fed=0)
+        return weight if narrow == dtype else self.op("Cast", weight, to=code_of(dtype))
 
     def constant(self, values: ArrayLike, dtype: DType = I64, fed: float = 0.1) -> Tensor:
         """These very values. They become an input if they differ from run to run."""

@@ -88,6 +88,7 @@ def _in_children(run: Callable[[], list[Outcome]], count: int) -> list[list[Outc
 
 def run_runtime(case: Case) -> list[Outcome]:
     """ONNX Runtime's optimiser is off, as its rewrites may lower the precision."""
+    onnxruntime.set_default_logger_severity(4)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4

@@ -112,7 +112,7 @@ def extend(g: Draft, links: int) -> None:
     """Chains steps to the last node's first result, while its type and shape are known."""
     for _ in range(links):
         x = g.latest()
-        if x.inferred_shape is None or 0 in x.shape or g.is_invalid or not g.shows_intermediates:
+        if x.inferred_shape is None or 0 in x.shape or g.is_invalid or g.is_closed:
             return
         # Only the reference can tell how far a chain amplifies an error.
         if not x.is_exact and (Oracle.REFERENCE in g.distrusted or x.dtype not in FLOATS):

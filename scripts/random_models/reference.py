@@ -66,21 +66,35 @@ class Reference:
         if not isinstance(x, np.ndarray) or x.dtype not in FLOATS:
             return x
         wide = x.astype(F64)
-        if noise is None or error.floor != "peak" or name in self._draft.parameters:
+        if noise is None or name in self._draft.parameters:
+            return wide
+        if name in self._dtypes:
+            # The standard leaves open the sign of a computed zero.
+            wide = np.where(wide == 0, noise.choice([-0.0, 0.0], x.shape), wide)
+        if error.floor != "peak":
             return wide
         # Where terms cancel, a sum is only as good as the exact sum of slightly different terms.
         stated = self._dtypes.get(name, x.dtype)
         is_double = stated is not None and stated == F64 and not error.is_single
         size = 4 * roundoff(F64 if is_double else F32)
-        return np.asarray(wide * (1 + size * noise.uniform(-1, 1, x.shape)))
+        # Where a term or its square overflows, the order of the terms decides what is finite.
+        is_huge = np.abs(wide) > np.sqrt(np.finfo(F64 if is_double else F32).max)
+        moved = wide * (1 + size * noise.uniform(-1, 1, x.shape))
+        return np.where(is_huge & np.isfinite(wide), np.nan, moved)
 
     def _result(self, name: str, y: Array, error: Error, noise: np.random.Generator | None) -> Array:
         dtype = self._dtypes[name]
-        if not error.roundings or not isinstance(y, np.ndarray) or y.dtype not in FLOATS:
+        if not isinstance(y, np.ndarray):
+            return y
+        if y.dtype not in FLOATS:
+            # NumPy widens the sums of integers, which wrap in ONNX.
+            return y if dtype is None else y.astype(dtype)
+        if not error.roundings:
             return y
         dtype, y = y.dtype if dtype is None else dtype, y.astype(F64)
         if noise is not None:
-            y = y + error.bound(y, dtype) * noise.choice([-1.0, 1.0], y.shape) * (y != 0)
+            stays = (y == 0) & (error.floor == "none")
+            y = y + np.where(stays, 0.0, error.bound(y, dtype)) * noise.choice([-1.0, 1.0], y.shape)
         # 16-bit floats have the range of f32 between nodes.
         narrow = y.astype(F64 if dtype == F64 else F32)
         return np.where(np.isinf(narrow), narrow, y)

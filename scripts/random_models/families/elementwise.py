@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ..draft import Draft, Tensor, code_of, dtypes_of
-from ..dtypes import ALL, BOOL, F32, FLOATS, I32, I64, INTEGERS, DType, limits
+from ..dtypes import ALL, BF16, BOOL, F16, F32, FLOATS, I32, I64, INTEGERS, DType, limits
 from ..family import family, step
-from ..tolerance import EXACT, FORMULA
+from ..tolerance import EXACT, FORMULA, ROUNDED
 
 
 def partner(g: Draft, x: Tensor, within: tuple[float, float] | None = None) -> Tensor:
@@ -18,13 +18,13 @@ def partner(g: Draft, x: Tensor, within: tuple[float, float] | None = None) -> T
 
 @step("Abs Neg Relu Identity Not BitwiseNot", extremes=True)
 @step(
-    """Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Expm1 Log Log1p Reciprocal Sigmoid Sin Sinh
-    Sqrt Tan Tanh""",
+    """Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Expm1 Log Log1p Sigmoid Sin Sinh
+    Sqrt Tanh""",
     among=FLOATS,
     extremes=True,
 )
 @step("HardSwish Mish Softplus Softsign", among=FLOATS)
-@step("Ceil Floor Round Sign IsNaN", jumps=True, extremes=True)
+@step("Ceil Floor Round Sign IsNaN Reciprocal Tan", jumps=True, extremes=True)
 def unary(g: Draft, name: str, x: Tensor) -> None:
     g.op(name, x)
 
@@ -85,10 +85,13 @@ def modulo(g: Draft, name: str, x: Tensor) -> None:
 @step("Pow", among=FLOATS)
 def power(g: Draft, name: str, x: Tensor) -> None:
     dtype = g.pick(x.dtype, x.dtype, F32, I32, I64) if g.opset >= 12 else x.dtype
+    # A negative power has a pole, where the error of an inexact input has no bound.
+    least = -3 if x.is_exact else 0
     if g.chance(0.7):
-        g.op(name, x, g.constant(g.pick(2, 2, 3, 0.5, -1, -0.5, 1, 0, 1.5, -2), dtype))
+        exponent = g.pick(2, 2, 3, 0.5, -1, -0.5, 1, 0, 1.5, -2)
+        g.op(name, x, g.constant(max(exponent, least), dtype))
     else:
-        g.op(name, x, g.data(dtype, g.broadcastable(x.shape), within=(-3, 3), fed=0.5))
+        g.op(name, x, g.data(dtype, g.broadcastable(x.shape), within=(least, 3), fed=0.5))
 
 
 @family("integer-power", since=12)
@@ -141,12 +144,16 @@ def castable(g: Draft, source: DType, target: DType) -> Tensor:
 def cast(g: Draft, name: str) -> None:
     source, target = g.dtype(name), g.pick(*dtypes_of(name, g.opset))
     x = castable(g, source, target)
+    # Between ops, a 16-bit float keeps f32, so what follows may see it rounded or not.
+    is_chained = target in (F16, BF16) and g.chance()
+    g.is_closed = target in (F16, BF16) and not is_chained
+    error = ROUNDED if is_chained else EXACT
     # These two attributes only concern floats of 8 bits.
     idle = {"saturate": g.maybe(1), "round_mode": g.pick(None, "up", "nearest")}
     if name == "Cast":
-        g.op(name, x, to=code_of(target), **idle)
+        g.op(name, x, to=code_of(target), error=error, **idle)
     else:
-        g.op(name, x, g.data(target, [1], fed=0.5), **idle)
+        g.op(name, x, g.data(target, [1], fed=0.5), error=error, **idle)
 
 
 @family("BitCast")

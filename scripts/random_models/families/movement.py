@@ -37,7 +37,7 @@ def flatten(g: Draft, name: str, x: Tensor) -> None:
     g.op(name, x, axis=g.pick(None, g.axis(x.rank), g.axis(x.rank), x.rank))
 
 
-@step("Unsqueeze")
+@step("Unsqueeze", trusted_since=13)
 def unsqueeze(g: Draft, name: str, x: Tensor) -> None:
     count = g.integer(1, 2)
     axes = g.shuffled(range(x.rank + count))[:count]
@@ -213,7 +213,7 @@ def random_numbers(g: Draft, name: str) -> None:
     for moment in (z, excess):
         distance = g.op("Abs", g.op("ReduceMean", moment))
         g.op("Less", distance, g.constant(7 * (2 / math.prod(shape)) ** 0.5, dtype))
-    g.shows_intermediates = False
+    g.is_closed = True
 
 
 @family("Pack Unpack")

@@ -20,7 +20,7 @@ def with_number(g: Draft, operator: str, x: Tensor, number: float) -> Tensor:
 
 def linear(g: Draft, x: Tensor, columns: int) -> Tensor:
     depth = x.shape[-1]
-    y = g.op("MatMul", x, g.data(x.dtype, [depth, columns], depth**-0.5, fed=0))
+    y = g.op("MatMul", x, g.stored(x.dtype, [depth, columns], depth**-0.5))
     return g.op("Add", y, g.weight(x.dtype, [columns])) if g.chance() else y
 
 
@@ -99,10 +99,11 @@ def conv_block(g: Draft, _: str) -> None:
     activation(g, y)
 
 
-@family("deep-stack", since=15, share=2, large=0.1)
+@family("deep-stack", since=15, share=2, large=0.15)
 def deep_stack(g: Draft, _: str) -> None:
-    """Many weights of one shape, each of which must be read from its own place in the file."""
-    width = g.size(20, 128)
+    """Many weights. A large case has 20 MB of them, as graphc reads a small file all at once."""
+    width = g.pick(128, 160, 192) if g.is_large else g.size(20)
+    g.is_closed = g.is_large
     y = g.data(F32, [g.extent(3), width])
-    for _layer in range(g.size(8, 128)):
+    for _layer in range(5_000_000 // width**2 if g.is_large else g.size(8)):
         y = g.op("Add", y, g.op("MatMul", y, g.data(F32, [width, width], 0.3 / width, fed=0)))

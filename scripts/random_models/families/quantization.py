@@ -30,12 +30,17 @@ def code_type(g: Draft) -> DType:
 
 
 def real_type(g: Draft) -> DType:
-    return g.pick(F32, *(F16, BF16) * (g.opset >= 19))
+    return g.pick(F32, F32, *(F16, BF16) * (g.opset >= 19))
 
 
-def granularity(g: Draft, shape: Sequence[int]) -> tuple[list[int], dict[str, Any]]:
-    """The shape of the scales of a tensor, an axis or its blocks, and the attributes for that."""
+def granularity(g: Draft, shape: Sequence[int], depth: int | None = None) -> tuple[list[int], dict[str, Any]]:
+    """The shape of the scales of a tensor, an axis or its blocks, and the attributes for that.
+
+    Quantisers mostly cut a weight into blocks along its `depth` axis.
+    """
     kind, axis = g.integer(0, (g.opset >= 13) + (g.opset >= 21)), g.axis(len(shape))
+    if depth is not None and g.chance():
+        kind, axis = 2, depth
     if kind < 2:
         return ([shape[axis]], {"axis": axis}) if kind else ([], {})
     block, blocks = g.pick(2, 3, 16, 32, 32), list(shape)
@@ -43,12 +48,21 @@ def granularity(g: Draft, shape: Sequence[int]) -> tuple[list[int], dict[str, An
     return blocks, {"axis": axis, "block_size": block}
 
 
-def dequantized(g: Draft, shape: Sequence[int], real: DType, fed: float) -> Tensor:
-    dtype = code_type(g)
-    scales, named = granularity(g, shape)
-    q, factor = codes(g, dtype, shape, fed), scale(g, scales, real, 1 / limits(dtype)[1])
-    zero = g.maybe(codes(g, dtype, scales, fed=0.1))
-    return g.op("DequantizeLinear", q, factor, zero, output_dtype=g.maybe(code_of(real)), **named)
+def dequantized(g: Draft, shape: Sequence[int], real: DType, depth: int | None = None) -> Tensor:
+    """A weight if it has a `depth` axis, and otherwise mostly an input."""
+    dtype, fed = code_type(g), 0.8 if depth is None else 0.0
+    if depth is not None and g.chance(0.8):
+        dtype = g.pick(I8, U8, I4, U4)
+    scales, named = granularity(g, shape, depth)
+    q, zero = codes(g, dtype, shape, fed), g.maybe(codes(g, dtype, scales, fed=0.1))
+    step = max(1 / limits(dtype)[1], 1e-3)
+    if g.opset >= 23 and g.chance(0.3):
+        factor, named["output_dtype"] = scale(g, scales, real_type(g), step), code_of(real)
+    elif g.chance(0.8):
+        factor = g.stored(real, scales, within=(step / 2, step * 2))
+    else:
+        factor = scale(g, scales, real, step)
+    return g.op("DequantizeLinear", q, factor, zero, **named)
 
 
 @family("DequantizeLinear", share=2)
@@ -57,7 +71,7 @@ def dequantize(g: Draft, name: str) -> None:
     if g.chance(0.1):
         g.op(name, g.data(I32, shape, within=(-(2**30), 2**30)), scale(g))
     else:
-        dequantized(g, shape, real_type(g), fed=0.8)
+        dequantized(g, shape, real_type(g))
 
 
 @family("QuantizeLinear", share=3)
@@ -133,14 +147,14 @@ def integer_conv(g: Draft, name: str) -> None:
         g.op(name, *inputs, g.maybe(g.weight(I32, kernel[:1], within=(-9999, 9999))), **named)
 
 
-@family("quantized-weights", since=21, share=6, large=0.15)
+@family("quantized-weights", since=21, share=6, large=0.2)
 def quantized_weights(g: Draft, _: str) -> None:
-    real, depth, columns = real_type(g), g.size(130, 2048), g.size(70, 1024)
+    real, depth, columns = real_type(g), g.size(130, 1024), g.size(70, 1024)
     x = g.data(real, [*g.pick([], [1]), g.extent(9, 16), depth])
     if g.chance(0.7):
-        g.op("MatMul", x, dequantized(g, [depth, columns], real, fed=0))
+        g.op("MatMul", x, dequantized(g, [depth, columns], real, depth=0))
     else:
-        g.op("MatMul", x, g.op("Transpose", dequantized(g, [columns, depth], real, fed=0)))
+        g.op("MatMul", x, g.op("Transpose", dequantized(g, [columns, depth], real, depth=1)))
 
 
 @family("quantized-layer", since=13, share=4, large=0.04)

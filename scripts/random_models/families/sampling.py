@@ -30,6 +30,11 @@ def resize(g: Draft, name: str) -> None:
     side = 40 if is_nearest else 9
     x = g.data(dtype, [g.extent(2, 1), g.size(2, 8), g.extent(side, 128) + 4, g.extent(side, 128) + 4])
     scales = [g.pick(*SCALES, g.real(0.3, 3)) for _ in range(2)]
+    # The reference multiplies by a scale in f64, which can make an extent one less.
+    extents = np.array(x.shape[2:], F32)
+    sizes_in_f32 = np.floor(extents * np.array(scales, F32))
+    is_inexact = any(sizes_in_f32 != np.floor(x.shape[2:] * np.array(scales, F32)))
+    g.distrust(Oracle.REFERENCE, is_inexact or all(sizes_in_f32 == extents))
     error = EXACT if is_nearest else interpolated(max(x.shape))
     if is_early:
         g.op(name, x, g.constant([1, 1, *scales], F32), mode=mode, error=error)
@@ -37,7 +42,8 @@ def resize(g: Draft, name: str) -> None:
 
     own = {11: ["tf_half_pixel_for_nn"], 13: [], 18: []}.get(g.opset, ["half_pixel_symmetric"])
     placement = g.pick(None, *PLACEMENTS, "tf_crop_and_resize", *own)
-    axes = g.pick(None, None, [2, 3], [-1, -2]) if g.opset >= 18 else None
+    g.distrust(Oracle.REFERENCE, placement == "tf_half_pixel_for_nn")
+    axes = g.pick(None, None, [2, 3], [3, 2], [-1, -2]) if g.opset >= 18 else None
 
     def listed(leading: list[float], spatial: list[float]) -> list[float]:
         return leading + spatial if axes is None else [spatial[axis % 4 - 2] for axis in axes]
@@ -52,6 +58,7 @@ def resize(g: Draft, name: str) -> None:
         wanted = [max(1.0, n * scale // 1) for n, scale in zip(x.shape[2:], scales, strict=True)]
         sizes = g.constant(listed(list(x.shape[:2]), wanted))
         policy = g.pick(None, "stretch", "not_larger", "not_smaller") if axes else None
+        g.distrust(Oracle.RUNTIME, policy and axes and axes[0] < 0)
     g.op(
         name,
         x,
@@ -103,7 +110,9 @@ def grid_sample(g: Draft, name: str) -> None:
     points = g.rng().integers(-110, 110, shape) / 64
     if mode != "nearest":
         points = points + g.rng().random(shape) / 64
-    named = {"align_corners": g.flag(), "padding_mode": g.pick(None, "zeros", "border", "reflection")}
+    padding = g.pick(None, "zeros", "border", "reflection")
+    g.distrust(Oracle.REFERENCE, mode == modes[1] and padding in ("border", "reflection"))
+    named = {"align_corners": g.flag(), "padding_mode": padding}
     error = interpolated(max(x.shape[2:]))
     g.op(name, x, g.constant(points, dtype, fed=0.8), mode=mode, error=error, **named)
 
@@ -112,6 +121,7 @@ def grid_sample(g: Draft, name: str) -> None:
 def roi_align(g: Draft, name: str) -> None:
     dtype, count, scale = g.dtype(name), g.extent(3), g.pick(None, 0.5, 0.25)
     x = g.data(dtype, [g.size(2), g.size(2), g.extent(8) + 3, g.extent(8) + 3])
+    g.distrust(Oracle.REFERENCE, g.opset < 16)
     corners = np.sort(g.rng().uniform(-1.5, 10, (count, 2, 2)), 1).reshape(count, 4)
     g.op(
         name,

@@ -28,6 +28,8 @@ def attention(g: Draft, name: str) -> None:
     mask = g.pick(None, g.data(dtype, mask_shape), g.data(BOOL, mask_shape))
     counts = g.maybe(g.data(I64, [batch], within=(1, keys)), 0.3 * (g.opset >= 24 and not past))
     shows_scores = bool(past) and g.chance()
+    softcap, shown = g.maybe(g.real(1, 9), 0.3), g.integer(0, 3) if shows_scores else None
+    g.distrust(Oracle.REFERENCE, softcap and shown == 0)
     g.node(
         name,
         *(q, k, v, mask),
@@ -37,9 +39,9 @@ def attention(g: Draft, name: str) -> None:
         kv_num_heads=kv_heads if is_flat else None,
         is_causal=g.flag(),
         scale=g.maybe(g.real(0.05, 0.5)),
-        softcap=g.maybe(g.real(1, 9), 0.3),
+        softcap=softcap,
         softmax_precision=g.maybe(code_of(F64 if dtype == F64 else F32), 0.2),
-        qk_matmul_output_mode=g.integer(0, 3) if shows_scores else None,
+        qk_matmul_output_mode=shown,
         left_window_size=g.maybe(g.integer(-1, 5), 0.3),
         right_window_size=g.maybe(g.integer(-1, 5), 0.3),
     )

@@ -135,7 +135,9 @@ def columns_to_image(g: Draft, name: str) -> None:
 @family("DeformConv", large=0)
 def deformable_conv(g: Draft, name: str) -> None:
     dtype, w = g.dtype(name), window(g, axes=2, automatic=False)
-    w = replace(w, extents=[w.reach(axis) + g.extent(3) - 1 for axis in range(2)])
+    # The reference takes milliseconds for each tap.
+    w = replace(w, kernel=[min(k, 2) for k in w.kernel], pads=[min(pad, 1) for pad in w.pads])
+    w = replace(w, extents=[w.reach(axis) + g.extent(2) - 1 for axis in range(2)])
     batch, groups, offset_groups = g.extent(2), g.size(2), g.size(2)
     channels, taps = groups * offset_groups, offset_groups * math.prod(w.kernel)
     x = g.data(dtype, [batch, channels, *w.extents])
@@ -156,6 +158,9 @@ def pool(g: Draft, name: str) -> None:
     outputs = g.pick(1, 1, 2) if name == "MaxPool" and g.opset >= 8 else 1
     named = {key: g.flag() for key in ("ceil_mode", "count_include_pad", "storage_order")}
     named["p"] = g.pick(None, 1, 2, 3)
+    is_automatic = w.auto_pad not in (None, "NOTSET")
+    g.distrust(Oracle.REFERENCE, outputs == 2)
+    g.distrust(Oracle.RUNTIME, is_automatic and (named["ceil_mode"] or max(w.dilations) > 1))
     g.node(name, x, outputs=outputs, kernel_shape=w.kernel, **named, **w.attributes())
 
 
