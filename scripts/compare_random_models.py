@@ -41,7 +41,11 @@ def arguments() -> argparse.Namespace:
     add("--both", action="store_true", help="ask the reference even where ONNX Runtime agrees")
     add("--cover", action="store_true", help="fail unless every attribute and type was judged")
     add("--save", type=Path, metavar="FOLDER", help="write named cases and findings here")
-    add("--verbose", action="store_true", help="list overruled and unjudged cases, and slow families")
+    add(
+        "--verbose",
+        action="store_true",
+        help="list overruled and unjudged cases, and slow families",
+    )
     return parser.parse_args()
 
 

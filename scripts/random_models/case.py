@@ -40,7 +40,9 @@ class Case:
         model.CopyFrom(self.model)
         (folder / "weights").unlink(missing_ok=True)
         external = self.has_external_data
-        onnx.save(model, path, save_as_external_data=external, location="weights", size_threshold=64)
+        onnx.save(
+            model, path, save_as_external_data=external, location="weights", size_threshold=64
+        )
         return path
 
     def save(self, folder: Path) -> None:

@@ -46,7 +46,9 @@ def run_graphc(case: Case, settings: Settings) -> list[list[Outcome]]:
     """For each process that runs the session, the outcome of each run."""
     options = graphc.SessionOptions(intra_op_num_threads=settings.threads)
     with tempfile.TemporaryDirectory() as folder:
-        source = case.save_model(Path(folder)) if case.is_in_file else case.model.SerializeToString()
+        source = (
+            case.save_model(Path(folder)) if case.is_in_file else case.model.SerializeToString()
+        )
         try:
             session = graphc.InferenceSession(source, options, isa=settings.isa)
         except graphc.Error as error:

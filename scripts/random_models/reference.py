@@ -82,7 +82,9 @@ class Reference:
         moved = wide * (1 + size * noise.uniform(-1, 1, x.shape))
         return np.where(is_huge & np.isfinite(wide), np.nan, moved)
 
-    def _result(self, name: str, y: Array, error: Error, noise: np.random.Generator | None) -> Array:
+    def _result(
+        self, name: str, y: Array, error: Error, noise: np.random.Generator | None
+    ) -> Array:
         dtype = self._dtypes[name]
         if not isinstance(y, np.ndarray):
             return y

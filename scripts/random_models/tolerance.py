@@ -37,7 +37,9 @@ class Error:
         computed = F64 if dtype == F64 and not self.is_single else F32
         arithmetic = self.roundings * roundoff(computed) * (size + floor)
         # Approximated functions may flush a denormal result.
-        least = max(ml_dtypes.finfo(dtype).smallest_subnormal.item(), np.finfo(computed).tiny.item())
+        least = max(
+            ml_dtypes.finfo(dtype).smallest_subnormal.item(), np.finfo(computed).tiny.item()
+        )
         return np.asarray(arithmetic + roundoff(dtype) * size + least)
 
 
@@ -98,7 +100,9 @@ def difference(got: Array, want: Array, bound: Array) -> str | None:
         if got.dtype in FLOATS:
             # A result at the end of the type's range may round to infinity.
             for edge in (exact - bound, exact + bound):
-                is_right |= np.isinf(mine) & (mine == np.asarray(edge).astype(got.dtype).astype(F64))
+                is_right |= np.isinf(mine) & (
+                    mine == np.asarray(edge).astype(got.dtype).astype(F64)
+                )
     if is_right.all():
         return None
     at = tuple(int(index) for index in np.argwhere(~is_right)[0])

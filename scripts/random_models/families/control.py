@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import onnx
 from onnx import helper
 
@@ -34,7 +36,11 @@ def branch(g: Draft, name: str) -> None:
 @family("Loop", since=11, large=0)
 def loop(g: Draft, name: str) -> None:
     x = g.data(F32, g.shape(1, 3))
-    outer, stop, tensor = g.weight(F32, x.shape), g.constant(g.integer(0, 4)), any_of("float", x.rank)
+    outer, stop, tensor = (
+        g.weight(F32, x.shape),
+        g.constant(g.integer(0, 4)),
+        any_of("float", x.rank),
+    )
     g.distrust(Oracle.REFERENCE, x.rank > 1)
     goes_on = g.pick("Identity(c)", f"Less(i, {stop.name})")
     nodes = f"d = {goes_on} f = Cast<to=1>(i) s = Add(v, f) w = Mul(s, {outer.name}) each = Neg(s)"
@@ -48,7 +54,7 @@ def scan(g: Draft, name: str) -> None:
     tensor = any_of("float", 2)
     nodes = "t = Add(s, e) each = Mul(t, e)"
     graph = body(f"{tensor} s, {tensor} e", f"{tensor} t, {tensor} each", nodes)
-    named = {"body": graph, "num_scan_inputs": 1}
+    named: dict[str, Any] = {"body": graph, "num_scan_inputs": 1}
     if g.opset == 8:
         g.distrust(Oracle.REFERENCE)
         inputs = g.data(F32, [2, *shape]), g.data(F32, [2, steps, *shape])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ..draft import Draft, Tensor
@@ -25,7 +27,8 @@ def gelu(g: Draft, name: str) -> None:
 def fused_matmul(g: Draft, name: str) -> None:
     batch = [g.extent(3) for _ in range(g.integer(0, 2))]
     rows, depth, columns = g.extent(9, 200), g.size(20, 700), g.size(20, 500)
-    factors, flags = [], {}
+    factors = []
+    flags: dict[str, Any] = {}
     for side, matrix in ("A", [rows, depth]), ("B", [depth, columns]):
         turns, mixes = g.chance(), g.chance(0.3) and bool(batch)
         first, second = matrix[::-1] if turns else matrix

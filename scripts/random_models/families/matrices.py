@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..draft import Draft, Oracle, Tensor, code_of
-from ..dtypes import F32, F64, FLOATS, I32, I64
+from ..draft import Draft, Tensor, code_of
+from ..dtypes import F32, FLOATS, I32, I64
 from ..family import family, step
 from ..tolerance import FORMULA, Error
 

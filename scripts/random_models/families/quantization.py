@@ -33,7 +33,9 @@ def real_type(g: Draft) -> DType:
     return g.pick(F32, F32, *(F16, BF16) * (g.opset >= 19))
 
 
-def granularity(g: Draft, shape: Sequence[int], depth: int | None = None) -> tuple[list[int], dict[str, Any]]:
+def granularity(
+    g: Draft, shape: Sequence[int], depth: int | None = None
+) -> tuple[list[int], dict[str, Any]]:
     """The shape of the scales of a tensor, an axis or its blocks, and the attributes for that.
 
     Quantisers mostly cut a weight into blocks along its `depth` axis.

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from ..draft import Draft, Oracle, Tensor
+from typing import Any
+
+from ..draft import Draft, Tensor
 from ..dtypes import F32, FLOATS, I32, I64
 from ..family import family, step
 
@@ -70,7 +72,7 @@ def layer_norm(g: Draft, name: str, x: Tensor) -> None:
     scale = g.weight(x.dtype, g.pick(shape, shape, shape[-1:]) if "Simp" not in name else shape)
     bias = g.maybe(g.weight(x.dtype, scale.shape)) if is_centred else None
     outputs = g.pick(1, 1, 3) if is_centred else 1
-    named = {"axis": axis, "epsilon": epsilon(g), "stash_type": g.maybe(1)}
+    named: dict[str, Any] = {"axis": axis, "epsilon": epsilon(g), "stash_type": g.maybe(1)}
     g.node(name, x, scale, bias, outputs=outputs, **named)
 
 
@@ -87,7 +89,7 @@ def per_channel(g: Draft, x: Tensor, count: int) -> list[Tensor]:
 def batch_norm(g: Draft, name: str, x: Tensor) -> None:
     inputs = [x, *per_channel(g, x, 3), g.weight(x.dtype, x.shape[1:2], within=(0.1, 3))]
     training = g.pick(None, 0, 1) if g.opset >= 14 else None
-    named = {"epsilon": epsilon(g), "momentum": g.maybe(0.8), "spatial": g.maybe(1)}
+    named: dict[str, Any] = {"epsilon": epsilon(g), "momentum": g.maybe(0.8), "spatial": g.maybe(1)}
     g.node(name, *inputs, outputs=3 if training else 1, training_mode=training, **named)
 
 
@@ -124,6 +126,9 @@ def loss(g: Draft, name: str) -> None:
     scores = g.data(dtype, [batch, classes, *rest])
     labels = g.data(g.pick(I32, I64), [batch, *rest], within=(0, classes - 1))
     weights = g.maybe(g.weight(dtype, [classes], within=(0.2, 2)))
-    named = {"ignore_index": g.pick(None, 0, -100), "reduction": g.pick(None, "none", "sum", "mean")}
+    named: dict[str, Any] = {
+        "ignore_index": g.pick(None, 0, -100),
+        "reduction": g.pick(None, "none", "sum", "mean"),
+    }
     outputs = g.integer(1, 2) if name.startswith("Softmax") else 1
     g.node(name, scores, labels, weights, outputs=outputs, **named)

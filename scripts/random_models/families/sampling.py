@@ -28,7 +28,9 @@ def resize(g: Draft, name: str) -> None:
     if mode == "linear" and g.chance(0.15):
         dtype = g.pick(U8, I8, I32)
     side = 40 if is_nearest else 9
-    x = g.data(dtype, [g.extent(2, 1), g.size(2, 8), g.extent(side, 128) + 4, g.extent(side, 128) + 4])
+    x = g.data(
+        dtype, [g.extent(2, 1), g.size(2, 8), g.extent(side, 128) + 4, g.extent(side, 128) + 4]
+    )
     scales = [g.pick(*SCALES, g.real(0.3, 3)) for _ in range(2)]
     # The reference multiplies by a scale in f64, which can make an extent one less.
     extents = np.array(x.shape[2:], F32)
@@ -67,7 +69,9 @@ def resize(g: Draft, name: str) -> None:
         sizes,
         mode=mode,
         coordinate_transformation_mode=placement,
-        nearest_mode=g.pick(None, "round_prefer_floor", "round_prefer_ceil", "floor", "floor", "ceil"),
+        nearest_mode=g.pick(
+            None, "round_prefer_floor", "round_prefer_ceil", "floor", "floor", "ceil"
+        ),
         cubic_coeff_a=g.maybe(-0.5),
         exclude_outside=g.flag() if mode == "cubic" else None,
         antialias=None if is_nearest else g.flag(),

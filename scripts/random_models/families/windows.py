@@ -156,7 +156,9 @@ def pool(g: Draft, name: str) -> None:
         dtype = g.pick(I8, U8)
     x = g.data(dtype, [g.extent(2, 1), g.size(g.pick(3, 3, 20), 64), *w.extents])
     outputs = g.pick(1, 1, 2) if name == "MaxPool" and g.opset >= 8 else 1
-    named = {key: g.flag() for key in ("ceil_mode", "count_include_pad", "storage_order")}
+    named: dict[str, Any] = {
+        key: g.flag() for key in ("ceil_mode", "count_include_pad", "storage_order")
+    }
     named["p"] = g.pick(None, 1, 2, 3)
     is_automatic = w.auto_pad not in (None, "NOTSET")
     g.distrust(Oracle.REFERENCE, outputs == 2)
