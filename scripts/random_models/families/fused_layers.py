@@ -17,7 +17,8 @@ LAYERED = Error(64, "peak")
 
 @family("com.microsoft.Gelu com.microsoft.QuickGelu com.microsoft.BiasGelu com.microsoft.FastGelu")
 def gelu(g: Draft, name: str) -> None:
-    x = g.data(F32, g.shape(1), 3.0)
+    # Further out, ONNX Runtime's sigmoid is too coarse.
+    x = g.data(F32, g.shape(1), within=(-4, 4))
     has_bias = name.endswith("BiasGelu") or (name.endswith("FastGelu") and g.chance())
     alpha = g.maybe(g.real(0.5, 2)) if name.endswith("QuickGelu") else None
     g.op(name, x, g.weight(F32, x.shape[-1:]) if has_bias else None, alpha=alpha, error=FORMULA)
@@ -169,8 +170,8 @@ def experts(g: Draft, name: str) -> None:
     width, inner = (unit * g.size(3 + 9 * is_plain, 512 // unit) for _ in range(2))
     leading = g.pick([g.extent(3)], [g.extent(30, 200)], [g.extent(3), g.extent(6, 60)])
     tokens, bits, has_zeros = int(np.prod(leading)), g.pick(2, 4, 4, 8), g.chance()
-    # ONNX Runtime quantises the activations that meet blocks of bytes.
-    block = None if bits == 8 else block
+    # ONNX Runtime quantises the activations that meet blocks of bytes, or long ones of 2 bits.
+    block = None if bits == 8 or (bits, block) == (2, 32) else block
     layers: list[Tensor | None] = []
     zeros: list[Tensor | None] = []
     for rows, depth in (inner * (1 + is_gated), width), (width, inner):
