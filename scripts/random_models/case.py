@@ -24,8 +24,8 @@ class Case:
     """One for each run."""
     is_in_file: bool
     has_external_data: bool
-    forks: int
-    """The processes that inherit the session before it has run, and run it side by side."""
+    broods: int
+    """How often processes are forked from a session that has not run, to run it side by side."""
 
     @property
     def feeds(self) -> list[Feed]:
@@ -76,8 +76,10 @@ def draw_case(name: str, seed: int) -> Case:
     has_weights = any(len(weight.raw_data) >= 64 for weight in model.graph.initializer)
     is_in_file = has_weights and (first.is_large or first.chance(0.2))
     has_external_data = is_in_file and first.chance(0.8)
-    forks = 4 if is_in_file and first.chance(0.7 if first.is_large else 0.02) else 0
-    return Case(model, drafts, is_in_file, has_external_data, forks)
+    is_forked = is_in_file and first.chance(0.7 if first.is_large else 0.02)
+    # A race shows only now and then, and mostly among many weights.
+    broods = is_forked * (6 if len(model.graph.initializer) > 100 else 1)
+    return Case(model, drafts, is_in_file, has_external_data, broods)
 
 
 def _is_same_graph(g: Draft, other: Draft) -> bool:

@@ -43,7 +43,7 @@ def attempt(run: Callable[[Feed], list[Array]], feeds: list[Feed]) -> list[Outco
 
 
 def run_graphc(case: Case, settings: Settings) -> list[list[Outcome]]:
-    """For each process that runs the session, the outcome of each run."""
+    """The outcome of each run, once for each way in which the processes that run it differ."""
     options = graphc.SessionOptions(intra_op_num_threads=settings.threads)
     with tempfile.TemporaryDirectory() as folder:
         source = (
@@ -57,18 +57,22 @@ def run_graphc(case: Case, settings: Settings) -> list[list[Outcome]]:
         def run() -> list[Outcome]:
             return attempt(lambda feed: session.run(None, feed), case.feeds)
 
-        return _in_children(run, case.forks) if case.forks else [run()]
+        if not case.broods:
+            return [run()]
+        reports = (report for _ in range(case.broods) for report in _in_children(run))
+        return [pickle.loads(report) for report in dict.fromkeys(reports)]
 
 
-def _in_children(run: Callable[[], list[Outcome]], count: int) -> list[list[Outcome]]:
-    """Forks children that all start to run at the same moment."""
+def _in_children(run: Callable[[], list[Outcome]]) -> list[bytes]:
+    """Forks four children that start to run at the same moment, and gives their pickled results."""
     gate, opener = os.pipe()
-    children = []
-    for _ in range(count):
+    children: list[tuple[int, int]] = []
+    for _ in range(4):
         reader, writer = os.pipe()
         if (child := os.fork()) == 0:
             try:
-                os.close(opener)
+                for end in (opener, reader, *(end for _, end in children)):
+                    os.close(end)
                 os.read(gate, 1)
                 with open(writer, "wb") as pipe:
                     pickle.dump(run(), pipe)
@@ -85,7 +89,7 @@ def _in_children(run: Callable[[], list[Outcome]], count: int) -> list[list[Outc
         os.waitpid(child, 0)
     if not all(reports):
         raise ChildProcessError("a forked process died")
-    return [pickle.loads(report) for report in reports]
+    return reports
 
 
 def run_runtime(case: Case) -> list[Outcome]:

@@ -67,7 +67,7 @@ def judge(case: Case, settings: Settings, without: set[Oracle], announce: Announ
         for run, (g, got, want) in enumerate(zip(case.drafts, outcomes, expected, strict=True)):
             ruling = _judge_run(case, g, got, want, has_reference, settings.asks_both)
             if ruling.verdict > worst.verdict:
-                where = f"run {run}" + (" after a fork" if case.forks else "")
+                where = f"run {run}" + (" after a fork" if case.broods else "")
                 worst = Ruling(ruling.verdict, f"{where}: {ruling.reason}")
     return worst
 
