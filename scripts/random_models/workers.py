@@ -19,7 +19,7 @@ from .draft import Oracle
 from .engines import Settings
 from .judge import Ruling, Verdict, judge
 
-PATIENCE = {None: 300.0, Oracle.RUNTIME: 30.0, Oracle.REFERENCE: 30.0}
+PATIENCE = {None: 300.0, Oracle.RUNTIME: 30.0, Oracle.REFERENCE: 10.0}
 """The seconds that graphc and each oracle get for a case."""
 
 

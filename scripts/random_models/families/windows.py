@@ -53,7 +53,8 @@ def window(g: Draft, *, axes: int = 0, dilates: bool = True, automatic: bool = T
     strides = g.pick(ones, ones, [2] * axes, g.integers(axes, 1, 3))
     dilations = g.pick(ones, ones, g.integers(axes, 1, 3)) if dilates else ones
     auto_pad = g.pick(*[None] * 5, "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
-    auto_pad = auto_pad if automatic else None
+    # ONNX Runtime lacks automatic padding with dilations, and the reference is slow.
+    auto_pad = auto_pad if automatic and not (g.is_large and max(dilations) > 1) else None
     pads = g.pick([k // 2 for k in kernel * 2], [g.integer(0, k - 1) for k in kernel * 2])
     pads = pads if auto_pad in (None, "NOTSET") else [0] * 2 * axes
     reaches = ((k - 1) * d + 1 for k, d in zip(kernel, dilations, strict=True))
@@ -101,7 +102,8 @@ def input_smaller_than_kernel(g: Draft, _: str) -> None:
 def conv_transpose(g: Draft, name: str) -> None:
     dtype, w, groups = g.float_type(name), window(g), g.pick(1, 1, 2, 3)
     reads, writes = g.size(5, 32), g.size(5, 32)
-    g.distrust(Oracle.REFERENCE, groups > 1)
+    has_gaps = any(w.reach(axis) < stride for axis, stride in enumerate(w.strides))
+    g.distrust(Oracle.REFERENCE, groups > 1 or (has_gaps and "SAME" in (w.auto_pad or "")))
     x = g.data(dtype, [g.extent(2, 1), groups * reads, *(n + 2 for n in w.extents)])
     weights = g.weight(dtype, [groups * reads, writes, *w.kernel])
     extra = g.maybe([g.integer(0, stride - 1) for stride in w.strides])
@@ -161,7 +163,9 @@ def pool(g: Draft, name: str) -> None:
     }
     named["p"] = g.pick(None, 1, 2, 3)
     is_automatic = w.auto_pad not in (None, "NOTSET")
-    g.distrust(Oracle.REFERENCE, outputs == 2)
+    is_padded = is_automatic or any(w.pads)
+    g.distrust(Oracle.REFERENCE, name == "MaxPool" and (outputs == 2 or is_padded))
+    g.distrust(Oracle.REFERENCE, is_padded and named["ceil_mode"])
     g.distrust(Oracle.RUNTIME, is_automatic and (named["ceil_mode"] or max(w.dilations) > 1))
     g.node(name, x, outputs=outputs, kernel_shape=w.kernel, **named, **w.attributes())
 
