@@ -6,9 +6,9 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use graphc_heuristics::Decision;
-use graphc_ir::plan::{Home, Plan, Step, Work};
 use graphc_ir::{Graph, Name, Op, Result, Sizes};
 use graphc_passes::Note;
+use graphc_plan::{Home, Plan, Step, Work};
 use itertools::Itertools;
 
 use crate::session::{Compiled, Watcher};

@@ -37,9 +37,9 @@ mod tune;
 
 pub use builder::{Builder, Value};
 pub use graphc_heuristics::{Answer, Heuristic, Question, Topic};
-pub use graphc_ir::machine::Isa;
 pub use graphc_ir::{DType, Element, Error, ErrorKind, Limits, Result};
 pub use graphc_passes::{Precision, Quantization};
+pub use graphc_plan::machine::Isa;
 pub use half::{bf16, f16};
 pub use model::{Extent, Model, Port};
 pub use options::Options;

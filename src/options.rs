@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use graphc_heuristics::{Advisor, Forced, Heuristic, Learned, Topic};
-use graphc_ir::machine::{Caches, Isa, NormStrategy, Routine, Target};
 use graphc_ir::{Result, ensure, error};
-use graphc_passes::{LOWERING_SWITCHES, PASSES, Precision, Quantization, Settings};
+use graphc_lower::LOWERING_SWITCHES;
+use graphc_passes::{PASSES, Precision, Quantization, Settings};
+use graphc_plan::machine::{Caches, Isa, NormStrategy, Routine, Target};
 use itertools::Itertools;
 use strum::VariantArray;
 

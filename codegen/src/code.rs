@@ -9,10 +9,10 @@ use cranelift_codegen::settings::{self, Configurable};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{FuncId, Linkage, Module, default_libcall_names};
-use graphc_ir::machine::Kernel;
-use graphc_ir::plan::{Nest, Plan, Work};
 use graphc_ir::{Dim, Error, Result, Sizes, error};
 use graphc_kernels::abi::Entry;
+use graphc_plan::machine::Kernel;
+use graphc_plan::{Nest, Plan, Work};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 

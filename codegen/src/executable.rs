@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use graphc_ir::plan::{Access, Cost, Home, Nest, Operand, Plan, Work};
 use graphc_ir::{Dim, Result, Sizes, Tensor, Value, ensure, error, interpret};
+use graphc_plan::{Access, Cost, Home, Nest, Operand, Plan, Work};
 use graphc_runtime::{Pool, Stored, WeightStore};
 use rustc_hash::FxHashMap;
 

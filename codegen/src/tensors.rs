@@ -1,7 +1,7 @@
 //! Tensors copied out of a running plan's memory, for observers and for the interpreter.
 
-use graphc_ir::plan::{Step, View};
 use graphc_ir::{Dim, Op, Result, Sizes, Tensor, Type, Value, error, interpret};
+use graphc_plan::{Step, View};
 
 /// The memory of a run, between two steps.
 pub struct Snapshot<'a> {

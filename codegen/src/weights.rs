@@ -1,8 +1,8 @@
 //! Carrying out weights' recipes, and packing the results.
 
-use graphc_ir::plan::{Axis, Matrices, Packed, Recipe, Weight};
-use graphc_ir::{Constant, Dim, Origin, Result};
+use graphc_ir::{Constant, Dim, Origin, Recipe, Result};
 use graphc_kernels::abi::{Block, BlockArgs};
+use graphc_plan::{Axis, Matrices, Packed, Weight};
 use graphc_runtime::Memory;
 
 use crate::code::kernel_entry;

@@ -1,9 +1,10 @@
 //! The loops that are generated for each kind of nest. `INSTA_UPDATE=always` accepts a change.
 
 use graphc_codegen::{Listing, listing};
-use graphc_ir::machine::{Caches, Isa};
 use graphc_ir::{Limits, text};
-use graphc_passes::{Context, Settings, lower, optimise};
+use graphc_lower::lower;
+use graphc_passes::{Context, Settings, optimise};
+use graphc_plan::machine::{Caches, Isa};
 
 /// The CLIF of a graph on the reference kernels, which is the same on every host.
 fn clif(source: &str) -> String {

@@ -1,10 +1,10 @@
 //! What an observer may read between two steps.
 
 use graphc_codegen::{Code, Executable, Snapshot, Workspace};
-use graphc_ir::machine::{Caches, Isa};
-use graphc_ir::plan::Recipe;
-use graphc_ir::{Limits, Sizes, text};
-use graphc_passes::{Context, Settings, lower};
+use graphc_ir::{Limits, Recipe, Sizes, text};
+use graphc_lower::lower;
+use graphc_passes::{Context, Settings};
+use graphc_plan::machine::{Caches, Isa};
 use graphc_runtime::{Pool, WeightStore};
 
 fn negation(length: usize) -> Executable {

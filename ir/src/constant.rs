@@ -162,7 +162,7 @@ impl Constant {
         Ok(*self.storage.narrowest.get_or_init(|| narrowest))
     }
 
-    /// Whether the elements are `i8`, and suit [`Encoding::I7`](crate::machine::Encoding::I7).
+    /// Whether the elements are `i8`, and suit the 7-bit encoding.
     pub fn has_seven_bits(&self) -> Result<bool> {
         if let Some(&known) = self.storage.has_seven_bits.get() {
             return Ok(known);

@@ -1,8 +1,7 @@
-//! graphc's intermediate representations.
+//! graphc's graph IR.
 //!
 //! A front end makes a [`Model`]. Specialising it gives a [`Graph`], which the passes rewrite and
-//! the [interpreter](interpret) defines. Lowering turns that into a [plan] for some
-//! [machine].
+//! the [interpreter](interpret) defines.
 
 #![forbid(unsafe_code)]
 
@@ -23,10 +22,9 @@ mod host_memory;
 mod infer;
 pub mod interpret;
 mod limits;
-pub mod machine;
 mod model;
 mod op;
-pub mod plan;
+mod recipe;
 mod tensor;
 pub mod text;
 mod types;
@@ -45,5 +43,6 @@ pub use graph::{Graph, Node, Replacements, Value};
 pub use limits::Limits;
 pub use model::{Bindings, Model, Port, Presence, Source, Stage};
 pub use op::{Attention, Norm, NormPart, Op, Real, RowQuantization, Span, Window};
+pub use recipe::Recipe;
 pub use tensor::{Tensor, byte_count};
 pub use types::{List, Name, Shape, Type};

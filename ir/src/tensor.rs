@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use half::{bf16, f16};
 
-use crate::machine::CACHE_LINE;
 use crate::{DType, Element, List, Result, Type, ensure, error};
+
+/// Elements start on a cache line, so that no vector of a row straddles two.
+const ALIGNMENT: usize = 64;
 
 /// Bytes that start on a cache line.
 struct Aligned {
@@ -17,9 +19,9 @@ struct Aligned {
 
 impl Aligned {
     fn zeroed(len: usize) -> Result<Self> {
-        let words = bytemuck::try_zeroed_vec::<u64>(len.saturating_add(CACHE_LINE).div_ceil(8))
+        let words = bytemuck::try_zeroed_vec::<u64>(len.saturating_add(ALIGNMENT).div_ceil(8))
             .map_err(|()| error!(Limit, "out of memory for a tensor of {len} bytes"))?;
-        Ok(Self { start: words.as_ptr().addr().wrapping_neg() % CACHE_LINE, words, len })
+        Ok(Self { start: words.as_ptr().addr().wrapping_neg() % ALIGNMENT, words, len })
     }
 
     fn bytes(&self) -> &[u8] {

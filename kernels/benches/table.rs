@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use criterion::{Criterion, Throughput};
 use graphc_ir::DType;
-use graphc_ir::machine::{Routine, Tile};
 use graphc_kernels::abi::{Block, BlockArgs, Entry, TileArgs};
+use graphc_plan::machine::{Routine, Tile};
 use half::{bf16, f16};
 
 /// Memory that starts on a cache line.

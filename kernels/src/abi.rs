@@ -7,7 +7,7 @@
 //! nor (in a `Map` or a tile) on its column, so splitting work among threads changes no bit.
 
 use graphc_ir::DType;
-use graphc_ir::machine::MAX_TILE_ROWS;
+use graphc_plan::machine::MAX_TILE_ROWS;
 
 /// A kernel. Its argument points to [`TileArgs`] for a tile, and to [`BlockArgs`] otherwise.
 pub type Entry = unsafe extern "C" fn(*const u8);
@@ -31,7 +31,7 @@ impl Block {
 
 /// The arguments of a kernel that works on blocks.
 ///
-/// [`Routine`](graphc_ir::machine::Routine) lists the blocks and parameters of each. Entries past
+/// [`Routine`](graphc_plan::machine::Routine) lists the blocks and parameters of each. Entries past
 /// the end of those lists hold anything.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]

@@ -1,6 +1,6 @@
 //! What this CPU has.
 
-use graphc_ir::machine::{Caches, Isa};
+use graphc_plan::machine::{Caches, Isa};
 use strum::VariantArray;
 
 /// Every instruction set that this CPU has, from the least capable to the most.
@@ -45,7 +45,7 @@ fn has_additions_of(isa: Isa) -> bool {
     }
 }
 
-/// Whether this CPU has [spare pipes](graphc_ir::machine::Target::has_spare_pipes), as AMD's do.
+/// Whether this CPU has [spare pipes](graphc_plan::machine::Target::has_spare_pipes), as AMD's do.
 pub fn host_has_spare_pipes() -> bool {
     #[cfg(target_arch = "x86_64")]
     return std::arch::x86_64::__cpuid(0).ebx == u32::from_le_bytes(*b"Auth");

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use graphc_ir::DType;
-use graphc_ir::machine::Isa;
+use graphc_plan::machine::Isa;
 
 use crate::host;
 

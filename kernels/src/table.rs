@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use graphc_ir::machine::{Caches, Isa, Kernel, Target};
+use graphc_plan::machine::{Caches, Isa, Kernel, Target};
 
 use crate::abi::Entry;
 use crate::{aarch64, host, reference, x86};
@@ -57,15 +57,15 @@ macro_rules! rows {
         };
         #[cfg(not($compiled))]
         let entry = None;
-        let isa = graphc_ir::machine::Isa::$isa;
-        $table.push((graphc_ir::machine::Kernel { isa, routine: $routine }, entry));
+        let isa = graphc_plan::machine::Isa::$isa;
+        $table.push((graphc_plan::machine::Kernel { isa, routine: $routine }, entry));
     })*};
 }
 
-/// The [`Routine`](graphc_ir::machine::Routine) of a function at two Rust types.
+/// The [`Routine`](graphc_plan::machine::Routine) of a function at two Rust types.
 macro_rules! map_routine {
     ($function:ident, $subject:ty, $result:ty) => {
-        graphc_ir::machine::Routine::Map {
+        graphc_plan::machine::Routine::Map {
             function: graphc_ir::Function::$function,
             subject: <$subject as graphc_ir::Element>::DTYPE,
             result: <$result as graphc_ir::Element>::DTYPE,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use graphc_heuristics::{Advisor, Decision, Question};
 use graphc_ir::Node;
-use graphc_ir::machine::Target;
+use graphc_plan::machine::Target;
 
 /// The arithmetic of float matmuls and convs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -1,4 +1,4 @@
-//! Graph rewrites, and lowering to a plan.
+//! Graph rewrites.
 
 #![forbid(unsafe_code)]
 
@@ -9,9 +9,9 @@ mod cse;
 mod dce;
 mod fold;
 mod fold_scales;
+pub mod layout;
 mod legalise;
-mod lower;
-mod matching;
+pub mod matching;
 mod merge_projections;
 mod pad_mm;
 mod pipeline;
@@ -26,5 +26,5 @@ mod views;
 mod winograd;
 
 pub use context::{Context, Note, Precision, Quantization, Settings};
-pub use lower::{LOWERING_SWITCHES, lower};
 pub use pipeline::{PASSES, Pass, optimise};
+pub use views::inverse;

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use graphc_ir::machine::{Encoding, Target, Tile};
 use graphc_ir::{
     Builder, Constant, DType, Dim, Function, Graph, Guard, Op, Replacements, Result, Tensor, Value,
 };
+use graphc_plan::machine::{Encoding, Target, Tile};
 use itertools::Itertools;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,7 +74,7 @@ pub(crate) fn replace<M>(
 }
 
 /// The operands of `value`, if it applies `function`.
-pub(crate) fn applied<const N: usize>(
+pub fn applied<const N: usize>(
     graph: &Graph,
     value: Value,
     function: Function,
@@ -94,7 +94,7 @@ pub(crate) fn either_order(
 }
 
 /// Of the two operands of `user`, the one that is not `value`.
-pub(crate) fn other_operand(graph: &Graph, user: Value, value: Value) -> Option<Value> {
+pub fn other_operand(graph: &Graph, user: Value, value: Value) -> Option<Value> {
     match graph[user].operands[..] {
         [a, b] if a != b && (a == value || b == value) => Some(if a == value { b } else { a }),
         _ => None,
@@ -102,7 +102,7 @@ pub(crate) fn other_operand(graph: &Graph, user: Value, value: Value) -> Option<
 }
 
 /// What `value` repeats, if it is a broadcast, and otherwise itself.
-pub(crate) fn unbroadcast(graph: &Graph, value: Value) -> Value {
+pub fn unbroadcast(graph: &Graph, value: Value) -> Value {
     if matches!(graph[value].op, Op::Broadcast(_)) { graph[value].operands[0] } else { value }
 }
 
@@ -116,7 +116,7 @@ pub(crate) fn is_quantized_weight(graph: &Graph, value: Value) -> bool {
 }
 
 /// The tile for bytes times the `i8` weights `w`, which are read only if their size matters.
-pub(crate) fn byte_tile(graph: &Graph, w: Value, target: &Target) -> Result<Tile> {
+pub fn byte_tile(graph: &Graph, w: Value, target: &Target) -> Result<Tile> {
     let best =
         |encodings| target.best_tile(encodings).expect("every target has a reference tile").1;
     let (general, fastest) = (best(&[Encoding::I8]), best(&[Encoding::I8, Encoding::I7]));
@@ -138,7 +138,7 @@ fn has_seven_bits(graph: &Graph, w: Value) -> Result<bool> {
 }
 
 /// The elements of `value`, if it is a small constant.
-pub(crate) fn small_constant(graph: &Graph, value: Value) -> Option<Tensor> {
+pub fn small_constant(graph: &Graph, value: Value) -> Option<Tensor> {
     match &graph[value].op {
         Op::Constant(constant) if constant.bytes() <= Constant::SMALL => constant.load().ok(),
         _ => None,
@@ -147,7 +147,7 @@ pub(crate) fn small_constant(graph: &Graph, value: Value) -> Option<Tensor> {
 
 /// The number that `value` is, if it is a constant of one element or a broadcast of one.
 /// An integer beyond 2⁵³ is rounded.
-pub(crate) fn number(graph: &Graph, value: Value) -> Option<f64> {
+pub fn number(graph: &Graph, value: Value) -> Option<f64> {
     let value = unbroadcast(graph, value);
     if !is_single(graph.shape(value)) {
         return None;
@@ -156,22 +156,22 @@ pub(crate) fn number(graph: &Graph, value: Value) -> Option<f64> {
 }
 
 /// Whether a tensor of this shape has one element.
-pub(crate) fn is_single(shape: &[Dim]) -> bool {
+pub fn is_single(shape: &[Dim]) -> bool {
     shape.iter().all(|extent| *extent == 1)
 }
 
 /// Whether a tensor of this shape varies along its last axis at most.
-pub(crate) fn is_per_column(shape: &[Dim]) -> bool {
+pub fn is_per_column(shape: &[Dim]) -> bool {
     is_single(&shape[..shape.len().saturating_sub(1)])
 }
 
 /// Whether a tensor of this shape has one element for each row.
-pub(crate) fn is_per_row(shape: &[Dim]) -> bool {
+pub fn is_per_row(shape: &[Dim]) -> bool {
     shape.last().is_none_or(|extent| *extent == 1)
 }
 
 /// Whether `dtype` is an 8-bit integer.
-pub(crate) fn is_byte(dtype: DType) -> bool {
+pub fn is_byte(dtype: DType) -> bool {
     matches!(dtype, DType::U8 | DType::I8)
 }
 

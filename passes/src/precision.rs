@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use graphc_ir::machine::Target;
 use graphc_ir::{DType, Graph, Op, Result, Value};
+use graphc_plan::machine::Target;
 
 use crate::matching::is_quantized_weight;
 use crate::{Context, Precision};

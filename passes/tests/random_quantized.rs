@@ -4,12 +4,12 @@
 
 use fastrand::Rng;
 use graphc_ir::Function::{Add, Dequantize, Max, Mul, Quantize};
-use graphc_ir::machine::{Caches, Target};
 use graphc_ir::{
     Builder, DType, Dim, Extents, Graph, Limits, Op, Result, Shape, Sizes, Span, Tensor, Value,
     interpret,
 };
 use graphc_passes::{Context, PASSES, Settings};
+use graphc_plan::machine::{Caches, Target};
 
 struct Generator {
     builder: Builder,

@@ -1,12 +1,12 @@
 //! Random graphs of views and maps keep their elements and their guards through the passes.
 
 use fastrand::Rng;
-use graphc_ir::machine::{Caches, Target};
 use graphc_ir::{
     Builder, DType, Dim, Extents, Function, Graph, Limits, Reduction, Result, Shape, Sizes, Span,
     Tensor, Type, Value, interpret, text,
 };
 use graphc_passes::{Context, Settings, optimise};
+use graphc_plan::machine::{Caches, Target};
 use itertools::Itertools;
 
 const MOST_AXES: usize = 5;

@@ -24,12 +24,13 @@ use std::sync::Arc;
 use std::{env, fs};
 
 use graphc_heuristics::Forced;
-use graphc_ir::machine::{Caches, Isa, Target};
 use graphc_ir::{
     Constant, DType, Graph, Limits, Origin, Result, Sizes, Tensor, bail, ensure, error, interpret,
     text,
 };
-use graphc_passes::{Context, Note, PASSES, Precision, Quantization, Settings, lower, optimise};
+use graphc_lower::lower;
+use graphc_passes::{Context, Note, PASSES, Precision, Quantization, Settings, optimise};
+use graphc_plan::machine::{Caches, Isa, Target};
 use itertools::Itertools;
 
 const MARKER: &str = "# expect:";

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use graphc_ir::plan::Weight;
 use graphc_ir::{Result, error};
+use graphc_plan::Weight;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::fmt::{self, Display, Formatter};
 
-use graphc_ir::plan::{Step, Work};
 use graphc_ir::{Graph, Name, Op, Value};
+use graphc_plan::{Step, Work};
 use itertools::Itertools;
 
 const LONGEST_LINE: usize = 64;

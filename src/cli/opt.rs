@@ -94,7 +94,7 @@ impl Args {
             return Ok(if is_dot { Dot::new(&graph, &[]).to_string() } else { graph.to_string() });
         }
         let graph = graphc_passes::optimise(graph, &mut context, |_, _| Ok(()))?;
-        let mut plan = || graphc_passes::lower(&graph, &[], &mut context);
+        let mut plan = || graphc_lower::lower(&graph, &[], &mut context);
         match self.emit {
             Form::Ir => Ok(graph.to_string()),
             Form::Plan => Ok(plan()?.to_string()),

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use graphc_codegen::{Code, Executable};
-use graphc_ir::plan::{Append, Home, Recipe};
 use graphc_ir::{
-    Bindings, Dim, Earlier, ErrorKind, Graph, Guard, Probe, Result, Sizes, Stage, Symbol, Tensor,
-    ensure,
+    Bindings, Dim, Earlier, ErrorKind, Graph, Guard, Probe, Recipe, Result, Sizes, Stage, Symbol,
+    Tensor, ensure,
 };
 use graphc_passes::{Context, Note};
+use graphc_plan::{Append, Home};
 
 use super::Shared;
 use super::cache::Request;
@@ -166,7 +166,7 @@ fn native(
     context: &mut Context,
 ) -> Result<Option<Executable>> {
     let plan =
-        tracing::debug_span!("lower").in_scope(|| graphc_passes::lower(graph, carried, context))?;
+        tracing::debug_span!("lower").in_scope(|| graphc_lower::lower(graph, carried, context))?;
     let code = match tracing::debug_span!("codegen").in_scope(|| Code::compile(&plan)) {
         Err(error) if error.kind() == ErrorKind::Unsupported => {
             tracing::warn!("{error}; the model runs on the interpreter, which is far slower");

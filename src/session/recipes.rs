@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 
 use graphc_codegen::{Code, Executable, Workspace};
-use graphc_ir::plan::Recipe;
-use graphc_ir::{Function, Op, Reduction, Result, Sizes};
+use graphc_ir::{Function, Op, Recipe, Reduction, Result, Sizes};
 use graphc_passes::{Context, PASSES, Settings};
 use graphc_runtime::{Memory, WeightStore};
 
@@ -96,7 +95,7 @@ impl<'a> Recipes<'a> {
         };
         let mut context = Context::new(&settings);
         let graph = graphc_passes::optimise(recipe.to_graph(limits)?, &mut context, |_, _| Ok(()))?;
-        let plan = graphc_passes::lower(&graph, &[], &mut context)?;
+        let plan = graphc_lower::lower(&graph, &[], &mut context)?;
         let code = Code::compile(&plan)?;
         let weights = (&WeightStore::default(), &mut Recipe::evaluate_into as _);
         Executable::new(plan, code, weights, limits.memory, false)

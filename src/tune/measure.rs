@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use graphc_codegen::{Code, Executable, Snapshot, Workspace};
 use graphc_heuristics::{Advisor, Forced, Question, Topic};
-use graphc_ir::machine::Target;
-use graphc_ir::plan::{Home, Plan, Recipe};
-use graphc_ir::{Graph, Limits, Result, Sizes, Type, text};
+use graphc_ir::{Graph, Limits, Recipe, Result, Sizes, Type, text};
 use graphc_passes::{Context, Note, PASSES, Precision, Settings};
+use graphc_plan::machine::Target;
+use graphc_plan::{Home, Plan};
 use graphc_runtime::{Memory, Pool, WeightStore};
 use itertools::Itertools;
 
@@ -161,7 +161,7 @@ fn lower(graph: &Graph, settings: &Settings, topic: Topic) -> Result<(Plan, Opti
             || (pass.name, topic) == ("pad-mm", Topic::PadMm)
     });
     let graph = passes.try_fold(graph.clone(), |graph, pass| (pass.run)(&graph, &mut context))?;
-    let plan = graphc_passes::lower(&graph, &[], &mut context)?;
+    let plan = graphc_lower::lower(&graph, &[], &mut context)?;
     let question = context.notes.into_iter().rev().find_map(|note| match note {
         Note::Chose { label, decision } if label.as_deref() == Some(SUBJECT) => {
             Some(decision.question).filter(|question| question.topic() == topic)

@@ -8,13 +8,12 @@ mod tests;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use graphc_heuristics::{Autotune, Machine};
-use graphc_ir::machine::{Isa, Target};
-use itertools::Itertools;
-
 pub(crate) use self::measure::Stopwatch;
 #[cfg(feature = "cli")]
 pub(crate) use self::probe::{Probe, Product, RowOp};
+use graphc_heuristics::{Autotune, Machine};
+use graphc_plan::machine::{Isa, Target};
+use itertools::Itertools;
 
 /// What timings on `target` are said to be taken on.
 pub(crate) fn machine(target: &Target) -> Machine {

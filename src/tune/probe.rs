@@ -1,7 +1,7 @@
 //! Small graphs that raise a question, so that its candidates can be timed.
 
 use graphc_heuristics::{Question, Topic};
-use graphc_ir::plan::Cost;
+use graphc_plan::Cost;
 
 /// The label of the node that the question is about.
 pub(super) const SUBJECT: &str = "subject";

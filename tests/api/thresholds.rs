@@ -2,8 +2,8 @@
 
 use graphc::check::{end_to_end, tensor};
 use graphc::{DType, Model, Options, Session, Tensor};
-use graphc_ir::machine::Caches;
 use graphc_ir::{Constant, Origin};
+use graphc_plan::machine::Caches;
 use itertools::iproduct;
 
 use crate::floats;

@@ -9,9 +9,10 @@ use graphc::{
     Answer, ErrorKind, Heuristic, Model, Options, Outputs, Precision, Quantization, Question,
     Session, Tensor,
 };
-use graphc_ir::machine::Caches;
 use graphc_ir::{DType, Graph, Result, Sizes, bail, ensure, interpret};
-use graphc_passes::{LOWERING_SWITCHES, PASSES};
+use graphc_lower::LOWERING_SWITCHES;
+use graphc_passes::PASSES;
+use graphc_plan::machine::Caches;
 
 #[derive(Debug, Default)]
 pub struct Tally {

@@ -3,8 +3,8 @@
 use std::mem::offset_of;
 
 use cranelift_codegen::ir::{InstBuilder, StackSlot, StackSlotData, StackSlotKind, types};
-use graphc_ir::machine::Kernel;
 use graphc_kernels::abi::{Block, BlockArgs};
+use graphc_plan::machine::Kernel;
 
 use super::{Emitter, Int, Preset, int_type};
 

@@ -10,8 +10,8 @@ use cranelift_codegen::ir::{
 };
 use cranelift_codegen::isa::{CallConv, TargetFrontendConfig};
 use cranelift_frontend::FunctionBuilder;
-use graphc_ir::machine::Kernel;
 use graphc_ir::{Dim, Factor, Sizes};
+use graphc_plan::machine::Kernel;
 
 pub(crate) use self::arguments::{Arguments, Strided};
 pub(crate) use self::int::Int;

@@ -4,9 +4,9 @@
 //! scores, softmax and values. Only those queries' scores exist at once, and keys that the mask
 //! rules out for all of them are skipped.
 
-use graphc_ir::machine::Packing;
-use graphc_ir::plan::{Attention, Epilogue};
 use graphc_ir::{DType, Dim};
+use graphc_plan::machine::Packing;
+use graphc_plan::{Attention, Epilogue};
 
 use super::memory::{Operands, clipped};
 use super::program::ProgramCode;

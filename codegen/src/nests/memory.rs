@@ -1,6 +1,6 @@
 //! The addresses of a nest's operands.
 
-use graphc_ir::plan::{Axis, Operand};
+use graphc_plan::{Axis, Operand};
 
 use crate::emit::{Emitter, Int, Strided};
 

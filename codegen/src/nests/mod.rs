@@ -6,7 +6,7 @@ mod product;
 mod program;
 mod tile;
 
-use graphc_ir::plan::{Nest, Rows, Work};
+use graphc_plan::{Nest, Rows, Work};
 
 use self::memory::Operands;
 use self::program::ProgramCode;

@@ -4,7 +4,7 @@
 //! those tiles prefetches its share of the next piece.
 
 use graphc_ir::Dim;
-use graphc_ir::plan::{Epilogue, Product};
+use graphc_plan::{Epilogue, Product};
 
 use super::memory::{Operands, clipped};
 use super::program::ProgramCode;

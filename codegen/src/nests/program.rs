@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use graphc_ir::machine::Routine;
-use graphc_ir::plan::{Call, Indexed, Place, Program};
 use graphc_ir::{DType, Dim};
+use graphc_plan::machine::Routine;
+use graphc_plan::{Call, Indexed, Place, Program};
 
 use super::memory::Operands;
 use crate::emit::{Emitter, Int, Strided};

@@ -3,8 +3,8 @@
 use std::mem::offset_of;
 
 use graphc_ir::DType;
-use graphc_ir::plan::Epilogue;
 use graphc_kernels::abi::TileArgs;
+use graphc_plan::Epilogue;
 
 use crate::emit::{Arguments, Emitter, Int, Strided};
 

@@ -10,7 +10,7 @@ pub mod product;
 pub mod tile;
 
 use graphc_ir::DType;
-use graphc_ir::machine::{Packing, Routine, Stage, Tile};
+use graphc_plan::machine::{Packing, Routine, Stage, Tile};
 
 /// Every tile shares one epilogue, of which float tiles skip the first two stages.
 static STAGES: [Stage; 13] = [
@@ -38,8 +38,8 @@ pub fn describe(rows: usize, activations: DType, packing: Packing) -> Routine {
 /// A [`Packing`] of `vectors × lanes` columns.
 macro_rules! packing {
     ($encoding:ident / $interleave:literal, $vectors:literal x $lanes:literal) => {
-        graphc_ir::machine::Packing {
-            encoding: graphc_ir::machine::Encoding::$encoding,
+        graphc_plan::machine::Packing {
+            encoding: graphc_plan::machine::Encoding::$encoding,
             columns: $vectors * $lanes,
             lanes: $lanes,
             interleave: $interleave,
@@ -90,7 +90,7 @@ macro_rules! packs {
     };
     (@from $set:tt $packing:expr, $function:ident::<$stored:ty, $interleave:literal>: $($from:ty),*) => {
         rows! { $set $(
-            graphc_ir::machine::Routine::Pack {
+            graphc_plan::machine::Routine::Pack {
                 packing: $packing,
                 from: <$from as graphc_ir::Element>::DTYPE,
             } => $crate::gemm::pack::$function::<_, $from, $stored, $interleave>;
@@ -113,7 +113,7 @@ macro_rules! narrow_rows {
         tiles! { $set F32 * $encoding / $interleave, $rows x $vectors x $lanes => $crate::gemm::floats::Floats<$simd, $weights>; }
         packs! { $set $encoding / $interleave, $vectors x $lanes; }
         rows! { $set
-            graphc_ir::machine::Routine::Widen { packing: packing!($encoding / $interleave, $vectors x $lanes) } =>
+            graphc_plan::machine::Routine::Widen { packing: packing!($encoding / $interleave, $vectors x $lanes) } =>
                 $crate::gemm::floats::widen::<_, $weights>;
         }
     )*};

@@ -1,7 +1,7 @@
 //! What an instruction set supplies to make a tile.
 
 use graphc_ir::Element;
-use graphc_ir::machine::MAX_TILE_ROWS;
+use graphc_plan::machine::MAX_TILE_ROWS;
 
 use crate::simd::{Simd, Token};
 

@@ -2,8 +2,8 @@
 
 use std::mem::MaybeUninit;
 
-use graphc_ir::machine::MAX_TILE_ROWS;
 use graphc_ir::{DType, Element};
+use graphc_plan::machine::MAX_TILE_ROWS;
 use half::{bf16, f16};
 
 use super::product::{Operands, Product, Sums};

@@ -7,17 +7,17 @@ mod portable;
 mod reduce;
 mod sort;
 
-use graphc_ir::machine::{NormStrategy, Routine, WindowKind};
 use graphc_ir::{Element, Reduction};
+use graphc_plan::machine::{NormStrategy, Routine, WindowKind};
 use half::{bf16, f16};
 use libm::Libm;
-pub use number::Number;
 use number::{Integer, gelu, gelu_tanh, sigmoid};
 use portable::{Bf16Singles, Portable, SignedBytes, UnsignedBytes};
 
 use crate::gemm::floats::Floats;
 use crate::table::Rows;
 use crate::vector::{norm, window};
+pub use number::Number;
 
 /// Declares maps, one `Function(operands) -> result = expression;` each.
 macro_rules! maps {

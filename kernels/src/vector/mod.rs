@@ -1,7 +1,7 @@
 //! Kernels that are written once, over [`Simd`](crate::simd::Simd).
 //!
 //! Each is unsafe for the one reason: its arguments must be as [`abi`](crate::abi) and
-//! [`Routine`](graphc_ir::machine::Routine) describe them. Comments call that "the contract".
+//! [`Routine`](graphc_plan::machine::Routine) describe them. Comments call that "the contract".
 
 pub mod across;
 pub mod coefficients;
@@ -19,7 +19,7 @@ pub mod window;
 macro_rules! block_rows {
     ($set:tt) => {{
         use graphc_ir::DType::{F32, I8, U8};
-        use graphc_ir::machine::{NormStrategy::*, Routine::*, WindowKind};
+        use graphc_plan::machine::{NormStrategy::*, Routine::*, WindowKind};
         use graphc_ir::{Function, Reduction};
         rows! { $set
             Copy { size: 1 } => $crate::vector::copy::copy::<_, u8>;
@@ -82,7 +82,7 @@ macro_rules! vector_maps {
 /// Declares every block kernel of a real vector instruction set.
 macro_rules! vector_rows {
     ($set:tt) => {{
-        use graphc_ir::machine::Routine::Reduce;
+        use graphc_plan::machine::Routine::Reduce;
         use graphc_ir::{DType::F32, Reduction};
         block_rows!($set);
         rows! { $set

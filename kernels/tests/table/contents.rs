@@ -1,10 +1,10 @@
 //! What the table promises to hold, on every architecture.
 
-use graphc_ir::machine::{
-    Caches, Encoding, Isa, Kernel, MAX_TILE_ROWS, NormStrategy, Routine, Target, WindowKind,
-};
 use graphc_ir::{DType, Function, Reduction};
 use graphc_kernels::{entry, host_caches, host_isas, table};
+use graphc_plan::machine::{
+    Caches, Encoding, Isa, Kernel, MAX_TILE_ROWS, NormStrategy, Routine, Target, WindowKind,
+};
 use itertools::{Itertools, iproduct};
 use strum::VariantArray;
 

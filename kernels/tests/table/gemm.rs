@@ -1,8 +1,8 @@
 //! Tiles, and the packing that feeds them. A panel's layout is judged by what a tile makes of it.
 
 use graphc_ir::DType::{self, BF16, F16, F32, I8, I16, I32, U8};
-use graphc_ir::machine::{Encoding, Kernel, Packing, Routine, Stage, Tile};
 use graphc_kernels::abi::{Block, TileArgs};
+use graphc_plan::machine::{Encoding, Kernel, Packing, Routine, Stage, Tile};
 use itertools::{Itertools, iproduct};
 
 use crate::Subject;

@@ -12,8 +12,8 @@ mod norms;
 mod rows;
 mod value;
 
-use graphc_ir::machine::{Kernel, Routine};
 use graphc_kernels::abi::{Block, BlockArgs, Entry};
+use graphc_plan::machine::{Kernel, Routine};
 
 /// Widths around the edges of vectors, and of the loops that take four at a time.
 const WIDTHS: [usize; 20] =

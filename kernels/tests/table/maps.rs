@@ -2,8 +2,9 @@
 
 use std::f64::consts::{PI, SQRT_2};
 
-use graphc_ir::machine::{Isa, Kernel, Routine};
-use graphc_ir::{DType, Function, Function::*};
+use graphc_ir::Function::*;
+use graphc_ir::{DType, Function};
+use graphc_plan::machine::{Isa, Kernel, Routine};
 use itertools::Itertools;
 
 use crate::matrix::Matrix;

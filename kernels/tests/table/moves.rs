@@ -1,7 +1,8 @@
 //! Copies and windows.
 
-use graphc_ir::machine::{Routine, WindowKind};
-use graphc_ir::{DType, DType::F32, Function};
+use graphc_ir::DType::F32;
+use graphc_ir::{DType, Function};
+use graphc_plan::machine::{Routine, WindowKind};
 use itertools::{Itertools, iproduct};
 
 use crate::maps::evaluate;

@@ -1,8 +1,8 @@
 //! Norms and softmax.
 
 use graphc_ir::DType::F32;
-use graphc_ir::machine::Routine;
 use graphc_kernels::abi::Block;
+use graphc_plan::machine::Routine;
 use itertools::{Itertools, iproduct};
 
 use crate::matrix::{Matrix, block, maybe};

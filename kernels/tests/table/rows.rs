@@ -1,7 +1,8 @@
 //! Routines that look at one row at a time.
 
-use graphc_ir::machine::Routine;
-use graphc_ir::{DType, DType::F32, Reduction};
+use graphc_ir::DType::F32;
+use graphc_ir::{DType, Reduction};
+use graphc_plan::machine::Routine;
 use itertools::{Itertools, iproduct};
 
 use crate::maps::evaluate;

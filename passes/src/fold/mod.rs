@@ -3,9 +3,8 @@
 mod gather;
 
 use graphc_ir::interpret::evaluate;
-use graphc_ir::plan::Recipe;
 use graphc_ir::{
-    Builder, Constant, DType, Function, Graph, Node, Op, Result, Sizes, Tensor, Type, Value,
+    Builder, Constant, DType, Function, Graph, Node, Op, Recipe, Result, Sizes, Tensor, Type, Value,
 };
 use itertools::Itertools;
 

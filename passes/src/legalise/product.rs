@@ -5,11 +5,11 @@
 
 use std::collections::HashMap;
 
-use graphc_ir::machine::{Encoding, Target};
 use graphc_ir::{
     Builder, DType, Function, Graph, Op, Reduction, Result, RowQuantization, Sizes, Value,
     interpret,
 };
+use graphc_plan::machine::{Encoding, Target};
 
 use super::factors::Factors;
 use crate::{Settings, matching};

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use graphc_heuristics::{Question, Topic};
-use graphc_ir::machine::{CACHE_LINE, Encoding, Tile};
 use graphc_ir::{DType, Dim, Graph, Op, Value};
+use graphc_plan::machine::{CACHE_LINE, Encoding, Tile};
 
 use super::has_neutral;
-use crate::lower::aligned_stride;
+use crate::layout::aligned_stride;
 use crate::matching::{Uses, is_byte, is_quantized_weight};
 use crate::{Context, Precision, Settings};
 

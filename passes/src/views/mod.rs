@@ -17,7 +17,7 @@ pub(crate) fn permuted<T: Clone>(items: &[T], permutation: &[usize]) -> Vec<T> {
 }
 
 /// The permutation that undoes this one.
-pub(crate) fn inverse(permutation: &[usize]) -> Vec<usize> {
+pub fn inverse(permutation: &[usize]) -> Vec<usize> {
     let mut inverse: Vec<_> = (0..permutation.len()).collect();
     inverse.sort_by_key(|&axis| permutation[axis]);
     inverse

@@ -4,8 +4,8 @@
 //! Their sums wrap, and are right modulo 2³². Dividing out the gain of 9 · 2⁶ leaves 26 bits.
 
 use graphc_ir::Function::{Mul, Shr, Sub};
-use graphc_ir::machine::{Encoding, Target};
 use graphc_ir::{Builder, Constant, DType, Graph, Op, Result, Value};
+use graphc_plan::machine::{Encoding, Target};
 
 use super::transform::GAIN;
 use crate::matching::{is_byte, is_single, small_constant, unbroadcast};

@@ -10,8 +10,8 @@ mod transform;
 
 use std::collections::BTreeMap;
 
-use graphc_ir::machine::Caches;
 use graphc_ir::{Builder, DType, Dim, Function, Graph, Op, Result, Span, Value, Window};
+use graphc_plan::machine::Caches;
 
 use self::transform::{INPUTS, RESULTS};
 use crate::{Context, Precision, Settings, matching};

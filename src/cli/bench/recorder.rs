@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::time::Instant;
 
 use graphc_codegen::Snapshot;
-use graphc_ir::plan::{Plan, Step};
 use graphc_ir::{DType, Dim, Result, Sizes, ensure};
+use graphc_plan::{Plan, Step};
 use itertools::Itertools;
 use serde_json::json;
 

@@ -1,0 +1,128 @@
+//! Plans: a graph as loop nests over strided memory, ready for code generation.
+
+#![forbid(unsafe_code)]
+
+pub mod machine;
+mod nest;
+mod overwrite;
+mod print;
+mod types;
+mod verify;
+mod view;
+mod weight;
+
+use std::sync::Arc;
+
+use graphc_ir::{DType, Dim, Extents, Symbol, Type, Value};
+pub use nest::{
+    Attention, Call, Epilogue, Indexed, Nest, Operand, Place, Product, Program, Rows, Temporary,
+    Widening, Work,
+};
+pub use verify::Access;
+pub use view::{Axis, View, coalesce};
+pub use weight::{Matrices, Packed, Weight};
+
+/// The position of a buffer in its plan.
+pub type BufferId = usize;
+
+/// Whose memory a buffer is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Home {
+    /// The caller's, for the input at this position.
+    Input(usize),
+    /// The caller's, for the output at this position.
+    Output(usize),
+    /// This slot of the arena. A slot is as large as the largest of its buffers in each call, so
+    /// slots never overlap, whatever the open extents are.
+    Arena(usize),
+    /// The weight store's.
+    Weight(Weight),
+}
+
+/// A run of memory.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct Buffer {
+    pub home: Home,
+    pub bytes: Dim,
+}
+
+/// Where a step's operand starts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Address {
+    pub buffer: BufferId,
+    /// In bytes.
+    pub offset: Dim,
+}
+
+/// What a step computes, for those who judge its speed.
+#[derive(Clone, Debug, Default)]
+pub struct Cost {
+    /// Multiplications and additions in GEMM tiles, and the type of their activations.
+    pub arithmetic: Option<(Dim, DType)>,
+    /// A rough count of CPU cycles, times [`Cost::PER_CYCLE`].
+    pub effort: Dim,
+}
+
+impl Cost {
+    /// The effort that takes a cycle.
+    pub const PER_CYCLE: i64 = 128;
+}
+
+/// One loop nest, run to its end before the next begins.
+#[derive(Clone, Debug)]
+pub struct Step {
+    /// The loops. Steps with equal nests share their code.
+    pub nest: Nest,
+    /// Where each of the nest's operands starts.
+    pub addresses: Vec<Address>,
+    /// Its size.
+    pub cost: Cost,
+    /// The effort from which a call is spread over threads.
+    pub threads_from: i64,
+    /// The graph nodes that it carries out. A step that only moves data may have none.
+    pub nodes: Vec<Value>,
+    /// The graph values that it leaves in memory.
+    pub results: Vec<(Value, View)>,
+    /// What the source model called its first node.
+    pub label: Option<Arc<str>>,
+}
+
+/// An output that is an input with more elements along one axis, and is kept in the same memory.
+///
+/// That memory is the output's. It is dense but for the axis, which has room for `capacity`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Append {
+    pub input: usize,
+    pub output: usize,
+    pub axis: usize,
+    pub capacity: Symbol,
+}
+
+/// A graph, lowered for one target.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct Plan {
+    pub inputs: Vec<(String, Type)>,
+    pub outputs: Vec<(String, Type)>,
+    pub appends: Vec<Append>,
+    /// The graph's extents, and the capacities of the appends.
+    pub extents: Extents,
+    pub buffers: Vec<Buffer>,
+    pub steps: Vec<Step>,
+}
+
+impl Plan {
+    /// For each buffer, the first and last step that touches it, if any does.
+    pub fn lifetimes(&self) -> Vec<Option<(usize, usize)>> {
+        let mut lifetimes = vec![None; self.buffers.len()];
+        for (index, step) in self.steps.iter().enumerate() {
+            for address in &step.addresses {
+                lifetimes[address.buffer].get_or_insert((index, index)).1 = index;
+            }
+        }
+        lifetimes
+    }
+}

@@ -1,0 +1,135 @@
+//! GEMM tiles, and the layout of the weights that they read.
+
+use std::fmt;
+
+use graphc_ir::DType;
+
+/// No tile has more rows.
+pub const MAX_TILE_ROWS: usize = 8;
+
+/// How one weight is stored in a panel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+#[allow(missing_docs)]
+pub enum Encoding {
+    F32,
+    BF16,
+    F16,
+    I16,
+    I8,
+    /// As `I8`, for weights from −64 to 64, which quantisers make when told to use 7 bits. Two
+    /// products of them and bytes add up within 16 bits.
+    I7,
+    /// 8 bits that stand for the f32 `(q − zero) · scale`. Along the depth, each group of
+    /// weights starts with a row of f32 scales and a row of f32 zero points.
+    Scaled8,
+    /// As `Scaled8`, for `u8` values below 16 or `i8` values from −8 to 7.
+    Scaled4,
+}
+
+impl Encoding {
+    /// Bits per weight.
+    pub const fn bits(self) -> usize {
+        match self {
+            Self::F32 => 32,
+            Self::BF16 | Self::F16 | Self::I16 => 16,
+            Self::I8 | Self::I7 | Self::Scaled8 => 8,
+            Self::Scaled4 => 4,
+        }
+    }
+
+    /// Whether sums are i32.
+    pub const fn is_integer(self) -> bool {
+        matches!(self, Self::I16 | Self::I8 | Self::I7)
+    }
+
+    /// Whether weights come in groups that share a scale and a zero point.
+    pub const fn is_scaled(self) -> bool {
+        matches!(self, Self::Scaled8 | Self::Scaled4)
+    }
+}
+
+/// The layout of a `depth × columns` matrix as panels of a few columns each.
+///
+/// A panel advances along the depth, `interleave` rows at a time, so it can be entered at any
+/// multiple of that (of the group, if scaled). The order within those rows is the kernels' own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Packing {
+    /// How a weight is stored.
+    pub encoding: Encoding,
+    /// The columns of a full panel.
+    pub columns: usize,
+    /// A narrower last panel is filled with zeros up to a multiple of this many columns.
+    pub lanes: usize,
+    /// Every depth and group is a multiple of this.
+    pub interleave: usize,
+}
+
+impl Packing {
+    /// The bytes that one column takes for `depth` rows, which is a whole number of `group`s.
+    pub const fn column_bytes(&self, depth: usize, group: usize) -> usize {
+        let headers = if self.encoding.is_scaled() { depth / group * 8 } else { 0 };
+        depth * self.encoding.bits() / 8 + headers
+    }
+
+    /// Whether an f32 matrix of this many columns, dense along both axes, is its own panel.
+    pub fn leaves_unchanged(&self, columns: usize) -> bool {
+        (self.encoding, self.interleave) == (Encoding::F32, 1)
+            && columns <= self.columns
+            && columns.is_multiple_of(self.lanes)
+    }
+
+    /// The packing that [`Routine::Widen`](super::Routine::Widen) turns this one into.
+    pub const fn widened(self) -> Self {
+        Self { encoding: Encoding::F32, interleave: 1, ..self }
+    }
+}
+
+impl fmt::Display for Packing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}x{}", self.encoding, self.columns)?;
+        if self.interleave > 1 { write!(f, "x{}", self.interleave) } else { Ok(()) }
+    }
+}
+
+/// Something that a tile can do to its sums while they are in registers, in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Stage {
+    /// Subtracts the activations' zero point (per row) times the weights' column sum, in i32.
+    RowZero,
+    /// Subtracts the activations' row sum times the weights' zero point (per column), in i32.
+    ColumnZero,
+    /// Multiplies by a scale per row. From here on the sums are f32.
+    RowScale,
+    /// Multiplies by a scale per column.
+    ColumnScale,
+    /// Adds a bias per column.
+    Bias,
+    /// Adds a block of the same shape.
+    Residual,
+    /// Keeps within two bounds, and lets NaN through.
+    Clamp,
+    /// Converts to this type: by `Quantize` to 8 bits, and otherwise by `Cast`.
+    #[strum(to_string = "store-{0}")]
+    Store(DType),
+}
+
+/// A kernel that multiplies a few rows of activations by one panel of weights.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Tile {
+    /// The most rows that it takes. It also takes any fewer, and any part of a panel.
+    pub rows: usize,
+    /// The type of the activations. Beside 8-bit weights, `I16` stands for widened bytes.
+    pub activations: DType,
+    /// The layout of the weights.
+    pub packing: Packing,
+    /// The stages that it accepts. Every tile can store its raw sums.
+    pub stages: &'static [Stage],
+}
+
+impl fmt::Display for Tile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}x{}.{}", self.activations, self.rows, self.packing)
+    }
+}

@@ -1,0 +1,90 @@
+//! What a constant buffer holds: a recipe's result, plain or packed for a tile.
+
+use graphc_ir::{Dim, Recipe};
+
+use crate::Axis;
+use crate::machine::{Kernel, Packing};
+
+/// A recipe's result, seen as `[batch.., rows, columns]`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub struct Matrices {
+    pub recipe: Recipe,
+    /// Of the first element, in elements.
+    pub offset: Dim,
+    pub axes: Vec<Axis>,
+}
+
+/// Matrices laid out for a GEMM tile: all the panels of each in turn, then any column sums.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Packed {
+    /// The [`Pack`](crate::machine::Routine::Pack) kernel.
+    pub kernel: Kernel,
+    /// The layout that it gives.
+    pub packing: Packing,
+    /// Its inputs: the weights, then the scales and zero points of a scaled encoding.
+    pub sources: Vec<Matrices>,
+    /// The rows that share a scale.
+    pub group: usize,
+}
+
+impl Packed {
+    /// The number of matrices, and the depth and columns of each.
+    pub fn extents(&self) -> [usize; 3] {
+        let extent = |axis: &Axis| axis.extent.as_usize().expect("weights have constant shapes");
+        let [batch @ .., depth, columns] = &self.sources[0].axes[..] else {
+            unreachable!("matrices have two axes")
+        };
+        [batch.iter().map(extent).product(), extent(depth), extent(columns)]
+    }
+
+    /// The bytes of one column of a panel.
+    pub fn column_bytes(&self) -> usize {
+        self.packing.column_bytes(self.extents()[1], self.group)
+    }
+
+    /// The bytes of one matrix's panels.
+    pub fn matrix_bytes(&self) -> usize {
+        self.extents()[2].next_multiple_of(self.packing.lanes) * self.column_bytes()
+    }
+
+    /// Where the i32 column sums start, if the encoding has them.
+    pub fn sums_offset(&self) -> Option<usize> {
+        let has_sums = self.packing.encoding.is_integer();
+        has_sums.then(|| (self.extents()[0] * self.matrix_bytes()).next_multiple_of(64))
+    }
+}
+
+/// The contents of a constant buffer, and its key in the weight store.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Weight {
+    /// A dense tensor.
+    Plain(Recipe),
+    /// Panels for a GEMM tile.
+    Packed(Packed),
+}
+
+impl Weight {
+    /// The bytes of the largest tensor that is computed on the way to it.
+    pub fn largest_step(&self) -> usize {
+        let recipes = match self {
+            Self::Plain(recipe) => vec![recipe],
+            Self::Packed(packed) => packed.sources.iter().map(|source| &source.recipe).collect(),
+        };
+        recipes.into_iter().map(Recipe::largest_step).max().unwrap_or(0)
+    }
+
+    /// Its size.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Plain(recipe) => recipe.bytes(),
+            Self::Packed(packed) => {
+                let [count, _, columns] = packed.extents();
+                match packed.sums_offset() {
+                    Some(offset) => offset + 4 * count * columns,
+                    None => count * packed.matrix_bytes(),
+                }
+            }
+        }
+    }
+}
