@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use graphc_ir::{
-    DType, Dim, Extents, Function, Limits, Norm, NormPart, Op, Reduction, Result, Type, ensure,
+    DType, Dim, Extents, Function, Limits, Norm, NormPart, Op, Reduction, Result, RowFunction,
+    Type, ensure,
 };
 
 use crate::{Extent, Model, TensorView};
@@ -132,7 +133,7 @@ impl Builder {
 
     /// Softmax over the last axis of an f32 tensor.
     pub fn softmax(&mut self, x: Value) -> Result<Value> {
-        self.apply([x], |graph, [x]| graph.add(Op::Softmax, &[x]))
+        self.apply([x], |graph, [x]| graph.add(Op::Row(RowFunction::Softmax), &[x]))
     }
 
     /// Layer norm over the last axis of an f32 tensor, without weight or bias.

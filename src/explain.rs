@@ -8,7 +8,7 @@ use std::sync::Arc;
 use graphc_heuristics::Decision;
 use graphc_ir::{Graph, Name, Op, Result, Sizes};
 use graphc_passes::Note;
-use graphc_plan::{Home, Plan, Step, Work};
+use graphc_plan::{Plan, Step, Weight, Work};
 use itertools::Itertools;
 
 use crate::session::{Compiled, Watcher};
@@ -129,10 +129,7 @@ impl Report<'_> {
             let nodes = graph.live_values().into_iter().map(|value| &graph[value]);
             nodes.filter(|node| !node.is_constant && !matches!(node.op, Op::Input(..))).count()
         };
-        let weights = plan.buffers.iter().map(|buffer| match &buffer.home {
-            Home::Weight(weight) => weight.bytes(),
-            _ => 0,
-        });
+        let weights = plan.weights.iter().map(Weight::bytes);
         writeln!(
             f,
             "{}, {} after the passes, in {} ({} interpreted), with {:.1} MB of weights",

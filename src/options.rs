@@ -5,10 +5,10 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use graphc_heuristics::tuning::gemm::FREE_DECODING;
 use graphc_heuristics::{Advisor, Forced, Heuristic, Learned, Topic};
 use graphc_ir::{Result, ensure, error};
-use graphc_lower::LOWERING_SWITCHES;
-use graphc_passes::{PASSES, Precision, Quantization, Settings};
+use graphc_passes::{LOWERING_SWITCHES, PASSES, Precision, Quantization, Settings};
 use graphc_plan::machine::{Caches, Isa, NormStrategy, Routine, Target};
 use itertools::Itertools;
 use strum::VariantArray;
@@ -31,7 +31,7 @@ fn choices(topic: Topic) -> Vec<String> {
         Topic::NormStrategy => NormStrategy::VARIANTS.iter().map(ToString::to_string).collect(),
         Topic::GemmTile => {
             let tiles = graphc_kernels::table().filter_map(|kernel| match kernel.routine {
-                Routine::Tile(tile) => Some((tile.rows, tile.packing.columns)),
+                Routine::Gemm(gemm) => Some((gemm.mr, gemm.packing.nr)),
                 _ => None,
             });
             tiles.sorted().dedup().map(|(rows, columns)| format!("{rows}x{columns}")).collect()
@@ -212,7 +212,8 @@ impl Options {
         }
         let mut target =
             graphc_kernels::target(&isas, self.caches.unwrap_or_else(graphc_kernels::host_caches));
-        target.has_spare_pipes = graphc_kernels::host_has_spare_pipes();
+        target.decodes_for_free =
+            graphc_kernels::decoding_slowdown(&target).is_some_and(|it| it < FREE_DECODING);
         Ok(target)
     }
 

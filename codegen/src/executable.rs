@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use graphc_ir::{Dim, Result, Sizes, Tensor, Value, ensure, error, interpret};
-use graphc_plan::{Access, Cost, Home, Nest, Operand, Plan, Work};
+use graphc_plan::{Access, Cost, Nest, Operand, Plan, Storage, Work};
 use graphc_runtime::{Pool, Stored, WeightStore};
 use rustc_hash::FxHashMap;
 
@@ -39,8 +39,8 @@ pub struct Executable {
     id: u64,
     plan: Plan,
     code: Code,
-    /// For each buffer that is a weight, its contents.
-    weights: Vec<Option<Stored>>,
+    /// The contents of each of the plan's weights.
+    weights: Vec<Stored>,
     formulas: Vec<Dim>,
     launches: Vec<Launch>,
     buffer_bytes: Vec<Formula>,
@@ -73,7 +73,7 @@ impl Executable {
         let launches = (plan.steps.iter().zip(&code.functions))
             .map(|(step, function)| Launch {
                 offsets: step.addresses.iter().map(|at| (at.buffer, formula(&at.offset))).collect(),
-                units: formula(&step.nest.units()),
+                units: formula(&step.nest.work_items()),
                 written: formula(&written_elements(&step.nest)),
                 effort: formula(&step.cost.effort),
                 scratch_bytes: formula(&function.scratch_bytes),
@@ -81,18 +81,12 @@ impl Executable {
             .collect();
         let buffer_bytes = plan.buffers.iter().map(|buffer| formula(&buffer.bytes)).collect();
 
-        let weight_of = |id: usize| {
-            if let Home::Weight(weight) = &plan.buffers[id].home { Some(weight) } else { None }
-        };
-        let wanted: Vec<_> = (0..plan.buffers.len()).filter_map(weight_of).collect();
+        let wanted: Vec<_> = plan.weights.iter().collect();
         let making = wanted.iter().map(|weight| weight.largest_step()).max().unwrap_or(0);
         let made = wanted.iter().map(|weight| weight.bytes() as u128).sum::<u128>();
         check_memory(made.max(making as u128), memory_limit)?;
         let mut maker = WeightMaker::new(evaluate);
-        let mut stored =
-            store.fetch(&wanted, |weight, target| maker.make(weight, target))?.into_iter();
-        let weights =
-            (0..plan.buffers.len()).map(|id| weight_of(id).and_then(|_| stored.next())).collect();
+        let weights = store.fetch(&wanted, |weight, target| maker.make(weight, target))?;
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         Ok(Self {
             id,
@@ -137,13 +131,13 @@ impl Executable {
         let mut elsewhere = 0;
         for (buffer, &bytes) in self.plan.buffers.iter().zip(&self.buffer_bytes) {
             let bytes = values[bytes] as usize;
-            match buffer.home {
-                Home::Arena(slot) => {
+            match buffer.storage {
+                Storage::Arena(slot) => {
                     slots.resize(slots.len().max(slot + 1), 0);
                     slots[slot] = slots[slot].max(bytes.next_multiple_of(64));
                 }
-                Home::Weight(_) | Home::Output(_) => elsewhere += bytes as u128,
-                Home::Input(_) => {}
+                Storage::Weight(_) | Storage::Output(_) => elsewhere += bytes as u128,
+                Storage::Input(_) => {}
             }
         }
         let scratch =
@@ -202,15 +196,11 @@ impl Executable {
         let [arena, scratch] =
             [arena, scratch].map(|memory| memory.bytes_mut().as_mut_ptr().expose_provenance());
         buffers.clear();
-        buffers.extend(self.plan.buffers.iter().zip(&self.weights).map(|(buffer, weight)| {
-            match buffer.home {
-                Home::Input(position) => inputs[position],
-                Home::Output(position) => outputs[position],
-                Home::Arena(slot) => arena + slots[slot],
-                Home::Weight(_) => {
-                    weight.as_ref().map_or(0, |weight| weight.bytes().as_ptr().expose_provenance())
-                }
-            }
+        buffers.extend(self.plan.buffers.iter().map(|buffer| match buffer.storage {
+            Storage::Input(position) => inputs[position],
+            Storage::Output(position) => outputs[position],
+            Storage::Arena(slot) => arena + slots[slot],
+            Storage::Weight(id) => self.weights[id].bytes().as_ptr().expose_provenance(),
         }));
 
         for (index, (step, launch)) in self.plan.steps.iter().zip(&self.launches).enumerate() {
@@ -280,7 +270,7 @@ impl Executable {
 
 fn written_elements(nest: &Nest) -> Dim {
     let elements = |operand: &Operand| {
-        let axes = operand.axes.iter().chain(&operand.reach);
+        let axes = operand.axes.iter().chain(&operand.window);
         axes.filter(|axis| axis.stride != 0).map(|axis| &axis.extent).product::<Dim>()
     };
     nest.operands.iter().filter(|operand| operand.is_written).map(elements).sum()

@@ -71,12 +71,10 @@ fn pack(packed: &Packed, sources: &[&[u8]], target: &mut [u8]) -> Result<()> {
         row_stride: 0,
         column_stride: size,
     };
-    for (matrix, first) in
-        itertools::iproduct!(0..count, (0..columns).step_by(packed.packing.columns))
-    {
+    for (matrix, first) in itertools::iproduct!(0..count, (0..columns).step_by(packed.packing.nr)) {
         let mut arguments = BlockArgs {
             rows: depth,
-            columns: packed.packing.columns.min(columns - first),
+            columns: packed.packing.nr.min(columns - first),
             inputs: [Block::ABSENT; 4],
             outputs: [Block::ABSENT; 4],
             parameters: [packed.group as i32, 0, 0, 0, 0, 0],

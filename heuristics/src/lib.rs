@@ -9,12 +9,14 @@
 mod advisor;
 mod autotune;
 mod cost_model;
+pub mod effort;
 mod evaluate;
 mod learned;
 mod question;
 mod text_file;
 mod timings;
 mod train;
+pub mod tuning;
 
 pub use advisor::{Advisor, Decision, Forced};
 pub use autotune::Autotune;

@@ -28,7 +28,8 @@ pub enum Origin {
 struct Storage {
     origin: Origin,
     narrowest: OnceLock<DType>,
-    has_seven_bits: OnceLock<bool>,
+    /// The first bound that its bytes were held to, and the verdict.
+    bounded: OnceLock<(u8, bool)>,
     /// The hash of small contents, which every pass would otherwise read again.
     digest: OnceLock<u64>,
 }
@@ -69,7 +70,7 @@ impl Constant {
         let storage = Storage {
             origin,
             narrowest: OnceLock::new(),
-            has_seven_bits: OnceLock::new(),
+            bounded: OnceLock::new(),
             digest: OnceLock::new(),
         };
         Self { dtype, shape, storage: Arc::new(storage) }
@@ -162,13 +163,14 @@ impl Constant {
         Ok(*self.storage.narrowest.get_or_init(|| narrowest))
     }
 
-    /// Whether the elements are `i8`, and suit the 7-bit encoding.
-    pub fn has_seven_bits(&self) -> Result<bool> {
-        if let Some(&known) = self.storage.has_seven_bits.get() {
-            return Ok(known);
+    /// Whether the elements are `i8`, and none has a magnitude above `bound`.
+    pub fn are_bytes_within(&self, bound: u8) -> Result<bool> {
+        if let Some(&(_, verdict)) = self.storage.bounded.get().filter(|known| known.0 == bound) {
+            return Ok(verdict);
         }
-        let holds = self.dtype == DType::I8 && self.all(|x: i8| x.unsigned_abs() <= 64)?;
-        Ok(*self.storage.has_seven_bits.get_or_init(|| holds))
+        let verdict = self.dtype == DType::I8 && self.all(|x: i8| x.unsigned_abs() <= bound)?;
+        self.storage.bounded.get_or_init(|| (bound, verdict));
+        Ok(verdict)
     }
 
     /// Whether the elements are small multiples of one power of two, as counts and stencils are.

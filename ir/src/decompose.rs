@@ -2,8 +2,8 @@
 
 use crate::Function::*;
 use crate::{
-    Attention, Builder, DType, Dim, Norm, NormPart, Op, Reduction, Result, RowQuantization, Span,
-    Value, bail,
+    Attention, Builder, DType, Dim, Norm, NormPart, Op, Reduction, Result, RowFunction,
+    RowQuantization, Value, bail,
 };
 
 /// Builds what a composite op means, on operands that suit it. The nodes may be composites too.
@@ -12,16 +12,7 @@ pub fn decompose(b: &mut Builder, op: &Op, operands: &[Value]) -> Result<Value> 
     let last = b.rank(x) - 1;
     match *op {
         Op::Norm(attributes) => LastAxis.norm(b, attributes, x),
-        Op::Softmax => LastAxis.softmax(b, x),
-        Op::Rotary => {
-            let half = b.shape(x)[last].div_floor(2);
-            let first = b.slice_axis(x, last, Span::new(0, &half))?;
-            let second = b.slice_axis(x, last, Span::new(&half, &half))?;
-            let negated = b.map(Neg, &[second])?;
-            let turned = b.concat(&[negated, first], last)?;
-            let terms = [b.map(Mul, &[x, operands[1]])?, b.map(Mul, &[turned, operands[2]])?];
-            b.map(Add, &terms)
-        }
+        Op::Row(function) => function.define(b, &LastAxis, operands),
         Op::Attention(attributes) => attention(b, attributes, operands),
         Op::RowScale(RowQuantization { levels, least_peak, .. }) => {
             let magnitude = b.map(Abs, &[x])?;
@@ -48,7 +39,7 @@ fn replace_nan(b: &mut Builder, x: Value, by: f64) -> Result<Value> {
     b.map(Select, &operands)
 }
 
-/// Where a tensor's rows lie. Norms and softmax are defined once, for any such layout.
+/// Where a tensor's rows lie. Norms and row functions are defined once, for any such layout.
 pub trait RowAxes {
     /// The reduction of each row of `x`, in a shape that broadcasts to it.
     fn reduce(&self, b: &mut Builder, by: Reduction, x: Value) -> Result<Value>;
@@ -61,15 +52,6 @@ pub trait RowAxes {
         let total = self.reduce(b, Reduction::Sum, x)?;
         let count = b.extent(&self.length(b, x), DType::F32)?;
         b.map(Div, &[total, count])
-    }
-
-    /// [`Op::Softmax`].
-    fn softmax(&self, b: &mut Builder, x: Value) -> Result<Value> {
-        let peak = self.reduce(b, Reduction::Max, x)?;
-        let shifted = b.map(Sub, &[x, peak])?;
-        let weights = b.map(Exp, &[shifted])?;
-        let total = self.reduce(b, Reduction::Sum, weights)?;
-        b.map(Div, &[weights, total])
     }
 
     /// [`Op::Norm`], by the corrected two-pass algorithm, as in the kernels: the differences from
@@ -126,7 +108,7 @@ fn attention(b: &mut Builder, attributes: Attention, operands: &[Value]) -> Resu
             b.map(Add, &[scores, mask])?
         };
     }
-    let mut weights = b.add(Op::Softmax, &[scores])?;
+    let mut weights = b.add(Op::Row(RowFunction::Softmax), &[scores])?;
     if attributes.zero_nan {
         weights = replace_nan(b, weights, 0.0)?;
     }

@@ -76,8 +76,13 @@ impl Extents {
     }
 
     /// The typical value, saturated. It commits to nothing, so it may only guide speed.
-    pub fn typical(&self, dim: &Dim) -> i64 {
+    pub fn hint(&self, dim: &Dim) -> i64 {
         dim.evaluate(&self.typical).unwrap_or(i64::MAX)
+    }
+
+    /// The magnitude of the [hint](Self::hint), as a size or a stride.
+    pub fn size_hint(&self, dim: &Dim) -> usize {
+        usize::try_from(self.hint(dim).unsigned_abs()).unwrap_or(usize::MAX)
     }
 
     /// Records `guard` if it typically holds, and says whether it does.

@@ -84,11 +84,7 @@ impl Graph {
         let is_constant = !matches!(op, Op::Input(..))
             && operands.iter().all(|&operand| self[operand].is_constant)
             && !op.is_open();
-        let node = self.nodes.add_node(Node { op, operands, ty, label, is_constant });
-        for position in 0..self.nodes[node].operands.len() {
-            self.nodes.add_edge(self.nodes[node].operands[position].0, node, ());
-        }
-        Ok(Value(node))
+        Ok(Value(self.nodes.add_node(Node { op, operands, ty, label, is_constant })))
     }
 
     /// The number of nodes.
@@ -106,7 +102,8 @@ impl Graph {
         (0..self.len()).map(|index| Value(NodeIndex::new(index)))
     }
 
-    /// The nodes that read `value`, once for each time that they do.
+    /// The live nodes that read `value`, once for each time that they do. A graph that is still
+    /// being built has no outputs, and so no live nodes.
     pub fn users(&self, value: Value) -> impl Iterator<Item = Value> {
         self.nodes.neighbors_directed(value.0, Direction::Outgoing).map(Value)
     }
@@ -168,16 +165,19 @@ impl Graph {
         found
     }
 
-    /// The values that some output depends on, in order.
+    /// Whether some output depends on `value`.
+    pub fn is_live(&self, value: Value) -> bool {
+        self.users(value).next().is_some() || self.is_output(value)
+    }
+
+    /// The live values, in order.
     pub fn live_values(&self) -> Vec<Value> {
-        let mut is_live = vec![false; self.len()];
-        self.outputs.iter().for_each(|(_, output)| is_live[output.index()] = true);
-        for value in self.values().rev() {
-            if is_live[value.index()] {
-                self[value].operands.iter().for_each(|operand| is_live[operand.index()] = true);
-            }
-        }
-        self.values().filter(|value| is_live[value.index()]).collect()
+        self.values().filter(|&value| self.is_live(value)).collect()
+    }
+
+    /// The live values that are no constants, in order.
+    pub fn computed_values(&self) -> impl DoubleEndedIterator<Item = Value> {
+        self.values().filter(|&value| self.is_live(value) && !self[value].is_constant)
     }
 
     /// Makes a graph with the same inputs and outputs, and without dead nodes of this one.
@@ -234,6 +234,13 @@ impl Graph {
     pub(crate) fn set_outputs(&mut self, outputs: Vec<(String, Value)>) -> Result<()> {
         self.sorted_outputs = outputs.iter().map(|&(_, value)| value).sorted().collect();
         self.outputs = outputs;
+        for user in self.values().rev() {
+            if self.is_live(user) {
+                for position in 0..self[user].operands.len() {
+                    self.nodes.add_edge(self[user].operands[position].0, user.0, ());
+                }
+            }
+        }
         self.check_names()
     }
 

@@ -104,12 +104,15 @@ fn composite(op: &Op, operands: &[&Type]) -> Result<Type> {
             ensure!(has_part, Invalid, "an RMS norm has no mean");
             if norm.part == NormPart::Rows { (*x).clone() } else { per_row(x) }
         }
-        (Op::Softmax, [x]) => (*x).clone(),
-        (Op::Rotary, [x, cos, sin]) => {
+        (Op::Row(function), [x, others @ ..]) if operands.len() == function.arity() => {
             let width = &x.shape[x.rank() - 1];
-            let fits = |y: &Type| broadcasts_to(y, &x.shape) && y.shape.last() == Some(width);
-            ensure!(width.as_usize().is_some_and(|n| n % 2 == 0), Invalid, "rows must be even");
-            ensure!(fits(cos) && fits(sin), Invalid, "cos and sin must broadcast to its rows");
+            let fits = |y: &&Type| broadcasts_to(y, &x.shape) && y.shape.last() == Some(width);
+            ensure!(function.takes_width(width), Invalid, "it takes no rows of width {width}");
+            ensure!(
+                others.iter().all(fits),
+                Invalid,
+                "the others must broadcast to the first's rows"
+            );
             (*x).clone()
         }
         (Op::Attention(_), [q, k, v, mask @ ..]) if mask.len() < 2 => attention(q, k, v, mask)?,
@@ -241,7 +244,7 @@ fn slice(spans: &[Span], x: &Type, extents: &mut Extents) -> Result<Shape> {
         let last = start + (count - 1) * *step;
         let (low, high) = if *step > 0 { (start, &last) } else { (&last, start) };
         let margins = [low.clone(), extent - 1 - high];
-        let is_inside = if margins.iter().all(|margin| extents.typical(margin) >= 0) {
+        let is_inside = if margins.iter().all(|margin| extents.hint(margin) >= 0) {
             margins.into_iter().all(|margin| extents.assume(Guard::NonNegative(margin)))
         } else {
             extents.assume(Guard::Zero(count.clone()))

@@ -2,7 +2,7 @@
 
 use ordered_float::OrderedFloat;
 
-use crate::{Constant, DType, Dim, Function, Reduction, Shape, Type};
+use crate::{Constant, DType, Dim, Function, Reduction, RowFunction, Shape, Type};
 
 /// A float that can be part of an op.
 pub type Real = OrderedFloat<f32>;
@@ -72,11 +72,8 @@ pub enum Op {
     /// Layer norm or RMS norm over the last axis, without weight or bias. This op and those
     /// after it are composites: f32 ops, each defined by its [decomposition](crate::decompose).
     Norm(Norm),
-    /// Softmax over the last axis.
-    Softmax,
-    /// `(x, cos, sin)`: `x · cos + concat(−x₂, x₁) · sin`, for the halves of the last axis, whose
-    /// extent is an even constant. `cos` and `sin` have that axis too, and broadcast to `x`.
-    Rotary,
+    /// A function of each row along the last axis.
+    Row(RowFunction),
     /// `(q [B, H, S, D], k [B, G, T, D], v [B, G, T, E], mask?) → [B, H, S, E]`. Each key head
     /// serves `H / G` adjacent query heads. The mask broadcasts to `[B, H, S, T]`.
     Attention(Attention),
@@ -188,7 +185,7 @@ impl Op {
     /// Whether the op is defined by a decomposition into others.
     pub fn is_composite(&self) -> bool {
         use Op::*;
-        matches!(self, Norm(_) | Softmax | Rotary | Attention(_) | RowScale(_) | QuantizeRows(..))
+        matches!(self, Norm(_) | Row(_) | Attention(_) | RowScale(_) | QuantizeRows(..))
     }
 
     /// The op with each of its extents replaced.
@@ -226,6 +223,7 @@ impl Op {
     pub fn name(&self) -> String {
         let name = match self {
             Self::Map(function, _) => return function.to_string(),
+            Self::Row(function) => return function.to_string(),
             Self::Reduce { reduction, .. } => return format!("reduce_{reduction}"),
             Self::Scan { reduction, .. } => return format!("scan_{reduction}"),
             Self::Pool { reduction, .. } => return format!("pool_{reduction}"),
@@ -248,8 +246,6 @@ impl Op {
             Self::Suppress => "suppress",
             Self::Norm(Norm { centered: true, .. }) => "layer_norm",
             Self::Norm(Norm { centered: false, .. }) => "rms_norm",
-            Self::Softmax => "softmax",
-            Self::Rotary => "rotary",
             Self::Attention(_) => "attention",
             Self::RowScale(_) => "row_scale",
             Self::QuantizeRows(..) => "quantize_rows",

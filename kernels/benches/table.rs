@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use criterion::{Criterion, Throughput};
 use graphc_ir::DType;
-use graphc_kernels::abi::{Block, BlockArgs, Entry, TileArgs};
-use graphc_plan::machine::{Routine, Tile};
+use graphc_kernels::abi::{Block, BlockArgs, Entry, GemmArgs};
+use graphc_plan::machine::{Microkernel, Routine};
 use half::{bf16, f16};
 
 /// Memory that starts on a cache line.
@@ -54,7 +54,7 @@ fn block_arguments(routine: Routine, buffers: &mut Buffers) -> BlockArgs {
     use DType::{F32, I64, U8, U16, U32, U64};
     let (mut rows, mut columns) = shape((32, 256));
     if let Routine::Pack { packing, .. } | Routine::Widen { packing } = routine {
-        (rows, columns) = (shape((256, 0)).0.next_multiple_of(32), packing.columns);
+        (rows, columns) = (shape((256, 0)).0.next_multiple_of(32), packing.nr);
     }
     let mut block = |dtype| buffers.block(dtype, rows + 8, columns);
     let shared = |block| Block { row_stride: 0, ..block };
@@ -89,7 +89,7 @@ fn block_arguments(routine: Routine, buffers: &mut Buffers) -> BlockArgs {
             let inputs = vec![block(F32), Block::ABSENT, shared(block(F32)), shared(block(F32))];
             (inputs, vec![block(F32)], vec![epsilon])
         }
-        Routine::Softmax | Routine::Rotary | Routine::LiveKeys => {
+        Routine::Row(_) | Routine::LiveKeys => {
             (vec![block(F32), block(F32), block(F32)], vec![block(F32)], vec![])
         }
         Routine::QuantizeRows => {
@@ -112,7 +112,7 @@ fn block_arguments(routine: Routine, buffers: &mut Buffers) -> BlockArgs {
         Routine::Widen { .. } => {
             (vec![buffers.panel(rows, columns)], vec![buffers.panel(rows, columns)], vec![32])
         }
-        Routine::Tile(_) => unreachable!("a tile has arguments of its own"),
+        Routine::Gemm(_) => unreachable!("a tile has arguments of its own"),
     };
     inputs.resize(4, Block::ABSENT);
     BlockArgs {
@@ -124,15 +124,15 @@ fn block_arguments(routine: Routine, buffers: &mut Buffers) -> BlockArgs {
     }
 }
 
-fn tile_arguments(tile: Tile, buffers: &mut Buffers) -> TileArgs {
+fn tile_arguments(tile: Microkernel, buffers: &mut Buffers) -> GemmArgs {
     // The usual panel outgrows L1, so it streams from L2.
     let (rows, depth) =
-        shape((tile.rows, (128 << 13) / tile.packing.columns / tile.packing.encoding.bits()));
+        shape((tile.mr, (128 << 13) / tile.packing.nr / tile.packing.encoding.bits()));
     let (rows, depth, columns) =
-        (rows.clamp(1, tile.rows), depth.next_multiple_of(32), tile.packing.columns);
+        (rows.clamp(1, tile.mr), depth.next_multiple_of(32), tile.packing.nr);
     let a = buffers.block(tile.activations, rows, depth + 16);
     let per_column = buffers.block(DType::F32, 1, columns);
-    TileArgs {
+    GemmArgs {
         rows,
         columns,
         activations: std::array::from_fn(|row| {
@@ -144,7 +144,7 @@ fn tile_arguments(tile: Tile, buffers: &mut Buffers) -> TileArgs {
         column_scale: if tile.activations.is_float() { Block::ABSENT } else { per_column },
         bias: per_column,
         output: buffers.block(DType::F32, rows, columns),
-        ..TileArgs::EMPTY
+        ..GemmArgs::EMPTY
     }
 }
 
@@ -166,7 +166,7 @@ fn main() {
     for kernel in graphc_kernels::table() {
         let Some(entry) = graphc_kernels::entry(kernel) else { continue };
         let (name, buffers) = (kernel.to_string(), &mut Buffers::default());
-        if let Routine::Tile(tile) = kernel.routine {
+        if let Routine::Gemm(tile) = kernel.routine {
             if let Some(peak) = graphc_kernels::peak(kernel.isa, tile.activations) {
                 eprintln!("the peak for {name} is {:.0} Gop/s", peak / 1e9);
             }

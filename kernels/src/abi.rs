@@ -7,9 +7,9 @@
 //! nor (in a `Map` or a tile) on its column, so splitting work among threads changes no bit.
 
 use graphc_ir::DType;
-use graphc_plan::machine::MAX_TILE_ROWS;
+use graphc_plan::machine::MAX_MR;
 
-/// A kernel. Its argument points to [`TileArgs`] for a tile, and to [`BlockArgs`] otherwise.
+/// A kernel. Its argument points to [`GemmArgs`] for a tile, and to [`BlockArgs`] otherwise.
 pub type Entry = unsafe extern "C" fn(*const u8);
 
 /// A strided matrix in memory.
@@ -56,13 +56,13 @@ pub struct BlockArgs {
 /// which is the element's size or 0.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-pub struct TileArgs {
+pub struct GemmArgs {
     /// From 1 to the tile's rows.
     pub rows: usize,
     /// From 1 to the packing's columns: all that this panel has.
     pub columns: usize,
     /// Where each of the first `rows` rows of activations starts.
-    pub activations: [*const u8; MAX_TILE_ROWS],
+    pub activations: [*const u8; MAX_MR],
     /// A row is made of this many runs of adjacent elements: 1, or the taps of a conv.
     pub segments: usize,
     /// For each run, its distance in bytes from the row's start.
@@ -109,12 +109,12 @@ pub struct TileArgs {
     pub output_type: DType,
 }
 
-impl TileArgs {
+impl GemmArgs {
     /// No rows, columns or depth, in one segment, with no stage and an f32 output.
     pub const EMPTY: Self = Self {
         rows: 0,
         columns: 0,
-        activations: [std::ptr::null(); MAX_TILE_ROWS],
+        activations: [std::ptr::null(); MAX_MR],
         segments: 1,
         segment_offsets: &0,
         depth: 0,

@@ -45,14 +45,6 @@ fn has_additions_of(isa: Isa) -> bool {
     }
 }
 
-/// Whether this CPU has [spare pipes](graphc_plan::machine::Target::has_spare_pipes), as AMD's do.
-pub fn host_has_spare_pipes() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    return std::arch::x86_64::__cpuid(0).ebx == u32::from_le_bytes(*b"Auth");
-    #[cfg(not(target_arch = "x86_64"))]
-    false
-}
-
 /// This CPU's data caches. A level that it does not report gets the default size.
 pub fn host_caches() -> Caches {
     let mut caches = Caches::default();
@@ -72,10 +64,10 @@ pub fn host_caches() -> Caches {
 #[cfg(target_arch = "x86_64")]
 fn reported_caches() -> impl Iterator<Item = (u32, usize)> {
     use std::arch::x86_64::{__cpuid, __cpuid_count};
-    const INTEL_LEAF: u32 = 4;
-    const AMD_LEAF: u32 = 0x8000_001d;
+    /// A CPU lists its caches under one of these, in the same form.
+    const LEAVES: [u32; 2] = [4, 0x8000_001d];
     const INSTRUCTIONS: u32 = 2;
-    [INTEL_LEAF, AMD_LEAF]
+    LEAVES
         .into_iter()
         .filter(|&leaf| __cpuid(leaf & 0x8000_0000).eax >= leaf)
         .flat_map(|leaf| {

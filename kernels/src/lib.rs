@@ -21,6 +21,7 @@ mod gemm;
 
 mod aarch64;
 pub mod abi;
+mod decoding;
 mod host;
 mod matrix;
 mod memory;
@@ -28,6 +29,7 @@ mod peak;
 mod reference;
 mod x86;
 
-pub use host::{host_caches, host_has_spare_pipes, host_isas};
+pub use decoding::decoding_slowdown;
+pub use host::{host_caches, host_isas};
 pub use peak::peak;
 pub use table::{entry, table, target};

@@ -4,9 +4,9 @@ use graphc_ir::{DType, Dim, Limits, text};
 use graphc_lower::lower;
 use graphc_passes::{Context, Settings, optimise};
 use graphc_plan::machine::{Caches, Isa, Target};
-use graphc_plan::{Home, Packed, Place, Plan, Product, Weight, Work};
+use graphc_plan::{GemmLoop, Packed, Place, Plan, Storage, Weight, Work};
 
-/// A product with a bias, then two row steps that both read its result.
+/// A gemm with a bias, then two row steps that both read its result.
 fn plan() -> Plan {
     let source = "gir 1
         input x : f32[5, 64]
@@ -36,14 +36,14 @@ fn assert_rejected(expected: &str, spoil: impl FnOnce(&mut Plan)) {
     assert!(message.contains(expected), "{message}");
 }
 
-fn product(plan: &mut Plan) -> &mut Product {
-    let Work::Product(product) = &mut plan.steps[0].nest.work else { panic!("it comes first") };
-    product
+fn gemm(plan: &mut Plan) -> &mut GemmLoop {
+    let Work::Gemm(gemm) = &mut plan.steps[0].nest.work else { panic!("it comes first") };
+    gemm
 }
 
 fn packed(plan: &mut Plan) -> &mut Packed {
-    match &mut plan.buffers[plan.steps[0].addresses[1].buffer].home {
-        Home::Weight(Weight::Packed(packed)) => packed,
+    match &mut plan.weights[0] {
+        Weight::Packed(packed) => packed,
         other => panic!("{other:?} is not packed"),
     }
 }
@@ -84,8 +84,9 @@ fn a_read_before_the_write() {
 #[test]
 fn live_buffers_in_one_slot() {
     assert_rejected("two live buffers share slot 0", |plan| {
-        let arena = plan.buffers.iter_mut().filter(|buffer| matches!(buffer.home, Home::Arena(_)));
-        arena.for_each(|buffer| buffer.home = Home::Arena(0));
+        let arena =
+            plan.buffers.iter_mut().filter(|buffer| matches!(buffer.storage, Storage::Arena(_)));
+        arena.for_each(|buffer| buffer.storage = Storage::Arena(0));
     });
 }
 
@@ -95,16 +96,16 @@ fn bytes_that_are_read_as_another_type() {
     assert_rejected("zero is missing", |plan| packed(plan).sources.truncate(2));
     assert_rejected("takes f32 for f16", |plan| plan.steps[0].nest.operands[0].dtype = DType::F16);
     assert_rejected("x0 is no f32", |plan| plan.steps[0].nest.operands[0].dtype = DType::I32);
-    assert_rejected("x1 is no f32", |plan| product(plan).epilogue.bias = Some(1));
+    assert_rejected("x1 is no f32", |plan| gemm(plan).epilogue.bias = Some(1));
     assert_rejected("x can't be i32", |plan| plan.steps[1].nest.operands[0].dtype = DType::I32);
 }
 
 #[test]
-fn weights_that_are_packed_for_another_tile() {
-    assert_rejected("packed for another tile", |plan| packed(plan).packing.columns *= 2);
+fn weights_that_are_packed_for_another_microkernel() {
+    assert_rejected("packed for another microkernel", |plan| packed(plan).packing.nr *= 2);
 }
 
 #[test]
 fn places_that_do_not_exist() {
-    assert_rejected("there is no t7", |plan| product(plan).output = Place::Temporary(7));
+    assert_rejected("there is no t7", |plan| gemm(plan).output = Place::Temporary(7));
 }

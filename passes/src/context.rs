@@ -81,14 +81,14 @@ impl<'a> Context<'a> {
         Self { settings, notes: Vec::new() }
     }
 
-    /// Has a question about `node` answered, and returns the chosen candidate's position.
-    pub fn ask(&mut self, node: &Node, question: Question) -> usize {
+    /// Has a question about the node of this label answered, and returns the chosen candidate's position.
+    pub fn ask(&mut self, label: &Option<Arc<str>>, question: Question) -> usize {
         if question.candidates().count() == 1 {
             return 0;
         }
         let decision = self.settings.advisor.decide(question);
         let index = decision.index;
-        self.notes.push(Note::Chose { label: node.label.clone(), decision });
+        self.notes.push(Note::Chose { label: label.clone(), decision });
         index
     }
 

@@ -10,7 +10,7 @@ use graphc_ir::{Builder, DType, Dim, Graph, Op, Result, Tensor, Value};
 use itertools::Itertools;
 
 use crate::Context;
-use crate::matching::{Uses, is_per_column, number, replace, small_constant};
+use crate::matching::{is_per_column, number, replace, small_constant};
 
 enum Folded {
     /// The chain that ends here.
@@ -20,16 +20,15 @@ enum Folded {
 }
 
 pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
-    let uses = Uses::new(graph);
     let mut matches = BTreeMap::new();
-    for product in uses.computed(graph) {
+    for product in graph.computed_values() {
         let node = &graph[product];
         matches.extend(with_own_padding(graph, product).map(|conv| (product, conv)));
         if !matches!(node.op, Op::MatMul | Op::Conv { .. }) || node.ty.dtype != DType::F32 {
             continue;
         }
         let (mut end, mut affine, mut functions) = (product, Affine::identity(), Vec::new());
-        while let Some((next, function, constant)) = step_after(graph, &uses, end) {
+        while let Some((next, function, constant)) = step_after(graph, end) {
             let Some(longer) = affine.followed_by(function, &constant) else {
                 let why = "a constant is not finite, or a scale is 0";
                 context.refuse(&graph[next], "folding into the scale and bias", why);
@@ -50,8 +49,8 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
 }
 
 /// The only user of `x`, if it applies a function to `x` and a small constant per channel.
-fn step_after(graph: &Graph, uses: &Uses, x: Value) -> Option<(Value, Function, Vec<f64>)> {
-    let user = uses.sole_user(x).filter(|&user| graph[user].ty == graph[x].ty)?;
+fn step_after(graph: &Graph, x: Value) -> Option<(Value, Function, Vec<f64>)> {
+    let user = graph.sole_user(x).filter(|&user| graph[user].ty == graph[x].ty)?;
     let (function, constant) = match (&graph[user].op, &graph[user].operands[..]) {
         (&Op::Map(function @ (Add | Sub | Mul | Div), _), &[a, b]) if a == x => (function, b),
         (&Op::Map(function @ (Add | Mul), _), &[a, _]) => (function, a),

@@ -1,10 +1,8 @@
 //! What the passes must foresee of how lowering lays values out.
 
-use graphc_ir::{Function, Graph, Op, Type, Value};
+use graphc_heuristics::tuning::memory::CROWDED_STRIDE;
+use graphc_ir::{Function, Graph, Op, RowFunction, Type, Value};
 use graphc_plan::machine::CACHE_LINE;
-
-/// Rows that lie a multiple of so many bytes apart fall in few cache sets.
-const CROWDED_STRIDE: usize = 1024;
 
 /// Whether a value is its operand's memory under other strides or another type.
 pub fn is_alias(graph: &Graph, value: Value) -> bool {
@@ -32,7 +30,9 @@ pub fn aligned_stride(graph: &Graph, value: Value) -> Option<usize> {
     {
         return Some(width + per_line);
     }
-    let by_rows = |user: Value| matches!(graph[user].op, Op::MatMul | Op::Norm(_) | Op::Softmax);
+    let by_rows = |user: Value| {
+        matches!(graph[user].op, Op::MatMul | Op::Norm(_) | Op::Row(RowFunction::Softmax))
+    };
     (graph.users(value).any(by_rows) && graph.users(value).all(|user| !is_alias(graph, user)))
         .then(|| width.next_multiple_of(per_line))
 }

@@ -9,6 +9,7 @@ mod cse;
 mod dce;
 mod fold;
 mod fold_scales;
+mod gemm_format;
 pub mod layout;
 mod legalise;
 pub mod matching;
@@ -26,5 +27,9 @@ mod views;
 mod winograd;
 
 pub use context::{Context, Note, Precision, Quantization, Settings};
-pub use pipeline::{PASSES, Pass, optimise};
+pub use gemm_format::{GemmFormat, GemmSelector, QuantizedWeights};
+pub use pipeline::{
+    ELEMENTWISE_FUSION, EPILOGUE_FUSION, LOWERING_SWITCHES, MEMORY_REUSE, NARROW_WEIGHTS, PASSES,
+    Pass, optimise,
+};
 pub use views::inverse;

@@ -5,56 +5,7 @@ use std::collections::BTreeMap;
 use graphc_ir::{
     Builder, Constant, DType, Dim, Function, Graph, Guard, Op, Replacements, Result, Tensor, Value,
 };
-use graphc_plan::machine::{Encoding, Target, Tile};
 use itertools::Itertools;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Readers {
-    None,
-    One(Value),
-    /// Several nodes, or the caller.
-    Many,
-}
-
-/// Who reads each value. Unlike [`Graph::users`], it overlooks the dead nodes that a pass leaves.
-pub(crate) struct Uses(Vec<Readers>);
-
-impl Uses {
-    pub(crate) fn new(graph: &Graph) -> Self {
-        let mut readers = vec![Readers::None; graph.len()];
-        for (_, output) in graph.outputs() {
-            readers[output.index()] = Readers::Many;
-        }
-        for user in graph.values().rev() {
-            if readers[user.index()] != Readers::None {
-                for operand in &graph[user].operands {
-                    let own = &mut readers[operand.index()];
-                    let is_sole = *own == Readers::None || *own == Readers::One(user);
-                    *own = if is_sole { Readers::One(user) } else { Readers::Many };
-                }
-            }
-        }
-        Self(readers)
-    }
-
-    /// Whether some output depends on `value`.
-    pub(crate) fn is_live(&self, value: Value) -> bool {
-        self.0[value.index()] != Readers::None
-    }
-
-    /// The one node that reads `value`, if there is just one and `value` is no output.
-    pub(crate) fn sole_user(&self, value: Value) -> Option<Value> {
-        match self.0[value.index()] {
-            Readers::One(user) => Some(user),
-            _ => None,
-        }
-    }
-
-    /// The live values that are computed when the graph runs, in order.
-    pub(crate) fn computed(&self, graph: &Graph) -> impl DoubleEndedIterator<Item = Value> {
-        graph.values().filter(|&value| self.is_live(value) && !graph[value].is_constant)
-    }
-}
 
 /// Rebuilds `graph` with what `build` makes of each match in place of the value that it is for.
 ///
@@ -113,28 +64,6 @@ pub(crate) fn is_quantized_weight(graph: &Graph, value: Value) -> bool {
     let mut chain = std::iter::successors(Some(value), source).take(LONGEST_CHAIN);
     graph[value].is_constant
         && chain.any(|x| matches!(graph[x].op, Op::Map(Function::Dequantize, _)))
-}
-
-/// The tile for bytes times the `i8` weights `w`, which are read only if their size matters.
-pub fn byte_tile(graph: &Graph, w: Value, target: &Target) -> Result<Tile> {
-    let best =
-        |encodings| target.best_tile(encodings).expect("every target has a reference tile").1;
-    let (general, fastest) = (best(&[Encoding::I8]), best(&[Encoding::I8, Encoding::I7]));
-    Ok(if fastest != general && has_seven_bits(graph, w)? { fastest } else { general })
-}
-
-fn has_seven_bits(graph: &Graph, w: Value) -> Result<bool> {
-    if !graph[w].is_constant {
-        return Ok(false);
-    }
-    for value in graph.ancestors([w], |_| false) {
-        match &graph[value].op {
-            Op::Constant(constant) if constant.has_seven_bits()? => {}
-            op if op.is_view() || matches!(op, Op::Concat { .. } | Op::Pad(_)) => {}
-            _ => return Ok(false),
-        }
-    }
-    Ok(true)
 }
 
 /// The elements of `value`, if it is a small constant.

@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use crate::Context;
 use crate::matching::{
-    Uses, applied, either_order, is_per_column, is_per_row, is_quantized_weight, replace,
+    applied, either_order, is_per_column, is_per_row, is_quantized_weight, replace,
 };
 
 /// Each slice then starts at a whole vector.
@@ -37,14 +37,13 @@ struct Projection {
 }
 
 pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
-    let uses = Uses::new(graph);
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for (shared, projection) in uses.computed(graph).filter_map(|x| projection(graph, &uses, x)) {
+    for (shared, projection) in graph.computed_values().filter_map(|x| projection(graph, x)) {
         groups.entry(shared).or_default().push(projection);
     }
     let mut matches = BTreeMap::new();
     for (&shared, members) in groups.iter_mut().filter(|(_, members)| members.len() > 1) {
-        keep_mergeable(graph, &uses, members, context);
+        keep_mergeable(graph, members, context);
         let mut start = 0;
         for member in members.iter().filter(|_| members.len() > 1) {
             matches.insert(member.end, (shared, Span::new(start, member.columns)));
@@ -60,7 +59,7 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
     })
 }
 
-fn projection(graph: &Graph, uses: &Uses, product: Value) -> Option<(Shared, Projection)> {
+fn projection(graph: &Graph, product: Value) -> Option<(Shared, Projection)> {
     let node = &graph[product];
     let (Op::MatMul, &[input, weight, ref zeros @ ..]) = (&node.op, &node.operands[..]) else {
         return None;
@@ -74,12 +73,12 @@ fn projection(graph: &Graph, uses: &Uses, product: Value) -> Option<(Shared, Pro
         return None;
     }
 
-    let cast = uses.sole_user(product).filter(|&x| graph[x].op == Op::Map(Cast, DType::F32));
+    let cast = graph.sole_user(product).filter(|&x| graph[x].op == Op::Map(Cast, DType::F32));
     let mut end = cast.unwrap_or(product);
     let (mut row_scale, mut scale, mut bias) = (None, None, None);
     if graph[end].ty.dtype == DType::F32 {
         let step = |x: Value, function: Function| {
-            let user = uses.sole_user(x).filter(|&user| graph[user].ty == graph[x].ty)?;
+            let user = graph.sole_user(x).filter(|&user| graph[user].ty == graph[x].ty)?;
             let [_, other] = either_order(graph, user, function).find(|&[own, _]| own == x)?;
             Some((user, other))
         };
@@ -106,12 +105,7 @@ fn projection(graph: &Graph, uses: &Uses, product: Value) -> Option<(Shared, Pro
     ))
 }
 
-fn keep_mergeable(
-    graph: &Graph,
-    uses: &Uses,
-    members: &mut Vec<Projection>,
-    context: &mut Context,
-) {
+fn keep_mergeable(graph: &Graph, members: &mut Vec<Projection>, context: &mut Context) {
     let mut refuse = |member: &Projection, why: &str| {
         context.refuse(&graph[member.end], "merging with the projections beside it", why);
     };
@@ -120,9 +114,10 @@ fn keep_mergeable(
     }
     let ends = members.iter().map(|member| member.end).sorted().collect_vec();
     let loses_epilogue = |member: &mut Projection| {
-        let user = uses.sole_user(member.end).filter(|&x| matches!(graph[x].op, Op::Map(..)));
+        let user = graph.sole_user(member.end).filter(|&x| matches!(graph[x].op, Op::Map(..)));
         user.is_some_and(|user| {
-            let pair = gated_pair(graph, user).or_else(|| gated_pair(graph, uses.sole_user(user)?));
+            let pair =
+                gated_pair(graph, user).or_else(|| gated_pair(graph, graph.sole_user(user)?));
             !pair.is_some_and(|pair| {
                 pair.contains(&member.end) && pair.iter().all(|x| ends.binary_search(x).is_ok())
             })

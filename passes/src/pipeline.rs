@@ -77,6 +77,25 @@ pub const PASSES: &[Pass] = &[
     },
 ];
 
+/// The parts of lowering that can be switched off like passes, with what they do.
+pub const LOWERING_SWITCHES: [(&str, &str); 4] = [
+    (
+        EPILOGUE_FUSION,
+        "applies elementwise ops to a GEMM's tiles while they are in registers or L1",
+    ),
+    (ELEMENTWISE_FUSION, "runs elementwise and row ops together, a block at a time"),
+    (NARROW_WEIGHTS, "packs large models' weights as bf16 or f16 where that loses no bit"),
+    (MEMORY_REUSE, "lets buffers that are never live together share memory"),
+];
+#[allow(missing_docs)]
+pub const EPILOGUE_FUSION: &str = "epilogue-fusion";
+#[allow(missing_docs)]
+pub const ELEMENTWISE_FUSION: &str = "elementwise-fusion";
+#[allow(missing_docs)]
+pub const NARROW_WEIGHTS: &str = "narrow-weights";
+#[allow(missing_docs)]
+pub const MEMORY_REUSE: &str = "memory-reuse";
+
 /// Runs the passes that are switched on, and shows each one's result to `observe`.
 pub fn optimise(
     mut graph: Graph,

@@ -1,15 +1,14 @@
 //! `rotary`: finds `x · cos + concat(−x₂, x₁) · sin`.
 
 use graphc_ir::Function::{Add, Mul, Neg};
-use graphc_ir::{DType, Graph, Op, Result, Span, Value};
+use graphc_ir::{DType, Graph, Op, Result, RowFunction, Span, Value};
 use itertools::Itertools;
 
 use crate::Context;
-use crate::matching::{Uses, applied, either_order, replace};
+use crate::matching::{applied, either_order, replace};
 
 pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
-    let uses = Uses::new(graph);
-    let matches = uses.computed(graph).filter_map(|root| {
+    let matches = graph.computed_values().filter_map(|root| {
         let operands @ [x, cos, sin] = spelled_at(graph, root)?;
         let spans_row = |table| graph.shape(table).last() == graph.shape(x).last();
         if graph[x].ty != graph[root].ty || !spans_row(cos) || !spans_row(sin) {
@@ -20,7 +19,7 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
         Some((root, operands))
     });
     replace(graph, &matches.collect(), |builder, _, operands, replaced| {
-        builder.add(Op::Rotary, &replaced.of(operands))
+        builder.add(Op::Row(RowFunction::Rotary), &replaced.of(operands))
     })
 }
 

@@ -11,7 +11,7 @@ use graphc_ir::{Builder, DType, Function, Graph, Op, Result, Value, bail};
 use rustc_hash::FxHashMap;
 
 use crate::algebra::{Expression, Forms, Head, Rule, Term, calculated, rule, saturate};
-use crate::matching::{Uses, number, replace};
+use crate::matching::{number, replace};
 use crate::{Context, views};
 
 /// Floats, integers and truth values each have their own laws.
@@ -130,16 +130,16 @@ impl Region {
     const MOST_MEMBERS: usize = 12;
 
     /// Adds the map `value`. The recursion is no deeper than the region is large.
-    fn add_member(&mut self, graph: &Graph, uses: &Uses, value: Value, function: Function) -> Id {
+    fn add_member(&mut self, graph: &Graph, value: Value, function: Function) -> Id {
         self.members.push(value);
         let mut children = Vec::new();
         for (position, &operand) in graph[value].operands.iter().enumerate() {
             let is_inner = self.members.len() < Self::MOST_MEMBERS
-                && uses.sole_user(operand).is_some()
+                && graph.sole_user(operand).is_some()
                 && graph[operand].ty == graph[value].ty;
             let child = match function_of(graph, operand) {
                 _ if position == 1 && operand == graph[value].operands[0] => children[0],
-                Some(function) if is_inner => self.add_member(graph, uses, operand, function),
+                Some(function) if is_inner => self.add_member(graph, operand, function),
                 _ => self.add_leaf(graph, operand),
             };
             children.push(child);
@@ -200,7 +200,6 @@ fn build(
 }
 
 pub(crate) fn run(graph: &Graph, _: &mut Context) -> Result<Graph> {
-    let uses = Uses::new(graph);
     let mut is_taken = vec![false; graph.len()];
     let mut solved = FxHashMap::default();
     let mut matches = BTreeMap::new();
@@ -209,7 +208,7 @@ pub(crate) fn run(graph: &Graph, _: &mut Context) -> Result<Graph> {
             continue;
         };
         let mut region = Region::default();
-        region.add_member(graph, &uses, root, function);
+        region.add_member(graph, root, function);
         region.members.iter().for_each(|member| is_taken[member.index()] = true);
         let best = (solved.entry((region.expression, Domain::of(graph[root].ty.dtype))))
             .or_insert_with_key(|(expression, domain)| cheaper(expression, *domain));

@@ -5,12 +5,10 @@
 
 use std::collections::BTreeMap;
 
+use graphc_heuristics::tuning::gemm::LEAST_SPLIT_K;
 use graphc_ir::{Builder, DType, Dim, Graph, Op, Reduction, Result, Value, Window};
 
 use crate::{Context, matching};
-
-/// With less depth than this left, the pool costs more than the products that are saved.
-const LEAST_DEPTH: usize = 16;
 
 pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
     let lanes = context.settings.target.isa.lanes();
@@ -33,7 +31,7 @@ fn suited(graph: &Graph, conv: Value, lanes: usize) -> Option<(&Window, usize)> 
     let suits = node.ty.dtype == DType::F32
         && graph[w].is_constant
         && window.strides.last() == Some(&1)
-        && other_taps.iter().product::<usize>() * channels >= LEAST_DEPTH
+        && other_taps.iter().product::<usize>() * channels >= LEAST_SPLIT_K
         && (1..=taps * outputs.div_ceil(lanes) / 2).contains(&(taps * outputs).div_ceil(lanes));
     suits.then_some((window, taps))
 }

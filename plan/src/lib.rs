@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod call;
 pub mod machine;
 mod nest;
 mod overwrite;
@@ -13,10 +14,10 @@ mod weight;
 
 use std::sync::Arc;
 
+pub use call::{Indexed, KernelCall, Place, Program, Temporary};
 use graphc_ir::{DType, Dim, Extents, Symbol, Type, Value};
 pub use nest::{
-    Attention, Call, Epilogue, Indexed, Nest, Operand, Place, Product, Program, Rows, Temporary,
-    Widening, Work,
+    AttentionKernels, AttentionLoop, Epilogue, GemmLoop, Nest, Operand, RowLoop, Widening, Work,
 };
 pub use verify::Access;
 pub use view::{Axis, View, coalesce};
@@ -26,8 +27,8 @@ pub use weight::{Matrices, Packed, Weight};
 pub type BufferId = usize;
 
 /// Whose memory a buffer is.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Home {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
     /// The caller's, for the input at this position.
     Input(usize),
     /// The caller's, for the output at this position.
@@ -35,15 +36,15 @@ pub enum Home {
     /// This slot of the arena. A slot is as large as the largest of its buffers in each call, so
     /// slots never overlap, whatever the open extents are.
     Arena(usize),
-    /// The weight store's.
-    Weight(Weight),
+    /// The weight store's, for the weight at this position in the plan's table.
+    Weight(usize),
 }
 
 /// A run of memory.
 #[derive(Clone, Debug)]
 #[allow(missing_docs)]
 pub struct Buffer {
-    pub home: Home,
+    pub storage: Storage,
     pub bytes: Dim,
 }
 
@@ -111,6 +112,8 @@ pub struct Plan {
     /// The graph's extents, and the capacities of the appends.
     pub extents: Extents,
     pub buffers: Vec<Buffer>,
+    /// In the order of their first use.
+    pub weights: Vec<Weight>,
     pub steps: Vec<Step>,
 }
 

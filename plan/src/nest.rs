@@ -1,11 +1,11 @@
 //! The loop nests that steps run.
 //!
-//! A nest is cut into *units*, which are independent, so that threads can share them out.
+//! A nest is cut into *work items*, which are independent, so that threads can share them out.
 
-use graphc_ir::{DType, Dim, Op, Real, Type};
+use graphc_ir::{Attention, DType, Dim, Op, Real, Type};
 
-use crate::Axis;
-use crate::machine::{CACHE_LINE, Kernel, Routine, Tile};
+use crate::machine::Kernel;
+use crate::{Axis, Place, Program};
 
 /// Memory that a nest reads or writes, relative to an address that the step supplies.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -14,117 +14,37 @@ pub struct Operand {
     pub dtype: DType,
     /// One for each loop of the nest, usually `[outer.., rows, columns]`.
     pub axes: Vec<Axis>,
-    /// Further axes that each position reaches along: a window's taps, or an indexed axis.
-    pub reach: Vec<Axis>,
+    /// Further axes that are touched at each position: a conv's taps, or a gather's indexed axis.
+    pub window: Vec<Axis>,
     /// Whether the nest writes to it.
     pub is_written: bool,
 }
 
 impl Operand {
-    /// The number of positions in its reach.
+    /// The number of positions in its window.
     pub fn taps(&self) -> Dim {
-        self.reach.iter().map(|axis| &axis.extent).product()
+        self.window.iter().map(|axis| &axis.extent).product()
     }
 }
 
-/// A block that a program keeps in the thread's scratch memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
-pub struct Temporary {
-    pub dtype: DType,
-    /// Whether it has one element per row.
-    pub is_column: bool,
-}
-
-impl Temporary {
-    /// The bytes from one row to the next in a block of at most `columns`.
-    pub fn row_bytes(&self, columns: &Dim) -> Dim {
-        if self.is_column {
-            self.dtype.size().into()
-        } else {
-            whole_lines(columns * self.dtype.size())
-        }
-    }
-}
-
-fn whole_lines(bytes: Dim) -> Dim {
-    bytes.div_ceil(CACHE_LINE as i64) * CACHE_LINE
-}
-
-/// A block that a call reads or writes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Place {
-    /// The current block of this operand.
-    Operand(usize),
-    /// This temporary.
-    Temporary(usize),
-    /// The byte offsets of this operand's reach.
-    Taps(usize),
-    /// The current columns of this operand, with a row for each position of its one reach axis.
-    Table(usize),
-}
-
-/// Moves an operand along its reach, by the i64 at the same position of another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
-pub struct Indexed {
-    pub operand: usize,
-    pub indices: usize,
-}
-
-/// A call of a kernel on the current block. Its [`Routine`] gives the order of the lists.
+/// A program run over blocks of `[outer.., rows, columns]`. A work item is a block.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
-pub struct Call {
-    pub kernel: Kernel,
-    pub inputs: Vec<Option<Place>>,
-    pub outputs: Vec<Option<Place>>,
-    pub parameters: Vec<i32>,
-    /// Whether it works on one element per row.
-    pub is_column: bool,
-    /// Makes it a gather or scatter. Only a `Copy` may have indices that vary along a row.
-    pub indexed: Option<Indexed>,
-}
-
-impl Call {
-    /// A plain call on whole blocks, without parameters.
-    pub fn new(kernel: Kernel, inputs: Vec<Option<Place>>, outputs: Vec<Option<Place>>) -> Self {
-        Self { kernel, inputs, outputs, parameters: Vec::new(), is_column: false, indexed: None }
-    }
-}
-
-/// The calls that are made on each block, while it is in cache.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
-pub struct Program {
-    pub temporaries: Vec<Temporary>,
-    pub calls: Vec<Call>,
-}
-
-impl From<Call> for Program {
-    fn from(call: Call) -> Self {
-        Self { temporaries: Vec::new(), calls: vec![call] }
-    }
-}
-
-/// A program run over blocks of `[outer.., rows, columns]`. A unit is a block.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
-pub struct Rows {
+pub struct RowLoop {
     pub extents: Vec<Dim>,
     /// The most rows and columns of a block. `None` means all of them, even if there are none.
     pub block: [Option<usize>; 2],
     pub program: Program,
 }
 
-impl Rows {
+impl RowLoop {
     /// The most rows and columns of a block.
     pub fn block_extents(&self) -> [Dim; 2] {
         let outer = self.extents.len() - 2;
         [0, 1].map(|i| self.block[i].map_or_else(|| self.extents[outer + i].clone(), Dim::from))
     }
 
-    /// The number of units along each axis.
+    /// The number of work items along each axis.
     pub fn counts(&self) -> Vec<Dim> {
         let (outer, inner) = self.extents.split_at(self.extents.len() - 2);
         let count =
@@ -133,102 +53,158 @@ impl Rows {
     }
 }
 
-/// What a tile does to its sums in registers. The fields are operands, named as in `TileArgs`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+/// What a microkernel does to its accumulators in registers. The fields are named as in
+/// `GemmArgs`. In a plan, each `T` is the position of an operand.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
-pub struct Epilogue {
-    pub row_zero: Option<usize>,
-    pub column_sums: Option<usize>,
-    pub row_sums: Option<usize>,
-    pub column_zero: Option<usize>,
-    pub row_scale: Option<usize>,
-    pub column_scale: Option<usize>,
-    pub bias: Option<usize>,
-    pub residual: Option<usize>,
+pub struct Epilogue<T = usize> {
+    pub row_zero: Option<T>,
+    pub column_sums: Option<T>,
+    pub row_sums: Option<T>,
+    pub column_zero: Option<T>,
+    pub row_scale: Option<T>,
+    pub column_scale: Option<T>,
+    pub bias: Option<T>,
+    pub residual: Option<T>,
     pub low: Option<Real>,
     pub high: Option<Real>,
     /// The scale and zero point of an 8-bit output.
     pub quantize: Option<(Real, i32)>,
 }
 
-/// For many rows, narrow weights are widened once per panel, and not once per tile.
+impl<T> Epilogue<T> {
+    /// The epilogue that only stores.
+    pub const NONE: Self = Self {
+        row_zero: None,
+        column_sums: None,
+        row_sums: None,
+        column_zero: None,
+        row_scale: None,
+        column_scale: None,
+        bias: None,
+        residual: None,
+        low: None,
+        high: None,
+        quantize: None,
+    };
+
+    /// The same epilogue on other operands.
+    pub fn try_map<U, E>(self, mut map: impl FnMut(T) -> Result<U, E>) -> Result<Epilogue<U>, E> {
+        let mut map = |operand: Option<T>| operand.map(&mut map).transpose();
+        Ok(Epilogue {
+            row_zero: map(self.row_zero)?,
+            column_sums: map(self.column_sums)?,
+            row_sums: map(self.row_sums)?,
+            column_zero: map(self.column_zero)?,
+            row_scale: map(self.row_scale)?,
+            column_scale: map(self.column_scale)?,
+            bias: map(self.bias)?,
+            residual: map(self.residual)?,
+            low: self.low,
+            high: self.high,
+            quantize: self.quantize,
+        })
+    }
+}
+
+/// For many rows, narrow weights are widened once per panel, and not in every microkernel call.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub struct Widening {
     pub kernel: Kernel,
-    /// The tile that reads the widened panel.
-    pub tile: Kernel,
+    /// The microkernel that reads the widened panel.
+    pub microkernel: Kernel,
     /// The rows of a block from which this is done.
     pub from_rows: usize,
 }
 
-/// A matmul or conv. A unit is a block of rows times a panel of weights.
+/// A matmul, or a conv as an implicit GEMM. A work item is a block of rows times a panel of NR
+/// columns.
 ///
-/// Operand 0 is the activations, `[outer.., row axes.., depth]`, whose reach is the segments of a
-/// row. The others are `[outer.., rows, columns]`. Operand 1 is the bytes of the panels, and
-/// reaches over those of a column.
+/// Every operand but the two named here has the axes `[batch.., M, N]`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
-pub struct Product {
-    pub outer: Vec<Dim>,
-    pub rows: Dim,
-    pub columns: Dim,
-    pub tile: Kernel,
+pub struct GemmLoop {
+    pub batch: Vec<Dim>,
+    pub m: Dim,
+    pub n: Dim,
+    pub microkernel: Kernel,
     pub widening: Option<Widening>,
-    /// The rows that share a scale, for a scaled encoding.
+    /// How many weights along K share a scale, for a scaled encoding.
     pub group: usize,
-    /// The rows are shared evenly among this many blocks,
-    pub row_blocks: Dim,
-    /// none of which has more than this.
-    pub block_rows: usize,
-    /// If set, each segment is summed on its own, in pieces of this depth.
-    pub block_depth: Option<usize>,
+    /// M is shared evenly among this many blocks.
+    pub m_blocks: Dim,
+    /// The most rows of a block.
+    pub mc: usize,
+    /// If set, K is cut into blocks of at most this, none of which spans two segments.
+    pub kc: Option<usize>,
     /// An operand with a bool for each row. A tile in which none is set is skipped, program and all.
     pub predicate: Option<usize>,
     pub epilogue: Epilogue,
-    /// Where a tile stores.
+    /// Where the microkernel stores.
     pub output: Place,
-    /// Runs on each tile's block after that.
+    /// Runs on each MR × NR tile after that.
     pub program: Program,
 }
 
-impl Product {
-    /// The number of units along each axis.
+impl GemmLoop {
+    /// The left operand, `[batch.., M.., K]`. A conv's M takes several axes, and its K comes in
+    /// *segments* of adjacent elements, one for each position of the operand's window.
+    pub const ACTIVATIONS: usize = 0;
+    /// The packed right operand, as bytes. Its window is the bytes of one column.
+    pub const PANELS: usize = 1;
+
+    /// The number of work items along each axis.
     pub fn counts(&self) -> Vec<Dim> {
-        let panels = self.columns.div_ceil(self.tile.tile().packing.columns as i64);
-        [&self.outer[..], &[self.row_blocks.clone(), panels]].concat()
+        let panels = self.n.div_ceil(self.microkernel.gemm().packing.nr as i64);
+        [&self.batch[..], &[self.m_blocks.clone(), panels]].concat()
     }
 }
 
-/// Attention. A unit is a block of queries, for all the heads that share a key head.
-///
-/// Operands 0 to 3 are the queries, keys, values and result. They and the mask's operands have
-/// the axes `[batch, key heads, heads of each, rows, columns]`.
+/// The kernels of an attention step.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
-pub struct Attention {
-    pub attributes: graphc_ir::Attention,
-    pub block_rows: usize,
-    pub tile: Kernel,
+pub struct AttentionKernels {
+    pub microkernel: Kernel,
     pub pack: Kernel,
-    /// Narrows queries and weights, for a tile that takes bf16.
+    /// A cast to bf16 and a copy, for a microkernel that takes bf16.
     pub narrow: Option<(Kernel, Kernel)>,
-    pub weights: Kernel,
+    pub softmax: Kernel,
     pub live_keys: Kernel,
+}
+
+/// Attention. A work item is a block of queries, for all the heads that share a key head.
+///
+/// Every operand has the axes `[batch, key heads, heads of each, rows, columns]`. Those after the
+/// four named here make the mask.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub struct AttentionLoop {
+    pub attributes: Attention,
+    pub block_rows: usize,
+    pub kernels: AttentionKernels,
     /// Where the mask of a block is, once `program` has run.
     pub mask: Option<Place>,
     pub program: Program,
+}
+
+#[allow(missing_docs)]
+impl AttentionLoop {
+    pub const QUERIES: usize = 0;
+    pub const KEYS: usize = 1;
+    pub const VALUES: usize = 2;
+    pub const RESULT: usize = 3;
 }
 
 /// What a nest does.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum Work {
-    Rows(Rows),
-    Product(Box<Product>),
-    Attention(Box<Attention>),
-    /// Fills an i64 vector with this extent and those that follow it.
-    Count(Dim),
+    Rows(RowLoop),
+    Gemm(Box<GemmLoop>),
+    Attention(Box<AttentionLoop>),
+    /// Fills an i64 vector with this number and those that follow it.
+    Iota(Dim),
     /// Has the interpreter apply an op to dense operands of these types. The last is the result.
     Interpret(Op, Vec<Type>),
 }
@@ -242,21 +218,22 @@ pub struct Nest {
 }
 
 impl Nest {
-    /// The number of units along each axis, outermost first.
+    /// The number of work items along each axis, outermost first.
     pub fn counts(&self) -> Vec<Dim> {
         match &self.work {
             Work::Rows(rows) => rows.counts(),
-            Work::Product(product) => product.counts(),
+            Work::Gemm(gemm) => gemm.counts(),
             Work::Attention(attention) => {
-                let extent = |axis: usize| self.operands[0].axes[axis].extent.clone();
+                let queries = &self.operands[AttentionLoop::QUERIES];
+                let extent = |axis: usize| queries.axes[axis].extent.clone();
                 vec![extent(0), extent(1), extent(3).div_ceil(attention.block_rows as i64)]
             }
-            Work::Count(_) | Work::Interpret(..) => Vec::new(),
+            Work::Iota(_) | Work::Interpret(..) => Vec::new(),
         }
     }
 
-    /// The number of units.
-    pub fn units(&self) -> Dim {
+    /// The number of work items.
+    pub fn work_items(&self) -> Dim {
         self.counts().into_iter().product()
     }
 
@@ -264,9 +241,9 @@ impl Nest {
     pub fn program(&self) -> Option<&Program> {
         match &self.work {
             Work::Rows(rows) => Some(&rows.program),
-            Work::Product(product) => Some(&product.program),
+            Work::Gemm(gemm) => Some(&gemm.program),
             Work::Attention(attention) => Some(&attention.program),
-            Work::Count(_) | Work::Interpret(..) => None,
+            Work::Iota(_) | Work::Interpret(..) => None,
         }
     }
 
@@ -274,26 +251,19 @@ impl Nest {
     pub fn kernels(&self) -> Vec<Kernel> {
         let mut kernels = Vec::new();
         match &self.work {
-            Work::Product(product) => {
-                kernels.push(product.tile);
-                kernels.extend(product.widening.iter().flat_map(|wide| [wide.kernel, wide.tile]));
+            Work::Gemm(gemm) => {
+                kernels.push(gemm.microkernel);
+                kernels.extend(gemm.widening.iter().flat_map(|it| [it.kernel, it.microkernel]));
             }
             Work::Attention(attention) => {
-                kernels.extend([attention.tile, attention.pack, attention.weights]);
-                kernels.extend(attention.narrow.iter().flat_map(|&(cast, copy)| [cast, copy]));
-                kernels.extend(attention.mask.map(|_| attention.live_keys));
+                let own = &attention.kernels;
+                kernels.extend([own.microkernel, own.pack, own.softmax]);
+                kernels.extend(own.narrow.iter().flat_map(|&(cast, copy)| [cast, copy]));
+                kernels.extend(attention.mask.map(|_| own.live_keys));
             }
-            _ => {}
+            Work::Rows(_) | Work::Iota(_) | Work::Interpret(..) => {}
         }
         kernels.extend(self.program().iter().flat_map(|p| &p.calls).map(|call| call.kernel));
         kernels
-    }
-}
-
-impl Kernel {
-    /// The description of a kernel that is known to be a tile.
-    pub fn tile(&self) -> Tile {
-        let Routine::Tile(tile) = self.routine else { panic!("{self} is no tile") };
-        tile
     }
 }

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::{BufferId, Call, Place, Step, Work};
+use crate::{BufferId, KernelCall, Place, Step, Work};
 
 impl Step {
     /// Whether buffer `new`, which this step writes, may be the memory of `old`, which it reads.
@@ -17,33 +17,34 @@ impl Step {
         let are_aligned = (read.dtype, &read.axes) == (written.dtype, &written.axes)
             && self.addresses[old].offset == self.addresses[new].offset
             && (!read.is_written && written.is_written)
-            && (read.reach.is_empty() && written.reach.is_empty())
+            && (read.window.is_empty() && written.window.is_empty())
             && read.axes.iter().all(|axis| axis.stride != 0 || axis.extent == 1);
         are_aligned && self.reads_before_writing(old, new)
     }
 
     fn reads_before_writing(&self, old: usize, new: usize) -> bool {
-        let reads = |call: &Call| call.inputs.contains(&Some(Place::Operand(old)));
-        let writes = |call: &&Call| call.outputs.contains(&Some(Place::Operand(new)));
-        let in_order = |calls: &[Call]| {
+        let reads = |call: &KernelCall| call.reads(Place::Operand(old));
+        let writes = |call: &&KernelCall| call.writes(Place::Operand(new));
+        let in_order = |calls: &[KernelCall]| {
             let mut rest = calls.iter().skip_while(|call| !writes(call));
-            let is_harmless = |first: &Call| !reads(first) || first.kernel.routine.is_elementwise();
+            let is_harmless =
+                |first: &KernelCall| !reads(first) || first.kernel.routine.is_elementwise();
             calls.iter().all(|call| call.indexed.is_none())
                 && rest.next().is_some_and(is_harmless)
                 && !rest.any(reads)
         };
         match &self.nest.work {
             Work::Rows(rows) => in_order(&rows.program.calls),
-            // The tile runs before the program, and loads its residual before it stores.
-            Work::Product(product) => {
-                let calls = &product.program.calls;
-                let is_residual = product.epilogue.residual == Some(old);
-                match product.output == Place::Operand(new) {
+            // The microkernel runs before the program, and loads its residual before it stores.
+            Work::Gemm(gemm) => {
+                let calls = &gemm.program.calls;
+                let is_residual = gemm.epilogue.residual == Some(old);
+                match gemm.output == Place::Operand(new) {
                     true => is_residual && !calls.iter().any(reads),
                     false => (is_residual || calls.iter().any(reads)) && in_order(calls),
                 }
             }
-            _ => false,
+            Work::Attention(_) | Work::Iota(_) | Work::Interpret(..) => false,
         }
     }
 }

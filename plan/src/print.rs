@@ -5,7 +5,9 @@ use std::fmt::{self, Display, Formatter};
 use graphc_ir::{List, Name};
 use itertools::Itertools;
 
-use crate::{Axis, Call, Epilogue, Home, Nest, Place, Plan, Product, Weight, Work};
+use crate::{
+    AttentionLoop, Axis, Epilogue, GemmLoop, KernelCall, Nest, Place, Plan, Storage, Weight, Work,
+};
 
 impl Display for Axis {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -24,21 +26,25 @@ impl Display for Place {
     }
 }
 
-impl Display for Call {
+impl Display for KernelCall {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let places = |places: &[Option<Place>]| {
-            let present = places.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
-            let name = |place: &Option<Place>| place.map_or("_".into(), |place| place.to_string());
-            places[..present].iter().map(name).join(", ")
-        };
-        write!(f, "{} = {}({})", places(&self.outputs), self.kernel, places(&self.inputs))?;
+        let signature = self.kernel.routine.signature();
+        let [inputs, outputs] = [false, true].map(|are_outputs| {
+            let formals = signature.iter().filter(|it| it.argument.is_output() == are_outputs);
+            let mut given = formals.filter_map(|formal| {
+                let (name, place) = (formal.argument, self.blocks.get(&formal.argument)?);
+                Some(if formal.is_optional { format!("{name}={place}") } else { place.to_string() })
+            });
+            given.join(", ")
+        });
+        write!(f, "{outputs} = {}({inputs})", self.kernel)?;
         self.indexed.iter().try_for_each(|by| write!(f, " with x{}[x{}]", by.operand, by.indices))
     }
 }
 
 impl Display for Epilogue {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let stages = [
+        let operands = [
             ("row zero", self.row_zero),
             ("column zero", self.column_zero),
             ("row scale", self.row_scale),
@@ -46,7 +52,7 @@ impl Display for Epilogue {
             ("bias", self.bias),
             ("residual", self.residual),
         ];
-        for (name, operand) in stages {
+        for (name, operand) in operands {
             operand.iter().try_for_each(|operand| write!(f, ", {name} x{operand}"))?;
         }
         self.low.iter().try_for_each(|low| write!(f, ", at least {low}"))?;
@@ -76,17 +82,21 @@ impl Nest {
     pub fn summary(&self) -> String {
         match &self.work {
             Work::Rows(rows) => format!("rows {}", List(&rows.extents)),
-            Work::Product(product) => {
-                let Product { outer, rows, columns, .. } = &**product;
-                let depth = self.operands[0].taps() * &self.operands[0].axes.last().unwrap().extent;
-                let extents = [&outer[..], &[rows.clone(), depth, columns.clone()]].concat();
-                format!("product {}", List(&extents))
+            Work::Gemm(gemm) => {
+                let x = &self.operands[GemmLoop::ACTIVATIONS];
+                let k = x.taps() * &x.axes[x.axes.len() - 1].extent;
+                format!(
+                    "gemm {}",
+                    List(&[&gemm.batch[..], &[gemm.m.clone(), k, gemm.n.clone()]].concat())
+                )
             }
             Work::Attention(_) => {
-                let queries = self.operands[0].axes.iter().map(|axis| &axis.extent).collect_vec();
-                format!("attention {} over {}", List(&queries), self.operands[1].axes[3].extent)
+                let [queries, keys] =
+                    [AttentionLoop::QUERIES, AttentionLoop::KEYS].map(|at| &self.operands[at].axes);
+                let queries = queries.iter().map(|axis| &axis.extent).collect_vec();
+                format!("attention {} over {}", List(&queries), keys[3].extent)
             }
-            Work::Count(first) => format!("count from {first}"),
+            Work::Iota(first) => format!("iota from {first}"),
             Work::Interpret(op, _) => format!("interpret {}", op.name()),
         }
     }
@@ -96,13 +106,15 @@ impl Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         for (id, buffer) in self.buffers.iter().enumerate() {
             write!(f, "buffer b{id}, {} bytes: ", buffer.bytes)?;
-            match &buffer.home {
-                Home::Input(position) => writeln!(f, "input {}", Name(&self.inputs[*position].0)),
-                Home::Output(position) => {
+            match &buffer.storage {
+                Storage::Input(position) => {
+                    writeln!(f, "input {}", Name(&self.inputs[*position].0))
+                }
+                Storage::Output(position) => {
                     writeln!(f, "output {}", Name(&self.outputs[*position].0))
                 }
-                Home::Arena(slot) => writeln!(f, "slot {slot}"),
-                Home::Weight(weight) => writeln!(f, "weight {weight}"),
+                Storage::Arena(slot) => writeln!(f, "slot {slot}"),
+                Storage::Weight(id) => writeln!(f, "weight {}", self.weights[*id]),
             }?;
         }
         for (index, step) in self.steps.iter().enumerate() {
@@ -116,37 +128,37 @@ impl Display for Plan {
                     write!(f, " + {}", at.offset)?;
                 }
                 write!(f, " as {}{}", operand.dtype, List(&operand.axes))?;
-                if !operand.reach.is_empty() {
-                    write!(f, " reaching {}", List(&operand.reach))?;
+                if !operand.window.is_empty() {
+                    write!(f, " in windows of {}", List(&operand.window))?;
                 }
             }
             writeln!(f)?;
             match &step.nest.work {
                 Work::Rows(rows) => writeln!(f, "  in blocks of {}", List(&rows.block_extents()))?,
-                Work::Product(product) => {
-                    write!(f, "  in {} block(s) of rows", product.row_blocks)?;
-                    product.block_depth.iter().try_for_each(|depth| write!(f, ", {depth} deep"))?;
-                    if let Some(wide) = &product.widening {
+                Work::Gemm(gemm) => {
+                    write!(f, "  in {} block(s) of rows", gemm.m_blocks)?;
+                    gemm.kc.iter().try_for_each(|kc| write!(f, ", KC {kc}"))?;
+                    if let Some(wide) = &gemm.widening {
                         write!(
                             f,
                             ", by {} and {} from {} rows",
-                            wide.kernel, wide.tile, wide.from_rows
+                            wide.kernel, wide.microkernel, wide.from_rows
                         )?;
                     }
-                    write!(f, "\n  {} = {}(x0, x1)", product.output, product.tile)?;
-                    product.predicate.iter().try_for_each(|rows| write!(f, " where x{rows}"))?;
-                    writeln!(f, "{}", product.epilogue)?;
+                    write!(f, "\n  {} = {}(x0, x1)", gemm.output, gemm.microkernel)?;
+                    gemm.predicate.iter().try_for_each(|rows| write!(f, " where x{rows}"))?;
+                    writeln!(f, "{}", gemm.epilogue)?;
                 }
                 Work::Attention(attention) => {
                     write!(
                         f,
                         "  in blocks of {} queries, by {}",
-                        attention.block_rows, attention.tile
+                        attention.block_rows, attention.kernels.microkernel
                     )?;
                     attention.mask.iter().try_for_each(|mask| write!(f, ", masked by {mask}"))?;
                     writeln!(f)?;
                 }
-                Work::Count(_) | Work::Interpret(..) => {}
+                Work::Iota(_) | Work::Interpret(..) => {}
             }
             for call in step.nest.program().iter().flat_map(|program| &program.calls) {
                 writeln!(f, "  {call}")?;

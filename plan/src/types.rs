@@ -1,56 +1,62 @@
 //! The part of the verifier which sees that no kernel takes bytes for another type.
 
+use std::collections::BTreeMap;
+
 use graphc_ir::DType::{self, Bool, F32, I32, I64, U8};
 use graphc_ir::{Result, bail, ensure};
-use itertools::Itertools;
 
-use crate::machine::{Argument, Contents, Routine, Stage};
-use crate::{Call, Home, Nest, Packed, Place, Plan, Product, Step, Weight, Work};
+use crate::machine::{Argument, Contents, EpilogueOp, Formal, Routine};
+use crate::{
+    AttentionLoop, GemmLoop, KernelCall, Nest, Packed, Place, Plan, Step, Storage, Weight, Work,
+};
 
-/// Checks what is passed for each of `arguments`. `None` stands for a block that is absent.
-fn check_arguments(arguments: &[Argument], given: &[Option<Contents>]) -> Result<()> {
-    ensure!(given.len() == arguments.len(), Internal, "it takes {} block(s)", arguments.len());
-    for (&Argument { name, contents, is_optional }, given) in arguments.iter().zip(given) {
-        match *given {
-            None => ensure!(is_optional, Internal, "{name} is missing"),
-            Some(Contents::Elements(dtype)) => {
-                ensure!(contents.admits(dtype), Internal, "{name} can't be {dtype}");
-            }
-            Some(other) => ensure!(other == contents, Internal, "{name} can't be taps"),
+fn check_arguments(signature: &[Formal], mut given: BTreeMap<Argument, Contents>) -> Result<()> {
+    for &Formal { argument, contents, is_optional } in signature {
+        match given.remove(&argument) {
+            None => ensure!(is_optional, Internal, "{argument} is missing"),
+            Some(given) if contents.admits(given) => {}
+            Some(Contents::Elements(dtype)) => bail!(Internal, "{argument} can't be {dtype}"),
+            Some(Contents::Bits(_) | Contents::Taps) => bail!(Internal, "{argument} can't be taps"),
         }
     }
-    Ok(())
+    given.keys().try_for_each(|extra| bail!(Internal, "it takes no {extra}"))
 }
 
 impl Packed {
-    pub(super) fn check_types(&self) -> Result<()> {
+    pub(crate) fn check_types(&self) -> Result<()> {
         let Routine::Pack { packing, .. } = self.kernel.routine else {
             bail!(Internal, "{} does not pack", self.kernel)
         };
         ensure!(packing == self.packing, Internal, "{} gives another layout", self.kernel);
-        let arguments = self.kernel.routine.signature().inputs;
-        let given = self.sources.iter().map(|x| Some(Contents::Elements(x.recipe.ty().dtype)));
-        check_arguments(&arguments, &given.pad_using(arguments.len(), |_| None).collect_vec())
+        let sources = self.sources.iter().map(|source| source.recipe.ty().dtype);
+        let blocks = Self::SOURCES.into_iter().zip(sources).chain([(Argument::Y, U8)]);
+        let given = blocks.map(|(argument, dtype)| (argument, Contents::Elements(dtype))).collect();
+        check_arguments(&self.kernel.routine.signature(), given)
             .map_err(|error| error.within(self.kernel))
     }
 }
 
 impl Plan {
-    pub(super) fn check_types(&self, step: &Step) -> Result<()> {
+    pub(crate) fn check_types(&self, step: &Step) -> Result<()> {
         for (index, (operand, at)) in step.nest.operands.iter().zip(&step.addresses).enumerate() {
-            let product =
-                if let Work::Product(product) = &step.nest.work { Some(product) } else { None };
-            let packing = product.filter(|_| index == 1).map(|product| product.tile.tile().packing);
-            let stored = match &self.buffers[at.buffer].home {
-                Home::Input(position) => self.inputs[*position].1.dtype,
-                Home::Output(position) => self.outputs[*position].1.dtype,
-                Home::Weight(Weight::Plain(recipe)) => recipe.ty().dtype,
-                Home::Weight(Weight::Packed(packed)) => {
-                    let suits = packing.is_none_or(|packing| packing == packed.packing);
-                    ensure!(suits, Internal, "x{index} is packed for another tile");
-                    continue;
+            let packing = match &step.nest.work {
+                Work::Gemm(gemm) if index == GemmLoop::PANELS => {
+                    Some(gemm.microkernel.gemm().packing)
                 }
-                Home::Arena(_) => continue,
+                _ => None,
+            };
+            let stored = match self.buffers[at.buffer].storage {
+                Storage::Input(position) => self.inputs[position].1.dtype,
+                Storage::Output(position) => self.outputs[position].1.dtype,
+                Storage::Weight(id) => match &self.weights[id] {
+                    Weight::Plain(recipe) => recipe.ty().dtype,
+                    Weight::Packed(packed) => {
+                        let suits = packing.is_none_or(|packing| packing == packed.packing);
+                        ensure!(suits, Internal, "x{index} is packed for another microkernel");
+                        continue;
+                    }
+                },
+                Storage::Arena(_) => continue,
             };
             // A bitcast keeps the size, and an f32 matrix may be its own panel.
             let is_alike =
@@ -65,12 +71,12 @@ impl Nest {
     fn check_types(&self) -> Result<()> {
         match &self.work {
             Work::Rows(_) => {}
-            Work::Product(product) => self.check_tile(product)?,
+            Work::Gemm(gemm) => self.check_microkernel(gemm)?,
             Work::Attention(attention) => {
-                let places = (0..4).map(Place::Operand).chain(attention.mask);
+                let places = (0..=AttentionLoop::RESULT).map(Place::Operand).chain(attention.mask);
                 places.into_iter().try_for_each(|place| self.expect(place, F32))?;
             }
-            Work::Count(_) => self.expect(Place::Operand(0), I64)?,
+            Work::Iota(_) => self.expect(Place::Operand(0), I64)?,
             Work::Interpret(_, types) => {
                 let mut pairs = (0..).map(Place::Operand).zip(types);
                 pairs.try_for_each(|(place, ty)| self.expect(place, ty.dtype))?;
@@ -95,31 +101,23 @@ impl Nest {
     }
 
     fn expect(&self, place: Place, dtype: DType) -> Result<()> {
-        ensure!(
-            self.contents(place)? == Contents::Elements(dtype),
-            Internal,
-            "{place} is no {dtype}"
-        );
+        let is_right = self.contents(place)? == Contents::Elements(dtype);
+        ensure!(is_right, Internal, "{place} is no {dtype}");
         Ok(())
     }
 
-    fn check_call(&self, call: &Call) -> Result<()> {
-        let signature = call.kernel.routine.signature();
-        for (arguments, places) in
-            [(signature.inputs, &call.inputs), (signature.outputs, &call.outputs)]
-        {
-            let given = places.iter().map(|place| place.map(|x| self.contents(x)).transpose());
-            check_arguments(&arguments, &given.collect::<Result<Vec<_>>>()?)?;
-        }
+    fn check_call(&self, call: &KernelCall) -> Result<()> {
+        let given = call.blocks.iter().map(|(&name, &place)| Ok((name, self.contents(place)?)));
+        check_arguments(&call.kernel.routine.signature(), given.collect::<Result<_>>()?)?;
         call.indexed.iter().try_for_each(|by| self.expect(Place::Operand(by.indices), I64))
     }
 
-    fn check_tile(&self, product: &Product) -> Result<()> {
-        let (tile, epilogue) = (product.tile.tile(), &product.epilogue);
+    fn check_microkernel(&self, gemm: &GemmLoop) -> Result<()> {
+        let (microkernel, epilogue) = (gemm.microkernel.gemm(), &gemm.epilogue);
         let operands = [
-            (Some(0), tile.activations),
-            (Some(1), U8),
-            (product.predicate, Bool),
+            (Some(GemmLoop::ACTIVATIONS), microkernel.activations),
+            (Some(GemmLoop::PANELS), U8),
+            (gemm.predicate, Bool),
             (epilogue.row_zero, I32),
             (epilogue.column_sums, I32),
             (epilogue.row_sums, I32),
@@ -132,12 +130,12 @@ impl Nest {
         for (operand, dtype) in operands {
             operand.iter().try_for_each(|&operand| self.expect(Place::Operand(operand), dtype))?;
         }
-        let stores = |dtype: DType| {
-            dtype == tile.activations.accumulator() || tile.stages.contains(&Stage::Store(dtype))
-        };
-        let is_stored =
-            matches!(self.contents(product.output)?, Contents::Elements(x) if stores(x));
-        ensure!(is_stored, Internal, "{} can't store {}", product.tile, product.output);
+        let can = |op| microkernel.epilogue.contains(&op);
+        let stores =
+            |dtype| dtype == microkernel.activations.accumulator() || can(EpilogueOp::Store(dtype));
+        let is_able = matches!(self.contents(gemm.output)?, Contents::Elements(x) if stores(x))
+            && (epilogue.row_zero.is_none() || can(EpilogueOp::RowZero));
+        ensure!(is_able, Internal, "{} lacks a part of its epilogue", gemm.microkernel);
         Ok(())
     }
 }

@@ -5,16 +5,16 @@ use std::collections::HashMap;
 use graphc_ir::{DType, Dim, Result, Sizes, ensure, error};
 use itertools::Itertools;
 
-use crate::{Axis, Home, Matrices, Plan, Step, Weight};
+use crate::{Axis, Matrices, Plan, Step, Storage, Weight};
 
 /// Strided memory, and the buffer that it must lie in.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Access {
     dtype: DType,
-    /// In bytes, as is `room`.
+    /// In bytes, as is `buffer_bytes`.
     offset: Dim,
     axes: Vec<Axis>,
-    room: Dim,
+    buffer_bytes: Dim,
 }
 
 impl Plan {
@@ -37,13 +37,14 @@ impl Plan {
         }
         let mut slots = HashMap::<_, Vec<_>>::new();
         for (id, (buffer, lifetime)) in self.buffers.iter().zip(self.lifetimes()).enumerate() {
-            match &buffer.home {
-                Home::Arena(slot) => slots.entry(slot).or_default().extend(lifetime.zip(Some(id))),
-                Home::Weight(Weight::Packed(packed)) => {
-                    packed.check_types()?;
-                    packed.sources.iter().try_for_each(|source| source.access().check(sizes))?;
-                }
-                _ => {}
+            if let Storage::Arena(slot) = buffer.storage {
+                slots.entry(slot).or_default().extend(lifetime.zip(Some(id)));
+            }
+        }
+        for weight in &self.weights {
+            if let Weight::Packed(packed) = weight {
+                packed.check_types()?;
+                packed.sources.iter().try_for_each(|source| source.access().check(sizes))?;
             }
         }
         for (slot, mut lifetimes) in slots {
@@ -70,8 +71,8 @@ impl Plan {
         step.nest.operands.iter().zip(&step.addresses).map(|(operand, address)| Access {
             dtype: operand.dtype,
             offset: address.offset.clone(),
-            axes: [&operand.axes[..], &operand.reach].concat(),
-            room: self.buffers[address.buffer].bytes.clone(),
+            axes: [&operand.axes[..], &operand.window].concat(),
+            buffer_bytes: self.buffers[address.buffer].bytes.clone(),
         })
     }
 
@@ -83,10 +84,10 @@ impl Plan {
         for (index, ((operand, address), access)) in operands().zip(self.accesses(step)).enumerate()
         {
             access.check(sizes).map_err(|error| error.within(format!("x{index}")))?;
-            let is_allowed = match self.buffers[address.buffer].home {
-                Home::Input(_) | Home::Weight(_) => !operand.is_written,
-                Home::Arena(_) => operand.is_written || is_written[address.buffer],
-                Home::Output(_) => true,
+            let is_allowed = match self.buffers[address.buffer].storage {
+                Storage::Input(_) | Storage::Weight(_) => !operand.is_written,
+                Storage::Arena(_) => operand.is_written || is_written[address.buffer],
+                Storage::Output(_) => true,
             };
             let is_harmless = is_allowed || access.is_empty(sizes);
             ensure!(is_harmless, Internal, "x{index} may not use b{} so", address.buffer);
@@ -102,14 +103,14 @@ impl Matrices {
     fn access(&self) -> Access {
         let ty = self.recipe.ty();
         let offset = &self.offset * ty.dtype.size();
-        Access { dtype: ty.dtype, offset, axes: self.axes.clone(), room: ty.bytes() }
+        Access { dtype: ty.dtype, offset, axes: self.axes.clone(), buffer_bytes: ty.bytes() }
     }
 }
 
 impl Access {
     fn is_open(&self) -> bool {
         let of_axes = self.axes.iter().flat_map(|axis| [&axis.extent, &axis.stride]);
-        of_axes.chain([&self.offset, &self.room]).any(|dim| dim.as_constant().is_none())
+        of_axes.chain([&self.offset, &self.buffer_bytes]).any(|dim| dim.as_constant().is_none())
     }
 
     fn is_empty(&self, sizes: &Sizes) -> bool {
@@ -132,8 +133,13 @@ impl Access {
             let span = ((extent - 1) * value(&axis.stride)?).saturating_mul(size);
             (start, end) = (start.saturating_add(span.min(0)), end.saturating_add(span.max(0)));
         }
-        let is_inside = start >= 0 && end <= value(&self.room)?;
-        ensure!(is_inside, Internal, "an access reaches bytes {start}..{end} of {}", self.room);
+        let is_inside = start >= 0 && end <= value(&self.buffer_bytes)?;
+        ensure!(
+            is_inside,
+            Internal,
+            "an access reaches bytes {start}..{end} of {}",
+            self.buffer_bytes
+        );
         ensure!(offset % size == 0, Internal, "an access is misaligned");
         Ok(())
     }

@@ -88,6 +88,11 @@ impl View {
         self.axes == Self::dense(self.buffer, self.dtype, &self.shape()).axes
     }
 
+    /// Whether the elements of each row lie side by side.
+    pub fn has_adjacent_columns(&self) -> bool {
+        self.axes.last().is_none_or(Axis::is_adjacent)
+    }
+
     /// The same memory under other axes.
     pub fn with_axes(&self, axes: Vec<Axis>) -> Self {
         Self { axes, offset: self.offset.clone(), ..*self }

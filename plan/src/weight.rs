@@ -3,7 +3,7 @@
 use graphc_ir::{Dim, Recipe};
 
 use crate::Axis;
-use crate::machine::{Kernel, Packing};
+use crate::machine::{Argument, Kernel, Packing};
 
 /// A recipe's result, seen as `[batch.., rows, columns]`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -29,6 +29,9 @@ pub struct Packed {
 }
 
 impl Packed {
+    /// The argument that each of the sources is.
+    pub const SOURCES: [Argument; 3] = [Argument::X, Argument::Scale, Argument::Zero];
+
     /// The number of matrices, and the depth and columns of each.
     pub fn extents(&self) -> [usize; 3] {
         let extent = |axis: &Axis| axis.extent.as_usize().expect("weights have constant shapes");

@@ -200,8 +200,7 @@ impl Watcher for Judge<'_> {
             return Ok(());
         };
         let nest = &executable.plan().steps[index].nest;
-        trace.narrows_attention =
-            matches!(&nest.work, graphc_plan::Work::Attention(work) if work.narrow.is_some());
+        trace.narrows_attention = matches!(&nest.work, graphc_plan::Work::Attention(work) if work.kernels.narrow.is_some());
         let results = executable.results(index, snapshot)?;
         for (value, actual) in results.into_iter().sorted_by_key(|&(value, _)| value) {
             let expected = trace.estimate(value)?;

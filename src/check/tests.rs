@@ -63,6 +63,6 @@ fn a_step_that_is_off_by_a_hundred_thousandth_is_named() {
     let inputs = [("x", TensorView::new(&[2, 3], &X).unwrap())];
     let outcome = session.run_watched(&inputs, Some(&mut Misled(Judge::new(&session))));
     let message = outcome.unwrap_err().to_string();
-    assert!(message.contains("step 0 (product [2, 3, 2]"), "{message}");
+    assert!(message.contains("step 0 (gemm [2, 3, 2]"), "{message}");
     assert!(message.contains("element [0, 0] is 4.0, and should be 4.00003"), "{message}");
 }

@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use graphc_ir::{
-    Builder, DType, Extents, Graph, Limits, Node, Op, Result, Sizes, Tensor, Value, bail,
-    decompose, interpret,
+    Builder, DType, Extents, Graph, Limits, Node, Op, Result, RowFunction, Sizes, Tensor, Value,
+    bail, decompose, interpret,
 };
 
 use super::estimate::{ANYTHING, Estimate, epsilon};
@@ -138,8 +138,7 @@ impl Trace {
             | Op::Iota(_)
             | Op::Extents(_)
             | Op::Norm(_)
-            | Op::Softmax
-            | Op::Rotary
+            | Op::Row(_)
             | Op::Attention(_)
             | Op::RowScale(_)
             | Op::QuantizeRows(..) => bail!(Internal, "{} is exact or has a definition", op.name()),
@@ -172,7 +171,8 @@ impl Trace {
             ..Self::new(builder.finish([])?, &self.sizes)
         };
         let estimate = inside.estimate(result)?;
-        let softmax = inside.graph.values().find(|&x| inside.graph[x].op == Op::Softmax);
+        let softmax =
+            inside.graph.values().find(|&x| inside.graph[x].op == Op::Row(RowFunction::Softmax));
         match (op, operands, softmax) {
             (Op::Attention(_), &[_, keys, values, mask], Some(softmax)) => {
                 let weights = inside.estimate(softmax)?.value;

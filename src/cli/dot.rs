@@ -29,10 +29,10 @@ fn plain(name: &str) -> String {
 
 fn colour(step: &Step) -> &'static str {
     match step.nest.work {
-        Work::Product(_) => "#cfe2f7",
+        Work::Gemm(_) => "#cfe2f7",
         Work::Attention(_) => "#e3d7f4",
         Work::Interpret(..) => "#f8cfcb",
-        Work::Rows(_) | Work::Count(_) => "#d8edd3",
+        Work::Rows(_) | Work::Iota(_) => "#d8edd3",
     }
 }
 

@@ -2,8 +2,7 @@
 
 use std::io::Write;
 
-use graphc_lower::LOWERING_SWITCHES;
-use graphc_passes::PASSES;
+use graphc_passes::{LOWERING_SWITCHES, PASSES};
 use graphc_plan::machine::Caches;
 use itertools::Itertools;
 use strum::VariantArray;

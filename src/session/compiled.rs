@@ -8,7 +8,7 @@ use graphc_ir::{
     Tensor, ensure,
 };
 use graphc_passes::{Context, Note};
-use graphc_plan::{Append, Home};
+use graphc_plan::{Append, Storage};
 
 use super::Shared;
 use super::cache::Request;
@@ -152,7 +152,7 @@ impl Compiled {
     pub(super) fn reads(&self, position: usize) -> bool {
         let Some(position) = self.position_of(position) else { return false };
         let reads = |native: &Executable| {
-            native.plan().buffers.iter().any(|buffer| buffer.home == Home::Input(position))
+            native.plan().buffers.iter().any(|buffer| buffer.storage == Storage::Input(position))
         };
         self.probe.is_none() || self.executable.as_ref().is_none_or(reads)
     }

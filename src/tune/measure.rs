@@ -11,7 +11,7 @@ use graphc_heuristics::{Advisor, Forced, Question, Topic};
 use graphc_ir::{Graph, Limits, Recipe, Result, Sizes, Type, text};
 use graphc_passes::{Context, Note, PASSES, Precision, Settings};
 use graphc_plan::machine::Target;
-use graphc_plan::{Home, Plan};
+use graphc_plan::{Plan, Storage};
 use graphc_runtime::{Memory, Pool, WeightStore};
 use itertools::Itertools;
 
@@ -76,7 +76,8 @@ impl<'a> Stopwatch<'a> {
             executables.push(Executable::new(plan, code, weights, u64::MAX, false)?);
         }
         let Some(plan) = executables.first().map(Executable::plan) else { return Ok(None) };
-        let weights = plan.buffers.iter().filter(|buffer| matches!(buffer.home, Home::Weight(_)));
+        let weights =
+            plan.buffers.iter().filter(|buffer| matches!(buffer.storage, Storage::Weight(_)));
         let weight_bytes: usize = weights.filter_map(|buffer| buffer.bytes.as_usize()).sum();
         let track = Track {
             inputs: memory_for(&plan.inputs)?,

@@ -41,7 +41,7 @@ fn explain(model: &Model) -> String {
 #[test]
 fn an_outlier_reaches_only_the_pixels_that_read_it() {
     let model = conv(RANDOM, "add(%sums, 0.5)");
-    assert!(explain(&model).contains("product [36,"));
+    assert!(explain(&model).contains("gemm [36,"));
     for outlier in [1e20, -3e38, 1e6, f32::INFINITY, f32::NAN] {
         let x = image(|at, x| if at == [9, 9] || at == [SIDE - 1; 2] { outlier } else { x });
         let direct = run(&model, Options::new().disable("winograd"), &x);

@@ -34,7 +34,7 @@ fn opt_stops_after_a_pass() {
 fn opt_prints_the_later_stages() {
     let folder = Folder::with_model(LAYERS);
     let emit = |form| folder.succeed(&format!("opt model.gir --isa reference --emit {form}"));
-    assert_has(&emit("plan"), &["step 0: product [8, 32, 32] for first", "reference.gelu"]);
+    assert_has(&emit("plan"), &["step 0: gemm [8, 32, 32] for first", "reference.gelu"]);
     assert_has(&emit("clif"), &["; step 0", "block0", "call"]);
     assert_has(&emit("asm"), &["; step 0", "ret"]);
 }
@@ -54,7 +54,7 @@ fn explain_folds_equal_layers_and_marks_slow_steps() {
     assert_has(
         &report,
         &[
-            "0, 1: product [8, 32, 32], at first and 1 more\n nodes matmul, gelu\n",
+            "0, 1: gemm [8, 32, 32], at first and 1 more\n nodes matmul, gelu\n",
             "reference.gelu.f32 (not tuned)",
             "(1 interpreted)",
             "interpret suppress, at pruning",
@@ -101,7 +101,7 @@ fn bench_reports_runs_steps_and_a_trace() {
 #[test]
 fn bench_prints_tables() {
     let printed = Folder::with_model(LAYERS).succeed("bench model.gir --seconds 0 --profile");
-    assert_has(&printed, &["of peak", "product [8, 32, 32]", "from memory", "median min p90 runs"]);
+    assert_has(&printed, &["of peak", "gemm [8, 32, 32]", "from memory", "median min p90 runs"]);
 }
 
 #[test]

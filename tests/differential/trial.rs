@@ -10,8 +10,7 @@ use graphc::{
     Session, Tensor,
 };
 use graphc_ir::{DType, Graph, Result, Sizes, bail, ensure, interpret};
-use graphc_lower::LOWERING_SWITCHES;
-use graphc_passes::PASSES;
+use graphc_passes::{LOWERING_SWITCHES, PASSES};
 use graphc_plan::machine::Caches;
 
 #[derive(Debug, Default)]

@@ -1,10 +1,11 @@
 //! Kernel calls. Each has its arguments in a stack slot of its own.
 
+use std::collections::BTreeMap;
 use std::mem::offset_of;
 
 use cranelift_codegen::ir::{InstBuilder, StackSlot, StackSlotData, StackSlotKind, types};
 use graphc_kernels::abi::{Block, BlockArgs};
-use graphc_plan::machine::Kernel;
+use graphc_plan::machine::{Argument, Formal, Kernel, Scalars};
 
 use super::{Emitter, Int, Preset, int_type};
 
@@ -83,27 +84,25 @@ impl<'e, 'a> Arguments<'e, 'a> {
 }
 
 impl Emitter<'_> {
-    /// Calls a kernel that takes [`BlockArgs`].
-    pub fn call(
-        &self,
+    /// Calls a kernel that takes [`BlockArgs`]. The blocks that are not given are absent.
+    pub fn call<'e>(
+        &'e self,
         kernel: Kernel,
         [rows, columns]: [Int; 2],
-        inputs: &[Option<Strided>],
-        outputs: &[Option<Strided>],
-        parameters: &[i32],
+        blocks: impl IntoIterator<Item = (Argument, Strided<'e>)>,
+        scalars: Scalars,
     ) {
-        let arguments = Arguments::new::<BlockArgs>(self);
+        let (arguments, blocks) = (Arguments::new::<BlockArgs>(self), BTreeMap::from_iter(blocks));
         arguments.set(offset_of!(BlockArgs, rows), rows);
         arguments.set(offset_of!(BlockArgs, columns), columns);
-        for (field, blocks) in
-            [(offset_of!(BlockArgs, inputs), inputs), (offset_of!(BlockArgs, outputs), outputs)]
-        {
-            for (index, &block) in blocks.iter().enumerate() {
-                arguments.set_block(field + index * size_of::<Block>(), block);
-            }
+        let mut offsets = [offset_of!(BlockArgs, inputs), offset_of!(BlockArgs, outputs)];
+        for Formal { argument, .. } in kernel.routine.signature() {
+            let offset = &mut offsets[usize::from(argument.is_output())];
+            arguments.set_block(*offset, blocks.get(&argument).copied());
+            *offset += size_of::<Block>();
         }
-        for (index, &parameter) in parameters.iter().enumerate() {
-            arguments.preset(offset_of!(BlockArgs, parameters) + 4 * index, 4, parameter.into());
+        for (index, word) in scalars.words().into_iter().enumerate() {
+            arguments.preset(offset_of!(BlockArgs, parameters) + 4 * index, 4, word.into());
         }
         arguments.call(kernel);
     }

@@ -212,7 +212,7 @@ impl<'a> Emitter<'a> {
     }
 
     /// Runs `body` for each unit that this call is given, with its index along each axis.
-    pub fn for_units<'e>(&'e self, counts: &[Dim], body: impl FnOnce(Int<'e>, Vec<Int<'e>>)) {
+    pub fn for_work_items<'e>(&'e self, counts: &[Dim], body: impl FnOnce(Int<'e>, Vec<Int<'e>>)) {
         let [begin, end] = [3, 4].map(|position| self.computed(|_| self.parameters[position]));
         self.for_range(begin, end, |unit| body(unit.is(begin), self.unravel(unit, counts)));
     }

@@ -5,23 +5,24 @@
 //! rules out for all of them are skipped.
 
 use graphc_ir::{DType, Dim};
-use graphc_plan::machine::Packing;
-use graphc_plan::{Attention, Epilogue};
+use graphc_plan::machine::Argument::{Mask, RowFactor, X, Y};
+use graphc_plan::machine::{Packing, Scalars};
+use graphc_plan::{AttentionLoop, Epilogue};
 
 use super::memory::{Operands, clipped};
+use super::microkernel::{self, TileOperands, for_tiles};
 use super::program::ProgramCode;
-use super::tile::{self, Factors, for_tiles};
 use crate::emit::{Emitter, Int, Strided};
 
-const QUERIES: usize = 0;
-const KEYS: usize = 1;
-const VALUES: usize = 2;
-const RESULT: usize = 3;
+const QUERIES: usize = AttentionLoop::QUERIES;
+const KEYS: usize = AttentionLoop::KEYS;
+const VALUES: usize = AttentionLoop::VALUES;
+const RESULT: usize = AttentionLoop::RESULT;
 
 struct AttentionCode<'e, 'a> {
     e: &'e Emitter<'a>,
     operands: &'e Operands<'e, 'a>,
-    work: &'e Attention,
+    work: &'e AttentionLoop,
     packing: Packing,
     /// The bytes of an activation, and of a packed weight.
     size: usize,
@@ -43,14 +44,14 @@ struct AttentionCode<'e, 'a> {
 pub(super) fn emit<'e, 'a>(
     e: &'e Emitter<'a>,
     operands: &'e Operands<'e, 'a>,
-    work: &'e Attention,
+    work: &'e AttentionLoop,
     counts: &[Dim],
 ) {
-    let tile = work.tile.tile();
+    let tile = work.kernels.microkernel.gemm();
     let (packing, size) = (tile.packing, tile.activations.size());
     let extent = |operand: usize, axis: usize| &operands.list[operand].axes[axis].extent;
     let (keys, depth, width) = (extent(KEYS, 3), extent(KEYS, 4), extent(VALUES, 4));
-    let padded = |extent: &Dim| extent.div_ceil(packing.columns as i64) * packing.columns;
+    let padded = |extent: &Dim| extent.div_ceil(packing.nr as i64) * packing.nr;
     // The odd cache line keeps the rows of a block out of each other's cache sets.
     let rows_of = |row_bytes: Dim, size| {
         Strided::rows(
@@ -72,7 +73,11 @@ pub(super) fn emit<'e, 'a>(
         packed_values: packs_values.then(|| e.scratch(padded(keys) * padded(width) * size)),
         scores: rows_of(padded(keys) * 4, 4),
         narrowed: rows_of(
-            if work.narrow.is_some() { (padded(keys) + padded(depth)) * size } else { Dim::ZERO },
+            if work.kernels.narrow.is_some() {
+                (padded(keys) + padded(depth)) * size
+            } else {
+                Dim::ZERO
+            },
             size,
         ),
         factors: Strided::rows(e.scratch((4 * work.block_rows).into()), e.int(4), 4),
@@ -83,7 +88,7 @@ pub(super) fn emit<'e, 'a>(
         ProgramCode::new(e, operands, &work.program, [work.block_rows.into(), keys.clone()]);
     let mask_varies_by_head = operands.list[RESULT + 1..].iter().any(|x| x.axes[2].stride != 0);
 
-    e.for_units(counts, |is_first, indices| {
+    e.for_work_items(counts, |is_first, indices| {
         let (batch, group, first_row) = (indices[0], indices[1], indices[2] * work.block_rows);
         e.when(is_first + first_row.is(0), || code.pack(&[batch, group]));
         let rows = clipped(first_row, work.block_rows, operands.extent(QUERIES, 3));
@@ -92,14 +97,9 @@ pub(super) fn emit<'e, 'a>(
             let mask = work.mask.map(|place| program.block(place, &position));
             e.when(if mask_varies_by_head { e.int(1) } else { head.is(0) }, || {
                 program.run(&position, [rows, code.keys]);
-                if mask.is_some() {
-                    e.call(
-                        work.live_keys,
-                        [rows, code.keys],
-                        &[mask],
-                        &[Some(Strided::opaque(code.live))],
-                        &[],
-                    );
+                if let Some(mask) = mask {
+                    let blocks = [(X, mask), (Y, Strided::opaque(code.live))];
+                    e.call(work.kernels.live_keys, [rows, code.keys], blocks, Scalars::None);
                 }
             });
             code.attend(&position, rows, mask);
@@ -115,7 +115,7 @@ impl<'e> AttentionCode<'e, '_> {
         extent: Int<'e>,
         body: impl FnOnce(Int<'e>, Int<'e>),
     ) {
-        let panel = self.packing.columns;
+        let panel = self.packing.nr;
         self.e.for_range(begin / panel, end.div_ceil(panel), |index| {
             body(index * panel, clipped(index * panel, panel, extent))
         });
@@ -130,11 +130,10 @@ impl<'e> AttentionCode<'e, '_> {
         let (e, zero) = (self.e, self.e.int(0));
         let pack = |size, source, panel| {
             e.call(
-                self.work.pack,
+                self.work.kernels.pack,
                 size,
-                &[Some(source), None, None],
-                &[Some(Strided::opaque(panel)), None],
-                &[1],
+                [(X, source), (Y, Strided::opaque(panel))],
+                Scalars::Group(1),
             )
         };
         let (keys, depth) =
@@ -149,25 +148,20 @@ impl<'e> AttentionCode<'e, '_> {
 
         let Some(packed_values) = self.packed_values else { return };
         let (values, width) = (self.operands.block(VALUES, head), self.operands.extent(VALUES, 4));
-        let Packing { interleave, lanes, columns: most, .. } = self.packing;
+        let Packing { interleave, lanes, nr: most, .. } = self.packing;
         let whole = self.keys / interleave * interleave;
         self.for_panels([zero, width], width, |first, columns| {
             let panel = packed_values + first * self.value_column_bytes();
             pack([whole, columns], values.at(zero, first), panel);
             // Dot products take several keys at a time, so the last few are filled up with zeros.
-            let Some((_, copy)) = self.work.narrow else { return };
+            let Some((_, copy)) = self.work.kernels.narrow else { return };
             let last = Strided::rows(e.scratch((4 * interleave * most).into()), e.int(4 * most), 4);
             e.when(whole.is_not(self.keys), || {
                 e.repeat(e.int(interleave * most / 2), |pair| {
                     e.store(last.data + pair * 8, 8, zero)
                 });
-                e.call(
-                    copy,
-                    [self.keys - whole, columns],
-                    &[Some(values.at(whole, first))],
-                    &[Some(last)],
-                    &[],
-                );
+                let blocks = [(X, values.at(whole, first)), (Y, last)];
+                e.call(copy, [self.keys - whole, columns], blocks, Scalars::None);
                 pack(
                     [e.int(interleave), columns],
                     last,
@@ -179,8 +173,8 @@ impl<'e> AttentionCode<'e, '_> {
 
     /// `block` in the type that the tile takes.
     fn as_activations(&self, block: Strided<'e>, size: [Int<'e>; 2]) -> Strided<'e> {
-        let Some((cast, _)) = self.work.narrow else { return block };
-        self.e.call(cast, size, &[Some(block)], &[Some(self.narrowed)], &[]);
+        let Some((cast, _)) = self.work.kernels.narrow else { return block };
+        self.e.call(cast, size, [(X, block), (Y, self.narrowed)], Scalars::None);
         self.narrowed
     }
 
@@ -193,10 +187,10 @@ impl<'e> AttentionCode<'e, '_> {
         scales: Option<Strided<'e>>,
         output: Strided<'e>,
     ) {
-        let (e, zero, most) = (self.e, self.e.int(0), self.work.tile.tile().rows);
+        let (e, zero, most) = (self.e, self.e.int(0), self.work.kernels.microkernel.gemm().mr);
         for_tiles(e, rows, e.int(most), |_, row, rows| {
             let first = x.at(row, zero);
-            let factors = Factors {
+            let factors = TileOperands {
                 rows,
                 columns,
                 activations: (0..most).map(|row| first.data + x.row_stride * row).collect(),
@@ -214,16 +208,16 @@ impl<'e> AttentionCode<'e, '_> {
                 data: depth.is(0).choose(0, block.at(row, zero).data),
                 ..block
             });
-            let epilogue = Epilogue { row_scale: scales.map(|_| 0), ..Epilogue::default() };
+            let epilogue = Epilogue { row_scale: scales.map(|_| 0), ..Epilogue::NONE };
             let output = (output.at(row, zero), DType::F32);
-            tile::arguments(
+            microkernel::arguments(
                 e,
                 &factors,
                 &epilogue,
                 |_| scales.expect("it is the one stage"),
                 output,
             )
-            .call(self.work.tile);
+            .call(self.work.kernels.microkernel);
         });
     }
 
@@ -252,20 +246,13 @@ impl<'e> AttentionCode<'e, '_> {
         });
 
         let (scores, live) = (self.scores.at(zero, begin), end - begin);
-        let graphc_ir::Attention { scale, mask_replaces, zero_nan } = work.attributes;
-        let parameters = [scale.to_bits().cast_signed(), mask_replaces.into(), zero_nan.into()];
-        let inputs = [Some(scores), mask.map(|mask| mask.at(zero, begin))];
-        e.call(
-            work.weights,
-            [rows, live],
-            &inputs,
-            &[Some(scores), Some(self.factors)],
-            &parameters,
-        );
+        let mask = mask.map(|mask| (Mask, mask.at(zero, begin)));
+        let blocks = [(X, scores), (Y, scores), (RowFactor, self.factors)].into_iter().chain(mask);
+        e.call(work.kernels.softmax, [rows, live], blocks, Scalars::Attention(work.attributes));
 
         let (weights, padded) =
             (self.as_activations(scores, [rows, live]), live.next_multiple_of(packing.interleave));
-        if work.narrow.is_some() {
+        if work.kernels.narrow.is_some() {
             e.for_range(live, padded, |key| {
                 e.repeat(rows, |row| e.store(weights.at(row, key).data, self.size, zero))
             });

@@ -70,7 +70,7 @@ impl<'e, 'a> Operands<'e, 'a> {
         let (e, taps) = (self.e, self.list[operand].taps());
         let table = e.scratch(&taps * 8);
         e.repeat(e.dim(&taps), |tap| {
-            e.store(table + tap * 8, 8, self.flat_offset(operand, &self.list[operand].reach, tap));
+            e.store(table + tap * 8, 8, self.flat_offset(operand, &self.list[operand].window, tap));
         });
         table
     }

@@ -1,12 +1,12 @@
 //! The loops of each kind of nest.
 
 mod attention;
+mod gemm;
 mod memory;
-mod product;
+mod microkernel;
 mod program;
-mod tile;
 
-use graphc_plan::{Nest, Rows, Work};
+use graphc_plan::{Nest, RowLoop, Work};
 
 use self::memory::Operands;
 use self::program::ProgramCode;
@@ -16,18 +16,18 @@ pub(crate) fn emit(e: &Emitter, nest: &Nest) {
     let operands = Operands::new(e, &nest.operands);
     match &nest.work {
         Work::Rows(work) => rows(e, &operands, work),
-        Work::Product(work) => product::emit(e, &operands, work),
+        Work::Gemm(work) => gemm::emit(e, &operands, work),
         Work::Attention(work) => attention::emit(e, &operands, work, &nest.counts()),
-        Work::Count(first) => e.repeat(operands.extent(0, 0), |index| {
+        Work::Iota(first) => e.repeat(operands.extent(0, 0), |index| {
             e.store(operands.element(0, &[index]), 8, e.dim(first) + index);
         }),
         Work::Interpret(..) => {}
     }
 }
 
-fn rows<'a>(e: &Emitter<'a>, operands: &Operands<'_, 'a>, work: &Rows) {
+fn rows<'a>(e: &Emitter<'a>, operands: &Operands<'_, 'a>, work: &RowLoop) {
     let program = ProgramCode::new(e, operands, &work.program, work.block_extents());
-    e.for_units(&work.counts(), |_, mut position| {
+    e.for_work_items(&work.counts(), |_, mut position| {
         let size = [0, 1].map(|side| {
             let axis = position.len() - 2 + side;
             let extent = e.dim(&work.extents[axis]);

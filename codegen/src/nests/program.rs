@@ -2,15 +2,13 @@
 
 use std::collections::HashMap;
 
+use graphc_heuristics::tuning::rows::LEAST_CALLED_COLUMNS;
 use graphc_ir::{DType, Dim};
-use graphc_plan::machine::Routine;
-use graphc_plan::{Call, Indexed, Place, Program};
+use graphc_plan::machine::{Argument, Routine};
+use graphc_plan::{Indexed, KernelCall, Place, Program};
 
 use super::memory::Operands;
 use crate::emit::{Emitter, Int, Strided};
-
-/// Rows shorter than this are gathered inline, since a call would cost more than the copy.
-const LEAST_CALLED_COLUMNS: i64 = 8;
 
 /// A program, with its scratch memory set aside.
 pub(super) struct ProgramCode<'e, 'a> {
@@ -36,7 +34,7 @@ impl<'e, 'a> ProgramCode<'e, 'a> {
             let block = Strided::rows(e.scratch(&rows * &row_bytes), e.dim(&row_bytes), size);
             fixed.insert(Place::Temporary(index), block);
         }
-        for &place in program.calls.iter().flat_map(|call| &call.inputs).flatten() {
+        for &place in program.calls.iter().flat_map(|call| call.blocks.values()) {
             if let Place::Taps(operand) = place {
                 fixed.insert(place, Strided::opaque(operands.tap_table(operand)));
             }
@@ -49,7 +47,7 @@ impl<'e, 'a> ProgramCode<'e, 'a> {
         match place {
             Place::Operand(operand) => self.operands.block(operand, position),
             Place::Table(operand) => Strided {
-                row_stride: self.operands.stride(operand, &self.operands.list[operand].reach[0]),
+                row_stride: self.operands.stride(operand, &self.operands.list[operand].window[0]),
                 ..self.operands.block(operand, position)
             },
             Place::Temporary(_) | Place::Taps(_) => self.fixed[&place],
@@ -68,16 +66,9 @@ impl<'e, 'a> ProgramCode<'e, 'a> {
         }
     }
 
-    fn call(&self, call: &Call, size: [Int<'e>; 2], block: impl Fn(Place) -> Strided<'e>) {
-        let blocks =
-            |places: &[Option<Place>]| places.iter().map(|x| x.map(&block)).collect::<Vec<_>>();
-        self.e.call(
-            call.kernel,
-            size,
-            &blocks(&call.inputs),
-            &blocks(&call.outputs),
-            &call.parameters,
-        );
+    fn call(&self, call: &KernelCall, size: [Int<'e>; 2], block: impl Fn(Place) -> Strided<'e>) {
+        let blocks = call.blocks.iter().map(|(&argument, &place)| (argument, block(place)));
+        self.e.call(call.kernel, size, blocks, call.scalars);
     }
 
     /// The type of the elements at `place`.
@@ -89,12 +80,18 @@ impl<'e, 'a> ProgramCode<'e, 'a> {
     }
 
     /// A map over one element per row. If those are adjacent it gets them as one row, in vectors.
-    fn call_on_column(&self, call: &Call, rows: Int<'e>, block: impl Fn(Place) -> Strided<'e>) {
+    fn call_on_column(
+        &self,
+        call: &KernelCall,
+        rows: Int<'e>,
+        block: impl Fn(Place) -> Strided<'e>,
+    ) {
         let has_stride =
             |place: &Place, stride: usize| block(*place).row_stride.known() == Some(stride as i64);
         let is_adjacent = |place: &Place| has_stride(place, self.dtype(*place).size());
-        let is_flat = call.outputs.iter().flatten().all(is_adjacent)
-            && call.inputs.iter().flatten().all(|place| is_adjacent(place) || has_stride(place, 0));
+        let is_flat = call.blocks.iter().all(|(argument, place)| {
+            is_adjacent(place) || (!argument.is_output() && has_stride(place, 0))
+        });
         if is_flat {
             return self.call(call, [self.e.int(1), rows], |place| block(place).transposed());
         }
@@ -107,13 +104,13 @@ impl<'e, 'a> ProgramCode<'e, 'a> {
     /// A gather or scatter: one call for each row, or one inline copy for each element.
     fn call_indexed(
         &self,
-        call: &Call,
+        call: &KernelCall,
         indexed: Indexed,
         position: &[Int<'e>],
         [rows, columns]: [Int<'e>; 2],
     ) {
         let (e, operands) = (self.e, self.operands);
-        let axis = &operands.list[indexed.operand].reach[0];
+        let axis = &operands.list[indexed.operand].window[0];
         let indices = operands.block(indexed.indices, position);
         // Checks the index there, and gives the block that each place has from there on.
         let from = |row: Int<'e>, column: Int<'e>| {
@@ -130,13 +127,13 @@ impl<'e, 'a> ProgramCode<'e, 'a> {
             }
         };
         let is_short = columns.known().is_some_and(|columns| columns < LEAST_CALLED_COLUMNS);
-        e.repeat(rows, |row| match (call.kernel.routine, call.inputs[0], call.outputs[0]) {
-            (Routine::Copy { size }, Some(source), Some(target))
-                if is_short || indices.column_stride.known() != Some(0) =>
-            {
+        e.repeat(rows, |row| match call.kernel.routine {
+            Routine::Copy { size } if is_short || indices.column_stride.known() != Some(0) => {
                 e.repeat(columns, |column| {
                     let block = from(row, column);
-                    e.store(block(target).data, size, e.load(block(source).data, size));
+                    let [source, target] =
+                        [Argument::X, Argument::Y].map(|it| block(call.blocks[&it]));
+                    e.store(target.data, size, e.load(source.data, size));
                 });
             }
             _ => e.when(columns.is_not(0), || {

@@ -77,8 +77,7 @@ impl Builder {
 
     fn evaluate(&mut self, node: &Node) -> Result<Known> {
         self.pin_all(&node.ty.shape)?;
-        let (bytes, most) =
-            (self.graph.extents.typical(&node.ty.bytes()), self.graph.limits.folding);
+        let (bytes, most) = (self.graph.extents.hint(&node.ty.bytes()), self.graph.limits.folding);
         ensure!(bytes as u64 <= most as u64, Limit, "a shape depends on all of a {}", node.ty);
         if !matches!(node.op, Op::Extents(_)) {
             node.op.map_dims(|dim| self.extents().pin(dim).map_or_else(|_| dim.clone(), Dim::from));
@@ -181,7 +180,7 @@ impl Builder {
         let (low, high) = if dtype == DType::I32 { dtype.range()? } else { (-1 << 62, 1 << 62) };
         let is_copy = matches!(function, Function::Select | Function::Min | Function::Max);
         let mut within = |low: i128, high: i128| {
-            let value = i128::from(extents.typical(&result));
+            let value = i128::from(extents.hint(&result));
             (low..=high).contains(&value)
                 && (dtype != DType::I32
                     || extents.at_most(&(low as i64).into(), &result)

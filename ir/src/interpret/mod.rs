@@ -125,12 +125,9 @@ pub fn evaluate(op: &Op, operands: &[&Tensor], ty: &Type, sizes: &Sizes) -> Resu
             movement::scatter(combine, operands[0], operands[1], operands[2])
         }
         Op::Suppress => reduce::suppress(operands[0], operands[1]),
-        Op::Norm(_)
-        | Op::Softmax
-        | Op::Rotary
-        | Op::Attention(_)
-        | Op::RowScale(_)
-        | Op::QuantizeRows(..) => composite(op, operands),
+        Op::Norm(_) | Op::Row(_) | Op::Attention(_) | Op::RowScale(_) | Op::QuantizeRows(..) => {
+            composite(op, operands)
+        }
     }
 }
 

@@ -91,8 +91,6 @@ impl<'a, 'g> Attributes<'a, 'g> {
                         cursor.keyword("`rows`, `mean` or `inverse_deviation`")
                     })?,
                 }),
-                "softmax" => Op::Softmax,
-                "rotary" => Op::Rotary,
                 "attention" => Op::Attention(Attention {
                     scale: self.get("scale", None, Cursor::real)?,
                     mask_replaces: self.flag("mask_replaces")?,
@@ -100,7 +98,7 @@ impl<'a, 'g> Attributes<'a, 'g> {
                 }),
                 "row_scale" => Op::RowScale(self.row_quantization()?),
                 "quantize_rows" => Op::QuantizeRows(self.row_quantization()?, self.dtype()?),
-                _ => return Err(self.op_name.expected("the name of an op")),
+                _ => Op::Row(name.parse().map_err(|_| self.op_name.expected("the name of an op"))?),
             },
         })
     }
@@ -251,7 +249,7 @@ impl Printed {
                 self.put("to", dtype);
             }
             Op::Input(..) | Op::Constant(_) | Op::Map(..) | Op::MatMul => {}
-            Op::Scatter { .. } | Op::Suppress | Op::Softmax | Op::Rotary => {}
+            Op::Scatter { .. } | Op::Suppress | Op::Row(_) => {}
         }
     }
 

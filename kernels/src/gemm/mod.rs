@@ -10,29 +10,29 @@ pub mod product;
 pub mod tile;
 
 use graphc_ir::DType;
-use graphc_plan::machine::{Packing, Routine, Stage, Tile};
+use graphc_plan::machine::{EpilogueOp, Microkernel, Packing, Routine};
 
 /// Every tile shares one epilogue, of which float tiles skip the first two stages.
-static STAGES: [Stage; 13] = [
-    Stage::RowZero,
-    Stage::ColumnZero,
-    Stage::RowScale,
-    Stage::ColumnScale,
-    Stage::Bias,
-    Stage::Residual,
-    Stage::Clamp,
-    Stage::Store(DType::F32),
-    Stage::Store(DType::BF16),
-    Stage::Store(DType::F16),
-    Stage::Store(DType::I32),
-    Stage::Store(DType::I8),
-    Stage::Store(DType::U8),
+static EPILOGUE: [EpilogueOp; 13] = [
+    EpilogueOp::RowZero,
+    EpilogueOp::ColumnZero,
+    EpilogueOp::RowScale,
+    EpilogueOp::ColumnScale,
+    EpilogueOp::Bias,
+    EpilogueOp::Residual,
+    EpilogueOp::Clamp,
+    EpilogueOp::Store(DType::F32),
+    EpilogueOp::Store(DType::BF16),
+    EpilogueOp::Store(DType::F16),
+    EpilogueOp::Store(DType::I32),
+    EpilogueOp::Store(DType::I8),
+    EpilogueOp::Store(DType::U8),
 ];
 
 /// The description of a tile.
-pub fn describe(rows: usize, activations: DType, packing: Packing) -> Routine {
-    let stages = if packing.encoding.is_integer() { &STAGES } else { &STAGES[2..] };
-    Routine::Tile(Tile { rows, activations, packing, stages })
+pub fn describe(mr: usize, activations: DType, packing: Packing) -> Routine {
+    let epilogue = if packing.encoding.is_integer() { &EPILOGUE } else { &EPILOGUE[2..] };
+    Routine::Gemm(Microkernel { mr, activations, packing, epilogue })
 }
 
 /// A [`Packing`] of `vectors × lanes` columns.
@@ -40,7 +40,7 @@ macro_rules! packing {
     ($encoding:ident / $interleave:literal, $vectors:literal x $lanes:literal) => {
         graphc_plan::machine::Packing {
             encoding: graphc_plan::machine::Encoding::$encoding,
-            columns: $vectors * $lanes,
+            nr: $vectors * $lanes,
             lanes: $lanes,
             interleave: $interleave,
         }

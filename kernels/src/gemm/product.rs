@@ -1,18 +1,18 @@
 //! What an instruction set supplies to make a tile.
 
 use graphc_ir::Element;
-use graphc_plan::machine::MAX_TILE_ROWS;
+use graphc_plan::machine::MAX_MR;
 
 use crate::simd::{Simd, Token};
 
 /// A tile's sums. The rows that a shape does not use are compiled away.
-pub type Sums<S, const VECTORS: usize> = [[<S as Simd>::Vector; VECTORS]; MAX_TILE_ROWS];
+pub type Sums<S, const VECTORS: usize> = [[<S as Simd>::Vector; VECTORS]; MAX_MR];
 
 /// Where one step along the depth finds its operands.
 #[derive(Clone, Copy)]
 pub struct Operands {
     /// Where each row of activations starts.
-    pub rows: [*const u8; MAX_TILE_ROWS],
+    pub rows: [*const u8; MAX_MR],
     /// The bytes from there to this step's activations.
     pub offset: usize,
     /// This step's weights.

@@ -3,11 +3,11 @@
 use std::mem::MaybeUninit;
 
 use graphc_ir::{DType, Element};
-use graphc_plan::machine::MAX_TILE_ROWS;
+use graphc_plan::machine::MAX_MR;
 use half::{bf16, f16};
 
 use super::product::{Operands, Product, Sums};
-use crate::abi::{Block, TileArgs};
+use crate::abi::{Block, GemmArgs};
 use crate::memory::{Cache, prefetch};
 use crate::simd::{MAX_LANES, Simd, Token};
 use crate::vector::convert;
@@ -19,17 +19,17 @@ const MAX_VECTORS: usize = 4;
 const LEAST_DEPTH_TO_PREFETCH_RESULTS: usize = 128;
 
 /// One shape of a tile. It writes 32-bit results to the block.
-type Shape = unsafe fn(&TileArgs, &Block);
+type Shape = unsafe fn(&GemmArgs, &Block);
 
 /// A tile of up to `ROWS × VECTORS`. Results that are not 32-bit sums are converted by `s`.
 #[inline(always)]
 pub unsafe fn tile<S: Simd, P: Product, const ROWS: usize, const VECTORS: usize>(
     s: S,
-    arguments: &TileArgs,
+    arguments: &GemmArgs,
 ) {
     let shapes = &const { shapes::<P, ROWS, VECTORS>() };
     let last_vector = (arguments.columns - 1) / S::LANES;
-    let shape = shapes[(arguments.rows - 1) % MAX_TILE_ROWS][last_vector % MAX_VECTORS];
+    let shape = shapes[(arguments.rows - 1) % MAX_MR][last_vector % MAX_VECTORS];
     let raw = const { P::Activation::DTYPE.accumulator() };
     // SAFETY: the contract is the same.
     unsafe {
@@ -43,7 +43,7 @@ pub unsafe fn tile<S: Simd, P: Product, const ROWS: usize, const VECTORS: usize>
 
 /// Each shape by its rows and vectors. One that is too large is never called, nor compiled.
 const fn shapes<P: Product, const ROWS: usize, const VECTORS: usize>()
--> [[Shape; MAX_VECTORS]; MAX_TILE_ROWS] {
+-> [[Shape; MAX_VECTORS]; MAX_MR] {
     macro_rules! by_rows {
         ($($rows:literal)*) => { [$(by_vectors!($rows: 1 2 3 4)),*] };
     }
@@ -59,7 +59,7 @@ const fn shapes<P: Product, const ROWS: usize, const VECTORS: usize>()
 }
 
 unsafe fn shape<P: Product, const ROWS: usize, const VECTORS: usize>(
-    arguments: &TileArgs,
+    arguments: &GemmArgs,
     output: &Block,
 ) {
     // SAFETY: a tile is entered only on a CPU that has its product, and with valid arguments.
@@ -69,7 +69,7 @@ unsafe fn shape<P: Product, const ROWS: usize, const VECTORS: usize>(
             move || {
                 let s = P::Simd::new();
                 let last = arguments.columns - (VECTORS - 1) * P::Simd::LANES;
-                let sums = [[s.zero(); VECTORS]; MAX_TILE_ROWS];
+                let sums = [[s.zero(); VECTORS]; MAX_MR];
                 let mut tile = Registers::<_, ROWS, VECTORS> { s, sums, last };
                 tile.multiply::<P>(arguments);
                 tile.finish::<P>(arguments);
@@ -139,7 +139,7 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize> Registers<S, ROWS, VECTOR
     }
 
     #[inline(always)]
-    unsafe fn multiply<P: Product<Simd = S>>(&mut self, arguments: &TileArgs) {
+    unsafe fn multiply<P: Product<Simd = S>>(&mut self, arguments: &GemmArgs) {
         // SAFETY: by the contract, any partial sums have this shape.
         unsafe {
             if arguments.partial.is_present() {
@@ -171,7 +171,7 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize> Registers<S, ROWS, VECTOR
     }
 
     #[inline(always)]
-    unsafe fn walk_depth<P: Product<Simd = S>, const FETCH: bool>(&mut self, arguments: &TileArgs) {
+    unsafe fn walk_depth<P: Product<Simd = S>, const FETCH: bool>(&mut self, arguments: &GemmArgs) {
         let width = VECTORS * S::LANES;
         let burst_bytes = P::BURST * P::INTERLEAVE * size_of::<P::Activation>();
         // A burst fetches at most as many lines as a step reads.
@@ -242,7 +242,7 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize> Registers<S, ROWS, VECTOR
 
     /// Applies every stage before the store.
     #[inline(always)]
-    unsafe fn finish<P: Product>(&mut self, arguments: &TileArgs) {
+    unsafe fn finish<P: Product>(&mut self, arguments: &GemmArgs) {
         let s = self.s;
         // SAFETY: by the contract, each block that is present has this shape.
         unsafe {
@@ -287,11 +287,11 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize> Registers<S, ROWS, VECTOR
 
 /// Runs a shape into a buffer on the stack, and converts from there. All shapes share this code.
 #[inline(never)]
-unsafe fn converted<S: Simd>(s: S, shape: Shape, arguments: &TileArgs) {
+unsafe fn converted<S: Simd>(s: S, shape: Shape, arguments: &GemmArgs) {
     #[repr(align(64))]
     struct Row(#[expect(dead_code)] [f32; MAX_VECTORS * MAX_LANES]);
 
-    let mut rows = MaybeUninit::<[Row; MAX_TILE_ROWS]>::uninit();
+    let mut rows = MaybeUninit::<[Row; MAX_MR]>::uninit();
     let row_stride = size_of::<Row>() as isize;
     let results = Block { data: rows.as_mut_ptr().cast(), row_stride, column_stride: 4 };
     // SAFETY: the buffer holds any shape, and the caller vouches for the arguments.
@@ -311,9 +311,9 @@ unsafe fn converted<S: Simd>(s: S, shape: Shape, arguments: &TileArgs) {
 }
 
 #[inline(always)]
-unsafe fn store_as<S: Simd, T: Element>(s: S, results: Block, arguments: &TileArgs) {
+unsafe fn store_as<S: Simd, T: Element>(s: S, results: Block, arguments: &GemmArgs) {
     let (scale, zero) = (s.splat(arguments.output_scale), s.int_splat(arguments.output_zero));
-    let &TileArgs { rows, columns, output, .. } = arguments;
+    let &GemmArgs { rows, columns, output, .. } = arguments;
     for row in 0..rows {
         // SAFETY: the caller vouches for both blocks.
         unsafe {

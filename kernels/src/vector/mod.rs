@@ -20,7 +20,7 @@ macro_rules! block_rows {
     ($set:tt) => {{
         use graphc_ir::DType::{F32, I8, U8};
         use graphc_plan::machine::{NormStrategy::*, Routine::*, WindowKind};
-        use graphc_ir::{Function, Reduction};
+        use graphc_ir::{Function, Reduction, RowFunction};
         rows! { $set
             Copy { size: 1 } => $crate::vector::copy::copy::<_, u8>;
             Copy { size: 2 } => $crate::vector::copy::copy::<_, u16>;
@@ -42,10 +42,10 @@ macro_rules! block_rows {
             Norm { centered: false, strategy: AcrossRows } => $crate::vector::norm::across_rows::<_, false>;
             Norm { centered: true, strategy: Blocked } => $crate::vector::norm::blocked::<_, true>;
             Norm { centered: false, strategy: Blocked } => $crate::vector::norm::blocked::<_, false>;
-            Softmax => $crate::vector::softmax::softmax;
+            Row(RowFunction::Softmax) => $crate::vector::softmax::softmax;
             AttentionWeights => $crate::vector::softmax::attention_weights;
             LiveKeys => $crate::vector::softmax::live_keys;
-            Rotary => $crate::vector::rotary::rotary;
+            Row(RowFunction::Rotary) => $crate::vector::rotary::rotary;
             QuantizeRows => $crate::vector::convert::quantize_rows;
             Window { kind: WindowKind::Max, dtype: F32 } => $crate::vector::window::max;
             Window { kind: WindowKind::Max, dtype: U8 } => $crate::vector::window::plain_max::<_, u8, 64>;

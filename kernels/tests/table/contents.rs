@@ -1,9 +1,9 @@
 //! What the table promises to hold, on every architecture.
 
-use graphc_ir::{DType, Function, Reduction};
+use graphc_ir::{DType, Function, Reduction, RowFunction};
 use graphc_kernels::{entry, host_caches, host_isas, table};
 use graphc_plan::machine::{
-    Caches, Encoding, Isa, Kernel, MAX_TILE_ROWS, NormStrategy, Routine, Target, WindowKind,
+    Caches, Encoding, Isa, Kernel, MAX_MR, NormStrategy, Routine, Target, WindowKind,
 };
 use itertools::{Itertools, iproduct};
 use strum::VariantArray;
@@ -38,7 +38,7 @@ fn the_best_instruction_set_is_the_expected_one() {
 #[test]
 fn a_peak_is_known_for_each_tuned_tile_that_can_run() {
     let tiles = table().filter_map(|kernel| match kernel.routine {
-        Routine::Tile(tile) => Some((kernel.isa, tile.activations)),
+        Routine::Gemm(tile) => Some((kernel.isa, tile.activations)),
         _ => None,
     });
     for (isa, activations) in tiles.unique() {
@@ -56,7 +56,8 @@ fn caches_grow_by_level() {
 #[test]
 fn the_reference_accepts_everything() {
     use Routine::*;
-    let mut routines = vec![Lookup, Softmax, Rotary, QuantizeRows, AttentionWeights, LiveKeys];
+    let mut routines = vec![Lookup, QuantizeRows, AttentionWeights, LiveKeys];
+    routines.extend(RowFunction::VARIANTS.iter().copied().map(Row));
     routines.extend(
         [WindowKind::Sum, WindowKind::Weighted].map(|kind| Window { kind, dtype: DType::F32 }),
     );
@@ -94,9 +95,9 @@ fn every_tile_can_be_fed() {
     for &best in Isa::VARIANTS {
         let target = target(best);
         assert_eq!(target.isa, best);
-        for (isa, tile) in target.tiles() {
+        for (isa, tile) in target.microkernels().map(|kernel| (kernel.isa, kernel.gemm())) {
             let packing = tile.packing;
-            assert!(tile.rows <= MAX_TILE_ROWS && packing.columns % packing.lanes == 0);
+            assert!(tile.mr <= MAX_MR && packing.nr % packing.lanes == 0);
             let sources: &[DType] = match packing.encoding {
                 Encoding::I8 | Encoding::I7 => &[DType::I8],
                 Encoding::I16 => &[DType::I16],
@@ -110,7 +111,9 @@ fn every_tile_can_be_fed() {
             if tile.activations == DType::F32 && packing.encoding != Encoding::F32 {
                 assert!(target.find(Routine::Widen { packing }).is_some(), "{tile}");
                 assert!(
-                    target.tiles().any(|wide| wide.0 == isa && wide.1.packing == packing.widened())
+                    target
+                        .microkernels()
+                        .any(|wide| wide.isa == isa && wide.gemm().packing == packing.widened())
                 );
             }
         }

@@ -1,8 +1,8 @@
 //! Tiles, and the packing that feeds them. A panel's layout is judged by what a tile makes of it.
 
 use graphc_ir::DType::{self, BF16, F16, F32, I8, I16, I32, U8};
-use graphc_kernels::abi::{Block, TileArgs};
-use graphc_plan::machine::{Encoding, Kernel, Packing, Routine, Stage, Tile};
+use graphc_kernels::abi::{Block, GemmArgs};
+use graphc_plan::machine::{Encoding, EpilogueOp, Kernel, Microkernel, Packing, Routine};
 use itertools::{Itertools, iproduct};
 
 use crate::Subject;
@@ -17,21 +17,21 @@ fn runnable(wanted: impl Fn(Routine) -> bool) -> Vec<Subject> {
 }
 
 fn tiles_of(packing: Packing) -> Vec<Subject> {
-    runnable(|routine| matches!(routine, Routine::Tile(tile) if tile.packing == packing))
+    runnable(|routine| matches!(routine, Routine::Gemm(tile) if tile.packing == packing))
 }
 
 fn packs_of(wanted: Packing) -> Vec<Subject> {
     runnable(|routine| matches!(routine, Routine::Pack { packing, .. } if packing == wanted))
 }
 
-fn description(subject: Subject) -> Tile {
-    let Kernel { routine: Routine::Tile(tile), .. } = subject.kernel else { unreachable!() };
+fn description(subject: Subject) -> Microkernel {
+    let Kernel { routine: Routine::Gemm(tile), .. } = subject.kernel else { unreachable!() };
     tile
 }
 
 /// The counts of columns around each vector's edge.
 fn widths(packing: Packing) -> impl Iterator<Item = usize> + Clone {
-    let edges = (packing.lanes..=packing.columns).step_by(packing.lanes);
+    let edges = (packing.lanes..=packing.nr).step_by(packing.lanes);
     edges.flat_map(move |edge| [edge + 1 - packing.lanes, edge - 1, edge])
 }
 
@@ -102,8 +102,8 @@ impl Panel {
     }
 
     /// The arguments for the raw sums of the whole panel.
-    fn arguments(&self, a: &Matrix, output: &Matrix) -> TileArgs {
-        TileArgs {
+    fn arguments(&self, a: &Matrix, output: &Matrix) -> GemmArgs {
+        GemmArgs {
             rows: output.shape.0,
             columns: output.shape.1,
             activations: std::array::from_fn(|row| match row < a.shape.0 {
@@ -116,7 +116,7 @@ impl Panel {
             prefetch_bytes: maybe(|| fastrand::usize(..5000)).unwrap_or(0),
             output: output.block,
             output_type: output.dtype,
-            ..TileArgs::EMPTY
+            ..GemmArgs::EMPTY
         }
     }
 
@@ -143,12 +143,12 @@ impl Panel {
     }
 }
 
-fn call(tile: Subject, arguments: &TileArgs) {
+fn call(tile: Subject, arguments: &GemmArgs) {
     // SAFETY: the arguments describe matrices that are alive.
     unsafe { (tile.entry)(std::ptr::from_ref(arguments).cast()) }
 }
 
-fn activations(tile: Tile, shape: (usize, usize)) -> Matrix {
+fn activations(tile: Microkernel, shape: (usize, usize)) -> Matrix {
     let are_widened = (tile.activations, tile.packing.encoding) == (I16, Encoding::I8);
     let narrow = if are_widened { [U8, I8][fastrand::usize(..2)] } else { tile.activations };
     Matrix::new(tile.activations, shape).with(|_, _| Value::ordinary(narrow))
@@ -187,12 +187,12 @@ pub fn widen(subject: Subject) {
 pub fn tile(subject: Subject) {
     let tile = description(subject);
     let packs = packs_of(tile.packing);
-    let stores = tile.stages.iter().filter_map(|stage| match stage {
-        Stage::Store(dtype) => Some(*dtype),
+    let stores = tile.epilogue.iter().filter_map(|stage| match stage {
+        EpilogueOp::Store(dtype) => Some(*dtype),
         _ => None,
     });
     let stores = stores.collect_vec();
-    for (rows, columns) in iproduct!(1..=tile.rows, widths(tile.packing)) {
+    for (rows, columns) in iproduct!(1..=tile.mr, widths(tile.packing)) {
         let (depth, group) = depths(tile.packing);
         let panel = Panel::new(packs[fastrand::usize(..packs.len())], (depth, columns), group);
         let a = activations(tile, (rows, depth));
@@ -224,17 +224,17 @@ fn check_pieces(subject: Subject, panel: &Panel, a: &Matrix, sums: &Matrix) {
         arguments.activations.map(|row| row.wrapping_offset(-offsets.last().unwrap_or(&0)));
     call(
         subject,
-        &TileArgs { segments, segment_offsets: offsets.as_ptr(), depth: group, ..arguments },
+        &GemmArgs { segments, segment_offsets: offsets.as_ptr(), depth: group, ..arguments },
     );
     segmented.assert_part_of(sums, (0, 0));
 
     let (chained, cut) =
         (Matrix::new(sums.dtype, sums.shape), fastrand::usize(..=segments) * group);
     let arguments = panel.arguments(a, &chained);
-    call(subject, &TileArgs { depth: cut, ..arguments });
+    call(subject, &GemmArgs { depth: cut, ..arguments });
     let skipped =
         panel.packing.column_bytes(cut, group) * sums.shape.1.next_multiple_of(panel.packing.lanes);
-    let rest = TileArgs {
+    let rest = GemmArgs {
         depth: depth - cut,
         activations: arguments.activations.map(|row| row.wrapping_add(cut * a.dtype.size())),
         panel: arguments.panel.wrapping_add(skipped),
@@ -247,25 +247,25 @@ fn check_pieces(subject: Subject, panel: &Panel, a: &Matrix, sums: &Matrix) {
 
 /// Given the raw sums, each stage is one exactly rounded operation.
 fn check_stages(subject: Subject, panel: &Panel, a: &Matrix, sums: &Matrix, store: DType) {
-    let (stages, shape) = (description(subject).stages, sums.shape);
+    let (stages, shape) = (description(subject).epilogue, sums.shape);
     let wants = |stage| stages.contains(&stage) && fastrand::bool();
     let per_row = |dtype| Matrix::strided(dtype, shape, (fastrand::isize(0..3), 0)).ordinary();
     let per_column = |dtype| Matrix::strided(dtype, shape, (0, fastrand::isize(0..2))).ordinary();
-    let corrections = [Stage::RowZero, Stage::ColumnZero]
+    let corrections = [EpilogueOp::RowZero, EpilogueOp::ColumnZero]
         .map(|stage| wants(stage).then(|| (per_row(I32), per_column(I32))));
     let wants = |stage| store != I32 && wants(stage);
-    let row_scale = wants(Stage::RowScale).then(|| per_row(F32));
-    let column_scale = wants(Stage::ColumnScale).then(|| per_column(F32));
-    let bias = wants(Stage::Bias).then(|| per_column(F32));
-    let residual = wants(Stage::Residual).then(|| Matrix::input(F32, shape).awkward());
-    let low = if wants(Stage::Clamp) { -0.25 } else { f32::NEG_INFINITY };
-    let high = if wants(Stage::Clamp) { 6.0 } else { f32::INFINITY };
+    let row_scale = wants(EpilogueOp::RowScale).then(|| per_row(F32));
+    let column_scale = wants(EpilogueOp::ColumnScale).then(|| per_column(F32));
+    let bias = wants(EpilogueOp::Bias).then(|| per_column(F32));
+    let residual = wants(EpilogueOp::Residual).then(|| Matrix::input(F32, shape).awkward());
+    let low = if wants(EpilogueOp::Clamp) { -0.25 } else { f32::NEG_INFINITY };
+    let high = if wants(EpilogueOp::Clamp) { 6.0 } else { f32::INFINITY };
     let (scale, zero) = ([0.03, 1.0, 700.0][fastrand::usize(..3)], fastrand::i32(0..128));
     let [(row_zero, column_sums), (row_sums, column_zero)] = corrections.each_ref().map(|pair| {
         pair.as_ref().map_or((Block::ABSENT, Block::ABSENT), |it| (it.0.block, it.1.block))
     });
     let output = Matrix::new(store, shape);
-    let arguments = TileArgs {
+    let arguments = GemmArgs {
         row_zero,
         column_sums,
         row_sums,

@@ -75,14 +75,14 @@ tests! {
     reductions: Reduce { .. } | Scan { .. } => rows::reduce;
     reductions_across: ReduceAcross { .. } => rows::reduce_across;
     sorts: Sort { .. } | Top { .. } => rows::sort;
-    rotations: Rotary => rows::rotary;
+    row_functions: Row(_) => rows::row_function;
     row_quantizations: QuantizeRows => rows::quantize;
     live_keys: LiveKeys => rows::live_keys;
     layer_and_rms_norms: Norm { .. } => norms::norm;
-    softmaxes: Softmax | AttentionWeights => norms::softmax;
+    attention_weights: AttentionWeights => norms::softmax;
     packs: Pack { .. } => gemm::pack;
     widenings: Widen { .. } => gemm::widen;
-    tiles: Tile(_) => gemm::tile;
+    microkernels: Gemm(_) => gemm::tile;
 }
 
 fn run(test: &str, check: fn(Subject)) {

@@ -98,7 +98,7 @@ pub fn softmax(subject: Subject) {
         let x = x.spoiled();
         let y = Matrix::new(F32, shape).with(|row, column| x.get(row, column));
         let last = Matrix::new(F32, (1, columns)).with(|_, column| x.get(shape.0 - 1, column));
-        if subject.kernel.routine == Routine::Softmax {
+        if subject.kernel.routine != Routine::AttentionWeights {
             subject.call(shape, &[x.block], &[y.block], &[]);
             subject.call(last.shape, &[last.block], &[last.block], &[]);
             last.assert_part_of(&y, (shape.0 - 1, 0));

@@ -1,7 +1,7 @@
 //! Routines that look at one row at a time.
 
 use graphc_ir::DType::F32;
-use graphc_ir::{DType, Reduction};
+use graphc_ir::{DType, Op, Reduction, RowFunction, Sizes, Tensor, interpret};
 use graphc_plan::machine::Routine;
 use itertools::{Itertools, iproduct};
 
@@ -95,7 +95,39 @@ pub fn sort(subject: Subject) {
     }
 }
 
-pub fn rotary(subject: Subject) {
+/// Holds a row function to its definition. Those that state a tighter error are held to that too.
+pub fn row_function(subject: Subject) {
+    let Routine::Row(function) = subject.kernel.routine else { unreachable!() };
+    for columns in WIDTHS.into_iter().filter(|&columns| function.takes_width(&columns.into())) {
+        let shape = (19, columns);
+        let operands =
+            (0..function.arity()).map(|_| Matrix::input(F32, shape).ordinary()).collect_vec();
+        let y = Matrix::new(F32, shape);
+        subject.call(shape, &operands.iter().map(|x| x.block).collect_vec(), &[y.block], &[]);
+        let tensor = |x: &Matrix| {
+            Tensor::from_floats(
+                F32,
+                &[shape.0, columns],
+                (0..shape.0).flat_map(|row| x.floats(row)),
+            )
+            .unwrap()
+        };
+        let operands = operands.iter().map(tensor).collect_vec();
+        let (op, ty) = (Op::Row(function), operands[0].ty());
+        let expected = interpret::evaluate(&op, &operands.iter().collect_vec(), &ty, &Sizes::new());
+        for ((row, at), expected) in y.positions().zip(expected.unwrap().to_floats().unwrap()) {
+            let tolerance = 1e-6 * expected.abs().max(1.0);
+            assert!(is_close(y.float(row, at), expected, tolerance), "at {row}, {at} of {shape:?}");
+        }
+    }
+    if function == RowFunction::Softmax {
+        crate::norms::softmax(subject);
+    } else if function == RowFunction::Rotary {
+        rotary(subject);
+    }
+}
+
+fn rotary(subject: Subject) {
     for half in WIDTHS {
         let shape = (3, 2 * half);
         let (x, y) = (Matrix::new(F32, shape).ordinary().spoiled(), Matrix::new(F32, shape));

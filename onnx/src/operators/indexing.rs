@@ -37,7 +37,7 @@ fn gather_slices(b: &mut Builder, call: &Call) -> Result<Value> {
     let position = if index < 0 { &extent + index } else { index.into() };
     let extents = b.extents();
     if !(extents.at_most(&Dim::ZERO, &position) && extents.at_most(&position, &(&extent - 1))) {
-        return Err(out_of_range(index, extents.typical(&extent)));
+        return Err(out_of_range(index, extents.hint(&extent)));
     }
     let slice = b.slice_axis(x, axis, graphc_ir::Span::new(position, 1))?;
     regroup(b, slice, axis..axis + 1, &b.shape(indices))

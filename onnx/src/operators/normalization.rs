@@ -2,7 +2,9 @@
 
 use graphc_ir::Function::{Abs, Exp, Log, Pow, Sqrt};
 use graphc_ir::Reduction::{ArgMax, Max, Sum};
-use graphc_ir::{Builder, DType, Dim, Norm, NormPart, Op, Result, Value, Window, ensure};
+use graphc_ir::{
+    Builder, DType, Dim, Norm, NormPart, Op, Result, RowFunction, Value, Window, ensure,
+};
 use itertools::Itertools;
 
 use super::reduction::sum;
@@ -33,9 +35,9 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// Works along one axis of a float tensor that is at least as wide as f32.
-type RowFunction = fn(&mut Builder, Value, usize) -> Result<Value>;
+type AlongAxis = fn(&mut Builder, Value, usize) -> Result<Value>;
 
-fn along_rows(b: &mut Builder, call: &Call, function: RowFunction) -> Result<Value> {
+fn along_rows(b: &mut Builder, call: &Call, function: AlongAxis) -> Result<Value> {
     let x = call.input(0)?;
     let flattens = call.opset() < 13;
     let axis = axis_of(b, call, x, if flattens { 1 } else { -1 })?;
@@ -59,7 +61,7 @@ pub fn softmax(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
     if b.dtype(x) == DType::F32 {
         let last = b.rank(x) - 1;
         let rows = b.move_axis(x, axis, last)?;
-        let rows = b.add(Op::Softmax, &[rows])?;
+        let rows = b.add(Op::Row(RowFunction::Softmax), &[rows])?;
         return b.move_axis(rows, last, axis);
     }
     let shifted = below_peak(b, x, axis)?;

@@ -1,6 +1,6 @@
 //! Rotary position embeddings.
 
-use graphc_ir::{Builder, DType, Dim, Op, Result, Span, Value, ensure};
+use graphc_ir::{Builder, DType, Dim, Op, Result, RowFunction, Span, Value, ensure};
 
 use super::attention::{merge_heads, split_heads};
 use super::{Operator, one};
@@ -46,7 +46,7 @@ pub fn rotate(
             let both_halves = b.concat(&[table, table], 3)?;
             operands.push(b.aligned_to(both_halves, &b.shape(parts[0]))?);
         }
-        b.add(Op::Rotary, &operands)?
+        b.add(Op::Row(RowFunction::Rotary), &operands)?
     } else {
         let (second, step) = if is_interleaved { (Dim::ONE, 2) } else { (pairs.clone(), 1) };
         let mut half =

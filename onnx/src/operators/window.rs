@@ -126,7 +126,7 @@ impl Sliding {
                 Invalid,
                 "axis {} has extent {}, which is too small for a kernel that spans {}",
                 axis + 2,
-                b.extents().typical(extent),
+                b.extents().hint(extent),
                 self.reach(axis)
             );
         }

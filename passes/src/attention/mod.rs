@@ -7,15 +7,14 @@ use std::collections::BTreeMap;
 use graphc_ir::{Attention, Builder, DType, Dim, Function, Graph, Op, Replacements, Result, Value};
 use pattern::{Factor, Mask, Spelling};
 
-use crate::matching::{Uses, is_non_negative, is_single, replace, unbroadcast};
+use crate::matching::{is_non_negative, is_single, replace, unbroadcast};
 use crate::views::Arrangement;
 use crate::{Context, views};
 
 pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
-    let uses = Uses::new(graph);
     let mut matches = BTreeMap::new();
-    for root in uses.computed(graph) {
-        let Some(spelling) = pattern::ending_in(graph, &uses, root) else { continue };
+    for root in graph.computed_values() {
+        let Some(spelling) = pattern::ending_in(graph, root) else { continue };
         match spelling.and_then(|spelling| Ok((Frame::of(graph, &spelling)?, spelling))) {
             Ok(found) => _ = matches.insert(root, found),
             Err(why) => context.refuse(&graph[root], "attention", why),

@@ -3,10 +3,10 @@
 use std::mem::discriminant;
 
 use graphc_ir::Function::{Add, Div, IsNan, Mul, Select};
-use graphc_ir::{DType, Graph, Op, Shape, Value};
+use graphc_ir::{DType, Graph, Op, RowFunction, Shape, Value};
 use itertools::Itertools;
 
-use crate::matching::{Uses, applied, either_order, number};
+use crate::matching::{applied, either_order, number};
 use crate::views::have_same_size;
 
 /// The most nodes between the scores' product and the softmax, or between a scale and a product.
@@ -59,16 +59,12 @@ enum Step {
 }
 
 /// The attention that ends in `root`, or why what looks like one can't be fused.
-pub(super) fn ending_in(
-    graph: &Graph,
-    uses: &Uses,
-    root: Value,
-) -> Option<Result<Spelling, &'static str>> {
+pub(super) fn ending_in(graph: &Graph, root: Value) -> Option<Result<Spelling, &'static str>> {
     let [weights, v] = float_product(graph, root)?;
     let guarded = before_reshape(graph, weights);
     let guard = nan_guard(graph, guarded);
     let softmax = guard.map_or(guarded, |[softmax, _]| softmax);
-    if graph[softmax].op != Op::Softmax {
+    if graph[softmax].op != Op::Row(RowFunction::Softmax) {
         return None;
     }
     let (product, steps) = trace_scores(graph, graph[softmax].operands[0], MOST_STEPS)?;
@@ -79,10 +75,10 @@ pub(super) fn ending_in(
     }
 
     let mut inner = steps.iter().map(|&(value, _)| value).chain([product, guarded, weights]);
-    let is_private = inner.all(|value| uses.sole_user(value).is_some())
+    let is_private = inner.all(|value| graph.sole_user(value).is_some())
         && guard.is_none_or(|[softmax, test]| {
-            let mut users = graph.users(softmax).filter(|&user| uses.is_live(user));
-            uses.sole_user(test).is_some()
+            let mut users = graph.users(softmax);
+            graph.sole_user(test).is_some()
                 && !graph.is_output(softmax)
                 && users.all(|user| user == test || user == guarded)
         });
@@ -92,8 +88,8 @@ pub(super) fn ending_in(
     if graph.shape(root).iter().rev().skip(2).ne(graph.shape(weights).iter().rev().skip(2)) {
         return Some(Err("one set of weights is applied to several sets of values"));
     }
-    let (queries, query_scale) = unscaled(graph, uses, q, product);
-    let (transposed_keys, key_scale) = unscaled(graph, uses, k, product);
+    let (queries, query_scale) = unscaled(graph, q, product);
+    let (transposed_keys, key_scale) = unscaled(graph, k, product);
     let spelling = Spelling {
         queries,
         transposed_keys,
@@ -202,11 +198,11 @@ fn last_steps(graph: &Graph, value: Value) -> Vec<(Value, Step)> {
 }
 
 /// An operand of `product` without the numbers that it is multiplied by, and their product.
-fn unscaled(graph: &Graph, uses: &Uses, operand: Value, product: Value) -> (Factor, f64) {
+fn unscaled(graph: &Graph, operand: Value, product: Value) -> (Factor, f64) {
     let (mut source, mut views, mut scale) = (operand, Vec::new(), 1.0);
     for _ in 0..MOST_STEPS {
         // What is shared is computed anyway, and may be a cache that is written in place.
-        if uses.sole_user(source).is_none() {
+        if graph.sole_user(source).is_none() {
             break;
         } else if let Some((x, factor)) = scaled(graph, source) {
             (source, scale) = (x, scale * factor);

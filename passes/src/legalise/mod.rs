@@ -15,7 +15,7 @@ use crate::Context;
 
 pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
     let mut products = product::Products::new(graph, context.settings);
-    let legal = graph.rebuild(|b, value, replaced| {
+    graph.rebuild(|b, value, replaced| {
         let node = &graph[value];
         let operands = replaced.of(&node.operands);
         match &node.op {
@@ -39,9 +39,7 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
             }
             op => b.add(op.clone(), &operands),
         }
-    })?;
-    // Lowering counts every user of a value, so none may be dead.
-    crate::dce::run(&legal, context)
+    })
 }
 
 /// The padding that takes no part in a pool.

@@ -9,17 +9,17 @@ use graphc_ir::{
     Builder, DType, Function, Graph, Op, Reduction, Result, RowQuantization, Sizes, Value,
     interpret,
 };
-use graphc_plan::machine::{Encoding, Target};
+use graphc_plan::machine::Microkernel;
 
 use super::factors::Factors;
-use crate::{Settings, matching};
+use crate::{GemmSelector, Settings, matching};
 
 /// So many products of 8-bit differences still add up exactly in f32.
 const MOST_EXACT_TAPS: usize = (1 << 24) / (255 * 255);
 
 pub(super) struct Products<'a> {
     graph: &'a Graph,
-    target: &'a Target,
+    formats: GemmSelector<'a>,
     /// Activations that several products share are converted once.
     converted: HashMap<(Value, DType), Value>,
     /// For the i32 sums of each depthwise conv, the f32 that they are a cast of.
@@ -30,7 +30,7 @@ impl<'a> Products<'a> {
     pub(super) fn new(graph: &'a Graph, settings: &'a Settings) -> Self {
         Self {
             graph,
-            target: &settings.target,
+            formats: GemmSelector::new(graph, settings),
             converted: HashMap::new(),
             float_sums: HashMap::new(),
         }
@@ -46,8 +46,9 @@ impl<'a> Products<'a> {
             Factors { op: self.graph[old].op.clone(), x: operands[0], w: operands[1] };
         let is_byte = |x: Value| matching::is_byte(b.dtype(x));
         let dtype = self.graph[old].ty.dtype;
-        if dtype == DType::F32 {
-            return self.float(b, factors);
+        let microkernel = self.formats.select(old)?.map(|format| format.microkernel());
+        if let (DType::F32, Some(microkernel)) = (dtype, microkernel) {
+            return float(b, factors, microkernel);
         }
         let zero = |i: usize| operands.get(i + 2).copied();
         // Borders are filled with the zero point, which must then fit the activations.
@@ -58,14 +59,13 @@ impl<'a> Products<'a> {
         if is_short_depthwise && operands.iter().all(|&x| b.dtype(x).size() == 1) {
             return self.depthwise(b, factors, [zero(0), zero(1)]);
         }
-        if are_bytes && !is_short_depthwise {
-            return self.integer(b, old, factors, [zero(0), zero(1)]);
+        if let Some(microkernel) = microkernel.filter(|_| are_bytes && !is_short_depthwise) {
+            return self.integer(b, old, microkernel, factors, [zero(0), zero(1)]);
         }
-        if factors.op == Op::MatMul
-            && operands.iter().map(|&x| b.dtype(x)).eq([DType::I16; 2])
-            && let Some((_, tile)) = self.target.best_tile(&[Encoding::I16])
+        if operands.iter().map(|&x| b.dtype(x)).eq([DType::I16; 2])
+            && let Some(microkernel) = microkernel
         {
-            factors.pad_depth(b, tile.packing.interleave)?;
+            factors.pad_depth(b, microkernel.packing.interleave)?;
             return factors.build(b, None);
         }
         factors.x = centred(b, factors.x, zero(0), dtype)?;
@@ -110,22 +110,11 @@ impl<'a> Products<'a> {
         Ok(sums)
     }
 
-    fn float(&mut self, b: &mut Builder, mut factors: Factors) -> Result<Value> {
-        // Only `precision` leaves operands in bf16.
-        let tile = self.target.bf16_tile().filter(|_| b.dtype(factors.x) == DType::BF16);
-        if factors.depthwise_taps(b).is_some() {
-            factors.repeat_channels(b)?;
-        }
-        factors.pad_depth(b, tile.map_or(1, |tile| tile.packing.interleave))?;
-        let zero = b.scalar(b.dtype(factors.x), 0.0)?;
-        factors.pad_borders(b, zero)?;
-        factors.build(b, None)
-    }
-
     fn integer(
         &mut self,
         b: &mut Builder,
         old: Value,
+        microkernel: Microkernel,
         mut factors: Factors,
         [x_zero, w_zero]: [Option<Value>; 2],
     ) -> Result<Value> {
@@ -138,8 +127,7 @@ impl<'a> Products<'a> {
         if b.dtype(factors.w) == DType::U8 {
             factors.w = with_sign_flipped(b, factors.w)?;
         }
-        let tile = matching::byte_tile(b.graph(), factors.w, self.target)?;
-        let x_zero = shifted_zero(b, x_zero, offset(b.dtype(factors.x), tile.activations))?;
+        let x_zero = shifted_zero(b, x_zero, offset(b.dtype(factors.x), microkernel.activations))?;
         let old_x = self.graph[old].operands[0];
         let feeds_only_products = !self.graph.is_output(old_x)
             && self
@@ -147,19 +135,21 @@ impl<'a> Products<'a> {
                 .users(old_x)
                 .all(|user| matches!(self.graph[user].op, Op::MatMul | Op::Conv { .. }));
         factors.x =
-            self.convert(b, factors.x, tile.activations, |b, x| match tile.activations {
-                DType::I16 => b.cast(x, DType::I16),
-                dtype if feeds_only_products => quantized_as(b, x, dtype),
-                _ => with_sign_flipped(b, x),
+            self.convert(b, factors.x, microkernel.activations, |b, x| {
+                match microkernel.activations {
+                    DType::I16 => b.cast(x, DType::I16),
+                    dtype if feeds_only_products => quantized_as(b, x, dtype),
+                    _ => with_sign_flipped(b, x),
+                }
             })?;
 
         let mut ones = w_zero.map(|_| factors.with_ones(b)).transpose()?;
-        if ones.is_some() || !factors.widen_kernel(b, tile.packing.interleave)? {
-            factors.pad_depth(b, tile.packing.interleave)?;
+        if ones.is_some() || !factors.widen_kernel(b, microkernel.packing.interleave)? {
+            factors.pad_depth(b, microkernel.packing.interleave)?;
         }
         let fill = match x_zero {
-            Some(zero) => b.cast(zero, tile.activations)?,
-            None => b.scalar(tile.activations, 0.0)?,
+            Some(zero) => b.cast(zero, microkernel.activations)?,
+            None => b.scalar(microkernel.activations, 0.0)?,
         };
         factors.pad_borders(b, fill)?;
         let (Some(w_zero), Some(ones)) = (w_zero, &mut ones) else {
@@ -167,7 +157,7 @@ impl<'a> Products<'a> {
         };
 
         // Σ x·(w − z) = Σ x·w − (Σ x)·z, and Σ x is a product with ones.
-        ones.pad_depth(b, tile.packing.interleave)?;
+        ones.pad_depth(b, microkernel.packing.interleave)?;
         let row_sums =
             Factors { op: factors.op.clone(), x: factors.x, w: ones.w }.build(b, x_zero)?;
         let sums = factors.build(b, x_zero)?;
@@ -193,6 +183,19 @@ impl<'a> Products<'a> {
         self.converted.insert((x, dtype), converted);
         Ok(converted)
     }
+}
+
+fn float(b: &mut Builder, mut factors: Factors, microkernel: Microkernel) -> Result<Value> {
+    if factors.depthwise_taps(b).is_some() {
+        factors.repeat_channels(b)?;
+    }
+    // Narrow weights are chosen only where they need no padding.
+    if microkernel.activations == DType::BF16 {
+        factors.pad_depth(b, microkernel.packing.interleave)?;
+    }
+    let zero = b.scalar(b.dtype(factors.x), 0.0)?;
+    factors.pad_borders(b, zero)?;
+    factors.build(b, None)
 }
 
 /// A factor less its zero point, as `dtype`.

@@ -2,17 +2,15 @@
 
 use std::collections::HashMap;
 
+use graphc_heuristics::tuning::memory::CACHE_WAY;
 use graphc_heuristics::{Question, Topic};
-use graphc_ir::{DType, Dim, Graph, Op, Value};
-use graphc_plan::machine::{CACHE_LINE, Encoding, Tile};
+use graphc_ir::{DType, Dim, Graph, Op, Result, Value};
+use graphc_plan::machine::{CACHE_LINE, Microkernel};
 
 use super::has_neutral;
 use crate::layout::aligned_stride;
-use crate::matching::{Uses, is_byte, is_quantized_weight};
-use crate::{Context, Precision, Settings};
-
-/// Rows that lie a multiple of this many bytes apart compete for one set of the L1 cache.
-const CACHE_WAY: usize = 4096;
+use crate::matching::is_quantized_weight;
+use crate::{Context, GemmSelector};
 
 /// How a matmul is padded. An open extent never is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,7 +28,7 @@ pub(super) struct Padding {
 pub(super) struct Product<'a> {
     graph: &'a Graph,
     value: Value,
-    tile: Tile,
+    microkernel: Microkernel,
     /// The elementwise ops that follow it, each the sole user of the one before.
     pub epilogue: Vec<Value>,
     /// The row stride of the activations, if the padding of an earlier matmul has set it.
@@ -42,37 +40,29 @@ pub(super) struct Product<'a> {
 impl<'a> Product<'a> {
     pub fn find(
         graph: &'a Graph,
-        uses: &Uses,
         value: Value,
         strides: &HashMap<Value, usize>,
-        settings: &Settings,
-    ) -> Option<Self> {
+        formats: &GemmSelector,
+    ) -> Result<Option<Self>> {
         let node = &graph[value];
         if node.op != Op::MatMul || node.operands.iter().any(|&x| graph[x].ty.elements() == 0) {
-            return None;
+            return Ok(None);
         }
+        // Words come only from Winograd's transform, in a layout of its own.
+        let format =
+            formats.select(value)?.filter(|_| graph[node.operands[0]].ty.dtype != DType::I16);
+        let Some(microkernel) = format.map(|format| format.microkernel()) else { return Ok(None) };
         let has_scaled_weights = is_quantized_weight(graph, node.operands[1]);
-        let encoding = match [0, 1].map(|side| graph[node.operands[side]].ty.dtype) {
-            [x, w] if is_byte(x) && is_byte(w) => Encoding::I8,
-            _ if node.ty.dtype != DType::F32 => return None,
-            _ if has_scaled_weights => Encoding::Scaled8,
-            _ => Encoding::F32,
-        };
-        let rounds = encoding == Encoding::F32 && settings.precision == Precision::Bf16;
-        let bf16 = settings.target.bf16_tile().filter(|_| rounds);
-        let usual = settings.target.tiles().filter(|(_, tile)| tile.packing.encoding == encoding);
-        let widest = usual.max_by_key(|(isa, tile)| (*isa, tile.packing.columns));
-        let tile = bf16.or(widest.map(|(_, tile)| tile))?;
 
         let next = |&x: &Value| {
             let is_elementwise = |&user: &Value| {
                 matches!(graph[user].op, Op::Map(..)) && graph.shape(user) == graph.shape(value)
             };
-            uses.sole_user(x).filter(is_elementwise)
+            graph.sole_user(x).filter(is_elementwise)
         };
         let epilogue = std::iter::successors(next(&value), next).collect();
         let given_stride = strides.get(&node.operands[0]).copied();
-        Some(Self { graph, value, tile, epilogue, given_stride, has_scaled_weights })
+        Ok(Some(Self { graph, value, microkernel, epilogue, given_stride, has_scaled_weights }))
     }
 
     fn operand(&self, side: usize) -> Value {
@@ -109,7 +99,7 @@ impl<'a> Product<'a> {
     fn with_strides(&self, mut padding: Padding, of_operands: bool, of_result: bool) -> Padding {
         let (x, w) = (self.operand(0), self.operand(1));
         // A conversion makes dense rows of its own, and constant weights are packed beforehand.
-        let is_read_in_place = self.graph[x].ty.dtype == self.tile.activations;
+        let is_read_in_place = self.graph[x].ty.dtype == self.microkernel.activations;
         if of_operands && is_read_in_place && self.given_stride.is_none() {
             padding.operand_strides[0] = self.stride(x, padding.depth);
         }
@@ -128,11 +118,11 @@ impl<'a> Product<'a> {
             extent.as_usize().map_or(0, |extent| extent.next_multiple_of(multiple) - extent)
         };
         let operands = &self.graph[self.value].operands;
-        let mut tiles = Padding { rows: missing(m, self.tile.rows), ..Padding::default() };
+        let mut tiles = Padding { rows: missing(m, self.microkernel.mr), ..Padding::default() };
         if !self.has_scaled_weights {
-            tiles.columns = missing(n, self.tile.packing.lanes);
+            tiles.columns = missing(n, self.microkernel.packing.lanes);
             if (0..2).any(|side| has_neutral(self.graph, operands, side)) {
-                tiles.depth = missing(k, CACHE_LINE / self.tile.activations.size());
+                tiles.depth = missing(k, CACHE_LINE / self.microkernel.activations.size());
             }
         }
         let none = Padding::default();
@@ -182,7 +172,7 @@ impl<'a> Product<'a> {
 
     fn features(&self) -> [(&'static str, i64); 13] {
         let graph = self.graph;
-        let typical = |dim: &Dim| graph.extents().typical(dim);
+        let typical = |dim: &Dim| graph.extents().hint(dim);
         let [m, k, n] = self.extents().map(typical);
         let shape = graph.shape(self.value);
         let alignment = |stride: Option<usize>, width: i64, dtype: DType| {
@@ -198,12 +188,12 @@ impl<'a> Product<'a> {
             ("m", m),
             ("k", k),
             ("n", n),
-            ("activation_bits", 8 * self.tile.activations.size() as i64),
-            ("weight_bits", self.tile.packing.encoding.bits() as i64),
+            ("activation_bits", 8 * self.microkernel.activations.size() as i64),
+            ("weight_bits", self.microkernel.packing.encoding.bits() as i64),
             ("result_bits", 8 * graph[result].ty.dtype.size() as i64),
-            ("lanes", self.tile.packing.lanes as i64),
+            ("lanes", self.microkernel.packing.lanes as i64),
             ("constant_weights", graph[self.operand(1)].is_constant.into()),
-            ("input_alignment", alignment(stride, k, self.tile.activations)),
+            ("input_alignment", alignment(stride, k, self.microkernel.activations)),
             ("output_alignment", alignment(usual(result), n, graph[result].ty.dtype)),
             ("copies_input", self.copies_input().into()),
             ("copies_output", self.copies_output().into()),
@@ -214,6 +204,6 @@ impl<'a> Product<'a> {
         let candidates = self.candidates();
         let names = candidates.iter().map(|(name, _)| name);
         let question = Question::new(Topic::PadMm, self.features(), names);
-        candidates[context.ask(&self.graph[self.value], question)].1
+        candidates[context.ask(&self.graph[self.value].label, question)].1
     }
 }

@@ -11,8 +11,8 @@ use std::collections::{BTreeMap, HashMap};
 use graphc_ir::{Builder, Dim, Graph, Op, Result, Shape, Span, Value};
 
 use self::choice::{Padding, Product};
-use crate::Context;
-use crate::matching::{Uses, is_single};
+use crate::matching::is_single;
+use crate::{Context, GemmSelector};
 
 /// What a node is to a padded matmul.
 enum Role {
@@ -24,10 +24,10 @@ enum Role {
 }
 
 pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
-    let uses = Uses::new(graph);
     let (mut roles, mut strides) = (BTreeMap::new(), HashMap::new());
-    for value in uses.computed(graph) {
-        let Some(product) = Product::find(graph, &uses, value, &strides, context.settings) else {
+    let formats = GemmSelector::new(graph, context.settings);
+    for value in graph.computed_values() {
+        let Some(product) = Product::find(graph, value, &strides, &formats)? else {
             continue;
         };
         let padding = product.choose(context);

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use graphc_ir::Function::{self, *};
+use graphc_ir::Function;
+use graphc_ir::Function::*;
 use graphc_ir::{DType, Graph, Op, Reduction, Result, RowQuantization, Value};
 
 use super::parameters::Parameters;
 use super::{Refusal, as_map, range};
 use crate::Context;
-use crate::matching::{Uses, is_byte, is_non_negative, number, replace};
+use crate::matching::{is_byte, is_non_negative, number, replace};
 
 /// Longer chains of clamps or reshapes are not followed.
 const MOST_STEPS: usize = 8;
@@ -16,7 +17,7 @@ const MOST_STEPS: usize = 8;
 /// Replaces each such quantisation and its scale with `QuantizeRows` and `RowScale`.
 pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
     let mut found = BTreeMap::new();
-    for value in Uses::new(graph).computed(graph) {
+    for value in graph.computed_values() {
         match recognise(graph, value) {
             None => {}
             Some(Err(why)) => context.refuse(&graph[value], "quantising rows in one kernel", why),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use graphc_ir::{Builder, DType, Function, Graph, Op, Result, RowQuantization, Value};
 
 use super::{Refusal, sum_fits};
-use crate::matching::{Uses, is_non_negative, is_quantized_weight, replace};
+use crate::matching::{is_non_negative, is_quantized_weight, replace};
 use crate::{Context, Quantization};
 
 const LEVELS: i32 = 127;
@@ -16,7 +16,7 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
         return Ok(graph.clone());
     }
     let mut products = BTreeMap::new();
-    for value in Uses::new(graph).computed(graph) {
+    for value in graph.computed_values() {
         let node = &graph[value];
         if let (Op::MatMul, DType::F32, &[x, w]) = (&node.op, node.ty.dtype, &node.operands[..])
             && graph[w].is_constant

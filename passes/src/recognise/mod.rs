@@ -10,11 +10,13 @@ mod region;
 use std::collections::BTreeMap;
 
 use definitions::{Meaning, Operand, Recognised};
-use graphc_ir::{Builder, DType, Dim, Function, Graph, Op, Reduction, Replacements, Result, Value};
+use graphc_ir::{
+    Builder, DType, Dim, Function, Graph, Op, Reduction, Replacements, Result, RowFunction, Value,
+};
 use region::Region;
 use rustc_hash::FxHashMap;
 
-use crate::matching::{Uses, applied, replace, unbroadcast};
+use crate::matching::{applied, replace, unbroadcast};
 use crate::{Context, views};
 
 /// The most steps from a landmark to the end of its definition.
@@ -24,11 +26,10 @@ const REACH: u8 = 5;
 const MOST_SEARCHES: usize = 1000;
 
 pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
-    let uses = Uses::new(graph);
     let mut solved = FxHashMap::default();
     let mut matches = BTreeMap::new();
     let mut reach = vec![0_u8; graph.len()];
-    for value in uses.computed(graph).filter(|&value| region::may_hold(graph, value)) {
+    for value in graph.computed_values().filter(|&value| region::may_hold(graph, value)) {
         let node = &graph[value];
         let inherited = node.operands.iter().map(|operand| reach[operand.index()]).max();
         let inherited = inherited.unwrap_or(0);
@@ -87,7 +88,7 @@ fn build(
     let mut result = match recognised.meaning {
         Meaning::Activation(function) => builder.map(function, &[x])?,
         Meaning::Norm(norm) => along(builder, Op::Norm(norm), x, &region.axes[0])?,
-        Meaning::Softmax => along(builder, Op::Softmax, x, &region.axes[0])?,
+        Meaning::Softmax => along(builder, Op::Row(RowFunction::Softmax), x, &region.axes[0])?,
     };
     let affine = [(Function::Mul, recognised.weight), (Function::Add, recognised.bias)];
     for (function, operand) in affine {

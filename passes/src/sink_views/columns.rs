@@ -3,12 +3,10 @@
 //! An instance or group norm between channels-last convs is one. Spelled out as reductions and
 //! maps, it needs no transposition before it or after it.
 
-use graphc_ir::{Builder, Dim, Norm, NormPart, Op, Reduction, Result, RowAxes, Value};
+use graphc_heuristics::tuning::rows::LEAST_COLUMNS_ACROSS;
+use graphc_ir::{Builder, Dim, NormPart, Op, Reduction, Result, RowAxes, Value};
 
 use crate::views::{self, Arrangement};
-
-/// Fewer columns than this would not fill a vector.
-const LEAST_COLUMNS: i64 = 16;
 
 /// The source as `[outer, down, across · within]`. One row takes all of `down` and of `within`.
 struct Columns {
@@ -18,6 +16,11 @@ struct Columns {
     within: Dim,
 }
 
+/// Whether `op` works on rows, and sees them only through reductions.
+pub(super) fn only_reduces(op: &Op) -> bool {
+    matches!(op, Op::Norm(_)) || matches!(op, Op::Row(function) if function.only_reduces())
+}
+
 /// Adds `op` on what `x` is an arrangement of, if `x` is such an arrangement.
 pub(super) fn in_source_order(b: &mut Builder, op: &Op, x: Value) -> Result<Option<Value>> {
     let arrangement = Arrangement::of(b.graph(), x);
@@ -25,8 +28,8 @@ pub(super) fn in_source_order(b: &mut Builder, op: &Op, x: Value) -> Result<Opti
         return Ok(None);
     };
     let shape = [outer.clone(), down.clone(), &across * &within];
-    let is_whole = matches!(op, Op::Softmax | Op::Norm(Norm { part: NormPart::Rows, .. }));
-    if !is_whole || b.extents().typical(&shape[2]) < LEAST_COLUMNS {
+    let is_part = matches!(op, Op::Norm(norm) if norm.part != NormPart::Rows);
+    if is_part || b.extents().hint(&shape[2]) < LEAST_COLUMNS_ACROSS {
         return Ok(None);
     }
     let source_shape = b.shape(arrangement.source());
@@ -34,7 +37,8 @@ pub(super) fn in_source_order(b: &mut Builder, op: &Op, x: Value) -> Result<Opti
     let columns = Columns { outer, down, across, within };
     let y = match *op {
         Op::Norm(norm) => columns.norm(b, norm, x)?,
-        _ => columns.softmax(b, x)?,
+        Op::Row(function) => function.define(b, &columns, &[x])?,
+        _ => return Ok(None),
     };
     let y = views::reshape(b, y, &source_shape)?;
     arrangement.with_source(y).build(b).map(Some)

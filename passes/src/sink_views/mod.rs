@@ -9,12 +9,11 @@ use graphc_ir::{Builder, Dim, Graph, Node, Op, Result, Shape, Value};
 use itertools::Itertools;
 
 use crate::Context;
-use crate::matching::{Uses, is_per_column, is_single, unbroadcast};
+use crate::matching::{is_per_column, is_single, unbroadcast};
 use crate::views::{self, Arrangement, inverse, matrix_transposition, permuted};
 
 pub(crate) fn run(graph: &Graph, _: &mut Context) -> Result<Graph> {
-    let uses = Uses::new(graph);
-    let would_cancel = ends_in_transposition(graph, &uses);
+    let would_cancel = ends_in_transposition(graph);
     graph.rebuild(|builder, value, replaced| {
         let node = &graph[value];
         let mut operands = replaced.of(&node.operands);
@@ -24,13 +23,13 @@ pub(crate) fn run(graph: &Graph, _: &mut Context) -> Result<Graph> {
                 let result = views::reshape(builder, operands[0], shape)?;
                 return with_transposition_last(builder, result);
             }
-            Op::Norm(_) | Op::Softmax => {
+            op if columns::only_reduces(op) => {
                 if let Some(result) = columns::in_source_order(builder, &node.op, operands[0])? {
                     return Ok(result);
                 }
             }
             Op::Transpose(permutation) => {
-                if uses.sole_user(node.operands[0]).is_some()
+                if graph.sole_user(node.operands[0]).is_some()
                     && let Some(product) = swapped_product(builder, operands[0], permutation)?
                 {
                     return Ok(product);
@@ -73,16 +72,16 @@ fn lets_through(graph: &Graph, node: &Node) -> bool {
     match node.op {
         Op::Map(..) | Op::Pad(_) | Op::Concat { .. } | Op::Slice(_) | Op::Reduce { .. } => true,
         // These are no case of `before_transposition`: `columns` rewrites them.
-        Op::Norm(_) | Op::Softmax => true,
+        ref op if columns::only_reduces(op) => true,
         Op::Gather { .. } => graph[node.operands[1]].ty.rank() == 1,
         _ => false,
     }
 }
 
 /// For each value, whether a transposition of it would sink into another, or shrink in a reduction.
-fn ends_in_transposition(graph: &Graph, uses: &Uses) -> Vec<bool> {
+fn ends_in_transposition(graph: &Graph) -> Vec<bool> {
     let mut ends = vec![false; graph.len()];
-    for value in uses.computed(graph).rev() {
+    for value in graph.computed_values().rev() {
         let node = &graph[value];
         ends[value.index()] |= matches!(node.op, Op::Reduce { .. } | Op::Norm(_));
         if matches!(node.op, Op::Transpose(_)) || (ends[value.index()] && lets_through(graph, node))

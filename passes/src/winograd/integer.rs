@@ -5,9 +5,9 @@
 
 use graphc_ir::Function::{Mul, Shr, Sub};
 use graphc_ir::{Builder, Constant, DType, Graph, Op, Result, Value};
-use graphc_plan::machine::{Encoding, Target};
 
 use super::transform::GAIN;
+use crate::GemmSelector;
 use crate::matching::{is_byte, is_single, small_constant, unbroadcast};
 
 const LOST_BITS: u32 = GAIN.trailing_zeros();
@@ -21,7 +21,7 @@ const MOST_WEIGHT: u64 = (i32::MAX >> LOST_BITS) as u64 / 255;
 
 /// Whether the operands of a conv are bytes and signed bytes, of which only the first is offset,
 /// and the target would widen them to 16 bits anyway.
-pub(super) fn suits(graph: &Graph, operands: &[Value], target: &Target) -> bool {
+pub(super) fn suits(graph: &Graph, operands: &[Value], formats: &GemmSelector) -> bool {
     let dtype = |position: usize| graph[operands[position]].ty.dtype;
     let is_zero = |x| {
         small_constant(graph, unbroadcast(graph, x))
@@ -33,9 +33,7 @@ pub(super) fn suits(graph: &Graph, operands: &[Value], target: &Target) -> bool 
         }
         _ => true,
     };
-    let best = target.best_tile(&[Encoding::I8, Encoding::I16]);
-    let widens = best.is_some_and(|(_, tile)| tile.packing.encoding == Encoding::I16);
-    is_byte(dtype(0)) && dtype(1) == DType::I8 && has_plain_zeros && widens
+    is_byte(dtype(0)) && dtype(1) == DType::I8 && has_plain_zeros && formats.widens_bytes()
 }
 
 /// Whether no input can make a sum with the weights `w` overflow 26 bits.

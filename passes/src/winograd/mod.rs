@@ -10,11 +10,14 @@ mod transform;
 
 use std::collections::BTreeMap;
 
+use graphc_heuristics::tuning::winograd::{
+    CACHE_SHARE, FETCH, INTEGER_TRANSFORM, MOST_COST, TRANSFORM,
+};
 use graphc_ir::{Builder, DType, Dim, Function, Graph, Op, Result, Span, Value, Window};
 use graphc_plan::machine::Caches;
 
 use self::transform::{INPUTS, RESULTS};
-use crate::{Context, Precision, Settings, matching};
+use crate::{Context, GemmSelector, Precision, Settings, matching};
 
 struct Layer {
     batch: Dim,
@@ -28,8 +31,9 @@ struct Layer {
 
 pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
     let (mut layers, compared) = (BTreeMap::new(), float::compared_values(graph));
-    for value in graph.values() {
-        let Some(layer) = Layer::of(graph, value, context.settings) else { continue };
+    let formats = GemmSelector::new(graph, context.settings);
+    for value in graph.computed_values() {
+        let Some(layer) = Layer::of(graph, value, context.settings, &formats) else { continue };
         let node = &graph[value];
         if !layer.gains(graph, context.settings.target.caches) {
             context.refuse(node, "Winograd", "it would save too little");
@@ -64,7 +68,7 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
 }
 
 impl Layer {
-    fn of(graph: &Graph, conv: Value, settings: &Settings) -> Option<Self> {
+    fn of(graph: &Graph, conv: Value, settings: &Settings, formats: &GemmSelector) -> Option<Self> {
         let node = &graph[conv];
         let (Op::Conv { window, groups: 1 }, &[x, w, ..]) = (&node.op, &node.operands[..]) else {
             return None;
@@ -76,7 +80,7 @@ impl Layer {
         };
         let is_float = [x, w].iter().all(|&operand| graph[operand].ty.dtype == DType::F32)
             && settings.precision == Precision::Full;
-        let is_integer = integer::suits(graph, &node.operands, &settings.target);
+        let is_integer = integer::suits(graph, &node.operands, formats);
         let suits = (is_float || is_integer)
             && graph[w].is_constant
             && (*rows == 3 && *columns == 3)
@@ -97,21 +101,15 @@ impl Layer {
 
     /// Whether it clearly beats the direct conv, counting in the time of one product.
     fn gains(&self, graph: &Graph, caches: Caches) -> bool {
-        /// Transforming one channel of one patch: in cache, and through main memory.
-        const TRANSFORM: [f64; 2] = [900.0, 2500.0];
-        /// Fetching one weight from memory.
-        const FETCH: f64 = 16.0;
-        let count =
-            |[a, b]: [usize; 2]| graph.extents().typical(&self.batch) as f64 * (a * b) as f64;
+        let count = |[a, b]: [usize; 2]| graph.extents().hint(&self.batch) as f64 * (a * b) as f64;
         let (patches, [channels, outputs]) =
             (count(self.patches()), [self.channels, self.outputs].map(|n| n as f64));
         let direct = 9.0 * channels * outputs * count(self.sides).max(FETCH);
         let products = (INPUTS * INPUTS) as f64 * channels * outputs * patches.max(FETCH);
         let transforms = patches * (channels + outputs);
-        let spills = (4 * INPUTS * INPUTS) as f64 * transforms > caches.l3 as f64 / 4.0;
-        // Products of integers are faster, and their transforms are not.
-        let weight = if self.is_integer { 1.5 } else { 1.0 };
-        products + weight * TRANSFORM[usize::from(spills)] * transforms < 0.75 * direct
+        let spills = (4 * INPUTS * INPUTS) as f64 * transforms > CACHE_SHARE * caches.l3 as f64;
+        let weight = if self.is_integer { INTEGER_TRANSFORM } else { 1.0 };
+        products + weight * TRANSFORM[usize::from(spills)] * transforms < MOST_COST * direct
     }
 
     /// The input with the conv's borders, and with zeros up to whole patches.

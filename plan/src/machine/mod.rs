@@ -1,18 +1,18 @@
 //! A CPU as plain data: the kernels on offer and the cache sizes.
 
 mod isa;
+mod microkernel;
 mod routine;
 mod signature;
-mod tile;
 
 use std::collections::BTreeMap;
 use std::fmt;
 
-use graphc_ir::DType;
+use graphc_ir::{Result, error};
 pub use isa::Isa;
+pub use microkernel::{Encoding, EpilogueOp, MAX_MR, Microkernel, Packing};
 pub use routine::{NormStrategy, Routine, WindowKind};
-pub use signature::{Argument, Contents, Signature};
-pub use tile::{Encoding, MAX_TILE_ROWS, Packing, Stage, Tile};
+pub use signature::{Argument, Clamp, Contents, Formal, Scalars};
 
 /// The bytes of a cache line on the CPUs that have tuned kernels.
 pub const CACHE_LINE: usize = 64;
@@ -24,6 +24,19 @@ pub struct Kernel {
     pub isa: Isa,
     /// What it computes.
     pub routine: Routine,
+}
+
+impl Kernel {
+    /// Whether it is written for some instruction set's vectors.
+    pub fn is_tuned(&self) -> bool {
+        self.isa != Isa::Reference
+    }
+
+    /// The description of a kernel that is known to be a GEMM microkernel.
+    pub fn gemm(&self) -> Microkernel {
+        let Routine::Gemm(microkernel) = self.routine else { panic!("{self} is no microkernel") };
+        microkernel
+    }
 }
 
 impl fmt::Display for Kernel {
@@ -57,8 +70,8 @@ pub struct Target {
     pub isa: Isa,
     /// Its caches.
     pub caches: Caches,
-    /// Whether shifts and conversions of vectors run beside multiply-adds, and don't delay them.
-    pub has_spare_pipes: bool,
+    /// Whether a microkernel decodes narrow weights beside its multiply-adds, without delaying them.
+    pub decodes_for_free: bool,
     best: BTreeMap<Routine, Isa>,
 }
 
@@ -70,7 +83,7 @@ impl Target {
             best.entry(routine).and_modify(|old: &mut Isa| *old = isa.max(*old)).or_insert(isa);
         }
         let isa = best.values().copied().max().unwrap_or(Isa::Reference);
-        Self { isa, caches, has_spare_pipes: false, best }
+        Self { isa, caches, decodes_for_free: false, best }
     }
 
     /// The kernel of the most capable instruction set that computes `routine`.
@@ -83,27 +96,15 @@ impl Target {
         self.best.iter().map(|(&routine, &isa)| Kernel { isa, routine })
     }
 
-    /// The best tile that multiplies bf16 with dot-product instructions.
-    pub fn bf16_tile(&self) -> Option<Tile> {
-        let is_native =
-            |(isa, tile): &(Isa, Tile)| *isa != Isa::Reference && tile.activations == DType::BF16;
-        self.tiles().filter(is_native).max_by_key(|&(isa, _)| isa).map(|(_, tile)| tile)
+    /// As [`find`](Self::find), for a routine that every target has.
+    pub fn kernel(&self, routine: Routine) -> Result<Kernel> {
+        self.find(routine).ok_or_else(|| error!(Internal, "no kernel computes {routine}"))
     }
 
-    /// The best tile for weights in any of `encodings`. Within an instruction set, the last wins.
-    pub fn best_tile(&self, encodings: &[Encoding]) -> Option<(Isa, Tile)> {
-        let place = |tile: &Tile| encodings.iter().position(|&it| it == tile.packing.encoding);
-        let suitable = self.tiles().filter(|(_, tile)| place(tile).is_some());
-        suitable.max_by_key(|(isa, tile)| (*isa, place(tile)))
-    }
-
-    /// The GEMM tiles on offer.
-    pub fn tiles(&self) -> impl Iterator<Item = (Isa, Tile)> {
-        // Tiles sort after all other routines.
-        let last = self.best.iter().rev().map_while(|(routine, &isa)| match routine {
-            Routine::Tile(tile) => Some((isa, *tile)),
-            _ => None,
-        });
-        last.collect::<Vec<_>>().into_iter().rev()
+    /// The GEMM microkernels on offer.
+    pub fn microkernels(&self) -> impl Iterator<Item = Kernel> {
+        // They sort after all other routines.
+        let all = self.best.iter().rev().map(|(&routine, &isa)| Kernel { isa, routine });
+        all.take_while(|kernel| matches!(kernel.routine, Routine::Gemm(_)))
     }
 }

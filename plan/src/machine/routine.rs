@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use graphc_ir::{DType, Function, Reduction};
+use graphc_ir::{DType, Function, Reduction, RowFunction};
 
-use super::{Packing, Tile};
+use super::{Microkernel, Packing};
 
 /// How a norm kernel walks its rows.
 #[derive(
@@ -46,7 +46,7 @@ pub enum WindowKind {
 
 /// The job of one kernel.
 ///
-/// Every routine but [`Tile`](Self::Tile) works on blocks of `rows × columns` elements. The lists
+/// Every routine but [`Tile`](Self::Microkernel) works on blocks of `rows × columns` elements. The lists
 /// below give its inputs, then its outputs, then its parameters, in order; `?` marks a block
 /// that may be absent. A block's columns are adjacent unless its routine says otherwise. A
 /// *column* has one element per row.
@@ -84,10 +84,8 @@ pub enum Routine {
     /// with `(epsilon: f32)`, in f32: `y = norm(x + residual) · weight + bias`. `sum` receives
     /// `x + residual`, and is present exactly when `residual` is. No output overlaps an input.
     Norm { centered: bool, strategy: NormStrategy },
-    /// `(x) → (y)` in f32.
-    Softmax,
-    /// `(x, cos, sin) → (y)` in f32: see [`Op::Rotary`](graphc_ir::Op::Rotary).
-    Rotary,
+    /// `(x, second?, third?) → (y)` in f32, for a function of rows. `y` overlaps no input.
+    Row(RowFunction),
     /// `(x) → (q, scale column)` with `(levels: f32, least_peak: f32, low, high, shift, nan)`,
     /// from f32 to bytes: see [`RowQuantization`](graphc_ir::RowQuantization).
     QuantizeRows,
@@ -112,8 +110,8 @@ pub enum Routine {
     /// `(panel) → (panel)` with `(group)`: `rows` of depth of a narrow panel, laid out again in
     /// f32 with the same columns and lanes. It gives what the narrow tile would multiply by.
     Widen { packing: Packing },
-    /// A GEMM tile. It stays the last variant, where [`Target::tiles`](super::Target::tiles) looks.
-    Tile(Tile),
+    /// A GEMM tile. It stays the last variant, where [`Target::microkernels`](super::Target::microkernels) looks.
+    Gemm(Microkernel),
 }
 
 impl Routine {
@@ -146,15 +144,14 @@ impl fmt::Display for Routine {
             Self::Norm { centered: true, strategy } => write!(f, "layer-norm.{strategy}"),
             Self::Norm { centered: false, strategy } => write!(f, "rms-norm.{strategy}"),
             Self::Lookup => f.write_str("lookup"),
-            Self::Softmax => f.write_str("softmax"),
-            Self::Rotary => f.write_str("rotary"),
+            Self::Row(function) => f.write_str(&function.to_string().replace('_', "-")),
             Self::QuantizeRows => f.write_str("quantize-rows"),
             Self::AttentionWeights => f.write_str("attention-weights"),
             Self::LiveKeys => f.write_str("live-keys"),
             Self::Window { kind, dtype } => write!(f, "window-{kind}.{dtype}"),
             Self::Pack { packing, from } => write!(f, "pack.{from}.{packing}"),
             Self::Widen { packing } => write!(f, "widen.{packing}"),
-            Self::Tile(tile) => write!(f, "gemm.{tile}"),
+            Self::Gemm(tile) => write!(f, "gemm.{tile}"),
         }
     }
 }

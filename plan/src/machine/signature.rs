@@ -1,9 +1,45 @@
-//! The blocks that each routine reads and writes.
+//! The arguments of each routine: its blocks by name, and its scalars.
 
 use graphc_ir::DType::{self, F32, I32, I64, U8};
-use graphc_ir::Reduction;
+use graphc_ir::{Attention, Real, Reduction, RowQuantization};
 
 use super::{Routine, WindowKind};
+
+/// The name of a block that a kernel reads or writes. [`Routine`] says what each means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+#[allow(missing_docs)]
+pub enum Argument {
+    /// The first operand, and often the only one.
+    X,
+    Second,
+    Third,
+    Table,
+    Taps,
+    Residual,
+    Weight,
+    Bias,
+    Mask,
+    Scale,
+    Zero,
+    /// The main result. It and those after it are written.
+    Y,
+    Sum,
+    Mean,
+    InverseDeviation,
+    RowFactor,
+    ColumnSums,
+}
+
+impl Argument {
+    /// A function's operands, in order.
+    pub const OPERANDS: [Self; 3] = [Self::X, Self::Second, Self::Third];
+
+    /// Whether the kernel writes it.
+    pub fn is_output(self) -> bool {
+        self >= Self::Y
+    }
+}
 
 /// What a kernel takes the bytes of a block for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,110 +52,163 @@ pub enum Contents {
     Taps,
 }
 
-/// One block of a kernel call.
+impl Contents {
+    /// Whether a block that holds `given` may be passed as this.
+    pub fn admits(self, given: Self) -> bool {
+        self == given || matches!(given, Self::Elements(dtype) if self == Self::Bits(dtype.size()))
+    }
+}
+
+/// One block of a routine's signature.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
-pub struct Argument {
-    pub name: &'static str,
+pub struct Formal {
+    pub argument: Argument,
     pub contents: Contents,
     pub is_optional: bool,
 }
 
-/// The blocks of a routine, in the order in which its kernels take them.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub struct Signature {
-    pub inputs: Vec<Argument>,
-    pub outputs: Vec<Argument>,
+const fn block(argument: Argument, dtype: DType) -> Formal {
+    Formal { argument, contents: Contents::Elements(dtype), is_optional: false }
 }
 
-impl Contents {
-    /// Whether elements of `dtype` may be passed as these.
-    pub fn admits(self, dtype: DType) -> bool {
-        self == Self::Elements(dtype) || self == Self::Bits(dtype.size())
-    }
+const fn optional(argument: Argument, dtype: DType) -> Formal {
+    Formal { is_optional: true, ..block(argument, dtype) }
 }
 
-const fn block(name: &'static str, dtype: DType) -> Argument {
-    Argument { name, contents: Contents::Elements(dtype), is_optional: false }
-}
-
-const fn optional(name: &'static str, dtype: DType) -> Argument {
-    Argument { is_optional: true, ..block(name, dtype) }
-}
-
-const fn bits(name: &'static str, size: usize) -> Argument {
-    Argument { name, contents: Contents::Bits(size), is_optional: false }
+const fn bits(argument: Argument, size: usize) -> Formal {
+    Formal { argument, contents: Contents::Bits(size), is_optional: false }
 }
 
 impl Routine {
-    /// Its blocks. A tile has arguments of another form, and none of these.
-    pub fn signature(self) -> Signature {
-        let operands = |dtypes: Vec<DType>| {
-            ["a", "b", "c"].into_iter().zip(dtypes).map(|(name, x)| block(name, x)).collect()
+    /// Its inputs and then its outputs, each in the order of `BlockArgs`. A GEMM microkernel has
+    /// arguments of another form, and none of these.
+    pub fn signature(self) -> Vec<Formal> {
+        use Argument::*;
+        let function = |operands: &[DType], result| {
+            let operands = Argument::OPERANDS.into_iter().zip(operands);
+            operands.map(|(name, &dtype)| block(name, dtype)).chain([block(Y, result)]).collect()
         };
-        let unary = |x, y| (vec![block("x", x)], vec![block("y", y)]);
         let reduced = |by: Reduction, dtype| if by.function().is_some() { dtype } else { I64 };
-        let (inputs, outputs) = match self {
-            Self::Copy { size } => (vec![bits("x", size)], vec![bits("y", size)]),
-            Self::Map { function, subject, result } => {
-                (operands(function.operand_types(subject)), vec![block("y", result)])
+        match self {
+            Self::Copy { size } => vec![bits(X, size), bits(Y, size)],
+            Self::Map { function: map, subject, result } => {
+                function(&map.operand_types(subject), result)
             }
-            Self::Clamped { function } => {
-                (operands(function.operand_types(F32)), vec![block("y", F32)])
+            Self::Clamped { function: map } => function(&map.operand_types(F32), F32),
+            Self::AddQuantized { dtype } => function(&[dtype; 2], dtype),
+            Self::Lookup => vec![bits(X, 1), bits(Table, 1), bits(Y, 1)],
+            Self::Reduce { reduction, dtype } => function(&[dtype], reduced(reduction, dtype)),
+            Self::ReduceAcross { reduction } => function(&[F32], reduced(reduction, F32)),
+            Self::Scan { dtype, .. } => function(&[dtype], dtype),
+            Self::Sort { dtype, .. } | Self::Top { dtype, .. } => function(&[dtype], I64),
+            Self::Norm { .. } => vec![
+                block(X, F32),
+                optional(Residual, F32),
+                optional(Weight, F32),
+                optional(Bias, F32),
+                block(Y, F32),
+                optional(Sum, F32),
+                optional(Mean, F32),
+                optional(InverseDeviation, F32),
+            ],
+            Self::Row(row) => function(&vec![F32; row.arity()], F32),
+            Self::QuantizeRows => vec![block(X, F32), bits(Y, 1), block(RowFactor, F32)],
+            Self::AttentionWeights => {
+                vec![block(X, F32), optional(Mask, F32), block(Y, F32), block(RowFactor, F32)]
             }
-            Self::AddQuantized { dtype } => (operands(vec![dtype; 2]), vec![block("y", dtype)]),
-            Self::Lookup => (vec![bits("x", 1), bits("table", 1)], vec![bits("y", 1)]),
-            Self::Reduce { reduction, dtype } => unary(dtype, reduced(reduction, dtype)),
-            Self::ReduceAcross { reduction } => unary(F32, reduced(reduction, F32)),
-            Self::Scan { dtype, .. } => unary(dtype, dtype),
-            Self::Sort { dtype, .. } | Self::Top { dtype, .. } => unary(dtype, I64),
-            Self::Norm { .. } => (
-                vec![
-                    block("x", F32),
-                    optional("residual", F32),
-                    optional("weight", F32),
-                    optional("bias", F32),
-                ],
-                vec![
-                    block("y", F32),
-                    optional("sum", F32),
-                    optional("mean", F32),
-                    optional("inverse_deviation", F32),
-                ],
-            ),
-            Self::Softmax => unary(F32, F32),
-            Self::Rotary => {
-                (["x", "cos", "sin"].map(|name| block(name, F32)).into(), vec![block("y", F32)])
-            }
-            Self::QuantizeRows => (vec![block("x", F32)], vec![bits("y", 1), block("scale", F32)]),
-            Self::AttentionWeights => (
-                vec![block("scores", F32), optional("mask", F32)],
-                vec![block("weights", F32), block("factor", F32)],
-            ),
-            Self::LiveKeys => (vec![block("mask", F32)], vec![block("range", DType::U64)]),
+            Self::LiveKeys => function(&[F32], DType::U64),
             Self::Window { kind, dtype } => {
                 let is_weighted = kind == WindowKind::Weighted;
-                let taps = Argument { name: "taps", contents: Contents::Taps, is_optional: false };
-                let weight = Argument { is_optional: !is_weighted, ..block("weight", F32) };
-                (
-                    vec![block("x", dtype), taps, weight, optional("bias", F32)],
-                    vec![block("y", if is_weighted { F32 } else { dtype })],
-                )
+                vec![
+                    block(X, dtype),
+                    Formal { argument: Taps, contents: Contents::Taps, is_optional: false },
+                    Formal { is_optional: !is_weighted, ..block(Weight, F32) },
+                    optional(Bias, F32),
+                    block(Y, if is_weighted { F32 } else { dtype }),
+                ]
             }
             Self::Pack { packing, from } => {
-                let side = |name, dtype| Argument {
-                    is_optional: !packing.encoding.is_scaled(),
-                    ..block(name, dtype)
-                };
-                (
-                    vec![block("b", from), side("scale", F32), side("zero", from)],
-                    vec![block("panel", U8), optional("column_sums", I32)],
-                )
+                let is_optional = !packing.encoding.is_scaled();
+                vec![
+                    block(X, from),
+                    Formal { is_optional, ..block(Scale, F32) },
+                    Formal { is_optional, ..block(Zero, from) },
+                    block(Y, U8),
+                    optional(ColumnSums, I32),
+                ]
             }
-            Self::Widen { .. } => unary(U8, U8),
-            Self::Tile(_) => (Vec::new(), Vec::new()),
-        };
-        Signature { inputs, outputs }
+            Self::Widen { .. } => function(&[U8], U8),
+            Self::Gemm(_) => Vec::new(),
+        }
+    }
+}
+
+/// The bounds of a clamp: a result is raised to `low`, and then lowered to `high`. NaN stays.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub struct Clamp {
+    pub low: Real,
+    pub high: Real,
+}
+
+impl Default for Clamp {
+    fn default() -> Self {
+        Self { low: f32::NEG_INFINITY.into(), high: f32::INFINITY.into() }
+    }
+}
+
+/// The scalar arguments of a call. Each variant names the routines that take it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Scalars {
+    #[default]
+    None,
+    /// `Clamped`.
+    Clamp(Clamp),
+    /// `AddQuantized`: the scale and zero point of each operand, and of the result.
+    Quantizations([(Real, i32); 3]),
+    /// `Top`.
+    Count(i32),
+    /// `Norm`.
+    Epsilon(Real),
+    /// `QuantizeRows`.
+    RowQuantization(RowQuantization),
+    /// `AttentionWeights`.
+    Attention(Attention),
+    /// `Window`.
+    Window { taps: i32, clamp: Clamp },
+    /// `Pack` and `Widen`: how many weights along K share a scale.
+    Group(usize),
+}
+
+impl Scalars {
+    /// The `parameters` of `BlockArgs`: integers, and the bits of floats.
+    pub fn words(self) -> Vec<i32> {
+        let bits = |x: Real| x.to_bits().cast_signed();
+        match self {
+            Self::None => Vec::new(),
+            Self::Clamp(Clamp { low, high }) => vec![bits(low), bits(high)],
+            Self::Quantizations(all) => {
+                all.into_iter().flat_map(|(scale, zero)| [bits(scale), zero]).collect()
+            }
+            Self::Count(count) => vec![count],
+            Self::Epsilon(epsilon) => vec![bits(epsilon)],
+            Self::RowQuantization(RowQuantization {
+                levels,
+                least_peak,
+                low,
+                high,
+                shift,
+                nan,
+            }) => {
+                vec![bits(levels), bits(least_peak), low, high, shift, nan]
+            }
+            Self::Attention(Attention { scale, mask_replaces, zero_nan }) => {
+                vec![bits(scale), mask_replaces.into(), zero_nan.into()]
+            }
+            Self::Window { taps, clamp } => vec![taps, bits(clamp.low), bits(clamp.high)],
+            Self::Group(group) => vec![group as i32],
+        }
     }
 }

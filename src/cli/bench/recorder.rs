@@ -57,7 +57,7 @@ fn bytes_touched(step: &Step, plan: &Plan, sizes: &Sizes) -> i64 {
         let axes = match indexed.contains(&position) {
             true => operand.axes.iter().collect_vec(),
             false => {
-                operand.axes.iter().chain(&operand.reach).filter(|it| it.stride != 0).collect()
+                operand.axes.iter().chain(&operand.window).filter(|it| it.stride != 0).collect()
             }
         };
         let extents = axes.iter().map(|axis| value(&axis.extent));

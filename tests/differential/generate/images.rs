@@ -1,7 +1,7 @@
 //! The moves that add what comes between the convs of an image model.
 
 use graphc_ir::Function::*;
-use graphc_ir::{DType, Dim, Norm, NormPart, Op, Reduction, Result, Value, Window};
+use graphc_ir::{DType, Dim, Norm, NormPart, Op, Reduction, Result, RowFunction, Value, Window};
 
 use super::Generator;
 
@@ -40,7 +40,8 @@ impl Generator {
                 let rows = self.b.reshape(x, &rows)?;
                 let norm =
                     Norm { centered: self.rng.bool(), epsilon: 1e-3.into(), part: NormPart::Rows };
-                let op = self.pick(&[Op::Norm(norm), Op::Norm(norm), Op::Softmax]);
+                let op =
+                    self.pick(&[Op::Norm(norm), Op::Norm(norm), Op::Row(RowFunction::Softmax)]);
                 let rows = self.b.add(op, &[rows])?;
                 let rows = self.inner(rows)?;
                 self.b.reshape(rows, &shape)?

@@ -103,7 +103,7 @@ impl Generator {
     }
 
     fn check_size(&self, shape: &[Dim]) -> Result<()> {
-        let typical = |dim| self.b.graph().extents().typical(dim).max(1);
+        let typical = |dim| self.b.graph().extents().hint(dim).max(1);
         let elements = shape.iter().map(typical).fold(1, i64::saturating_mul);
         ensure!(elements <= MOST_ELEMENTS && shape.len() < 7, Limit, "too large");
         Ok(())

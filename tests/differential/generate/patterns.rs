@@ -4,7 +4,8 @@ use std::f64::consts::{FRAC_2_PI, SQRT_2};
 
 use graphc_ir::Function::*;
 use graphc_ir::{
-    Attention, DType, Dim, Norm, NormPart, Op, Reduction, Result, RowQuantization, Span, Value,
+    Attention, DType, Dim, Norm, NormPart, Op, Reduction, Result, RowFunction, RowQuantization,
+    Span, Value,
 };
 
 use super::Generator;
@@ -48,7 +49,7 @@ impl Generator {
         let rows = RowQuantization { levels, least_peak, low, high: 127, shift, nan };
         let norm = |part| Op::Norm(Norm { centered, epsilon, part });
         let mut ops = match self.rng.u8(..5) {
-            0 => vec![Op::Softmax],
+            0 => vec![Op::Row(RowFunction::Softmax)],
             1 => vec![Op::QuantizeRows(rows, dtype), Op::RowScale(rows)],
             2 => [NormPart::Rows, NormPart::Mean, NormPart::InverseDeviation].map(norm).to_vec(),
             _ => vec![norm(NormPart::Rows)],
@@ -150,7 +151,7 @@ impl Generator {
         let (x, cos, sin) =
             (self.operand(F32, &shape)?, self.weight(F32, &angles)?, self.weight(F32, &angles)?);
         if self.rng.bool() {
-            return self.b.add(Op::Rotary, &[x, cos, sin]);
+            return self.b.add(Op::Row(RowFunction::Rotary), &[x, cos, sin]);
         }
         let first = self.b.slice_axis(x, 2, Span::new(0, half))?;
         let second = self.b.slice_axis(x, 2, Span::new(half, half))?;
@@ -225,7 +226,7 @@ impl Generator {
         x = if self.rng.bool() {
             self.spelled_softmax(x)?
         } else {
-            self.b.add(Op::Softmax, &[x])?
+            self.b.add(Op::Row(RowFunction::Softmax), &[x])?
         };
         if zero_nan {
             let fill = if self.slips() { 1.0 } else { 0.0 };

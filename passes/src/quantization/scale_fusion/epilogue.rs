@@ -9,7 +9,7 @@ use graphc_ir::{Builder, DType, Graph, Node, Op, Result, Value};
 use super::products::sums_fit;
 use super::scales::Scales;
 use crate::Context;
-use crate::matching::{Uses, is_byte};
+use crate::matching::is_byte;
 use crate::quantization::Refusal;
 use crate::quantization::parameters::Parameters;
 use crate::quantization::spread::Spread;
@@ -35,14 +35,13 @@ struct Epilogue {
 
 pub(super) fn arrange(graph: &Graph, context: &mut Context) -> Result<Graph> {
     let mut epilogues = HashMap::<Value, Epilogue>::new();
-    let uses = Uses::new(graph);
     let mut parameters = Parameters::default();
     graph.rebuild(|builder, value, new| {
         let (node, operands) = (&graph[value], new.of(&graph[value].operands));
         let mut step = Step { builder, parameters: &mut parameters, context, node, operands };
         let continues = |x: &Value| {
             epilogues.contains_key(x)
-                && uses.sole_user(*x).is_some()
+                && graph.sole_user(*x).is_some()
                 && (graph.shape(*x) == node.ty.shape || matches!(node.op, Op::Reshape(_)))
         };
         // Of two products, the later one is computed last, and takes the other as its residual.

@@ -12,7 +12,7 @@ use graphc_ir::{Function, Graph, Op, Result};
 use self::dequantized::Tracker;
 use super::as_map;
 use crate::Context;
-use crate::matching::{Uses, is_byte};
+use crate::matching::is_byte;
 
 pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
     let is_quantized = |value| {
@@ -27,7 +27,7 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
 
 /// Makes products and quantisations read the integers behind their float operands.
 fn use_integers(graph: &Graph, context: &mut Context) -> Result<Graph> {
-    let (uses, mut tracker) = (Uses::new(graph), Tracker::default());
+    let mut tracker = Tracker::default();
     graph.rebuild(|builder, value, new| {
         let (node, operands) = (&graph[value], new.of(&graph[value].operands));
         let rewritten = match node.op {
@@ -35,7 +35,7 @@ fn use_integers(graph: &Graph, context: &mut Context) -> Result<Graph> {
                 products::rewrite(builder, &mut tracker, node, &operands, context)?
             }
             Op::Map(Function::Quantize, _) => {
-                let x = new[requantize::without_implied_clamps(graph, &uses, value)];
+                let x = new[requantize::without_implied_clamps(graph, value)];
                 Some(requantize::rewrite(
                     builder,
                     &mut tracker,

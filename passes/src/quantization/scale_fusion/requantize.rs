@@ -4,13 +4,13 @@ use graphc_ir::Function::{Max, Min, Quantize};
 use graphc_ir::{Builder, Graph, Node, Result, Value};
 
 use super::dequantized::{Dequantized, Tracker};
-use crate::matching::{Uses, either_order, number};
+use crate::matching::{either_order, number};
 use crate::quantization::{as_map, range};
 
 /// The operand of a `Quantize`, from before any clamps that its saturation implies.
 ///
 /// A clamp lets NaN through, so NaN gives the zero point with or without it.
-pub(super) fn without_implied_clamps(graph: &Graph, uses: &Uses, quantize: Value) -> Value {
+pub(super) fn without_implied_clamps(graph: &Graph, quantize: Value) -> Value {
     let Some((Quantize, &[x, scale, zero])) = as_map(graph, quantize) else { return quantize };
     let (least, greatest) = range(graph[quantize].ty.dtype);
     let beneath = |&clamp: &Value| {
@@ -21,7 +21,7 @@ pub(super) fn without_implied_clamps(graph: &Graph, uses: &Uses, quantize: Value
         let level =
             f64::from((bound as f32 / scale as f32).round_ties_even()) + number(graph, zero)?;
         let is_implied = if function == Max { level <= least } else { level >= greatest };
-        let is_private = uses.sole_user(clamp).is_some() && graph[inner].ty == graph[clamp].ty;
+        let is_private = graph.sole_user(clamp).is_some() && graph[inner].ty == graph[clamp].ty;
         (is_implied && is_private).then_some(inner)
     };
     std::iter::successors(Some(x), beneath).last().unwrap_or(x)

@@ -1,29 +1,32 @@
-//! Sorts the nodes into groups that run as one loop nest, and puts the groups in order.
+//! Fusion: sorts the nodes into groups that run as one loop nest, and puts the groups in order.
 //!
 //! Nodes are visited in order, and each joins the group of an operand if it can. That makes no
 //! cycle as long as the group runs after all others that the node reads. A group that nothing
 //! else has read yet is *open*: it can still be postponed, or absorbed by a later one.
 
+mod roles;
+
 use std::collections::{HashMap, HashSet};
 
-use graphc_ir::{DType, Dim, Function, Graph, Op, Value};
-use graphc_passes::Context;
-use graphc_passes::layout::is_alias;
+use graphc_heuristics::tuning::rows::MOST_FUSED;
+use graphc_ir::{Attention, DType, Dim, Function, Graph, Op, Value};
+use graphc_passes::{Context, ELEMENTWISE_FUSION, EPILOGUE_FUSION};
 
-use crate::roles::{Role, find_masks, is_predicated, is_widened_by_window, role};
-use crate::{ELEMENTWISE_FUSION, EPILOGUE_FUSION};
-
-/// Bounds the code and the scratch memory of one step.
-const MOST_MEMBERS: usize = 48;
+pub(crate) use self::roles::{Patch, Standalone, is_widened_by_window};
+use self::roles::{Role, find_masks, is_predicated, role};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     /// Elementwise ops. If some work on rows, blocks must hold `whole` rows.
-    Rows { whole: bool },
+    Rows {
+        whole: bool,
+    },
     /// This matmul or conv, and elementwise ops on its result.
-    Product(Value),
-    /// This one node.
-    Alone(Value),
+    Gemm(Value),
+    Patch(Patch),
+    /// The maps that make a large mask, a block at a time, and then attention.
+    Attention(Attention),
+    Standalone(Standalone),
 }
 
 #[derive(Debug)]
@@ -37,14 +40,8 @@ pub(crate) struct Group {
     is_open: bool,
 }
 
-pub(crate) struct Fusion {
-    /// In the order in which they run.
-    pub groups: Vec<Group>,
-    /// The maps that attention steps evaluate for themselves, a block at a time.
-    pub masks: HashSet<Value>,
-}
-
-pub(crate) fn fuse(graph: &Graph, context: &mut Context) -> Fusion {
+/// The groups, in the order in which they run.
+pub(crate) fn fuse(graph: &Graph, context: &mut Context) -> Vec<Group> {
     let masks = find_masks(graph);
     let mut fuser = Fuser {
         graph,
@@ -56,13 +53,10 @@ pub(crate) fn fuse(graph: &Graph, context: &mut Context) -> Fusion {
         deferred: HashSet::new(),
         turns: 0,
     };
-    for value in graph.live_values() {
+    for value in graph.computed_values().filter(|&x| !matches!(graph[x].op, Op::Input(..))) {
         let node = &graph[value];
-        if node.is_constant || matches!(node.op, Op::Input(..)) {
-            continue;
-        }
         fuser.visit_deferred_operands(value);
-        if is_alias(graph, value) || is_widened_by_window(graph, value) {
+        if role(graph, value) == Role::Free || is_widened_by_window(graph, value) {
             fuser.origins.insert(value, fuser.origin(node.operands[0]));
         } else if masks.contains(&value) || is_predicated(graph, value) {
             fuser.close_operands(value, None);
@@ -75,8 +69,17 @@ pub(crate) fn fuse(graph: &Graph, context: &mut Context) -> Fusion {
     let mut groups = fuser.groups;
     groups.retain(|group| !group.members.is_empty());
     groups.sort_by_key(|group| group.turn);
-    groups.iter_mut().for_each(|group| group.members.sort());
-    Fusion { groups, masks }
+    for Group { kind, members, .. } in &mut groups {
+        if let Kind::Attention(_) = kind {
+            let mask = graph[members[0]].operands.get(3).copied();
+            let ancestors = graph.ancestors(mask, |x| !masks.contains(&x));
+            members.extend(ancestors.into_iter().filter(|x| masks.contains(x)));
+        } else if let Kind::Patch(patch) = kind {
+            members.push(patch.conv);
+        }
+        members.sort();
+    }
+    groups
 }
 
 struct Fuser<'a, 'settings> {
@@ -157,15 +160,23 @@ impl Fuser<'_, '_> {
         let (kind, shaped) = match role {
             Role::Map | Role::Load => (Kind::Rows { whole: false }, value),
             Role::Row => (Kind::Rows { whole: true }, self.graph[value].operands[0]),
-            Role::Product => (Kind::Product(value), value),
-            Role::Alone => (Kind::Alone(value), value),
+            Role::Gemm => (Kind::Gemm(value), value),
+            Role::Patch(patch) => (Kind::Patch(patch), value),
+            Role::Attention(attributes) => (Kind::Attention(attributes), value),
+            Role::Standalone(kind) => (Kind::Standalone(kind), value),
+            Role::Free => unreachable!("an alias needs no group"),
         };
+        if kind == Kind::Standalone(Standalone::Interpreted) {
+            let node = &self.graph[value];
+            let why = format!("there is none for {}, so the interpreter runs it", node.ty.dtype);
+            self.context.refuse(node, format!("a kernel for {}", node.op.name()), why);
+        }
         let (domain, turn) = (self.graph.shape(shaped).to_vec(), self.next_turn());
         self.groups.push(Group { kind, members: Vec::new(), domain, turn, is_open: true });
         self.groups.len() - 1
     }
 
-    /// The group that `value` had best join: a product if possible, and else the latest.
+    /// The group that `value` had best join: a GEMM if possible, and else the latest.
     fn choose_host(&mut self, value: Value, role: Role) -> Option<usize> {
         let node = &self.graph[value];
         let mut candidates = self.sources(value);
@@ -174,19 +185,24 @@ impl Fuser<'_, '_> {
             Role::Row => {
                 candidates.extend(self.row_readers.get(&node.operands[0]).map(|x| self.group_of[x]))
             }
-            _ => return None,
+            Role::Free
+            | Role::Load
+            | Role::Gemm
+            | Role::Patch(_)
+            | Role::Attention(_)
+            | Role::Standalone(_) => return None,
         }
-        let is_product = |host: usize| matches!(self.groups[host].kind, Kind::Product(_));
+        let is_gemm = |host: usize| matches!(self.groups[host].kind, Kind::Gemm(_));
         let (mut best, mut refusal) = (None, None);
         for host in candidates {
             match self.obstacle(value, role, host) {
-                None => best = best.max(Some((is_product(host), self.groups[host].turn, host))),
-                Some(why) if is_product(host) && role == Role::Map => refusal = Some(why),
+                None => best = best.max(Some((is_gemm(host), self.groups[host].turn, host))),
+                Some(why) if is_gemm(host) && role == Role::Map => refusal = Some(why),
                 Some(_) => {}
             }
         }
-        if let Some(why) = refusal.filter(|_| best.is_none_or(|(is_product, ..)| !is_product)) {
-            self.context.refuse(node, format!("{} in a product's epilogue", node.op.name()), why);
+        if let Some(why) = refusal.filter(|_| best.is_none_or(|(is_gemm, ..)| !is_gemm)) {
+            self.context.refuse(node, format!("{} in a GEMM's epilogue", node.op.name()), why);
         }
         best.map(|(.., host)| host)
     }
@@ -202,13 +218,13 @@ impl Fuser<'_, '_> {
             });
         let is_allowed = match group.kind {
             Kind::Rows { .. } => settings.runs(ELEMENTWISE_FUSION),
-            Kind::Product(root) => {
+            Kind::Gemm(root) => {
                 let is_integer = graph[root].ty.dtype == DType::I32;
                 role == Role::Map
                     && settings.runs(EPILOGUE_FUSION)
                     && (!is_integer || settings.runs("scale-fusion"))
             }
-            Kind::Alone(_) => false,
+            Kind::Patch(_) | Kind::Attention(_) | Kind::Standalone(_) => false,
         };
         let runs_later = |source: usize| self.groups[source].turn > group.turn;
         if !is_allowed {
@@ -219,7 +235,7 @@ impl Fuser<'_, '_> {
             Some("it broadcasts the result")
         } else if !group.is_open && self.sources(value).into_iter().any(runs_later) {
             Some("another operand is computed from the result")
-        } else if group.members.len() >= MOST_MEMBERS {
+        } else if group.members.len() >= MOST_FUSED {
             Some("the step is full")
         } else {
             None
@@ -240,13 +256,13 @@ impl Fuser<'_, '_> {
             (Kind::Rows { whole }, Kind::Rows { whole: also }) => {
                 Kind::Rows { whole: whole || also }
             }
-            (Kind::Product(_), Kind::Rows { whole: false }) if only_maps() => own.kind,
+            (Kind::Gemm(_), Kind::Rows { whole: false }) if only_maps() => own.kind,
             _ => return,
         };
         if host != guest
             && other.is_open
             && other.domain == own.domain
-            && own.members.len() + other.members.len() <= MOST_MEMBERS
+            && own.members.len() + other.members.len() <= MOST_FUSED
             && self.context.settings.runs(ELEMENTWISE_FUSION)
             && !self.reads_alias(reader, guest)
         {

@@ -2,41 +2,48 @@
 
 use std::collections::HashSet;
 
-use graphc_ir::{DType, Dim, Function, Graph, Op, Reduction, Value};
+use graphc_heuristics::tuning::rows::LARGEST_STORED_MASK;
+use graphc_ir::{Attention, DType, Dim, Function, Graph, Op, Reduction, Value};
 use graphc_passes::layout::is_alias;
 use graphc_passes::matching::{applied, is_byte};
 
-/// An attention mask of a fixed size up to this is cheaper to store than to recompute.
-const LARGEST_STORED_MASK: usize = 1 << 18;
-
 /// How a node can take part in a group.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Role {
+pub(super) enum Role {
+    /// An input, a constant or an alias, which is in memory already.
+    Free,
     Map,
     /// Needs whole rows of its first operand.
     Row,
     /// Reads memory in a pattern of its own, so it can only begin a group.
     Load,
-    Product,
-    Alone,
+    Gemm,
+    Patch(Patch),
+    Attention(Attention),
+    Standalone(Standalone),
 }
 
-/// Whether a value is bytes as f32 for a depthwise conv alone, whose kernel then reads the bytes.
-pub(crate) fn is_widened_by_window(graph: &Graph, value: Value) -> bool {
-    let node = &graph[value];
-    let is_its_window = |conv: Value| {
-        matches!(graph[conv].op, Op::Conv { .. })
-            && graph[conv].operands[1] != value
-            && role(graph, conv) == Role::Load
-    };
-    node.op == Op::Map(Function::Cast, DType::F32)
-        && is_byte(graph[node.operands[0]].ty.dtype)
-        && graph.sole_user(value).is_some_and(is_its_window)
+/// A node that fuses with nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Standalone {
+    Concat,
+    Pad,
+    Scatter {
+        combine: Option<Reduction>,
+    },
+    TopK {
+        descending: bool,
+        count: i32,
+    },
+    /// An iota, or a vector of extents.
+    Integers,
+    /// It has no kernel.
+    Interpreted,
 }
 
 /// `select(predicate, conv, base)` with a predicate for each pixel. It starts as the base, and the
 /// conv is computed only where it is chosen.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Patch {
     pub predicate: Value,
     pub conv: Value,
@@ -59,52 +66,77 @@ impl Patch {
 }
 
 /// Whether a value is the conv of a [`Patch`], which computes it.
-pub(crate) fn is_predicated(graph: &Graph, value: Value) -> bool {
+pub(super) fn is_predicated(graph: &Graph, value: Value) -> bool {
     let patch = || Patch::of(graph, graph.sole_user(value)?);
     matches!(graph[value].op, Op::Conv { .. }) && patch().is_some_and(|patch| patch.conv == value)
 }
 
-pub(crate) fn role(graph: &Graph, value: Value) -> Role {
+/// Whether a value is bytes as f32 for a depthwise conv alone, whose kernel then reads the bytes.
+pub(crate) fn is_widened_by_window(graph: &Graph, value: Value) -> bool {
+    let node = &graph[value];
+    let is_its_window = |conv: Value| {
+        matches!(graph[conv].op, Op::Conv { .. })
+            && graph[conv].operands[1] != value
+            && role(graph, conv) == Role::Load
+    };
+    node.op == Op::Map(Function::Cast, DType::F32)
+        && is_byte(graph[node.operands[0]].ty.dtype)
+        && graph.sole_user(value).is_some_and(is_its_window)
+}
+
+pub(super) fn role(graph: &Graph, value: Value) -> Role {
     let node = &graph[value];
     let operand = |position: usize| &graph[node.operands[position]].ty;
-    match &node.op {
-        Op::Map(..) if Patch::of(graph, value).is_some() => Role::Alone,
-        Op::Map(..) => Role::Map,
+    match node.op {
+        Op::Input(..) | Op::Constant(_) => Role::Free,
+        Op::Reshape(_) | Op::Transpose(_) | Op::Broadcast(_) | Op::Slice(_) => Role::Free,
+        Op::Map(..) if is_alias(graph, value) => Role::Free,
+        Op::Map(..) => Patch::of(graph, value).map_or(Role::Map, Role::Patch),
         Op::Reduce { .. }
         | Op::Scan { .. }
         | Op::Sort { count: None, .. }
         | Op::Norm(_)
-        | Op::Softmax
-        | Op::Rotary
+        | Op::Row(_)
         | Op::RowScale(_)
         | Op::QuantizeRows(..) => Role::Row,
         Op::Gather { .. } => Role::Load,
         Op::Pool { reduction, .. }
-            if *reduction == Reduction::Max || node.ty.dtype == DType::F32 =>
+            if reduction == Reduction::Max || node.ty.dtype == DType::F32 =>
         {
             Role::Load
         }
-        &Op::Conv { groups: groups @ 2.., .. }
+        Op::Conv { groups: groups @ 2.., .. }
             if node.ty.dtype == DType::F32
                 && operand(0).shape.last() == Some(&groups.into())
                 && operand(1).shape[0] == Dim::from(groups) =>
         {
             Role::Load
         }
+        // `legalise` widens the integers that no microkernel takes.
         Op::MatMul | Op::Conv { .. }
             if node.ty.dtype == DType::F32
                 || matches!(operand(1).dtype, DType::I8 | DType::I16) =>
         {
-            Role::Product
+            Role::Gemm
         }
-        _ => Role::Alone,
+        Op::Attention(attributes) => Role::Attention(attributes),
+        Op::Concat { .. } => Role::Standalone(Standalone::Concat),
+        Op::Pad(_) => Role::Standalone(Standalone::Pad),
+        Op::Scatter { combine } => Role::Standalone(Standalone::Scatter { combine }),
+        Op::Iota(_) | Op::Extents(_) => Role::Standalone(Standalone::Integers),
+        Op::Sort { descending, count: Some(count), .. } if let Ok(count) = count.try_into() => {
+            Role::Standalone(Standalone::TopK { descending, count })
+        }
+        Op::Sort { .. } | Op::Pool { .. } | Op::MatMul | Op::Conv { .. } | Op::Suppress => {
+            Role::Standalone(Standalone::Interpreted)
+        }
     }
 }
 
 /// The maps that only make large attention masks, and so are never stored.
-pub(crate) fn find_masks(graph: &Graph) -> HashSet<Value> {
+pub(super) fn find_masks(graph: &Graph) -> HashSet<Value> {
     let mut masks = HashSet::new();
-    for value in graph.values().rev() {
+    for value in graph.live_values().into_iter().rev() {
         let node = &graph[value];
         let is_square =
             matches!(&node.ty.shape[..], [_, _, queries, keys] if *queries != 1 && *keys != 1);
@@ -115,7 +147,6 @@ pub(crate) fn find_masks(graph: &Graph) -> HashSet<Value> {
         };
         if is_square
             && role(graph, value) == Role::Map
-            && !is_alias(graph, value)
             && graph.users(value).all(only_masks)
             && is_large()
             && !graph.is_output(value)

@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use graphc_ir::DType;
-use graphc_kernels::abi::TileArgs;
+use graphc_kernels::abi::GemmArgs;
 use graphc_plan::Epilogue;
 
 use crate::emit::{Arguments, Emitter, Int, Strided};
@@ -34,8 +34,8 @@ pub(super) fn even_shares<'e>(rows: Int<'e>, count: Int<'e>) -> impl Fn(Int<'e>)
     }
 }
 
-/// What a tile multiplies. The fields are those of [`TileArgs`].
-pub(super) struct Factors<'e> {
+/// What a tile multiplies. The fields are those of [`GemmArgs`].
+pub(super) struct TileOperands<'e> {
     pub rows: Int<'e>,
     pub columns: Int<'e>,
     pub activations: Vec<Int<'e>>,
@@ -52,15 +52,15 @@ pub(super) struct Factors<'e> {
 /// The arguments of a tile that stores `output_type`. `block` locates the epilogue's operands.
 pub(super) fn arguments<'e, 'a>(
     e: &'e Emitter<'a>,
-    factors: &Factors<'e>,
+    factors: &TileOperands<'e>,
     epilogue: &Epilogue,
     block: impl Fn(usize) -> Strided<'e>,
     (output, output_type): (Strided<'e>, DType),
 ) -> Arguments<'e, 'a> {
-    let arguments = Arguments::new::<TileArgs>(e);
+    let arguments = Arguments::new::<GemmArgs>(e);
     macro_rules! set_each {
         ($($field:ident),* => |$offset:ident, $value:ident| $set:expr, from $source:expr) => {$({
-            let ($offset, $value) = (offset_of!(TileArgs, $field), $source.$field);
+            let ($offset, $value) = (offset_of!(GemmArgs, $field), $source.$field);
             $set;
         })*};
     }
@@ -69,20 +69,20 @@ pub(super) fn arguments<'e, 'a>(
     set_each!(row_zero, column_sums, row_sums, column_zero, row_scale, column_scale, bias, residual
         => |offset, operand| arguments.set_block(offset, operand.map(&block)), from epilogue);
     for (row, &address) in factors.activations.iter().enumerate() {
-        arguments.set(offset_of!(TileArgs, activations) + 8 * row, address);
+        arguments.set(offset_of!(GemmArgs, activations) + 8 * row, address);
     }
-    arguments.set(offset_of!(TileArgs, group), e.int(factors.group));
-    arguments.set_block(offset_of!(TileArgs, partial), factors.partial);
-    arguments.set_block(offset_of!(TileArgs, output), Some(output));
+    arguments.set(offset_of!(GemmArgs, group), e.int(factors.group));
+    arguments.set_block(offset_of!(GemmArgs, partial), factors.partial);
+    arguments.set_block(offset_of!(GemmArgs, output), Some(output));
 
     let (scale, zero) = epilogue.quantize.map_or((1.0, 0), |(scale, zero)| (scale.0, zero));
     let floats = [
-        (offset_of!(TileArgs, low), epilogue.low.map_or(f32::NEG_INFINITY, |low| low.0)),
-        (offset_of!(TileArgs, high), epilogue.high.map_or(f32::INFINITY, |high| high.0)),
-        (offset_of!(TileArgs, output_scale), scale),
+        (offset_of!(GemmArgs, low), epilogue.low.map_or(f32::NEG_INFINITY, |low| low.0)),
+        (offset_of!(GemmArgs, high), epilogue.high.map_or(f32::INFINITY, |high| high.0)),
+        (offset_of!(GemmArgs, output_scale), scale),
     ];
     floats.into_iter().for_each(|(offset, x)| arguments.preset(offset, 4, x.to_bits().into()));
-    arguments.preset(offset_of!(TileArgs, output_zero), 4, zero.into());
-    arguments.preset(offset_of!(TileArgs, output_type), 1, output_type as i64);
+    arguments.preset(offset_of!(GemmArgs, output_zero), 4, zero.into());
+    arguments.preset(offset_of!(GemmArgs, output_type), 1, output_type as i64);
     arguments
 }

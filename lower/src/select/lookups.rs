@@ -2,23 +2,18 @@
 
 use std::collections::HashMap;
 
-use graphc_ir::{Builder, Dim, Extents, Graph, Limits, Op, Recipe, Result, Tensor, Value};
+use graphc_heuristics::effort::is_costly;
+use graphc_heuristics::tuning::rows::LEAST_LOOKED_UP;
+use graphc_ir::{Builder, Extents, Graph, Limits, Op, Recipe, Result, Tensor, Value};
 use graphc_passes::matching::{is_byte, is_single, small_constant, unbroadcast};
 use graphc_plan::machine::Routine;
-use graphc_plan::{Axis, Place, View, Weight};
 
-use crate::Lowering;
-use crate::instructions::{Instruction, Source};
-use crate::program::is_costly;
-use crate::step::Draft;
+use super::{Instruction, Load};
 
 const ENTRIES: usize = 256;
 
-/// Fewer cheap maps than this run faster in vectors than a lookup does.
-const LEAST_CHEAP_MAPS: usize = 5;
-
 /// Maps from one byte to another, of whose results only the last is read elsewhere.
-pub(crate) struct Lookup {
+pub(super) struct Lookup {
     source: Value,
     /// In order.
     pub maps: Vec<Value>,
@@ -30,7 +25,7 @@ fn scalar(graph: &Graph, value: Value) -> Option<Tensor> {
 }
 
 /// The lookups among `members` that pay. No two share a map.
-pub(crate) fn find(graph: &Graph, members: &[Value]) -> Vec<Lookup> {
+pub(super) fn find(graph: &Graph, members: &[Value]) -> Vec<Lookup> {
     // For each map, the earliest byte that it is a function of.
     let mut sources: HashMap<Value, Value> = HashMap::new();
     for &value in members.iter().filter(|&&x| matches!(graph[x].op, Op::Map(..))) {
@@ -56,7 +51,7 @@ pub(crate) fn find(graph: &Graph, members: &[Value]) -> Vec<Lookup> {
         let is_slow =
             |&x: &Value| matches!(graph[x].op, Op::Map(function, _) if is_costly(function));
         if maps[..maps.len() - 1].iter().all(is_inner)
-            && (maps.len() >= LEAST_CHEAP_MAPS || maps.iter().any(is_slow))
+            && (maps.len() >= LEAST_LOOKED_UP || maps.iter().any(is_slow))
         {
             lookups.push(Lookup { source, maps });
         }
@@ -67,6 +62,11 @@ pub(crate) fn find(graph: &Graph, members: &[Value]) -> Vec<Lookup> {
 impl Lookup {
     pub fn result(&self) -> Value {
         self.maps[self.maps.len() - 1]
+    }
+
+    pub fn instruction(&self, graph: &Graph) -> Result<Instruction> {
+        let load = Some(Load::Table(self.table(graph)?));
+        Ok(Instruction { load, ..Instruction::new(Routine::Lookup, &[self.source], self.result()) })
     }
 
     /// The result for each pattern of the source's bits.
@@ -86,22 +86,5 @@ impl Lookup {
             copies.insert(map, b.add(graph[map].op.clone(), &operands)?);
         }
         Ok(Recipe::of(b.graph(), copies[&self.result()]))
-    }
-}
-
-impl Lowering<'_, '_> {
-    pub(crate) fn look_up(
-        &mut self,
-        lookup: &Lookup,
-        domain: &[Dim],
-        draft: &mut Draft,
-    ) -> Result<Instruction> {
-        let (recipe, result) = (lookup.table(self.graph)?, lookup.result());
-        let first =
-            View::dense(self.weight(Weight::Plain(recipe)), self.graph[result].ty.dtype, &[]);
-        let table = draft.read_reaching(&first.broadcast(domain), vec![Axis::new(ENTRIES, 1)]);
-        let mut instruction = Instruction::new(Routine::Lookup, &[lookup.source], result);
-        instruction.inputs.push(Source::Place(Place::Table(table)));
-        Ok(instruction)
     }
 }

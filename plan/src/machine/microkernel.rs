@@ -5,7 +5,7 @@ use std::fmt;
 use graphc_ir::DType;
 
 /// No tile has more rows.
-pub const MAX_TILE_ROWS: usize = 8;
+pub const MAX_MR: usize = 8;
 
 /// How one weight is stored in a panel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, strum::Display)]
@@ -28,6 +28,9 @@ pub enum Encoding {
 }
 
 impl Encoding {
+    /// The greatest magnitude of an `I7` weight.
+    pub const I7_BOUND: u8 = 64;
+
     /// Bits per weight.
     pub const fn bits(self) -> usize {
         match self {
@@ -58,7 +61,7 @@ pub struct Packing {
     /// How a weight is stored.
     pub encoding: Encoding,
     /// The columns of a full panel.
-    pub columns: usize,
+    pub nr: usize,
     /// A narrower last panel is filled with zeros up to a multiple of this many columns.
     pub lanes: usize,
     /// Every depth and group is a multiple of this.
@@ -75,7 +78,7 @@ impl Packing {
     /// Whether an f32 matrix of this many columns, dense along both axes, is its own panel.
     pub fn leaves_unchanged(&self, columns: usize) -> bool {
         (self.encoding, self.interleave) == (Encoding::F32, 1)
-            && columns <= self.columns
+            && columns <= self.nr
             && columns.is_multiple_of(self.lanes)
     }
 
@@ -87,7 +90,7 @@ impl Packing {
 
 impl fmt::Display for Packing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}x{}", self.encoding, self.columns)?;
+        write!(f, "{}x{}", self.encoding, self.nr)?;
         if self.interleave > 1 { write!(f, "x{}", self.interleave) } else { Ok(()) }
     }
 }
@@ -95,7 +98,7 @@ impl fmt::Display for Packing {
 /// Something that a tile can do to its sums while they are in registers, in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
-pub enum Stage {
+pub enum EpilogueOp {
     /// Subtracts the activations' zero point (per row) times the weights' column sum, in i32.
     RowZero,
     /// Subtracts the activations' row sum times the weights' zero point (per column), in i32.
@@ -117,19 +120,19 @@ pub enum Stage {
 
 /// A kernel that multiplies a few rows of activations by one panel of weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Tile {
+pub struct Microkernel {
     /// The most rows that it takes. It also takes any fewer, and any part of a panel.
-    pub rows: usize,
+    pub mr: usize,
     /// The type of the activations. Beside 8-bit weights, `I16` stands for widened bytes.
     pub activations: DType,
     /// The layout of the weights.
     pub packing: Packing,
     /// The stages that it accepts. Every tile can store its raw sums.
-    pub stages: &'static [Stage],
+    pub epilogue: &'static [EpilogueOp],
 }
 
-impl fmt::Display for Tile {
+impl fmt::Display for Microkernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}x{}.{}", self.activations, self.rows, self.packing)
+        write!(f, "{}x{}.{}", self.activations, self.mr, self.packing)
     }
 }

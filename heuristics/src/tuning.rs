@@ -1,0 +1,149 @@
+//! Every constant that was tuned by timing, with its reason. None changes a result's bounds.
+//!
+//! The [cost model](crate::CostModel) and the [estimates of effort](crate::effort) have theirs
+//! beside their formulas. What is unrolled inside a kernel belongs to that kernel.
+
+/// Matmuls and convs.
+pub mod gemm {
+    use graphc_plan::machine::Caches;
+
+    /// The candidates for MC. Each is a multiple of every MR in use, but for 5.
+    pub const MC: [usize; 3] = [96, 384, 1536];
+
+    /// The candidates for KC. A shorter block would reload its accumulators too often.
+    pub const KC: [usize; 3] = [1024, 512, 256];
+
+    /// KC is a multiple of this, so that each block of f32 activations starts on a cache line.
+    pub const KC_MULTIPLE: usize = 16;
+
+    /// From this many rows, widening a panel once beats widening it in every microkernel call.
+    pub const WIDEN_FROM_ROWS: usize = 24;
+
+    /// A microkernel that decodes its weights does so for free if it is less than this many times
+    /// slower. Where shifts share their ports with multiply-adds, it is 1.08 to 1.17.
+    pub const FREE_DECODING: f64 = 1.05;
+
+    /// The tiles in a run of pixels that is worth a pass over a conv's weights.
+    pub const LEAST_RUN_TILES: usize = 4;
+
+    /// With this many panels for each thread, an uneven share costs less than cutting the rows.
+    pub const PLENTY_OF_PANELS: usize = 8;
+
+    /// A lone tile reads each weight once, so it prefetches just far enough to cover the latency.
+    pub const STREAMING_BYTES: usize = 8 << 10;
+
+    /// Smaller groups of quantised weights take more room with their scales than f32 does.
+    pub const LEAST_GROUP: usize = 4;
+
+    /// With a smaller K left, the pool of `split-taps` costs more than the multiplications saved.
+    pub const LEAST_SPLIT_K: usize = 16;
+
+    /// Whether a model's weights come from memory in every run, so that narrowing them pays.
+    pub fn streams_weights(f32_bytes: usize, caches: Caches) -> bool {
+        f32_bytes > caches.l3 / 2
+    }
+
+    /// Whether one layer's weights stay in L2 beside its activations.
+    pub fn keeps_weights(bytes: usize, caches: Caches) -> bool {
+        bytes <= caches.l2 / 2
+    }
+
+    /// The microkernel calls down a block of queries. Taller blocks reuse keys and values that
+    /// don't fit L2, and shorter ones keep their scores in L1.
+    pub fn attention_tiles(head_bytes: usize, caches: Caches) -> usize {
+        if head_bytes <= caches.l2 * 3 / 4 { 2 } else { 8 }
+    }
+}
+
+/// Winograd's method. Costs are in the time of one multiply-add.
+pub mod winograd {
+    /// Transforming one channel of one patch: in cache, and through main memory.
+    pub const TRANSFORM: [f64; 2] = [900.0, 2500.0];
+
+    /// Fetching one weight from memory.
+    pub const FETCH: f64 = 16.0;
+
+    /// Integer multiply-adds are faster, and their transforms are not.
+    pub const INTEGER_TRANSFORM: f64 = 1.5;
+
+    /// The share of the last cache that transformed patches can count on.
+    pub const CACHE_SHARE: f64 = 0.25;
+
+    /// It must come to less than this share of a direct conv, since it takes more memory.
+    pub const MOST_COST: f64 = 0.75;
+}
+
+/// Programs of elementwise and row ops.
+pub mod rows {
+    /// The elements of a block that passes from call to call, so that it stays in L1.
+    pub const STRIP: usize = 1024;
+
+    /// The elements of a block that one call handles: enough to hide the call, few enough to share.
+    pub const SLAB: usize = 16 << 10;
+
+    /// The side of a block in which some operand is transposed: whole cache lines both ways.
+    pub const TRANSPOSED_SIDE: usize = 64;
+
+    /// An axis shorter than this wastes most of a call.
+    pub const SHORT: usize = 8;
+
+    /// Row kernels overlap the latencies of up to this many rows.
+    pub const OVERLAPPED_ROWS: usize = 16;
+
+    /// The most ops in one step, which bounds its code and its scratch memory.
+    pub const MOST_FUSED: usize = 48;
+
+    /// Fewer cheap maps of a byte than this run faster in vectors than a lookup does.
+    pub const LEAST_LOOKED_UP: usize = 5;
+
+    /// Rows shorter than this are gathered inline, since a call would cost more than the copy.
+    pub const LEAST_CALLED_COLUMNS: i64 = 8;
+
+    /// A norm runs down its source's columns from this many, which fill the widest vector.
+    pub const LEAST_COLUMNS_ACROSS: i64 = 16;
+
+    /// An attention mask of a fixed size up to this is cheaper to store than to recompute.
+    pub const LARGEST_STORED_MASK: usize = 1 << 18;
+}
+
+/// Sharing work among threads.
+pub mod threads {
+    use std::time::Duration;
+
+    /// With symbolic dimensions, calls unlike the hinted one use threads from this many cycles.
+    pub const FROM_CYCLES: i64 = 8000;
+
+    /// A thread's share of a step is cut into chunks of at least this many cycles, so that others
+    /// can take some over without claiming costing more than it saves.
+    pub const CHUNK_CYCLES: i64 = 100_000;
+
+    /// More chunks than this balance no better.
+    pub const MOST_CHUNKS: i64 = 8;
+
+    /// An idle worker spins this long, which outlasts the gap between two steps or two calls.
+    pub const SPIN: Duration = Duration::from_micros(500);
+
+    /// A waiting thread polls this often before it yields to others on its core.
+    pub const POLLS: usize = 256;
+}
+
+/// Memory.
+pub mod memory {
+    /// Rows that lie a multiple of so many bytes apart fall in few cache sets.
+    pub const CROWDED_STRIDE: usize = 1024;
+
+    /// Rows that lie a multiple of so many bytes apart all compete for one set of L1.
+    pub const CACHE_WAY: usize = 4096;
+
+    /// From this many bytes, a huge page saves more in faults and TLB misses than it wastes.
+    pub const HUGE_FROM: usize = 256 << 10;
+
+    /// The least capacity of a KV cache, so that the first tokens don't each move it.
+    pub const LEAST_CAPACITY: usize = 64;
+
+    /// The bytes from which compiling a weight's recipe beats interpreting it, if it only moves them.
+    pub const COMPILE_MOVES_FROM: usize = 1 << 20;
+
+    /// The same for a recipe that computes.
+    pub const COMPILE_ARITHMETIC_FROM: usize = 256 << 10;
+}

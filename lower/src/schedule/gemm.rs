@@ -1,0 +1,108 @@
+//! The loops of a GEMM, and how it is cut to fit the caches and to suit the threads.
+
+use graphc_heuristics::tuning::gemm::{KC, KC_MULTIPLE, MC, PLENTY_OF_PANELS};
+use graphc_heuristics::{Question, Topic, effort};
+use graphc_ir::{Dim, Extents, Graph, Result};
+use graphc_passes::Context;
+use graphc_plan::machine::Microkernel;
+use graphc_plan::{Cost, GemmLoop, Operand, Work, coalesce};
+use itertools::Itertools;
+
+use super::program::{Ends, assemble};
+use crate::bufferise::{BoundGemm, StepBuilder};
+use crate::select::{gemm_extents, gemm_features};
+
+pub(super) fn schedule(
+    graph: &Graph,
+    extents: &Extents,
+    step: &mut StepBuilder,
+    BoundGemm { root, microkernel, widening, group, predicate, epilogue, stored }: BoundGemm,
+    context: &mut Context,
+) -> Result<(Work, Cost)> {
+    let (batch, m) = arrange(&mut step.operands);
+    let ends = Ends { given: Some(stored), wanted: None };
+    let (program, output) = assemble(graph, step, ends, &context.settings.target)?;
+    let ([_, k, n], tile) = (gemm_extents(graph, root), microkernel.gemm());
+    let hints = [&m, &k, &n].map(|dim| extents.size_hint(dim));
+
+    let blockings = blockings(hints);
+    let names = blockings.iter().map(|&(mc, kc)| match kc {
+        Some(kc) => format!("{mc}x{kc}"),
+        None => format!("{mc}xall"),
+    });
+    let question = Question::new(Topic::GemmBlocking, gemm_features(hints, tile, context), names);
+    let (mc, kc) = blockings[context.ask(&graph[root].label, question)];
+    // The blocks of a segment are about equally long, and hold whole groups.
+    let segment = &step.operands[GemmLoop::ACTIVATIONS].axes.last().expect("it has a K").extent;
+    let (segment, interleave) = (extents.size_hint(segment).max(1), tile.packing.interleave);
+    let multiple = group.max(interleave).max(KC_MULTIPLE).next_multiple_of(group * interleave);
+    let kc = kc.map(|kc| segment.div_ceil(segment.div_ceil(kc)).next_multiple_of(multiple));
+
+    let matrices = extents.size_hint(&batch.iter().product());
+    let ways = ways_along_m(matrices, hints, tile, context.settings.threads);
+    let cost = match predicate {
+        // Usually it only reads the predicate.
+        Some(_) => {
+            Cost { arithmetic: None, effort: batch.iter().product::<Dim>() * &m * Cost::PER_CYCLE }
+        }
+        None => effort::of_gemm(tile, &batch, [&m, &k, &n], effort::per_element(&program)),
+    };
+    let gemm = GemmLoop {
+        m_blocks: m.div_ceil((mc * ways) as i64) * ways,
+        batch,
+        m,
+        n,
+        microkernel,
+        widening,
+        group,
+        mc,
+        kc,
+        predicate,
+        epilogue,
+        output: output.expect("a value was given"),
+        program,
+    };
+    Ok((Work::Gemm(Box::new(gemm)), cost))
+}
+
+/// The candidates for MC and KC. Those beyond the first that holds everything would be the same.
+fn blockings([m, k, _]: [usize; 3]) -> Vec<(usize, Option<usize>)> {
+    let heights = MC.into_iter().take_while_inclusive(|&mc| mc < m);
+    let depths = [None].into_iter().chain(KC.into_iter().filter(|&kc| kc < k).map(Some));
+    heights.cartesian_product(depths).collect()
+}
+
+/// Threads share out the panels if there are enough, and otherwise the rows.
+fn ways_along_m(
+    matrices: usize,
+    [m, _, n]: [usize; 3],
+    microkernel: Microkernel,
+    threads: usize,
+) -> usize {
+    let (mr, nr) = (microkernel.mr, microkernel.packing.nr);
+    let panels = matrices.saturating_mul(n.div_ceil(nr));
+    let shares_evenly = n.is_multiple_of(nr * threads) || panels >= PLENTY_OF_PANELS * threads;
+    let has_few_rows = m < 2 * mr * threads && panels >= threads;
+    if has_few_rows || (shares_evenly && n >= m) { 1 } else { threads }
+}
+
+/// Joins the innermost loops that share their weights into M. Returns the batch loops and M.
+///
+/// Only the activations, which are read through a pointer per row, may be uneven along M.
+fn arrange(operands: &mut [Operand]) -> (Vec<Dim>, Dim) {
+    let (activations, panels) = (GemmLoop::ACTIVATIONS, GemmLoop::PANELS);
+    let loops = operands[activations].axes.len() - 1;
+    let are_rows = |from: &usize| {
+        operands[panels].axes[*from..loops].iter().all(|axis| axis.stride == 0)
+            && operands[panels..].iter().all(|x| coalesce(&[&x.axes[*from..loops]])[0].len() == 1)
+    };
+    let first = (0..loops).find(are_rows).expect("the innermost loop always qualifies");
+    let batch = coalesce(&operands.iter().map(|x| &x.axes[..first]).collect_vec());
+    let extents = batch[0].iter().map(|axis| axis.extent.clone()).collect();
+    let m = operands[activations].axes[first..loops].iter().map(|axis| &axis.extent).product();
+    for (operand, batch) in operands.iter_mut().zip(batch) {
+        let rows = coalesce(&[&operand.axes[first..loops]]).remove(0);
+        operand.axes = [batch, rows, vec![operand.axes[loops].clone()]].concat();
+    }
+    (extents, m)
+}

@@ -1,0 +1,243 @@
+//! The one place that picks a GEMM's microkernels, and so the formats of its operands.
+//!
+//! Passes ask it what to prepare for, and lowering asks again once the graph is legal.
+
+use graphc_heuristics::tuning::gemm::{LEAST_GROUP, WIDEN_FROM_ROWS, streams_weights};
+use graphc_ir::{DType, Dim, Function, Graph, Op, Origin, Result, Value};
+use graphc_plan::Widening;
+use graphc_plan::machine::{Encoding, Kernel, Microkernel, Routine};
+use itertools::Itertools;
+
+use crate::matching::{is_byte, is_quantized_weight};
+use crate::{NARROW_WEIGHTS, Precision, Settings};
+
+/// How a matmul or conv is computed.
+pub struct GemmFormat {
+    /// The microkernels that can do it, the widest first. They differ only in MR and NR.
+    pub microkernels: Vec<Kernel>,
+    /// The parts of the weights, if they stay quantised in memory.
+    pub quantized: Option<QuantizedWeights>,
+}
+
+impl GemmFormat {
+    /// The first of the microkernels, which has the formats of them all.
+    pub fn microkernel(&self) -> Microkernel {
+        self.microkernels[0].gemm()
+    }
+}
+
+/// Constant weights `reshape(dequantize(q [groups, group, N], scale, zero))`, whose scales and zero
+/// points don't vary within a group.
+#[allow(missing_docs)]
+pub struct QuantizedWeights {
+    pub q: Value,
+    pub scale: Value,
+    pub zero: Value,
+    pub groups: Dim,
+    pub group: usize,
+}
+
+/// Picks formats for the GEMMs of one graph.
+pub struct GemmSelector<'a> {
+    graph: &'a Graph,
+    settings: &'a Settings,
+    narrows_weights: bool,
+}
+
+impl<'a> GemmSelector<'a> {
+    /// A selector that has weighed all of the graph's weights against the cache.
+    pub fn new(graph: &'a Graph, settings: &'a Settings) -> Self {
+        let is_gemm = |&x: &Value| matches!(graph[x].op, Op::MatMul | Op::Conv { .. });
+        let weights = graph.computed_values().filter(is_gemm).map(|x| &graph[graph[x].operands[1]]);
+        let sizes = weights.filter(|w| w.is_constant).filter_map(|w| w.ty.elements().as_usize());
+        let bytes = sizes.fold(0_usize, |sum, elements| sum.saturating_add(4 * elements));
+        let narrows_weights =
+            settings.runs(NARROW_WEIGHTS) && streams_weights(bytes, settings.target.caches);
+        Self { graph, settings, narrows_weights }
+    }
+
+    /// The format of a matmul or conv, unless no microkernel takes its types.
+    pub fn select(&self, gemm: Value) -> Result<Option<GemmFormat>> {
+        let (graph, node) = (self.graph, &self.graph[gemm]);
+        let (x, w) = (node.operands[0], node.operands[1]);
+        let mut quantized = None;
+        let microkernels = match (graph[x].ty.dtype, graph[w].ty.dtype) {
+            (DType::BF16, _) => self.best(DType::BF16, Encoding::BF16),
+            (DType::F32, _) if self.rounds_to_bf16(gemm) => self.best(DType::BF16, Encoding::BF16),
+            (DType::F32, _) if let Some((weights, kernels)) = self.quantized(gemm) => {
+                quantized = Some(weights);
+                kernels
+            }
+            (DType::F32, _) => match self.narrowed(gemm)? {
+                Some(kernels) => kernels,
+                None => self.best(DType::F32, Encoding::F32),
+            },
+            (DType::I16, DType::I16) if node.op == Op::MatMul => {
+                self.best(DType::I16, Encoding::I16)
+            }
+            (DType::I16, DType::I8) => self.best(DType::I16, Encoding::I8),
+            (left, right) if is_byte(left) && is_byte(right) => self.for_bytes(w)?,
+            _ => Vec::new(),
+        };
+        Ok((!microkernels.is_empty()).then_some(GemmFormat { microkernels, quantized }))
+    }
+
+    /// The microkernel for both GEMMs of attention.
+    pub fn for_attention(&self, head_size: &Dim) -> Kernel {
+        let has_whole_steps = |kernel: &Kernel| {
+            head_size.as_usize().is_some_and(|size| size % kernel.gemm().packing.interleave == 0)
+        };
+        let bf16 = self.bf16_on_request().filter(has_whole_steps);
+        bf16.unwrap_or_else(|| self.best(DType::F32, Encoding::F32)[0])
+    }
+
+    /// Whether bytes are widened to 16 bits to be multiplied, so that 16-bit weights cost no more.
+    pub fn widens_bytes(&self) -> bool {
+        let isa = |encoding| self.best_for_weights(encoding).map(|kernel| kernel.isa);
+        isa(Encoding::I16) >= isa(Encoding::I8)
+    }
+
+    /// How to widen the panels of a `narrow` microkernel beforehand, if that pays for `m` rows.
+    pub fn widening(&self, narrow: Kernel, m: &Dim) -> Option<Widening> {
+        let Microkernel { activations, packing, mr, .. } = narrow.gemm();
+        let has_few_rows = m.as_usize().is_some_and(|m| m < WIDEN_FROM_ROWS);
+        if activations != DType::F32 || packing.encoding == Encoding::F32 || has_few_rows {
+            return None;
+        }
+        let mut wide = self.best(DType::F32, Encoding::F32).into_iter();
+        let microkernel = wide.find(|wide| wide.gemm().packing == packing.widened())?;
+        let kernel = self.settings.target.find(Routine::Widen { packing })?;
+        let is_free = self.settings.target.decodes_for_free && mr == microkernel.gemm().mr;
+        (!is_free).then_some(Widening { kernel, microkernel, from_rows: WIDEN_FROM_ROWS })
+    }
+
+    /// Why an f32 GEMM would be no faster in bf16.
+    pub fn bf16_obstacle(&self, gemm: Value) -> Option<&'static str> {
+        let (node, w) = (&self.graph[gemm], self.graph[gemm].operands[1]);
+        let is_depthwise = matches!(node.op, Op::Conv { groups: 2.., .. })
+            && self.graph.shape(w).last() == Some(&Dim::ONE);
+        if self.bf16_on_request().is_none() {
+            Some("the CPU has no bf16 dot product")
+        } else if is_depthwise {
+            Some("a depthwise conv has no dot products")
+        } else {
+            is_quantized_weight(self.graph, w).then_some("the weights are narrower still")
+        }
+    }
+
+    fn rounds_to_bf16(&self, gemm: Value) -> bool {
+        self.settings.runs("precision") && self.bf16_obstacle(gemm).is_none()
+    }
+
+    /// Dot products of bf16 flush subnormals, so they are used only on request, and only if native.
+    fn bf16_on_request(&self) -> Option<Kernel> {
+        let is_wanted = self.settings.precision == Precision::Bf16;
+        let best = is_wanted.then(|| self.best(DType::BF16, Encoding::BF16))?;
+        best.into_iter().find(Kernel::is_tuned)
+    }
+
+    /// The microkernels of the best instruction set that has any for these formats.
+    fn best(&self, activations: DType, encoding: Encoding) -> Vec<Kernel> {
+        let formats = |kernel: &Kernel| (kernel.gemm().activations, kernel.gemm().packing.encoding);
+        let all =
+            self.settings.target.microkernels().filter(|it| formats(it) == (activations, encoding));
+        let mut best = all.max_set_by_key(|kernel| kernel.isa);
+        best.sort_by_key(|kernel| std::cmp::Reverse(kernel.gemm().packing.nr));
+        best
+    }
+
+    /// A microkernel of the best instruction set that has one, whatever its activations.
+    fn best_for_weights(&self, encoding: Encoding) -> Option<Kernel> {
+        let all = self.settings.target.microkernels();
+        all.filter(|kernel| kernel.gemm().packing.encoding == encoding).max_by_key(|it| it.isa)
+    }
+
+    /// The weights are read only on a CPU where their range matters.
+    fn for_bytes(&self, w: Value) -> Result<Vec<Kernel>> {
+        let [general, small] = [Encoding::I8, Encoding::I7].map(|it| self.best_for_weights(it));
+        let is_faster = small.map(|it| it.isa) >= general.map(|it| it.isa);
+        let chosen = if is_faster && self.has_seven_bits(w)? { small } else { general };
+        let chosen = chosen.map(|kernel| kernel.gemm());
+        Ok(chosen.map_or_else(Vec::new, |it| self.best(it.activations, it.packing.encoding)))
+    }
+
+    fn has_seven_bits(&self, w: Value) -> Result<bool> {
+        if !self.graph[w].is_constant {
+            return Ok(false);
+        }
+        for value in self.graph.ancestors([w], |_| false) {
+            match &self.graph[value].op {
+                Op::Constant(constant) if constant.are_bytes_within(Encoding::I7_BOUND)? => {}
+                op if op.is_view() || matches!(op, Op::Concat { .. } | Op::Pad(_)) => {}
+                _ => return Ok(false),
+            }
+        }
+        Ok(true)
+    }
+
+    /// The microkernels for 16-bit weights, if those would lose no bit and save time.
+    fn narrowed(&self, gemm: Value) -> Result<Option<Vec<Kernel>>> {
+        let (graph, w) = (self.graph, self.graph[gemm].operands[1]);
+        if !self.narrows_weights || !graph[w].is_constant {
+            return Ok(None);
+        }
+        let kernels = match narrowest_type(graph, w)? {
+            DType::BF16 => self.best(DType::F32, Encoding::BF16),
+            DType::F16 => self.best(DType::F32, Encoding::F16),
+            _ => return Ok(None),
+        };
+        let k_axis = graph[w].ty.rank() - if graph[gemm].op == Op::MatMul { 2 } else { 1 };
+        let has_whole_steps = |kernel: &Kernel| {
+            graph.shape(w)[k_axis].div_exact(&kernel.gemm().packing.interleave.into()).is_some()
+        };
+        Ok(kernels.iter().all(has_whole_steps).then_some(kernels))
+    }
+
+    fn quantized(&self, gemm: Value) -> Option<(QuantizedWeights, Vec<Kernel>)> {
+        let (graph, node) = (self.graph, &self.graph[gemm]);
+        let w = Some(node.operands[1]).filter(|&w| graph[w].is_constant)?;
+        let whole = if let Op::Reshape(_) = graph[w].op { graph[w].operands[0] } else { w };
+        let (Op::MatMul, Op::Map(Function::Dequantize, _), [k, n], &[q, scale, zero]) =
+            (&node.op, &graph[whole].op, graph.shape(w), &graph[whole].operands[..])
+        else {
+            return None;
+        };
+        let (groups, group) = match graph.shape(whole) {
+            [groups, group, last] if last == n => (groups.clone(), group.as_usize()?),
+            [_, last] if last == n => (Dim::ONE, k.as_usize()?),
+            _ => return None,
+        };
+        let is_per_group =
+            |x: Value| graph.shape(x).iter().rev().nth(1).is_none_or(|extent| *extent == 1);
+        let is_nibbles = |x: Value| match &graph[x].op {
+            Op::Constant(constant) => matches!(constant.origin(), Origin::Nibbles(_)),
+            op => op.is_view() || matches!(op, Op::Concat { .. }),
+        };
+        let are_nibbles = graph.ancestors([q], |_| false).into_iter().all(is_nibbles);
+        let kernels =
+            self.best(DType::F32, if are_nibbles { Encoding::Scaled4 } else { Encoding::Scaled8 });
+        let suits = graph.shape(q) == graph.shape(whole)
+            && is_byte(graph[q].ty.dtype)
+            && (is_per_group(scale) && is_per_group(zero))
+            && group >= LEAST_GROUP
+            && kernels.iter().all(|kernel| group % kernel.gemm().packing.interleave == 0);
+        suits.then_some((QuantizedWeights { q, scale, zero, groups, group }, kernels))
+    }
+}
+
+/// A 16-bit type that is known to hold every element of the f32 constant `w`, or else f32.
+fn narrowest_type(graph: &Graph, w: Value) -> Result<DType> {
+    let mut types = Vec::new();
+    for value in graph.ancestors([w], |x| graph[x].ty.dtype.is_half()) {
+        match &graph[value].op {
+            _ if graph[value].ty.dtype.is_half() => types.push(graph[value].ty.dtype),
+            // A zero, as padding is, suits either type.
+            Op::Constant(zero) if zero.shape().is_empty() && zero.load()?.bytes() == [0; 4] => {}
+            Op::Constant(constant) => types.push(constant.narrowest()?),
+            Op::Concat { .. } | Op::Pad(_) | Op::Map(Function::Cast, DType::F32) => {}
+            op if op.is_view() => {}
+            _ => return Ok(DType::F32),
+        }
+    }
+    Ok(types.into_iter().all_equal_value().unwrap_or(DType::F32))
+}
