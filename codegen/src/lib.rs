@@ -1,18 +1,10 @@
-//! Plans to native code.
+//! The JIT: plans to machine code.
 //!
 //! Cranelift compiles one function for each distinct loop nest of a plan, with its extents and
-//! strides as constants. An [`Executable`] owns those functions and calls them in turn.
+//! strides as constants.
 
-mod code;
 mod emit;
-mod executable;
+mod jit;
 mod nests;
-mod tensors;
-mod weights;
-mod workspace;
 
-pub use code::{Code, Listing, listing};
-pub use executable::{Executable, Observer};
-pub use tensors::Snapshot;
-pub use weights::Evaluator;
-pub use workspace::Workspace;
+pub use jit::{Listing, generate, listing};

@@ -1,18 +1,17 @@
 //! What an observer may read between two steps.
 
-use graphc_codegen::{Code, Executable, Snapshot, Workspace};
 use graphc_ir::{Limits, Recipe, Sizes, text};
 use graphc_lower::lower;
 use graphc_passes::{Context, Settings};
 use graphc_plan::machine::{Caches, Isa};
-use graphc_runtime::{Pool, WeightStore};
+use graphc_runtime::{Executable, Pool, Snapshot, WeightStore, Workspace};
 
 fn negation(length: usize) -> Executable {
     let settings = Settings::new(graphc_kernels::target(&[Isa::Reference], Caches::default()));
     let source = format!("gir 1\ninput x : f32[{length}]\n%y = neg(%x)\noutput y = %y");
     let graph = text::parse(&source, None, Limits::default()).unwrap();
     let plan = lower(&graph, &[], &mut Context::new(&settings)).unwrap();
-    let code = Code::compile(&plan).unwrap();
+    let code = graphc_codegen::generate(&plan).unwrap();
     let weights = WeightStore::default();
     Executable::new(plan, code, (&weights, &mut Recipe::evaluate_into), u64::MAX, false).unwrap()
 }

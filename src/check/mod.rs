@@ -17,11 +17,11 @@ mod trace;
 
 use std::collections::HashMap;
 
-use graphc_codegen::Snapshot;
 use graphc_ir::{
     Graph, Name, Op, Result, Sizes, Span, Tensor, Type, Value, bail, ensure, interpret,
 };
 use graphc_passes::PASSES;
+use graphc_runtime::Snapshot;
 use itertools::Itertools;
 
 use self::estimate::{ANYTHING, distance};

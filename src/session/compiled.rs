@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use graphc_codegen::{Code, Executable};
 use graphc_ir::{
     Bindings, Dim, Earlier, ErrorKind, Graph, Guard, Probe, Recipe, Result, Sizes, Stage, Symbol,
     Tensor, ensure,
 };
 use graphc_passes::{Context, Note};
 use graphc_plan::{Append, Storage};
+use graphc_runtime::Executable;
 
 use super::Shared;
 use super::cache::Request;
@@ -167,7 +167,7 @@ fn native(
 ) -> Result<Option<Executable>> {
     let plan =
         tracing::debug_span!("lower").in_scope(|| graphc_lower::lower(graph, carried, context))?;
-    let code = match tracing::debug_span!("codegen").in_scope(|| Code::compile(&plan)) {
+    let code = match tracing::debug_span!("codegen").in_scope(|| graphc_codegen::generate(&plan)) {
         Err(error) if error.kind() == ErrorKind::Unsupported => {
             tracing::warn!("{error}; the model runs on the interpreter, which is far slower");
             return Ok(None);

@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 
-use graphc_codegen::{Code, Executable, Workspace};
 use graphc_ir::{Function, Op, Recipe, Reduction, Result, Sizes};
 use graphc_passes::{Context, PASSES, Settings};
-use graphc_runtime::{Memory, WeightStore};
+use graphc_runtime::{Executable, Memory, WeightStore, Workspace};
 
 use super::Shared;
 
@@ -96,7 +95,7 @@ impl<'a> Recipes<'a> {
         let mut context = Context::new(&settings);
         let graph = graphc_passes::optimise(recipe.to_graph(limits)?, &mut context, |_, _| Ok(()))?;
         let plan = graphc_lower::lower(&graph, &[], &mut context)?;
-        let code = Code::compile(&plan)?;
+        let code = graphc_codegen::generate(&plan)?;
         let weights = (&WeightStore::default(), &mut Recipe::evaluate_into as _);
         Executable::new(plan, code, weights, limits.memory, false)
     }

@@ -1,7 +1,7 @@
 //! Looking on as a call runs.
 
-use graphc_codegen::Snapshot;
 use graphc_ir::{Result, Sizes};
+use graphc_runtime::Snapshot;
 
 use super::Compiled;
 use crate::TensorView;

@@ -6,13 +6,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use graphc_codegen::{Code, Executable, Snapshot, Workspace};
 use graphc_heuristics::{Advisor, Forced, Question, Topic};
 use graphc_ir::{Graph, Limits, Recipe, Result, Sizes, Type, text};
 use graphc_passes::{Context, Note, PASSES, Precision, Settings};
 use graphc_plan::machine::Target;
 use graphc_plan::{Plan, Storage};
-use graphc_runtime::{Memory, Pool, WeightStore};
+use graphc_runtime::{Executable, Memory, Pool, Snapshot, WeightStore, Workspace};
 use itertools::Itertools;
 
 use super::probe::{Probe, Product, SUBJECT};
@@ -71,7 +70,7 @@ impl<'a> Stopwatch<'a> {
             if !asked.is_some_and(|asked| asked.candidates().contains(&choice)) {
                 return Ok(None);
             }
-            let code = Code::compile(&plan)?;
+            let code = graphc_codegen::generate(&plan)?;
             let weights = (&self.store, &mut Recipe::evaluate_into as _);
             executables.push(Executable::new(plan, code, weights, u64::MAX, false)?);
         }

@@ -17,19 +17,6 @@ pub(crate) use self::arguments::{Arguments, Strided};
 pub(crate) use self::int::Int;
 use self::int::{Append, Form};
 
-/// A compiled nest, which runs the units `begin..end`.
-///
-/// It takes the address of each operand, the value of each symbol (in order of name) and scratch
-/// memory of its own. It returns 0, or 1 for an index out of range; the index and the extent are
-/// then the first two i64s of the scratch memory.
-pub(crate) type NestFn = unsafe extern "C" fn(
-    addresses: *const *mut u8,
-    sizes: *const i64,
-    scratch: *mut u8,
-    begin: usize,
-    end: usize,
-) -> usize;
-
 /// The signature of a function that takes and returns this many 64-bit integers.
 pub(crate) fn signature(convention: CallConv, parameters: usize, results: usize) -> Signature {
     let words = |count| vec![AbiParam::new(types::I64); count];
@@ -44,7 +31,7 @@ struct Preset {
     bits: i64,
 }
 
-/// Emits one [`NestFn`].
+/// Emits one [`NestFn`](graphc_runtime::NestFn).
 pub(crate) struct Emitter<'a> {
     builder: RefCell<FunctionBuilder<'a>>,
     parameters: Vec<Value>,

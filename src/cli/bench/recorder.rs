@@ -4,9 +4,9 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::time::Instant;
 
-use graphc_codegen::Snapshot;
 use graphc_ir::{DType, Dim, Result, Sizes, ensure};
 use graphc_plan::{Plan, Step};
+use graphc_runtime::Snapshot;
 use itertools::Itertools;
 use serde_json::json;
 

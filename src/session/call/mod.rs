@@ -7,8 +7,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use graphc_codegen::Workspace;
 use graphc_ir::{DType, ProbeKind, Result, Sizes, Symbol, ensure, error};
+use graphc_runtime::Workspace;
 
 pub(super) use self::start::Roles;
 use super::blame::blame;

@@ -1,7 +1,7 @@
 //! Running one stage of a call: finding the memory of its inputs and outputs, and filling those.
 
-use graphc_codegen::{Snapshot, Workspace};
 use graphc_ir::{DType, ErrorKind, Graph, List, Result, bail, ensure, error, interpret};
+use graphc_runtime::{Snapshot, Workspace};
 
 use super::{Call, Frame};
 use crate::session::cache::Progress;

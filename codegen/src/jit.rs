@@ -10,21 +10,13 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{FuncId, Linkage, Module, default_libcall_names};
 use graphc_ir::{Dim, Error, Result, Sizes, error};
-use graphc_kernels::abi::Entry;
-use graphc_plan::machine::Kernel;
 use graphc_plan::{Nest, Plan, Work};
+use graphc_runtime::{Code, NestFn, StepCode, kernel_entry};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use crate::emit::{Emitter, NestFn, signature};
+use crate::emit::{Emitter, signature};
 use crate::nests;
-
-/// The code of one step.
-#[derive(Clone)]
-pub(crate) struct Function {
-    pub entry: NestFn,
-    pub scratch_bytes: Dim,
-}
 
 /// A module that frees its code when dropped, as `JITModule` does not.
 struct Jit(ManuallyDrop<JITModule>);
@@ -42,11 +34,6 @@ unsafe impl Sync for Jit {}
 
 fn internal(cause: impl std::fmt::Debug) -> Error {
     error!(Internal, "Cranelift failed: {cause:?}")
-}
-
-/// The code of a kernel that a plan names.
-pub(crate) fn kernel_entry(kernel: Kernel) -> Result<Entry> {
-    graphc_kernels::entry(kernel).ok_or_else(|| error!(Internal, "this CPU can't run {kernel}"))
 }
 
 impl Jit {
@@ -133,38 +120,29 @@ fn no_executable_memory(cause: io::Error) -> Error {
     }
 }
 
-/// The native code of a plan. Steps with the same nest share a function.
-pub struct Code {
-    pub(crate) functions: Vec<Function>,
-    _module: Jit,
-}
-
-impl Code {
-    /// Compiles `plan`. An error of kind `Unsupported` means that this process can run no
-    /// generated code.
-    pub fn compile(plan: &Plan) -> Result<Self> {
-        let (mut module, mut context) = (Jit::new(plan)?, Context::new());
-        let (mut compiled, mut steps) = (FxHashMap::default(), Vec::new());
-        for step in &plan.steps {
-            if !compiled.contains_key(&step.nest) {
-                let scratch_bytes =
-                    module.build(&step.nest, plan.extents.symbols(), &mut context)?;
-                compiled.insert(&step.nest, (module.define(&mut context)?, scratch_bytes));
-            }
-            steps.push(compiled[&step.nest].clone());
+/// Compiles `plan`. Steps with the same nest share a function. An error of kind `Unsupported` means
+/// that this process can run no generated code.
+pub fn generate(plan: &Plan) -> Result<Code> {
+    let (mut module, mut context) = (Jit::new(plan)?, Context::new());
+    let (mut compiled, mut steps) = (FxHashMap::default(), Vec::new());
+    for step in &plan.steps {
+        if !compiled.contains_key(&step.nest) {
+            let scratch_bytes = module.build(&step.nest, plan.extents.symbols(), &mut context)?;
+            compiled.insert(&step.nest, (module.define(&mut context)?, scratch_bytes));
         }
-        // Cranelift's error hides that of the system call, which is the only one that can fail here.
-        (module.0.finalize_definitions())
-            .map_err(|_| no_executable_memory(io::Error::last_os_error()))?;
-
-        let function = |(id, scratch_bytes)| {
-            let address = module.0.get_finalized_function(id);
-            // SAFETY: it was compiled with this signature and the host's C calling convention.
-            let entry = unsafe { std::mem::transmute::<*const u8, NestFn>(address) };
-            Function { entry, scratch_bytes }
-        };
-        Ok(Self { functions: steps.into_iter().map(function).collect(), _module: module })
+        steps.push(compiled[&step.nest].clone());
     }
+    // Cranelift's error hides that of the system call, which is the only one that can fail here.
+    (module.0.finalize_definitions())
+        .map_err(|_| no_executable_memory(io::Error::last_os_error()))?;
+
+    let function = |(id, scratch_bytes)| {
+        let address = module.0.get_finalized_function(id);
+        // SAFETY: it was compiled with this signature and the host's C calling convention.
+        let entry = unsafe { std::mem::transmute::<*const u8, NestFn>(address) };
+        StepCode { entry, scratch_bytes }
+    };
+    Ok(Code::new(steps.into_iter().map(function).collect(), module))
 }
 
 /// A form in which generated code can be shown.

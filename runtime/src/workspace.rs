@@ -1,6 +1,6 @@
 //! The memory of one call at a time.
 
-use graphc_runtime::Memory;
+use crate::Memory;
 
 /// An arena, scratch memory and tables. Any executable can use it, and it only ever grows, so
 /// calls after the first allocate nothing.

@@ -3,8 +3,8 @@
 use graphc_ir::{Constant, Dim, Origin, Recipe, Result};
 use graphc_kernels::abi::{Block, BlockArgs};
 use graphc_plan::{Axis, Matrices, Packed, Weight};
-use graphc_runtime::Memory;
 
+use crate::Memory;
 use crate::code::kernel_entry;
 
 /// Writes the result of a recipe to bytes of its size, as [`Recipe::evaluate_into`] does.

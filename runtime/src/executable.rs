@@ -6,12 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use graphc_ir::{Dim, Result, Sizes, Tensor, Value, ensure, error, interpret};
 use graphc_plan::{Access, Cost, Nest, Operand, Plan, Storage, Work};
-use graphc_runtime::{Pool, Stored, WeightStore};
 use rustc_hash::FxHashMap;
 
-use crate::tensors::{Snapshot, interpret_at};
+use crate::snapshot::{Snapshot, interpret_at};
 use crate::weights::{Evaluator, WeightMaker};
-use crate::{Code, Workspace};
+use crate::{Code, Pool, Stored, WeightStore, Workspace};
 
 /// A thread's share of a step is cut into chunks of at least this much effort, so that others can
 /// take some over without claiming costing more than it saves.
@@ -70,7 +69,7 @@ impl Executable {
                 formulas.len() - 1
             })
         };
-        let launches = (plan.steps.iter().zip(&code.functions))
+        let launches = (plan.steps.iter().zip(&code.steps))
             .map(|(step, function)| Launch {
                 offsets: step.addresses.iter().map(|at| (at.buffer, formula(&at.offset))).collect(),
                 units: formula(&step.nest.work_items()),
@@ -220,7 +219,7 @@ impl Executable {
                 // buffers, as `prepare` saw to. Different units write different elements, and each
                 // thread has scratch memory of its own, of the size that the function asked for.
                 unsafe {
-                    let entry = self.code.functions[index].entry;
+                    let entry = self.code.steps[index].entry;
                     if entry(
                         addresses.as_ptr().cast(),
                         symbols.as_ptr(),

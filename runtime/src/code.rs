@@ -1,0 +1,44 @@
+//! Machine code, as the executor calls it.
+
+use graphc_ir::{Dim, Result, error};
+use graphc_kernels::abi::Entry;
+use graphc_plan::machine::Kernel;
+
+/// A compiled nest, which runs the work items `begin..end`.
+///
+/// It takes the address of each operand, the value of each symbol (in order of name) and scratch
+/// memory of its own. It returns 0, or 1 for an index out of range; the index and the extent are
+/// then the first two i64s of the scratch memory.
+pub type NestFn = unsafe extern "C" fn(
+    addresses: *const *mut u8,
+    sizes: *const i64,
+    scratch: *mut u8,
+    begin: usize,
+    end: usize,
+) -> usize;
+
+/// The code of one step.
+#[derive(Clone)]
+#[allow(missing_docs)]
+pub struct StepCode {
+    pub entry: NestFn,
+    pub scratch_bytes: Dim,
+}
+
+/// The machine code of a plan.
+pub struct Code {
+    pub(crate) steps: Vec<StepCode>,
+    _memory: Box<dyn Send + Sync>,
+}
+
+impl Code {
+    /// The code of each step, which lives as long as `memory`.
+    pub fn new(steps: Vec<StepCode>, memory: impl Send + Sync + 'static) -> Self {
+        Self { steps, _memory: Box::new(memory) }
+    }
+}
+
+/// The code of a kernel that a plan names.
+pub fn kernel_entry(kernel: Kernel) -> Result<Entry> {
+    graphc_kernels::entry(kernel).ok_or_else(|| error!(Internal, "this CPU can't run {kernel}"))
+}
