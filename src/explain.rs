@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use std::hash::Hash;
 use std::sync::Arc;
 
+use graphc_driver::Provenance;
 use graphc_heuristics::Decision;
 use graphc_ir::{Graph, Name, Op, Result, Sizes};
 use graphc_passes::Note;
@@ -110,7 +111,7 @@ struct Report<'a>(&'a Compiled);
 
 impl Report<'_> {
     fn extents(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let extents = self.0.optimised.extents();
+        let extents = self.0.artifact.provenance.optimised.extents();
         let bound = self.0.bound.iter().map(|(name, size)| format!("{} = {size}", Name(name)));
         let open = extents.symbols().iter();
         let open = open.map(|(name, size)| format!("{} (typically {size})", Name(name)));
@@ -124,7 +125,7 @@ impl Report<'_> {
     }
 
     fn steps(&self, f: &mut Formatter<'_>, plan: &Plan) -> fmt::Result {
-        let Compiled { specialised, optimised, .. } = self.0;
+        let Provenance { imported, optimised, .. } = &self.0.artifact.provenance;
         let computed = |graph: &Graph| {
             let nodes = graph.live_values().into_iter().map(|value| &graph[value]);
             nodes.filter(|node| !node.is_constant && !matches!(node.op, Op::Input(..))).count()
@@ -133,7 +134,7 @@ impl Report<'_> {
         writeln!(
             f,
             "{}, {} after the passes, in {} ({} interpreted), with {:.1} MB of weights",
-            Count(computed(specialised), "node"),
+            Count(computed(imported), "node"),
             computed(optimised),
             Count(plan.steps.len(), "step"),
             plan.steps.iter().filter(|step| is_interpreted(step)).count(),
@@ -155,7 +156,7 @@ impl Report<'_> {
     }
 
     fn choices(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let choices = self.0.notes.iter().filter_map(|note| match note {
+        let choices = self.0.artifact.provenance.notes.iter().filter_map(|note| match note {
             Note::Chose { label, decision: Decision { question, answer, by, .. } } => {
                 Some(((question, &answer.choice, by, &answer.reason), label))
             }
@@ -175,10 +176,11 @@ impl Report<'_> {
     }
 
     fn refusals(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let refusals = fold(self.0.notes.iter().filter_map(|note| match note {
-            Note::Refused { label, what, why } => Some(((what, why), label)),
-            Note::Chose { .. } => None,
-        }));
+        let refusals =
+            fold(self.0.artifact.provenance.notes.iter().filter_map(|note| match note {
+                Note::Refused { label, what, why } => Some(((what, why), label)),
+                Note::Chose { .. } => None,
+            }));
         writeln!(f, "\nRefused{}", if refusals.is_empty() { ": nothing" } else { "" })?;
         refusals.iter().try_for_each(|((what, why), labels)| {
             writeln!(f, "  {what}{}\n      because  {why}", Places(labels))

@@ -3,7 +3,7 @@
 use graphc_codegen::{Listing, listing};
 use graphc_ir::{Limits, text};
 use graphc_lower::lower;
-use graphc_passes::{Context, Settings, optimise};
+use graphc_passes::{Context, PASSES, Settings, optimise};
 use graphc_plan::machine::{Caches, Isa};
 
 /// The CLIF of a graph on the reference kernels, which is the same on every host.
@@ -11,7 +11,7 @@ fn clif(source: &str) -> String {
     let settings = Settings::new(graphc_kernels::target(&[Isa::Reference], Caches::default()));
     let context = &mut Context::new(&settings);
     let graph = text::parse(source, None, Limits::default()).unwrap();
-    let graph = optimise(graph, context, |_, _| Ok(())).unwrap();
+    let graph = optimise(graph, PASSES, context, |_, _| Ok(())).unwrap();
     let clif = listing(&lower(&graph, &[], context).unwrap(), Listing::Clif).unwrap();
     let conventions = [" system_v", " apple_aarch64", " windows_fastcall"];
     conventions.iter().fold(clif, |clif, convention| clif.replace(convention, ""))

@@ -2,7 +2,7 @@
 
 use graphc_ir::{DType, Dim, Limits, text};
 use graphc_lower::lower;
-use graphc_passes::{Context, Settings, optimise};
+use graphc_passes::{Context, PASSES, Settings, optimise};
 use graphc_plan::machine::{Caches, Isa, Target};
 use graphc_plan::{GemmLoop, Packed, Place, Plan, Storage, Weight, Work};
 
@@ -25,7 +25,8 @@ fn plan() -> Plan {
     let settings = Settings::new(Target::new(kernels, Caches::default()));
     let mut context = Context::new(&settings);
     let graph = text::parse(source, None, Limits::default()).unwrap();
-    lower(&optimise(graph, &mut context, |_, _| Ok(())).unwrap(), &[], &mut context).unwrap()
+    lower(&optimise(graph, PASSES, &mut context, |_, _| Ok(())).unwrap(), &[], &mut context)
+        .unwrap()
 }
 
 #[track_caller]

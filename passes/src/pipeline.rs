@@ -96,13 +96,14 @@ pub const NARROW_WEIGHTS: &str = "narrow-weights";
 #[allow(missing_docs)]
 pub const MEMORY_REUSE: &str = "memory-reuse";
 
-/// Runs the passes that are switched on, and shows each one's result to `observe`.
+/// Runs those of `passes` that are switched on, and shows each one's result to `observe`.
 pub fn optimise(
     mut graph: Graph,
+    passes: &[Pass],
     context: &mut Context,
     mut observe: impl FnMut(&Pass, &Graph) -> Result<()>,
 ) -> Result<Graph> {
-    for pass in PASSES {
+    for pass in passes {
         if pass.is_required || context.settings.runs(pass.name) {
             let _span = tracing::debug_span!("pass", pass.name).entered();
             graph = (pass.run)(&graph, context).map_err(|error| error.within(pass.name))?;

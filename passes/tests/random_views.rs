@@ -5,7 +5,7 @@ use graphc_ir::{
     Builder, DType, Dim, Extents, Function, Graph, Limits, Reduction, Result, Shape, Sizes, Span,
     Tensor, Type, Value, interpret, text,
 };
-use graphc_passes::{Context, Settings, optimise};
+use graphc_passes::{Context, PASSES, Settings, optimise};
 use graphc_plan::machine::{Caches, Target};
 use itertools::Itertools;
 
@@ -102,7 +102,7 @@ fn random_graph(random: &mut Rng) -> Result<Graph> {
 
 fn optimised(graph: &Graph) -> Result<Graph> {
     let settings = Settings::new(Target::new([], Caches::default()));
-    optimise(graph.clone(), &mut Context::new(&settings), |_, _| Ok(()))
+    optimise(graph.clone(), PASSES, &mut Context::new(&settings), |_, _| Ok(()))
 }
 
 #[test]

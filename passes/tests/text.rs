@@ -76,7 +76,7 @@ fn target(isa: Isa) -> Target {
 
 fn run_passes(graph: &Graph, names: &str, context: &mut Context) -> Result<Graph> {
     if names == "all" {
-        return optimise(graph.clone(), context, |_, graph| graph.verify());
+        return optimise(graph.clone(), PASSES, context, |_, graph| graph.verify());
     }
     names.split(',').map(str::trim).try_fold(graph.clone(), |graph, name| {
         let pass = PASSES.iter().find(|pass| pass.name == name);

@@ -51,6 +51,15 @@ impl Packed {
         self.extents()[2].next_multiple_of(self.packing.lanes) * self.column_bytes()
     }
 
+    /// Its size.
+    pub fn bytes(&self) -> usize {
+        let [count, _, columns] = self.extents();
+        match self.sums_offset() {
+            Some(offset) => offset + 4 * count * columns,
+            None => count * self.matrix_bytes(),
+        }
+    }
+
     /// Where the i32 column sums start, if the encoding has them.
     pub fn sums_offset(&self) -> Option<usize> {
         let has_sums = self.packing.encoding.is_integer();
@@ -81,13 +90,7 @@ impl Weight {
     pub fn bytes(&self) -> usize {
         match self {
             Self::Plain(recipe) => recipe.bytes(),
-            Self::Packed(packed) => {
-                let [count, _, columns] = packed.extents();
-                match packed.sums_offset() {
-                    Some(offset) => offset + 4 * count * columns,
-                    None => count * packed.matrix_bytes(),
-                }
-            }
+            Self::Packed(packed) => packed.bytes(),
         }
     }
 }

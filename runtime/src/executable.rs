@@ -1,21 +1,16 @@
 //! Running a compiled plan.
 
 use std::ops::Range;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
+use graphc_heuristics::tuning::threads::{CHUNK_CYCLES, MOST_CHUNKS};
 use graphc_ir::{Dim, Result, Sizes, Tensor, Value, ensure, error, interpret};
 use graphc_plan::{Access, Cost, Nest, Operand, Plan, Storage, Work};
 use rustc_hash::FxHashMap;
 
 use crate::snapshot::{Snapshot, interpret_at};
-use crate::weights::{Evaluator, WeightMaker};
-use crate::{Code, Pool, Stored, WeightStore, Workspace};
-
-/// A thread's share of a step is cut into chunks of at least this much effort, so that others can
-/// take some over without claiming costing more than it saves.
-const CHUNK_EFFORT: i64 = 100_000 * Cost::PER_CYCLE;
-const MOST_CHUNKS_PER_THREAD: i64 = 8;
+use crate::{Code, Pool, Stored, Workspace};
 
 /// The position of an extent among those that are evaluated whenever the sizes change.
 type Formula = usize;
@@ -36,8 +31,8 @@ pub type Observer<'a> = &'a mut dyn FnMut(usize, &Snapshot) -> Result<()>;
 /// A plan with its code and weights. It can run on several threads at once.
 pub struct Executable {
     id: u64,
-    plan: Plan,
-    code: Code,
+    plan: Arc<Plan>,
+    code: Arc<Code>,
     /// The contents of each of the plan's weights.
     weights: Vec<Stored>,
     formulas: Vec<Dim>,
@@ -50,16 +45,16 @@ pub struct Executable {
 }
 
 impl Executable {
-    /// Fetches or makes the weights of `plan`, whose compiled form is `code`.
+    /// Links `plan` with its machine code, and with the contents of its weights.
     ///
     /// If `is_paranoid`, each call verifies the plan and fills its working memory with NaN.
     pub fn new(
-        plan: Plan,
-        code: Code,
-        (store, evaluate): (&WeightStore, Evaluator),
+        plan: Arc<Plan>,
+        code: Arc<Code>,
+        weights: Vec<Stored>,
         memory_limit: u64,
         is_paranoid: bool,
-    ) -> Result<Self> {
+    ) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let mut positions = FxHashMap::default();
         let mut formulas = Vec::new();
@@ -80,14 +75,10 @@ impl Executable {
             .collect();
         let buffer_bytes = plan.buffers.iter().map(|buffer| formula(&buffer.bytes)).collect();
 
-        let wanted: Vec<_> = plan.weights.iter().collect();
-        let making = wanted.iter().map(|weight| weight.largest_step()).max().unwrap_or(0);
-        let made = wanted.iter().map(|weight| weight.bytes() as u128).sum::<u128>();
-        check_memory(made.max(making as u128), memory_limit)?;
-        let mut maker = WeightMaker::new(evaluate);
-        let weights = store.fetch(&wanted, |weight, target| maker.make(weight, target))?;
+        let sizes = plan.weights.iter().map(|weight| weight.bytes());
+        assert!(sizes.eq(weights.iter().map(|stored| stored.bytes().len())));
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Ok(Self {
+        Self {
             id,
             open_accesses: plan.open_accesses(),
             plan,
@@ -98,7 +89,7 @@ impl Executable {
             buffer_bytes,
             memory_limit,
             is_paranoid,
-        })
+        }
     }
 
     /// What it carries out.
@@ -239,8 +230,8 @@ impl Executable {
                 // SAFETY: such a step's operands are dense tensors of these types.
                 outcome = unsafe { interpret_at(op, types, addresses, sizes) };
             } else if effort >= step.threads_from && units > 1 {
-                let chunks =
-                    (effort / CHUNK_EFFORT / pool.threads() as i64).min(MOST_CHUNKS_PER_THREAD);
+                let chunks = (effort / Cost::PER_CYCLE / CHUNK_CYCLES / pool.threads() as i64)
+                    .min(MOST_CHUNKS);
                 pool.run(units, chunks as usize, &work);
             } else {
                 work(0, 0..units);
@@ -275,7 +266,8 @@ fn written_elements(nest: &Nest) -> Dim {
     nest.operands.iter().filter(|operand| operand.is_written).map(elements).sum()
 }
 
-fn check_memory(bytes: u128, limit: u64) -> Result<()> {
+/// Refuses a model that needs more than `limit` bytes.
+pub fn check_memory(bytes: u128, limit: u64) -> Result<()> {
     ensure!(
         bytes <= limit.min(isize::MAX as u64).into(),
         Limit,

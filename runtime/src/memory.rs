@@ -1,12 +1,10 @@
 //! Aligned memory, on huge pages where that pays.
 
+use graphc_heuristics::tuning::memory::HUGE_FROM;
 use graphc_ir::{DType, Result, Tensor, error};
 use memmap2::MmapMut;
 
 const HUGE_PAGE: usize = 2 << 20;
-
-/// Below this, a huge page would take longer to clear than it saves.
-const HUGE_FROM: usize = 256 << 10;
 
 #[derive(Debug, Default)]
 enum Backing {

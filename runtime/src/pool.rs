@@ -12,13 +12,9 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use graphc_heuristics::tuning::threads::{POLLS, SPIN};
+
 use crate::float_mode::FloatMode;
-
-/// How long an idle worker stays awake: longer than the gap between two steps or two calls.
-const SPIN: Duration = Duration::from_micros(500);
-
-/// The polls between two offers of the CPU to another thread.
-const POLLS: usize = 256;
 
 /// The threads that this process may use, given its affinity mask and cgroup quota.
 pub fn available_threads() -> usize {

@@ -39,14 +39,14 @@ impl WeightStore {
     /// prefetches past the end of one warms the next.
     pub fn fetch(
         &self,
-        weights: &[&Weight],
+        weights: &[Weight],
         mut make: impl FnMut(&Weight, &mut [u8]) -> Result<()>,
     ) -> Result<Vec<Stored>> {
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
         known.retain(|_, (slab, _)| slab.strong_count() > 0);
 
         let (mut found, mut missing, mut end) = (FxHashMap::default(), Vec::new(), 0_usize);
-        for &weight in weights.iter().unique() {
+        for weight in weights.iter().unique() {
             match known.get(weight).and_then(|(slab, range)| Some((slab.upgrade()?, range.clone())))
             {
                 Some((slab, range)) => _ = found.insert(weight, Stored { slab, range }),

@@ -165,15 +165,24 @@ impl<'a> Judge<'a> {
 
 impl Watcher for Judge<'_> {
     fn stage(&mut self, compiled: &Compiled, inputs: &[TensorView], sizes: &Sizes) -> Result<()> {
-        let inputs = (compiled.optimised.inputs().iter().zip(inputs))
-            .map(|((_, value), memory)| in_use(memory, &compiled.optimised[*value].ty, sizes));
+        let inputs = (compiled.artifact.provenance.optimised.inputs().iter().zip(inputs)).map(
+            |((_, value), memory)| {
+                in_use(memory, &compiled.artifact.provenance.optimised[*value].ty, sizes)
+            },
+        );
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         let settings = &self.session.0.settings;
-        interpret::check_memory(&compiled.specialised, sizes)?;
-        passes::judge(&compiled.specialised, PASSES, settings, (&inputs, sizes), &mut self.report)?;
+        interpret::check_memory(&compiled.artifact.provenance.imported, sizes)?;
+        passes::judge(
+            &compiled.artifact.provenance.imported,
+            PASSES,
+            settings,
+            (&inputs, sizes),
+            &mut self.report,
+        )?;
 
-        let graph = &compiled.optimised;
-        let own = sensitivity::of_outputs(&compiled.specialised, &self.earlier);
+        let graph = &compiled.artifact.provenance.optimised;
+        let own = sensitivity::of_outputs(&compiled.artifact.provenance.imported, &self.earlier);
         if compiled.probe.is_some() {
             self.of_probes = self.of_probes.or(own[0]);
             self.earlier.extend(graph.outputs().iter().map(|(name, _)| name.clone()).zip(own));

@@ -4,8 +4,9 @@ use std::io::Write;
 
 use clap::builder::PossibleValuesParser;
 use graphc_codegen::{Listing, listing};
+use graphc_driver::{Level, compile};
 use graphc_ir::{Graph, Result, Sizes};
-use graphc_passes::{Context, PASSES, Settings};
+use graphc_passes::{PASSES, Settings};
 use itertools::Itertools;
 
 use super::dot::Dot;
@@ -61,7 +62,7 @@ struct Graphs(Vec<Graph>);
 
 impl Watcher for Graphs {
     fn stage(&mut self, compiled: &Compiled, _: &[TensorView], _: &Sizes) -> Result<()> {
-        self.0.push(compiled.specialised.clone());
+        self.0.push(compiled.artifact.provenance.imported.clone());
         Ok(())
     }
 }
@@ -87,30 +88,24 @@ pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
 
 impl Args {
     fn render(&self, graph: Graph, settings: &Settings) -> Result<String> {
-        let mut context = Context::new(settings);
-        if let Some(pass) = &self.after {
-            let graph = after(pass, graph, &mut context)?;
-            let is_dot = self.emit == Form::Dot;
-            return Ok(if is_dot { Dot::new(&graph, &[]).to_string() } else { graph.to_string() });
-        }
-        let graph = graphc_passes::optimise(graph, &mut context, |_, _| Ok(()))?;
-        let mut plan = || graphc_lower::lower(&graph, &[], &mut context);
-        match self.emit {
-            Form::Ir => Ok(graph.to_string()),
-            Form::Plan => Ok(plan()?.to_string()),
-            Form::Clif => listing(&plan()?, Listing::Clif),
-            Form::Asm => listing(&plan()?, Listing::Assembly),
-            Form::Dot => Ok(Dot::new(&graph, &plan()?.steps).to_string()),
+        let level = match (&self.after, self.emit) {
+            // Later passes do not run, so they can't fail.
+            (Some(last), _) => Level::Passes(
+                PASSES.iter().position(|pass| pass.name == last).map_or(0, |at| at + 1),
+            ),
+            (None, Form::Ir) => Level::OPTIMISED,
+            (None, Form::Plan | Form::Clif | Form::Asm | Form::Dot) => Level::Plan,
+        };
+        let artifact = compile(graph, settings, level)?;
+        let graph = &artifact.provenance.optimised;
+        match (self.emit, artifact.plan.as_deref()) {
+            (Form::Dot, plan) => {
+                Ok(Dot::new(graph, plan.map_or(&[], |plan| &plan.steps)).to_string())
+            }
+            (Form::Plan, Some(plan)) => Ok(plan.to_string()),
+            (Form::Clif, Some(plan)) => listing(plan, Listing::Clif),
+            (Form::Asm, Some(plan)) => listing(plan, Listing::Assembly),
+            (Form::Ir, _) | (_, None) => Ok(graph.to_string()),
         }
     }
-}
-
-/// Runs the passes up to `last`. Later ones do not run, so they can't fail.
-fn after(last: &str, graph: Graph, context: &mut Context) -> Result<Graph> {
-    let count = PASSES.iter().position(|pass| pass.name == last).map_or(0, |index| index + 1);
-    let settings = context.settings;
-    let mut passes = PASSES[..count].iter().filter(|pass| settings.runs(pass.name));
-    passes.try_fold(graph, |graph, pass| {
-        (pass.run)(&graph, context).map_err(|error| error.within(pass.name))
-    })
 }

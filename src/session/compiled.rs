@@ -1,28 +1,22 @@
-//! One stage of a model, compiled: the whole pipeline, from specialising to code.
+//! One stage of a model, compiled, and the calls that it serves.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use graphc_driver::{Artifact, Goal, Host, Level, compile};
 use graphc_ir::{
-    Bindings, Dim, Earlier, ErrorKind, Graph, Guard, Probe, Recipe, Result, Sizes, Stage, Symbol,
-    Tensor, ensure,
+    Bindings, Dim, Earlier, Guard, Probe, Result, Sizes, Stage, Symbol, Tensor, ensure,
 };
-use graphc_passes::{Context, Note};
 use graphc_plan::{Append, Storage};
 use graphc_runtime::Executable;
 
 use super::Shared;
 use super::cache::Request;
-use super::recipes::Recipes;
 use super::signature::UNBOUND;
 
 pub(crate) struct Compiled {
-    /// The graph as the model gave it.
-    pub specialised: Graph,
-    /// The graph after the passes, which the plan's values belong to.
-    pub optimised: Graph,
+    pub artifact: Artifact,
     /// `None` if the interpreter runs the graph.
     pub executable: Option<Executable>,
-    pub notes: Vec<Note>,
     /// `None` in the last stage.
     pub probe: Option<Probe>,
     /// The symbols that it was specialised on.
@@ -73,37 +67,32 @@ impl Compiled {
         request: &Request,
         open: &BTreeSet<Symbol>,
     ) -> Result<Self> {
-        let Shared { options, settings, signature, .. } = session;
+        let Shared { model, options, settings, signature, pool, .. } = session;
         let Stage { graph: specialised, probe } = specialise(session, request, open)?;
         let (open, bound): (Sizes, Sizes) = known(request.sizes)
             .partition(|(symbol, _)| specialised.extents().symbols().contains_key(symbol));
         let progress = request.progress;
 
-        let mut context = Context::new(settings);
-        let optimised = match options.interprets && !options.is_lossy() {
-            true => specialised.clone(),
-            false => graphc_passes::optimise(specialised.clone(), &mut context, |_, _| Ok(()))?,
-        };
         let carried =
             if request.has_state && probe.is_none() { &signature.carried[..] } else { &[] };
         let in_graph = |&(input, output): &(usize, usize)| {
             Some((request.inputs.binary_search(&input).ok()?, output))
         };
         let carried: Vec<_> = carried.iter().filter_map(in_graph).collect();
-        let executable = if options.interprets {
-            None
-        } else {
-            native(session, &optimised, &carried, &mut context)?
+        let level = match (options.interprets, options.is_lossy()) {
+            (false, _) => Level::Code,
+            (true, true) => Level::OPTIMISED,
+            (true, false) => Level::Passes(0),
         };
+        let artifact = compile(specialised, settings, Goal { state: &carried, ..level.into() })?;
+        let host = Host { settings, store: &model.0.store, pool, is_paranoid: options.is_paranoid };
 
         let by_choice = open.keys().filter(|&symbol| !session.keeps_open(symbol));
         let not_one = by_choice.map(|symbol| Guard::NonZero(Dim::symbol(symbol.clone()) - 1));
         let compiled = Self {
-            guards: optimised.extents().guards().iter().cloned().chain(not_one).collect(),
-            specialised,
-            optimised,
-            executable,
-            notes: context.notes,
+            guards: artifact.extents.guards().iter().cloned().chain(not_one).collect(),
+            executable: artifact.load(host)?,
+            artifact,
             probe,
             symbols: open.len() + bound.len(),
             bound,
@@ -127,14 +116,14 @@ impl Compiled {
             && self.symbols == sizes.values().filter(|&&size| size != UNBOUND).count()
             && self.bound.iter().all(|(symbol, size)| sizes.get(symbol) == Some(size))
             && self
-                .optimised
-                .extents()
+                .artifact
+                .extents
                 .symbols()
                 .keys()
                 .all(|symbol| sizes.get(symbol) > Some(&UNBOUND))
             && self.guards.iter().all(|guard| guard.holds(sizes))
             && self.contents == progress.contents
-            && self.optimised.inputs()[inputs.len()..].iter().all(is_carried)
+            && self.artifact.inputs[inputs.len()..].iter().all(is_carried)
     }
 
     /// The position in the graph of the model's input `position`, if it has that.
@@ -156,27 +145,4 @@ impl Compiled {
         };
         self.probe.is_none() || self.executable.as_ref().is_none_or(reads)
     }
-}
-
-/// Lowers a graph and generates its code, unless this process can run none.
-fn native(
-    session: &Shared,
-    graph: &Graph,
-    carried: &[(usize, usize)],
-    context: &mut Context,
-) -> Result<Option<Executable>> {
-    let plan =
-        tracing::debug_span!("lower").in_scope(|| graphc_lower::lower(graph, carried, context))?;
-    let code = match tracing::debug_span!("codegen").in_scope(|| graphc_codegen::generate(&plan)) {
-        Err(error) if error.kind() == ErrorKind::Unsupported => {
-            tracing::warn!("{error}; the model runs on the interpreter, which is far slower");
-            return Ok(None);
-        }
-        code => code?,
-    };
-    let (model, _span) = (&session.model.0, tracing::debug_span!("weights").entered());
-    let mut recipes = Recipes::new(session);
-    let mut evaluate = |recipe: &Recipe, target: &mut [u8]| recipes.evaluate(recipe, target);
-    let weights = (&model.store, &mut evaluate as _);
-    Executable::new(plan, code, weights, model.limits.memory, session.options.is_paranoid).map(Some)
 }

@@ -5,7 +5,6 @@ mod cache;
 mod call;
 mod compiled;
 mod outputs;
-mod recipes;
 mod signature;
 mod state;
 mod watcher;

@@ -2,15 +2,13 @@
 
 use std::mem::swap;
 
+use graphc_heuristics::tuning::memory::LEAST_CAPACITY;
 use graphc_ir::{DType, Result, byte_count, error};
 
 use super::call::Call;
 use super::outputs::Sink;
 use super::{Outputs, Session, Watcher};
 use crate::{Tensor, TensorView, TensorViewMut};
-
-/// The least room of a tensor that grows.
-const LEAST_CAPACITY: usize = 64;
 
 /// The room for a growing axis of this length. Tensors of equal length must have equal room.
 pub(super) fn capacity_for(length: usize) -> usize {

@@ -6,11 +6,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use graphc_driver::{Artifact, Host, Level, compile};
 use graphc_heuristics::{Advisor, Forced, Question, Topic};
-use graphc_ir::{Graph, Limits, Recipe, Result, Sizes, Type, text};
-use graphc_passes::{Context, Note, PASSES, Precision, Settings};
+use graphc_ir::{Limits, Result, Sizes, Type, text};
+use graphc_passes::{Note, PASSES, Precision, Settings};
+use graphc_plan::Weight;
 use graphc_plan::machine::Target;
-use graphc_plan::{Plan, Storage};
 use graphc_runtime::{Executable, Memory, Pool, Snapshot, WeightStore, Workspace};
 use itertools::Itertools;
 
@@ -54,7 +55,8 @@ impl<'a> Stopwatch<'a> {
     #[cfg(feature = "cli")]
     pub fn ask(&self, probe: &Probe, topic: Topic, threads: usize) -> Result<Option<Question>> {
         let graph = text::parse(&probe.source(), None, Limits::default())?;
-        Ok(lower(&graph, &self.settings(probe, threads), topic)?.1)
+        Ok(asked(&compile(graph, &self.settings(probe, topic, threads), Level::Plan)?, topic)
+            .cloned())
     }
 
     /// The nanoseconds that `probe` takes with each candidate, if it has them all.
@@ -63,25 +65,24 @@ impl<'a> Stopwatch<'a> {
         let (topic, threads) =
             (question.topic(), question.feature("threads").unwrap_or(1) as usize);
         let graph = text::parse(&probe.source(), None, Limits::default())?;
-        let (mut settings, mut executables) = (self.settings(probe, threads), Vec::new());
+        let (mut settings, mut executables) = (self.settings(probe, topic, threads), Vec::new());
+        let pool = Pool::new(threads);
         for choice in question.candidates() {
             settings.advisor = Advisor(vec![Arc::new(Forced { topic, choice: choice.to_owned() })]);
-            let (plan, asked) = lower(&graph, &settings, topic)?;
-            if !asked.is_some_and(|asked| asked.candidates().contains(&choice)) {
+            let artifact = compile(graph.clone(), &settings, Level::Code)?;
+            if !asked(&artifact, topic).is_some_and(|asked| asked.candidates().contains(&choice)) {
                 return Ok(None);
             }
-            let code = graphc_codegen::generate(&plan)?;
-            let weights = (&self.store, &mut Recipe::evaluate_into as _);
-            executables.push(Executable::new(plan, code, weights, u64::MAX, false)?);
+            let host =
+                Host { settings: &settings, store: &self.store, pool: &pool, is_paranoid: false };
+            executables.extend(artifact.load(host)?);
         }
         let Some(plan) = executables.first().map(Executable::plan) else { return Ok(None) };
-        let weights =
-            plan.buffers.iter().filter(|buffer| matches!(buffer.storage, Storage::Weight(_)));
-        let weight_bytes: usize = weights.filter_map(|buffer| buffer.bytes.as_usize()).sum();
+        let weight_bytes: usize = plan.weights.iter().map(Weight::bytes).sum();
         let track = Track {
             inputs: memory_for(&plan.inputs)?,
             outputs: memory_for(&plan.outputs)?,
-            pool: Pool::new(threads),
+            pool,
             // A model with weights of this size has too many of them for L2.
             has_cold_weights: matches!(probe, Probe::Product(_))
                 && weight_bytes >= self.target.caches.l2 / 16,
@@ -91,8 +92,13 @@ impl<'a> Stopwatch<'a> {
         self.race(&executables, track).map(Some)
     }
 
-    fn settings(&self, probe: &Probe, threads: usize) -> Settings {
-        let mut settings = Settings { threads, ..Settings::new(self.target.clone()) };
+    /// Settings under which a probe is lowered as it is written.
+    fn settings(&self, probe: &Probe, topic: Topic, threads: usize) -> Settings {
+        let is_needed =
+            |pass: &str| pass == "precision" || (pass, topic) == ("pad-mm", Topic::PadMm);
+        let disabled = PASSES.iter().map(|pass| pass.name).filter(|pass| !is_needed(pass));
+        let disabled = disabled.map(str::to_owned).collect();
+        let mut settings = Settings { threads, disabled, ..Settings::new(self.target.clone()) };
         if let Probe::Product(Product { weight_bits: 16, activation_bits, .. }) = *probe {
             if activation_bits == 16 {
                 settings.precision = Precision::Bf16;
@@ -152,23 +158,14 @@ fn mean_between(values: impl Iterator<Item = f64>, low: f64, high: f64) -> f64 {
     part.iter().sum::<f64>() / part.len() as f64
 }
 
-/// Lowers a probe as it is written. Returns the question on `topic` about its subject too.
-fn lower(graph: &Graph, settings: &Settings, topic: Topic) -> Result<(Plan, Option<Question>)> {
-    let mut context = Context::new(settings);
-    let mut passes = PASSES.iter().filter(|pass| {
-        pass.is_required
-            || pass.name == "precision"
-            || (pass.name, topic) == ("pad-mm", Topic::PadMm)
-    });
-    let graph = passes.try_fold(graph.clone(), |graph, pass| (pass.run)(&graph, &mut context))?;
-    let plan = graphc_lower::lower(&graph, &[], &mut context)?;
-    let question = context.notes.into_iter().rev().find_map(|note| match note {
+/// The question on `topic` that compiling raised about a probe's subject.
+fn asked(artifact: &Artifact, topic: Topic) -> Option<&Question> {
+    artifact.provenance.notes.iter().rev().find_map(|note| match note {
         Note::Chose { label, decision } if label.as_deref() == Some(SUBJECT) => {
-            Some(decision.question).filter(|question| question.topic() == topic)
+            Some(&decision.question).filter(|question| question.topic() == topic)
         }
-        _ => None,
-    });
-    Ok((plan, question))
+        Note::Chose { .. } | Note::Refused { .. } => None,
+    })
 }
 
 fn memory_for(ports: &[(String, Type)]) -> Result<Vec<Memory>> {

@@ -111,7 +111,7 @@ struct Asked(Vec<Question>);
 
 impl Watcher for Asked {
     fn stage(&mut self, compiled: &Compiled, _: &[TensorView], _: &Sizes) -> Result<()> {
-        self.0.extend(compiled.notes.iter().filter_map(|note| match note {
+        self.0.extend(compiled.artifact.provenance.notes.iter().filter_map(|note| match note {
             Note::Chose { decision, .. } => Some(decision.question.clone()),
             Note::Refused { .. } => None,
         }));

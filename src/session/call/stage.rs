@@ -1,6 +1,7 @@
 //! Running one stage of a call: finding the memory of its inputs and outputs, and filling those.
 
-use graphc_ir::{DType, ErrorKind, Graph, List, Result, bail, ensure, error, interpret};
+use graphc_driver::Artifact;
+use graphc_ir::{DType, ErrorKind, List, Result, bail, ensure, error, interpret};
 use graphc_runtime::{Snapshot, Workspace};
 
 use super::{Call, Frame};
@@ -19,7 +20,7 @@ impl Call<'_, '_> {
         places: &'s [Option<usize>],
         progress: &'s Progress,
     ) -> impl Iterator<Item = TensorView<'s>> {
-        compiled.optimised.inputs().iter().enumerate().map(move |(index, (name, _))| {
+        compiled.artifact.inputs.iter().enumerate().map(move |(index, (name, _))| {
             let Some(&position) = positions.get(index) else {
                 return TensorView::of(&progress.carried[name]);
             };
@@ -38,9 +39,8 @@ impl Call<'_, '_> {
         mut sink: Sink,
         watcher: &mut Option<&mut dyn Watcher>,
     ) -> Result<()> {
-        let graph = &compiled.optimised;
-        frame.check_carried(graph, progress)?;
-        frame.find_output_types(graph)?;
+        frame.check_carried(&compiled.artifact, progress)?;
+        frame.find_output_types(&compiled.artifact)?;
         if let Err(error) = self.allocate(compiled, frame, &mut sink) {
             if error.kind() != ErrorKind::Limit {
                 return Err(error);
@@ -78,6 +78,7 @@ impl Call<'_, '_> {
                 )?
             };
         } else {
+            let graph = &compiled.artifact.provenance.optimised;
             let tensors = inputs().map(|view| view.copied()).collect::<Result<Vec<_>>>()?;
             for (result, &address) in
                 interpret::run(graph, &tensors, sizes)?.iter().zip(&*output_addresses)
@@ -108,7 +109,7 @@ impl Call<'_, '_> {
             Some(native) => {
                 native.prepare(&mut frame.workspace, sizes, self.session.pool.threads())?
             }
-            None => interpret::check_memory(&compiled.optimised, sizes)?,
+            None => interpret::check_memory(&compiled.artifact.provenance.optimised, sizes)?,
         }
         if let Sink::New(outputs) = sink {
             outputs.0.clear();
@@ -161,7 +162,7 @@ impl Call<'_, '_> {
         }
 
         frame.output_addresses.clear();
-        for (position, (name, _)) in compiled.optimised.outputs().iter().enumerate() {
+        for (position, (name, _)) in compiled.artifact.outputs.iter().enumerate() {
             let (dtype, shape) = frame.output_type(position);
             let kept = pair_of(position).and_then(|pair| self.state.as_mut()?[pair].as_mut());
             let address = match (kept, &mut *sink) {
@@ -189,9 +190,9 @@ impl Call<'_, '_> {
 
 impl Frame {
     /// Checks the values that earlier stages computed against the graph that reads them.
-    fn check_carried(&self, graph: &Graph, progress: &Progress) -> Result<()> {
-        for (name, value) in &graph.inputs()[self.inputs.len()..] {
-            let (wanted, tensor) = (&graph[*value].ty, &progress.carried[name]);
+    fn check_carried(&self, artifact: &Artifact, progress: &Progress) -> Result<()> {
+        for (name, wanted) in &artifact.inputs[self.inputs.len()..] {
+            let tensor = &progress.carried[name];
             let fits = wanted.dtype == tensor.dtype()
                 && wanted.shape_at(&self.sizes).as_deref() == Some(tensor.shape());
             ensure!(fits, Internal, "{name} is {}, and not {wanted}", tensor.ty());
@@ -199,11 +200,11 @@ impl Frame {
         Ok(())
     }
 
-    pub(super) fn find_output_types(&mut self, graph: &Graph) -> Result<()> {
+    pub(super) fn find_output_types(&mut self, artifact: &Artifact) -> Result<()> {
         self.output_types.clear();
         self.extents.clear();
-        for &(_, value) in graph.outputs() {
-            let (ty, start) = (&graph[value].ty, self.extents.len());
+        for (_, ty) in &artifact.outputs {
+            let start = self.extents.len();
             let too_large = || error!(Limit, "an output of type {ty} is too large");
             for dim in &ty.shape {
                 let extent = dim.evaluate(&self.sizes).and_then(|size| usize::try_from(size).ok());

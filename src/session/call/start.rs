@@ -157,7 +157,7 @@ impl Call<'_, '_> {
         self.bind(frame)?;
         let mut progress = Progress::default();
         let last = self.reach_last_stage(frame, &mut progress, &mut None)?;
-        frame.find_output_types(&last.optimised)?;
+        frame.find_output_types(&last.artifact)?;
         let end = |axis: &Axis| frame.output_type(axis.output).1.get(axis.index).copied();
         let ends: Start = start.keys().map(|axis| (*axis, end(axis).unwrap_or(0))).collect();
 

@@ -1,8 +1,8 @@
 //! What an observer may read between two steps.
 
-use graphc_ir::{Limits, Recipe, Sizes, text};
-use graphc_lower::lower;
-use graphc_passes::{Context, Settings};
+use graphc_driver::{Host, Level, compile};
+use graphc_ir::{Limits, Sizes, text};
+use graphc_passes::Settings;
 use graphc_plan::machine::{Caches, Isa};
 use graphc_runtime::{Executable, Pool, Snapshot, WeightStore, Workspace};
 
@@ -10,10 +10,9 @@ fn negation(length: usize) -> Executable {
     let settings = Settings::new(graphc_kernels::target(&[Isa::Reference], Caches::default()));
     let source = format!("gir 1\ninput x : f32[{length}]\n%y = neg(%x)\noutput y = %y");
     let graph = text::parse(&source, None, Limits::default()).unwrap();
-    let plan = lower(&graph, &[], &mut Context::new(&settings)).unwrap();
-    let code = graphc_codegen::generate(&plan).unwrap();
-    let weights = WeightStore::default();
-    Executable::new(plan, code, (&weights, &mut Recipe::evaluate_into), u64::MAX, false).unwrap()
+    let (store, pool) = (&WeightStore::default(), &Pool::new(1));
+    let host = Host { settings: &settings, store, pool, is_paranoid: false };
+    compile(graph, &settings, Level::Code).unwrap().load(host).unwrap().unwrap()
 }
 
 #[test]

@@ -1,47 +1,10 @@
-//! Carrying out weights' recipes, and packing the results.
+//! Packing weights into panels.
 
-use graphc_ir::{Constant, Dim, Origin, Recipe, Result};
+use graphc_ir::{Dim, Result};
 use graphc_kernels::abi::{Block, BlockArgs};
-use graphc_plan::{Axis, Matrices, Packed, Weight};
+use graphc_plan::{Axis, Matrices, Packed};
 
-use crate::Memory;
-use crate::code::kernel_entry;
-
-/// Writes the result of a recipe to bytes of its size, as [`Recipe::evaluate_into`] does.
-pub type Evaluator<'a> = &'a mut dyn FnMut(&Recipe, &mut [u8]) -> Result<()>;
-
-/// Writes weights. It reuses its buffers, which spares the page faults of new memory.
-pub(crate) struct WeightMaker<'a> {
-    evaluate: Evaluator<'a>,
-    /// One for each input of a pack kernel.
-    staging: [Memory; 3],
-}
-
-impl<'a> WeightMaker<'a> {
-    pub fn new(evaluate: Evaluator<'a>) -> Self {
-        Self { evaluate, staging: Default::default() }
-    }
-
-    /// Writes `weight` to `target`, which has its size.
-    pub fn make(&mut self, weight: &Weight, target: &mut [u8]) -> Result<()> {
-        assert_eq!(target.len(), weight.bytes());
-        let packed = match weight {
-            Weight::Plain(recipe) => return (self.evaluate)(recipe, target),
-            Weight::Packed(packed) => packed,
-        };
-        let mut sources = Vec::new();
-        for (Matrices { recipe, .. }, staging) in packed.sources.iter().zip(&mut self.staging) {
-            if let Some(Origin::Memory(tensor)) = recipe.as_constant().map(Constant::origin) {
-                sources.push(tensor.bytes());
-                continue;
-            }
-            let bytes = staging.room(recipe.bytes())?;
-            (self.evaluate)(recipe, bytes)?;
-            sources.push(bytes);
-        }
-        pack(packed, &sources, target)
-    }
-}
+use crate::kernel_entry;
 
 /// The part of matrix number `matrix` from column `first` on. `bytes` is the recipe's result.
 fn block(source: &Matrices, bytes: &[u8], mut matrix: usize, first: usize) -> Block {
@@ -63,7 +26,10 @@ fn block(source: &Matrices, bytes: &[u8], mut matrix: usize, first: usize) -> Bl
     }
 }
 
-fn pack(packed: &Packed, sources: &[&[u8]], target: &mut [u8]) -> Result<()> {
+/// Writes the panels of a verified plan's weight to `target`, from the result of each source.
+pub fn pack(packed: &Packed, sources: &[&[u8]], target: &mut [u8]) -> Result<()> {
+    let sizes = packed.sources.iter().map(|source| source.recipe.bytes());
+    assert!(sizes.eq(sources.iter().map(|bytes| bytes.len())) && target.len() == packed.bytes());
     let entry = kernel_entry(packed.kernel)?;
     let ([count, depth, columns], target) = (packed.extents(), target.as_mut_ptr());
     let at = |offset: usize, size| Block {
@@ -90,7 +56,7 @@ fn pack(packed: &Packed, sources: &[&[u8]], target: &mut [u8]) -> Result<()> {
             arguments.outputs[1] = at(sums + 4 * (matrix * columns + first), 4);
         }
         // SAFETY: a verified plan's `Matrices` lie inside their recipes' results, which `sources`
-        // are, and `target` has the size that `Weight::bytes` derives from these same offsets.
+        // are, and `target` has the size that `Packed::bytes` derives from these same offsets.
         unsafe { entry((&raw const arguments).cast()) };
     }
     Ok(())
