@@ -58,9 +58,7 @@ impl Display for Count {
 }
 
 /// Gathers the values that have equal keys, in the order in which the keys first come.
-pub(crate) fn fold<K: Clone + Eq + Hash, V>(
-    pairs: impl IntoIterator<Item = (K, V)>,
-) -> Vec<(K, Vec<V>)> {
+pub fn fold<K: Clone + Eq + Hash, V>(pairs: impl IntoIterator<Item = (K, V)>) -> Vec<(K, Vec<V>)> {
     let (mut groups, mut positions) = (Vec::<(K, Vec<V>)>::new(), HashMap::new());
     for (key, value) in pairs {
         let position = *positions.entry(key).or_insert_with_key(|key| {

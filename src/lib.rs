@@ -23,17 +23,13 @@
 //! other `graphc-*` crates, serve graphc's own command and tests, and may change at any time.
 
 mod builder;
-#[doc(hidden)]
-pub mod check;
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod cli;
 mod explain;
+#[doc(hidden)]
+pub mod internal;
 mod model;
 mod options;
 mod session;
 mod tensor;
-mod tune;
 
 pub use builder::{Builder, Value};
 pub use graphc_heuristics::{Answer, Heuristic, Question, Topic};

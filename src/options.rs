@@ -13,12 +13,10 @@ use graphc_plan::machine::{Caches, Isa, NormStrategy, Routine, Target};
 use itertools::Itertools;
 use strum::VariantArray;
 
-use crate::tune;
-
 const MOST_THREADS: usize = 1024;
 
 /// The names that [`Options::disable`] takes.
-pub(crate) fn optional_passes() -> Vec<&'static str> {
+pub fn optional_passes() -> Vec<&'static str> {
     let rewrites = PASSES.iter().filter(|pass| !pass.is_required).map(|pass| pass.name);
     rewrites.chain(LOWERING_SWITCHES.map(|(name, _)| name)).unique().collect()
 }
@@ -183,13 +181,8 @@ impl Options {
         self
     }
 
-    /// Whether the user has given up some accuracy.
-    pub(crate) fn is_lossy(&self) -> bool {
-        self.quantization.is_some() || self.precision != Precision::Full
-    }
-
     /// The kernels of this CPU, up to the instruction set that was asked for.
-    pub(crate) fn target(&self) -> Result<Target> {
+    fn target(&self) -> Result<Target> {
         let from_environment =
             || {
                 let name = std::env::var("GRAPHC_ISA").ok().filter(|name| !name.is_empty())?;
@@ -254,12 +247,12 @@ impl Options {
             self.forced.iter().map(|forced| Arc::new(forced.clone()) as Arc<dyn Heuristic>);
         let mut heuristics = forced.chain(self.heuristics.iter().cloned()).collect_vec();
         if let Some(path) = &self.heuristic_file
-            && let Some(learned) = Learned::load_for(path, &tune::machine(target))?
+            && let Some(learned) = Learned::load_for(path, &graphc_tune::machine(target))?
         {
             heuristics.push(Arc::new(learned));
         }
         if self.autotunes {
-            heuristics.push(tune::autotuner(target));
+            heuristics.push(graphc_tune::autotuner(target));
         }
         Ok(Advisor(heuristics))
     }

@@ -3,7 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use graphc::check::are_identical;
+use graphc::internal::are_identical;
 use graphc::{DType, ErrorKind, Model, Options, Quantization, Result, Session, Tensor};
 
 /// The tensors below have at least this many bytes, and the compiler's own tables have fewer.

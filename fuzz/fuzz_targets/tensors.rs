@@ -4,7 +4,7 @@
 #![no_main]
 
 #[allow(dead_code)]
-#[path = "../../src/cli/files/mod.rs"]
+#[path = "../../cli/files/mod.rs"]
 mod files;
 
 use std::io::Cursor;

@@ -52,6 +52,11 @@ impl Settings {
         }
     }
 
+    /// Whether the user has given up some accuracy.
+    pub fn is_lossy(&self) -> bool {
+        self.quantization.is_some() || self.precision != Precision::Full
+    }
+
     /// Whether the pass of this name is switched on.
     pub fn runs(&self, pass: &str) -> bool {
         !self.disabled.contains(pass)

@@ -13,7 +13,9 @@ use super::Shared;
 use super::cache::Request;
 use super::signature::UNBOUND;
 
-pub(crate) struct Compiled {
+/// One segment of a model, ready for the calls that its guards admit.
+pub struct Compiled {
+    /// What the compiler made of it.
     pub artifact: Artifact,
     /// `None` if the interpreter runs the graph.
     pub executable: Option<Executable>,
@@ -79,7 +81,7 @@ impl Compiled {
             Some((request.inputs.binary_search(&input).ok()?, output))
         };
         let carried: Vec<_> = carried.iter().filter_map(in_graph).collect();
-        let level = match (options.interprets, options.is_lossy()) {
+        let level = match (options.interprets, settings.is_lossy()) {
             (false, _) => Level::Code,
             (true, true) => Level::OPTIMISED,
             (true, false) => Level::Passes(0),

@@ -19,12 +19,12 @@ use graphc_runtime::Pool;
 
 use self::cache::Cache;
 use self::call::{Call, Frame, Roles};
-pub(crate) use self::compiled::Compiled;
+pub use self::compiled::Compiled;
 pub use self::outputs::Outputs;
 use self::outputs::Sink;
 use self::signature::Signature;
 pub use self::state::State;
-pub(crate) use self::watcher::Watcher;
+pub use self::watcher::Watcher;
 use crate::{Model, Options, TensorView, TensorViewMut};
 
 /// A panic elsewhere leaves what these locks guard intact, so it is no reason to stop.

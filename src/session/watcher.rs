@@ -7,7 +7,7 @@ use super::Compiled;
 use crate::TensorView;
 
 /// Is shown each stage and step of a call: to time it, to check it or to report on it.
-pub(crate) trait Watcher {
+pub trait Watcher {
     /// A stage is about to run on these inputs.
     fn stage(&mut self, compiled: &Compiled, inputs: &[TensorView], sizes: &Sizes) -> Result<()>;
 

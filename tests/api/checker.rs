@@ -1,7 +1,8 @@
 //! The checker's own verdicts.
 
-use graphc::check::{Deviation, Report, check, end_to_end};
+use graphc::internal::{check, end_to_end};
 use graphc::{Model, Options, Quantization, Session, Tensor};
+use graphc_check::{Deviation, Report};
 
 use crate::common::tokens;
 use crate::session;
@@ -14,9 +15,9 @@ fn it_bounds_every_element_of_a_transformer_and_measures_what_quantising_costs()
         [(Options::new(), 0.0..1e-5), (Options::new().quantize(Quantization::W8A8), 1e-4..0.05)];
     for (options, expected) in cases {
         let session = session(false, options);
-        let report = check(&session, &inputs).unwrap();
+        let (report, outputs) = check(&session, &inputs).unwrap();
         assert!(report.elements > 2 * 19 * 32 * 4 && report.unbounded == 0, "{report:?}");
-        let deviation = end_to_end(&session, &inputs, &report.outputs).unwrap()[0];
+        let deviation = end_to_end(&session, &inputs, &outputs).unwrap()[0];
         assert!(expected.contains(&deviation.worst), "{deviation:?}");
     }
 }
@@ -24,7 +25,7 @@ fn it_bounds_every_element_of_a_transformer_and_measures_what_quantising_costs()
 fn report_on(source: &str) -> Report {
     let session = Session::new(&Model::from_gir(source).unwrap(), &Options::new()).unwrap();
     let x = Tensor::new(&[4], &[0.5_f32, -1.5, 2.5, 0.0]).unwrap();
-    check(&session, &[("x", x.view())]).unwrap()
+    check(&session, &[("x", x.view())]).unwrap().0
 }
 
 #[test]
@@ -62,8 +63,8 @@ fn it_follows_a_cache_that_grows_in_place() {
     let (past, tokens) = (Tensor::new(&[2, 2, 3, 16], &past).unwrap(), tokens(2, 2, 0));
     let inputs =
         [("tokens", tokens.view()), ("past.keys", past.view()), ("past.values", past.view())];
-    let report = check(&session, &inputs).unwrap();
-    assert_eq!(report.outputs["present.keys"].shape(), [2, 2, 5, 16]);
-    let deviations = end_to_end(&session, &inputs, &report.outputs).unwrap();
+    let (_, outputs) = check(&session, &inputs).unwrap();
+    assert_eq!(outputs["present.keys"].shape(), [2, 2, 5, 16]);
+    let deviations = end_to_end(&session, &inputs, &outputs).unwrap();
     assert!(deviations.len() == 3 && deviations.iter().all(|x| x.worst < 1e-5), "{deviations:?}");
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use graphc::check::are_identical;
+use graphc::internal::are_identical;
 use graphc::{DType, ErrorKind, Limits, Model, Options, Result, Session, Tensor};
 
 use crate::common::{WIDTH, tokens};

@@ -8,7 +8,7 @@ fn outcome(dtype: DType, x: &[f32], body: &str) -> Vec<f32> {
     let source = format!("gir 1\ninput x : {dtype}[{}]\n{body}\noutput y = %y", x.len());
     let model = Model::from_gir(&source).unwrap();
     let x = graphc_ir::Tensor::from_floats(dtype, &[x.len()], x.iter().map(|&x| x.into()));
-    let x = graphc::check::tensor(x.unwrap());
+    let x = graphc::internal::tensor(x.unwrap());
     let [compiled, interpreted] = [false, true].map(|interprets| {
         let session = Session::new(&model, &Options::new().interpret(interprets)).unwrap();
         let y = session.run(&[("x", x.view())]).unwrap()["y"].clone();

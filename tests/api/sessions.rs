@@ -1,7 +1,7 @@
 //! One session, on many threads and many shapes.
 
-use graphc::check::are_identical;
-use graphc::{Answer, Heuristic, Options, Question, Session};
+use graphc::internal::are_identical;
+use graphc::{Answer, Builder, DType, Heuristic, Options, Question, Session, TensorView};
 
 use crate::common::{WIDTH, tokens, transformer};
 use crate::{assert_near, floats, run, session};
@@ -107,4 +107,16 @@ fn a_random_model_draws_anew_in_each_run_and_repeats_only_with_a_seed() {
     assert_eq!(repeated, [first, second, third]);
     assert_ne!(draws(Options::new().seed(1)), repeated);
     assert_ne!(draws(Options::new()), draws(Options::new()));
+}
+
+#[test]
+fn an_autotuned_session_gives_the_right_result() {
+    let mut graph = Builder::new();
+    let x = graph.input("x", DType::F32, &[3.into(), 2.into()]).unwrap();
+    let w = graph.constant(TensorView::new(&[2, 1], &[2.0_f32, -1.0]).unwrap()).unwrap();
+    let y = graph.matmul(x, w).unwrap();
+    let model = graph.finish(&[("y", y)]).unwrap();
+    let session = Session::new(&model, &Options::new().autotune(true)).unwrap();
+    let x = TensorView::new(&[3, 2], &[1.0_f32, 2.0, 3.0, 4.0, 5.0, 6.0]).unwrap();
+    assert_eq!(session.run(&[("x", x)]).unwrap()["y"].as_slice::<f32>().unwrap(), [0.0, 2.0, 4.0]);
 }

@@ -1,6 +1,6 @@
 //! Models whose shapes depend on their data.
 
-use graphc::check::check;
+use graphc::internal::check;
 use graphc::{Model, Options, Session, Tensor};
 
 /// A length-delimited field of a protocol buffer.
@@ -36,7 +36,7 @@ fn each_stage_is_compiled_for_what_the_data_says() {
     for length in [5, 5, 0, 1].into_iter().chain(2..40) {
         let elements: Vec<_> = (0..length).map(|_| f32::from(rng.i8(-1..2))).collect();
         let x = Tensor::new(&[length], &elements).unwrap();
-        let outputs = check(&session, &[("x", x.view())]).unwrap().outputs;
+        let outputs = check(&session, &[("x", x.view())]).unwrap().1;
         let expected: Vec<_> = elements.iter().filter(|&&x| x != 0.0).map(|x| 2.0 * x).collect();
         assert_eq!(outputs["y"].shape(), [1, expected.len()]);
         assert_eq!(crate::floats(&outputs["y"]), expected);

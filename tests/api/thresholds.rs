@@ -1,6 +1,6 @@
 //! Both sides of each size at which the compiler or the runtime takes another path.
 
-use graphc::check::{end_to_end, tensor};
+use graphc::internal::{end_to_end, tensor};
 use graphc::{DType, Model, Options, Session, Tensor};
 use graphc_ir::{Constant, Origin};
 use graphc_plan::machine::Caches;

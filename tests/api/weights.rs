@@ -1,6 +1,6 @@
 //! Weights that are large enough to be made by generated code.
 
-use graphc::check::check;
+use graphc::internal::check;
 use graphc::{Model, Options, Quantization, Session, Tensor};
 
 fn assert_right(body: &str, shape: &[usize], options: &Options) {
@@ -9,7 +9,7 @@ fn assert_right(body: &str, shape: &[usize], options: &Options) {
         (0..shape.iter().product()).map(|i: usize| (i % 13) as f32 - 6.0).collect();
     let x = Tensor::new(shape, &elements).unwrap();
     let session = Session::new(&model.unwrap(), options).unwrap();
-    let report = check(&session, &[("x", x.view())]).unwrap();
+    let (report, _) = check(&session, &[("x", x.view())]).unwrap();
     assert!(report.elements > 0 && report.unbounded == 0, "{report:?}");
 }
 

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fastrand::Rng;
-use graphc::check::check;
+use graphc::internal::{check, ir_tensor};
 use graphc::{
     Answer, ErrorKind, Heuristic, Model, Options, Outputs, Precision, Quantization, Question,
     Session, Tensor,
@@ -129,10 +129,10 @@ fn compare(
             &mut Rng::with_seed(hash((seed, name))),
         )?);
     }
-    let public: Vec<_> = tensors.iter().cloned().map(graphc::check::tensor).collect();
+    let public: Vec<_> = tensors.iter().cloned().map(graphc::internal::tensor).collect();
     let names = graph.inputs().iter().map(|(name, _)| name.as_str());
     let inputs: Vec<_> = names.zip(public.iter().map(Tensor::view)).collect();
-    let report = match check(alone, &inputs) {
+    let (report, outputs) = match check(alone, &inputs) {
         Err(error)
             if error.kind() != ErrorKind::Internal
                 && interpret::run(graph, &tensors, sizes).is_err() =>
@@ -150,13 +150,13 @@ fn compare(
     tally.steps += report.steps;
     tally.elements += report.elements;
     tally.unbounded += report.unbounded;
-    same_bits(&report.outputs, &shared.run(&inputs)?)
+    same_bits(&outputs, &shared.run(&inputs)?)
 }
 
 fn same_bits(alone: &Outputs, shared: &Outputs) -> Result<()> {
     ensure!(alone.iter().len() == shared.iter().len(), Internal, "an output is missing");
     for ((name, a), (_, b)) in alone.iter().zip(shared.iter()) {
-        if !graphc::check::are_identical_but_for_nan(a, b)? {
+        if !are_identical_but_for_nan(a, b)? {
             bail!(Internal, "threads change output {name} from {a:?} to {b:?}");
         }
     }
@@ -188,4 +188,15 @@ pub fn elements(
         _ => rng.f64() * 4.0 - 2.0,
     };
     graphc_ir::Tensor::from_floats(dtype, shape, std::iter::repeat_with(draw))
+}
+
+/// Whether two tensors have the same bits, but for NaNs. Which of two NaNs an instruction passes
+/// on depends on the order of its operands, and Rust leaves that open.
+fn are_identical_but_for_nan(a: &Tensor, b: &Tensor) -> Result<bool> {
+    let (a, b) = (ir_tensor(a), ir_tensor(b));
+    if a == b || a.ty() != b.ty() || !a.dtype().is_float() {
+        return Ok(a == b);
+    }
+    let is_same = |(a, b): (f64, f64)| a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan());
+    Ok(a.to_floats()?.into_iter().zip(b.to_floats()?).all(is_same))
 }

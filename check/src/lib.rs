@@ -1,0 +1,210 @@
+//! Holds a compiled graph to the interpreter, for `graphc check` and for the tests.
+//!
+//! One flipped rounding spreads through a quantised network, so two correct results can be far
+//! apart. Each pass and each step is therefore judged on the inputs that it really received, within
+//! a bound on what rounding can do to that piece alone.
+
+#![cfg_attr(not(test), forbid(unsafe_code))]
+
+mod attention;
+mod estimate;
+mod maps;
+mod passes;
+mod sensitivity;
+mod sums;
+mod trace;
+
+use std::collections::HashMap;
+
+use graphc_driver::{Artifact, Provenance};
+use graphc_ir::{
+    Graph, Name, Op, Result, Sizes, Span, Tensor, Type, Value, bail, ensure, interpret,
+};
+use graphc_passes::{PASSES, Settings};
+use graphc_plan::Work;
+use graphc_runtime::{Executable, Snapshot};
+use itertools::Itertools;
+
+use self::estimate::{ANYTHING, distance};
+pub use self::sensitivity::Sensitivity;
+use self::trace::Trace;
+
+/// What a check that found no fault has looked at.
+#[derive(Debug, Default)]
+pub struct Report {
+    /// The passes that were judged, over all stages.
+    pub passes: usize,
+    /// The steps that were judged.
+    pub steps: usize,
+    /// The elements that those steps left in memory.
+    pub elements: usize,
+    /// Those of them that no bound holds for, as after a division by nearly 0.
+    pub unbounded: usize,
+    /// What rounding errors can do to each output, by name.
+    pub sensitivities: Vec<(String, Sensitivity)>,
+}
+
+impl Report {
+    /// Fails with the first output that is further from its reference than rounding explains.
+    pub fn judge(&self, deviations: &[Deviation]) -> Result<()> {
+        for ((name, sensitivity), deviation) in self.sensitivities.iter().zip(deviations) {
+            ensure!(
+                deviation.worst <= sensitivity.tolerance(),
+                Internal,
+                "output {} is off by {:.1e} of its peak, though each step is within its bound; \
+                 the model may magnify rounding errors",
+                Name(name),
+                deviation.worst
+            );
+        }
+        Ok(())
+    }
+}
+
+/// How far an output is from what the model, as it is written, gives on the interpreter.
+#[derive(Clone, Copy, Debug)]
+pub struct Deviation {
+    /// The greatest difference, over the greatest magnitude. It is infinite if the shapes differ,
+    /// or the places of NaN and infinity.
+    pub worst: f64,
+    /// The norm of the finite differences, over the norm of the output.
+    pub typical: f64,
+}
+
+/// How far `actual` is from `expected`.
+pub fn deviation(expected: &Tensor, actual: &Tensor) -> Result<Deviation> {
+    if expected.ty() != actual.ty() {
+        return Ok(Deviation { worst: f64::INFINITY, typical: f64::INFINITY });
+    }
+    let (mut peak, mut worst, mut squares, mut errors) = (0.0_f64, 0.0_f64, 0.0, 0.0);
+    for (expected, actual) in expected.to_floats()?.into_iter().zip(actual.to_floats()?) {
+        let error = distance(expected, actual);
+        worst = worst.max(if error == ANYTHING { f64::INFINITY } else { error });
+        if expected.is_finite() && actual.is_finite() {
+            peak = peak.max(expected.abs());
+            (squares, errors) = (squares + expected * expected, errors + error * error);
+        }
+    }
+    let share = |part: f64, whole: f64| if part == 0.0 { 0.0 } else { part / whole };
+    Ok(Deviation { worst: share(worst, peak), typical: share(errors, squares).sqrt() })
+}
+
+/// Is shown each segment and step of a run, and fails at the first whose result is wrong.
+pub struct Judge<'a> {
+    settings: &'a Settings,
+    /// The current stage, with each value that a step has left in memory pinned.
+    trace: Option<Trace>,
+    /// What earlier stages computed, by name.
+    earlier: HashMap<String, Sensitivity>,
+    /// That of the shapes and branches which they decided, and which every output rests on.
+    of_probes: Sensitivity,
+    report: Report,
+}
+
+impl<'a> Judge<'a> {
+    /// A judge of what is compiled under `settings`.
+    pub fn new(settings: &'a Settings) -> Self {
+        let (earlier, of_probes, report) = Default::default();
+        Self { settings, trace: None, earlier, of_probes, report }
+    }
+
+    /// Judges the passes of a segment that is about to run. A KV cache among its inputs may have
+    /// spare capacity.
+    pub fn segment(
+        &mut self,
+        artifact: &Artifact,
+        is_last: bool,
+        inputs: Vec<Tensor>,
+        sizes: &Sizes,
+    ) -> Result<()> {
+        let Provenance { imported, optimised: graph, .. } = &artifact.provenance;
+        let inputs =
+            artifact.inputs.iter().zip(inputs).map(|((_, ty), whole)| in_use(whole, ty, sizes));
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        interpret::check_memory(imported, sizes)?;
+        passes::judge(imported, PASSES, self.settings, (&inputs, sizes), &mut self.report)?;
+
+        let own = sensitivity::of_outputs(imported, &self.earlier);
+        let names = artifact.outputs.iter().map(|(name, _)| name.clone());
+        if is_last {
+            self.report.sensitivities =
+                names.zip(own.iter().map(|own| own.or(self.of_probes))).collect();
+        } else {
+            self.of_probes = self.of_probes.or(own[0]);
+            self.earlier.extend(names.zip(own));
+        }
+        let mut trace = Trace::new(graph.clone(), sizes);
+        for value in graph.values().filter(|&value| graph[value].is_constant) {
+            // A product of weights may be compiled too, and so summed in any order.
+            let node = &graph[value];
+            if node.op != Op::MatMul
+                && node.operands.iter().all(|x| trace.exact_constants.contains(x))
+            {
+                trace.exact_constants.insert(value);
+            }
+        }
+        graph.inputs().iter().zip(inputs).for_each(|(input, tensor)| trace.pin(input.1, tensor));
+        self.trace = Some(trace);
+        Ok(())
+    }
+
+    /// Judges a step that has just ended.
+    pub fn step(
+        &mut self,
+        executable: &Executable,
+        index: usize,
+        snapshot: &Snapshot,
+    ) -> Result<()> {
+        let Some(trace) = &mut self.trace else { bail!(Internal, "no segment has begun") };
+        let nest = &executable.plan().steps[index].nest;
+        trace.narrows_attention =
+            matches!(&nest.work, Work::Attention(work) if work.kernels.narrow.is_some());
+        let results = executable.results(index, snapshot)?;
+        for (value, actual) in results.into_iter().sorted_by_key(|&(value, _)| value) {
+            let expected = trace.estimate(value)?;
+            if let Some(difference) = expected.difference(&actual.clone().into())? {
+                bail!(
+                    Internal,
+                    "step {index} ({}, by {}) gets {} wrong: {difference}",
+                    nest.summary(),
+                    nest.kernels().into_iter().unique().join(", "),
+                    describe(&trace.graph, value)
+                );
+            }
+            self.report.elements += actual.elements();
+            self.report.unbounded += expected.unbounded();
+            trace.pin(value, actual);
+        }
+        self.report.steps += 1;
+        Ok(())
+    }
+
+    /// Judges the outputs of the last segment, in its order.
+    pub fn finish<'t>(mut self, outputs: impl IntoIterator<Item = &'t Tensor>) -> Result<Report> {
+        let Some(trace) = &mut self.trace else { bail!(Internal, "no segment has begun") };
+        for ((name, value), actual) in trace.graph.outputs().to_vec().into_iter().zip(outputs) {
+            if let Some(difference) = trace.estimate(value)?.difference(&actual.clone().into())? {
+                bail!(Internal, "output {name:?} is not what its steps computed: {difference}");
+            }
+        }
+        Ok(self.report)
+    }
+}
+
+/// The tensor of type `ty` at the start of `whole`, which may have capacity for it to grow.
+fn in_use(whole: Tensor, ty: &Type, sizes: &Sizes) -> Result<Tensor> {
+    let spans = Op::Slice(ty.shape.iter().map(Span::whole).collect());
+    if ty.shape_at(sizes).as_deref() == Some(whole.shape()) {
+        return Ok(whole);
+    }
+    interpret::evaluate(&spans, &[&whole], ty, sizes)
+}
+
+fn describe(graph: &Graph, value: Value) -> String {
+    let node = &graph[value];
+    let label = node.label.iter().map(|label| format!(" of {label:?}")).join("");
+    format!("the {} {}{label}", node.ty, node.op.name())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,218 @@
+//! Judging each pass: the graph after it must compute what the graph before it did.
+//!
+//! Error bounds grow useless over many layers, and one flipped rounding spreads. So the graphs are
+//! compared piece by piece. A pass labels each node that it builds like the one that it replaces,
+//! which pairs the nodes up. Once a pair is found to agree, both graphs go on from the same value.
+
+use std::collections::{HashMap, HashSet};
+
+use graphc_ir::Function::{Cast, Dequantize, Mul, Sub};
+use graphc_ir::{Graph, Node, Op, Result, Sizes, Tensor, Value, error, interpret};
+use graphc_passes::{Context, Pass, Settings};
+
+use crate::estimate::Difference;
+use crate::trace::Trace;
+use crate::{Report, describe};
+
+/// The passes that change results, because the user asked for that.
+const LOSSY: [&str; 2] = ["quantize", "precision"];
+
+type Values = HashMap<Value, Tensor>;
+
+pub(crate) fn judge(
+    specialised: &Graph,
+    passes: &[Pass],
+    settings: &Settings,
+    (inputs, sizes): (&[Tensor], &Sizes),
+    report: &mut Report,
+) -> Result<()> {
+    let mut graph = specialised.clone();
+    let mut known = Values::new();
+    for pass in passes.iter().filter(|pass| pass.is_required || settings.runs(pass.name)) {
+        let (before, originals) = numbered(&graph)?;
+        let after = (pass.run)(&before, &mut Context::new(settings))?;
+        let renamed = originals.iter().zip(before.values());
+        known = renamed.filter_map(|(old, new)| Some((new, known.remove(old)?))).collect();
+        known.extend(before.inputs().iter().map(|input| input.1).zip(inputs.iter().cloned()));
+        complete(&before, &mut known, sizes)?;
+
+        // Run-time scales are taken to be finite.
+        let spreads_nan =
+            pass.name == "scale-fusion" && has_scale_that_is_not_finite(&before, &known);
+        let mut comparison = Comparison {
+            before: Trace::new(before, sizes),
+            after: Trace::new(after, sizes),
+            known,
+            carried: Values::new(),
+            twins: HashSet::new(),
+            suspects: HashMap::new(),
+            spreads_nan,
+        };
+        if let Some((value, difference)) = comparison.run(LOSSY.contains(&pass.name))? {
+            let node = describe(&graph, originals[value.index()]);
+            return Err(error!(Internal, "the pass {} changes {node}: {difference}", pass.name));
+        }
+        known = comparison.carried;
+        graph = with_labels_restored(&comparison.after.graph, &mut known, |number| {
+            graph[originals[number]].label.clone()
+        })?;
+        report.passes += 1;
+    }
+    Ok(())
+}
+
+/// A copy of `graph` in which each node is labelled with its position, and the original of each.
+fn numbered(graph: &Graph) -> Result<(Graph, Vec<Value>)> {
+    let mut originals: Vec<_> = graph.inputs().iter().map(|input| input.1).collect();
+    let copy = graph.rebuild(|builder, value, replaced| {
+        builder.set_label(Some(originals.len().to_string().into()));
+        originals.push(value);
+        builder.copy(graph, value, replaced)
+    })?;
+    Ok((copy, originals))
+}
+
+fn number(node: &Node) -> Option<usize> {
+    node.label.as_ref()?.parse().ok()
+}
+
+/// Undoes [`numbered`], and has `known` follow the nodes to their new positions.
+fn with_labels_restored(
+    graph: &Graph,
+    known: &mut Values,
+    label: impl Fn(usize) -> Option<std::sync::Arc<str>>,
+) -> Result<Graph> {
+    let mut old = std::mem::take(known);
+    graph.rebuild(|builder, value, replaced| {
+        builder.set_label(number(&graph[value]).and_then(&label));
+        let new = builder.copy(graph, value, replaced)?;
+        known.extend(old.remove(&value).map(|tensor| (new, tensor)));
+        Ok(new)
+    })
+}
+
+/// Interprets the nodes that are not yet known, but for the constants.
+fn complete(graph: &Graph, known: &mut Values, sizes: &Sizes) -> Result<()> {
+    let is_missing = |value: &Value| !graph[*value].is_constant && !known.contains_key(value);
+    let missing: Vec<_> = graph.values().filter(is_missing).collect();
+    let tensors = interpret::run_from(graph, known.clone(), &missing, sizes)?;
+    known.extend(missing.into_iter().zip(tensors));
+    Ok(())
+}
+
+fn has_scale_that_is_not_finite(graph: &Graph, known: &Values) -> bool {
+    let is_not_finite = |x: &Value| {
+        let elements = known.get(x).and_then(Tensor::as_slice::<f32>);
+        elements.is_some_and(|elements| elements.iter().any(|x| !x.is_finite()))
+    };
+    // Conversions, and their products with any number of scales.
+    let mut converted = HashSet::new();
+    graph.values().any(|value| {
+        let Node { op, operands, .. } = &graph[value];
+        let scales = matches!(op, Op::Map(Dequantize, _))
+            || (matches!(op, Op::Map(Mul, _)) && operands.iter().any(|x| converted.contains(x)));
+        if scales || matches!(op, Op::Map(Cast | Sub, _)) {
+            converted.insert(value);
+        }
+        scales && operands.iter().any(is_not_finite)
+    })
+}
+
+struct Comparison {
+    before: Trace,
+    after: Trace,
+    /// A value for each node before the pass, and the same for its twin after it.
+    known: Values,
+    carried: Values,
+    /// The pairs that agree.
+    twins: HashSet<(Value, Value)>,
+    /// The nodes that differ from their likely twins, or are computed from such nodes. The pairing
+    /// is only a guess, so this counts only if it lasts until an output.
+    suspects: HashMap<Value, (Value, Difference)>,
+    spreads_nan: bool,
+}
+
+impl Comparison {
+    /// The first node whose value the pass changed. If `is_lossy`, what it changed is not judged.
+    fn run(&mut self, is_lossy: bool) -> Result<Option<(Value, Difference)>> {
+        let (before, after) = (self.before.graph.clone(), self.after.graph.clone());
+        for (&(_, old), &(_, new)) in before.inputs().iter().zip(after.inputs()) {
+            self.pair(old, new);
+        }
+        let is_literal = |graph: &Graph, x: Value| matches!(graph[x].op, Op::Constant(_));
+        let literals: HashSet<_> = before.values().filter(|&x| is_literal(&before, x)).collect();
+        let ops: HashSet<_> = literals.iter().map(|&x| &before[x].op).collect();
+        let kept = after.values().filter(|&x| is_literal(&after, x) && ops.contains(&after[x].op));
+        self.after.exact_constants.extend(kept);
+        self.before.exact_constants.extend(&literals);
+        let (olds, live): (Vec<_>, _) = (before.values().collect(), after.live_values());
+        let likely_twin = |new: Value| {
+            number(&after[new]).map(|at| olds[at]).filter(|&old| before[old].ty == after[new].ty)
+        };
+        // A replacement is built last, after its operands.
+        let last: HashMap<_, _> =
+            live.iter().filter_map(|&new| Some((likely_twin(new)?, new))).collect();
+        for new in live {
+            let inherited = after[new].operands.iter().find_map(|x| self.suspects.get(x)).cloned();
+            self.suspects.extend(inherited.map(|suspicion| (new, suspicion)));
+            let Some(old) = likely_twin(new).filter(|old| last[old] == new) else { continue };
+            if self.is_copy(old, new) {
+                self.pair(old, new);
+            } else if !is_lossy && !after[new].is_constant && !before[old].is_constant {
+                self.compare(old, new)?;
+            }
+        }
+        for (&(_, old), &(_, new)) in before.outputs().iter().zip(after.outputs()) {
+            if !is_lossy && !self.twins.contains(&(old, new)) {
+                self.compare(old, new)?;
+            }
+            if let Some(suspicion) = self.suspects.remove(&new) {
+                return Ok(Some(suspicion));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether `new` applies the same op to the twins of the operands of `old`.
+    fn is_copy(&self, old: Value, new: Value) -> bool {
+        let (old, new) = (&self.before.graph[old], &self.after.graph[new]);
+        let are_twins = |(&old, &new): (&Value, &Value)| {
+            let op = &self.before.graph[old].op;
+            self.twins.contains(&(old, new))
+                || (matches!(op, Op::Constant(_)) && *op == self.after.graph[new].op)
+        };
+        (&old.op, old.operands.len()) == (&new.op, new.operands.len())
+            && old.operands.iter().zip(&new.operands).all(are_twins)
+    }
+
+    fn pair(&mut self, old: Value, new: Value) {
+        self.twins.insert((old, new));
+        self.suspects.remove(&new);
+        if let Some(tensor) = self.known.get(&old) {
+            self.before.pin(old, tensor.clone());
+            self.after.pin(new, tensor.clone());
+            self.carried.insert(new, tensor.clone());
+        } else {
+            self.before.exact_constants.insert(old);
+            self.after.exact_constants.insert(new);
+        }
+    }
+
+    fn compare(&mut self, old: Value, new: Value) -> Result<()> {
+        let (expected, mut actual) = (self.before.estimate(old)?, self.after.estimate(new)?);
+        if self.spreads_nan && !expected.is_finite()? {
+            actual = actual.unbounded_where(|y| !y.is_finite())?;
+        }
+        if let Some(difference) = expected.difference(&actual)? {
+            self.suspects.entry(new).or_insert((old, difference));
+        } else if !self.known.contains_key(&old) {
+            // A constant output. Pairing it would make both exact, and they may differ a little.
+        } else if !self.suspects.contains_key(&new)
+            || expected.value == actual.value
+            || (expected.is_sharp()? && actual.is_sharp()?)
+        {
+            self.pair(old, new);
+        }
+        Ok(())
+    }
+}

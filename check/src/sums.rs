@@ -1,0 +1,127 @@
+//! The slack of ops that combine many elements, in any order.
+//!
+//! Each bound is the op itself, applied to magnitudes.
+
+use graphc_ir::{DType, Op, Reduction, Result, Tensor};
+use itertools::izip;
+
+use crate::estimate::{ANYTHING, Estimate, apply, doubles, epsilon, normal_range, spread};
+
+/// `change(x, slack)` for each element.
+fn each(x: &Estimate, change: impl Fn(f64, f64) -> f64) -> Result<Tensor> {
+    let pairs = x.value.to_floats()?.into_iter().zip(x.slack_tensor()?.to_floats()?);
+    doubles(x.value.shape(), pairs.map(|(x, slack)| change(x, slack)))
+}
+
+/// The greatest magnitude that an element may have, if it is finite. The others add no error.
+fn finite_magnitude(x: f64, slack: f64) -> f64 {
+    if x.is_finite() { x.abs() + slack } else { 0.0 }
+}
+
+/// The error of a sum of `terms`, whose magnitudes add up to `magnitude`, as a `dtype`.
+fn rounding(terms: usize, magnitude: f64, dtype: DType) -> f64 {
+    let (least_normal, greatest) = normal_range(dtype);
+    let share = terms as f64 * epsilon(dtype.accumulator()) / 2.0 + epsilon(dtype);
+    match magnitude {
+        0.0 => 0.0,
+        _ if magnitude > greatest => ANYTHING,
+        _ => share * magnitude + terms as f64 * least_normal,
+    }
+}
+
+/// A float matmul or conv. Each factor may first be rounded by the share `narrowing` of itself.
+pub(crate) fn product(
+    op: &Op,
+    [a, b]: [&Estimate; 2],
+    result: &Tensor,
+    narrowing: f64,
+) -> Result<Vec<f64>> {
+    let multiply =
+        |a: Tensor, b: Tensor| apply(op, &[&a, &b], DType::F64, result.shape())?.to_floats();
+    let terms = match (op, b.value.shape()) {
+        (Op::MatMul, [.., depth, _]) => *depth,
+        (_, shape) => shape[1..].iter().product(),
+    };
+    let magnitudes = multiply(each(a, finite_magnitude)?, each(b, finite_magnitude)?)?;
+    let own = |sum: f64| rounding(terms, sum, result.dtype()) + narrowing * (2.0 + narrowing) * sum;
+    let mut slacks: Vec<_> = magnitudes.into_iter().map(own).collect();
+    let magnitude = |x: &Estimate| each(x, |x, slack| (x.abs() + slack).min(ANYTHING));
+    let mut add = |more: Vec<f64>| izip!(&mut slacks, more).for_each(|(sum, more)| *sum += more);
+    if a.is_doubtful() {
+        add(multiply(a.slack_tensor()?, magnitude(b)?)?);
+    }
+    if b.is_doubtful() {
+        add(multiply(magnitude(a)?, b.slack_tensor()?)?);
+    }
+    Ok(slacks)
+}
+
+/// A reduction, scan, pool or scatter that combines floats `by` a function.
+pub(crate) fn reduction(
+    op: &Op,
+    by: Reduction,
+    operands: &[&Estimate],
+    result: &Tensor,
+) -> Result<Vec<f64>> {
+    let dtype = result.dtype();
+    // A scatter's indices stay as they are.
+    let over = |op: &Op, change: &dyn Fn(f64, f64) -> f64| {
+        let changed = |x: &&Estimate| match x.value.dtype().is_float() {
+            true => each(x, change),
+            false => Ok(x.value.clone()),
+        };
+        let changed = operands.iter().map(changed).collect::<Result<Vec<_>>>()?;
+        apply(op, &changed.iter().collect::<Vec<_>>(), DType::F64, result.shape())?.to_floats()
+    };
+    let (sum, greatest) = (with_reduction(op, Reduction::Sum), with_reduction(op, Reduction::Max));
+    let doubts =
+        || Ok(over(&greatest, &|_, slack| slack)?.into_iter().map(|x| x.max(0.0)).collect());
+    if matches!(by, Reduction::Min | Reduction::Max) {
+        return doubts();
+    }
+    let counts = over(&sum, &|_, _| 1.0)?;
+    if by == Reduction::Sum {
+        let parts = izip!(counts, over(op, &finite_magnitude)?, over(op, &|_, slack| slack)?);
+        return Ok(parts.map(|(n, sum, slack)| rounding(n as usize, sum, dtype) + slack).collect());
+    }
+    let (least_normal, most) = normal_range(dtype);
+    let bound = |(count, largest, least, shares, y): (f64, f64, f64, f64, f64)| {
+        let stays_in_range = largest < most && least > least_normal;
+        match stays_in_range && shares < 0.5 {
+            true if y.is_finite() => {
+                rounding(count as usize, y.abs(), dtype) + 2.0 * shares * y.abs()
+            }
+            true => 0.0,
+            false => ANYTHING,
+        }
+    };
+    let parts = izip!(
+        counts,
+        over(op, &|x, slack| finite_magnitude(x, slack).max(1.0))?,
+        over(op, &|x, _| if x == 0.0 { 1.0 } else { x.abs().min(1.0) })?,
+        over(&sum, &|x, slack| if slack == 0.0 { 0.0 } else { slack / finite_magnitude(x, 0.0) })?,
+        result.to_floats()?,
+    );
+    Ok(parts.map(bound).collect())
+}
+
+fn with_reduction(op: &Op, by: Reduction) -> Op {
+    let mut op = op.clone();
+    match &mut op {
+        Op::Reduce { reduction, .. } | Op::Scan { reduction, .. } | Op::Pool { reduction, .. } => {
+            *reduction = by;
+        }
+        Op::Scatter { combine } => *combine = Some(by),
+        _ => {}
+    }
+    op
+}
+
+/// For an op that gives positions along `axes`: any position, in a row with a doubtful element.
+pub(crate) fn positions(x: &Estimate, axes: &[usize], result: &Tensor) -> Result<Vec<f64>> {
+    let mut shape = x.value.shape().to_vec();
+    axes.iter().for_each(|&axis| shape[axis] = 1);
+    let op = Op::Reduce { reduction: Reduction::Sum, axes: axes.to_vec() };
+    let rows = spread(&apply(&op, &[&x.slack_tensor()?], DType::F64, &shape)?, result.shape())?;
+    Ok(rows.into_iter().map(|slack| if slack > 0.0 { ANYTHING } else { 0.0 }).collect())
+}

@@ -1,0 +1,184 @@
+//! Interpreting a graph with error bounds, from the values that are known.
+
+use std::collections::{HashMap, HashSet};
+
+use graphc_ir::{
+    Builder, DType, Extents, Graph, Limits, Node, Op, Result, RowFunction, Sizes, Tensor, Value,
+    bail, decompose, interpret,
+};
+
+use crate::estimate::{ANYTHING, Estimate, epsilon};
+use crate::{attention, maps, sums};
+
+pub(crate) struct Trace {
+    pub graph: Graph,
+    sizes: Sizes,
+    estimates: HashMap<Value, Estimate>,
+    /// The constants that are just what the interpreter makes of them.
+    pub exact_constants: HashSet<Value>,
+    /// Whether attention rounds the factors of its products to bf16.
+    pub narrows_attention: bool,
+    /// Whether the graph is the definition of a composite.
+    is_inside_kernel: bool,
+}
+
+impl Trace {
+    pub fn new(graph: Graph, sizes: &Sizes) -> Self {
+        Self {
+            graph,
+            sizes: sizes.clone(),
+            estimates: HashMap::new(),
+            exact_constants: HashSet::new(),
+            narrows_attention: false,
+            is_inside_kernel: false,
+        }
+    }
+
+    /// From now on `value` is `tensor`, whatever it was estimated to be.
+    pub fn pin(&mut self, value: Value, tensor: Tensor) {
+        self.estimates.insert(value, tensor.into());
+    }
+
+    /// What `wanted` may be, given the values that are pinned.
+    pub fn estimate(&mut self, wanted: Value) -> Result<Estimate> {
+        let is_leaf =
+            |x: Value| self.estimates.contains_key(&x) || self.exact_constants.contains(&x);
+        let mut order = self.graph.ancestors([wanted], is_leaf);
+        order.retain(|value| !self.estimates.contains_key(value));
+        for &value in &order {
+            let estimate = if self.exact_constants.contains(&value) {
+                interpret::run_from(&self.graph, HashMap::new(), &[value], &self.sizes)?
+                    .remove(0)
+                    .into()
+            } else {
+                self.evaluate(&self.graph[value])?
+            };
+            self.estimates.insert(value, estimate);
+        }
+        let estimate = self.estimates[&wanted].clone();
+        // Weights are too large to keep.
+        for value in order.iter().filter(|&&value| self.graph[value].is_constant) {
+            self.estimates.remove(value);
+        }
+        Ok(estimate)
+    }
+
+    fn evaluate(&self, Node { op, operands, ty, .. }: &Node) -> Result<Estimate> {
+        let operands: Vec<_> = operands.iter().map(|x| &self.estimates[x]).collect();
+        let are_exact = operands.iter().all(|x| x.slack.is_none());
+        let is_bit_exact = are_exact && matches!(op, Op::RowScale(_) | Op::QuantizeRows(..));
+        let is_empty = ty.shape_at(&self.sizes).is_some_and(|shape| shape.contains(&0));
+        if op.is_composite() && !is_bit_exact && !is_empty {
+            return self.composite(op, &operands);
+        }
+        let values: Vec<_> = operands.iter().map(|x| &x.value).collect();
+        let result = interpret::evaluate(op, &values, ty, &self.sizes)?;
+        if matches!(op, Op::Constant(_)) && ty.dtype.is_float() && !self.is_inside_kernel {
+            // It is none of the exact constants, so a pass has computed and rounded it.
+            let rounding = |x: f64| if x.is_finite() { x.abs() * epsilon(ty.dtype) } else { 0.0 };
+            return Estimate::new(
+                result.clone(),
+                result.to_floats()?.into_iter().map(rounding).collect(),
+            );
+        }
+        let are_integers = values.iter().all(|x| !x.dtype().is_float());
+        if is_empty
+            || is_bit_exact
+            || (are_exact && (op.is_movement() || (are_integers && !ty.dtype.is_float())))
+        {
+            return Ok(result.into());
+        }
+        let has_doubtful_indices =
+            matches!(op, Op::Gather { .. } | Op::Scatter { .. }) && operands[1].is_doubtful();
+        let anything = || vec![ANYTHING; result.elements()];
+        let slack = match *op {
+            _ if has_doubtful_indices => anything(),
+            Op::Constant(_)
+            | Op::Reshape(_)
+            | Op::Transpose(_)
+            | Op::Broadcast(_)
+            | Op::Slice(_)
+            | Op::Pad(_)
+            | Op::Concat { .. }
+            | Op::Gather { .. }
+            | Op::Scatter { combine: None } => self.moved_slack(op, &operands, &result)?,
+            Op::Map(graphc_ir::Function::Cast, _) if are_exact && are_integers => {
+                return Ok(result.into());
+            }
+            Op::Map(function, _) => {
+                maps::slack(function, &operands, &result, self.is_inside_kernel)?
+            }
+            Op::Sort { axis, .. } => sums::positions(operands[0], &[axis], &result)?,
+            Op::Reduce { ref axes, .. } if !ty.dtype.is_float() => {
+                sums::positions(operands[0], axes, &result)?
+            }
+            // Integers wrap, so one that is in doubt can make anything of a sum.
+            Op::MatMul
+            | Op::Conv { .. }
+            | Op::Scan { .. }
+            | Op::Pool { .. }
+            | Op::Scatter { .. }
+                if are_integers =>
+            {
+                anything()
+            }
+            Op::Suppress => anything(),
+            Op::MatMul | Op::Conv { .. } => {
+                let narrows = self.is_inside_kernel && self.narrows_attention;
+                let narrowing = if narrows { epsilon(DType::BF16) / 2.0 } else { 0.0 };
+                sums::product(op, [operands[0], operands[1]], &result, narrowing)?
+            }
+            Op::Reduce { reduction, .. }
+            | Op::Scan { reduction, .. }
+            | Op::Pool { reduction, .. }
+            | Op::Scatter { combine: Some(reduction) } => {
+                sums::reduction(op, reduction, &operands, &result)?
+            }
+            Op::Input(..)
+            | Op::Iota(_)
+            | Op::Extents(_)
+            | Op::Norm(_)
+            | Op::Row(_)
+            | Op::Attention(_)
+            | Op::RowScale(_)
+            | Op::QuantizeRows(..) => bail!(Internal, "{} is exact or has a definition", op.name()),
+        };
+        Estimate::new(result, slack)
+    }
+
+    /// Each element's slack goes where the element goes.
+    fn moved_slack(&self, op: &Op, operands: &[&Estimate], result: &Tensor) -> Result<Vec<f64>> {
+        let mut slacks = operands.iter().map(|x| x.slack_tensor()).collect::<Result<Vec<_>>>()?;
+        if matches!(op, Op::Gather { .. } | Op::Scatter { .. }) {
+            slacks[1] = operands[1].value.clone();
+        }
+        let ty = graphc_ir::Type { dtype: DType::F64, ..result.ty() };
+        interpret::evaluate(op, &slacks.iter().collect::<Vec<_>>(), &ty, &self.sizes)?.to_floats()
+    }
+
+    fn composite(&self, op: &Op, operands: &[&Estimate]) -> Result<Estimate> {
+        let mut limits = Limits::default();
+        limits.rank = usize::MAX;
+        let mut builder = Builder::new(Extents::default(), limits);
+        let input =
+            |(index, x): (usize, &&Estimate)| builder.input(&index.to_string(), x.value.ty());
+        let inputs = operands.iter().enumerate().map(input).collect::<Result<Vec<_>>>()?;
+        let result = decompose(&mut builder, op, &inputs)?;
+        let mut inside = Self {
+            estimates: inputs.into_iter().zip(operands.iter().map(|&x| x.clone())).collect(),
+            narrows_attention: self.narrows_attention,
+            is_inside_kernel: true,
+            ..Self::new(builder.finish([])?, &self.sizes)
+        };
+        let estimate = inside.estimate(result)?;
+        let softmax =
+            inside.graph.values().find(|&x| inside.graph[x].op == Op::Row(RowFunction::Softmax));
+        match (op, operands, softmax) {
+            (Op::Attention(_), &[_, keys, values, mask], Some(softmax)) => {
+                let weights = inside.estimate(softmax)?.value;
+                attention::allow_skipping(estimate, &weights, [keys, values, mask])
+            }
+            _ => Ok(estimate),
+        }
+    }
+}

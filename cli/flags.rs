@@ -1,0 +1,143 @@
+//! The flags that say how to compile, and within what limits.
+
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use graphc::internal::optional_passes;
+use graphc::{Isa, Limits, Options, Precision, Quantization, Topic};
+use itertools::Itertools;
+use strum::VariantArray;
+
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "Compiling")]
+pub(super) struct CompileArgs {
+    /// Threads to run on [default: every CPU that the process may use]
+    #[arg(long, value_name = "N")]
+    pub threads: Option<usize>,
+
+    /// Use no kernel beyond this instruction set [default: GRAPHC_ISA, or the best]
+    #[arg(long, value_parser = isa_parser())]
+    pub isa: Option<Isa>,
+
+    /// The arithmetic of float matmuls and convs [default: full]
+    #[arg(long, value_parser = one_of(&[("full", Precision::Full), ("bf16", Precision::Bf16)]))]
+    precision: Option<Precision>,
+
+    /// Quantise the weight matmuls while compiling
+    #[arg(long, value_name = "SCHEME", value_parser = one_of(&[("w8a8", Quantization::W8A8)]))]
+    quantize: Option<Quantization>,
+
+    /// Leave this dimension open, so that the code serves all of its sizes
+    #[arg(long, value_name = "NAME")]
+    open: Vec<String>,
+
+    /// Switch off a pass; `graphc info` lists them
+    #[arg(long, value_name = "PASS", value_delimiter = ',')]
+    #[arg(value_parser = PossibleValuesParser::new(optional_passes()), hide_possible_values = true)]
+    disable: Vec<String>,
+
+    /// Make this choice wherever it is a candidate; `graphc explain` shows them
+    #[arg(long, value_name = "QUESTION=CHOICE", value_parser = parse_forced)]
+    force: Vec<(Topic, String)>,
+
+    /// Ask the trees that `graphc tune train` wrote
+    #[arg(long, value_name = "FILE")]
+    pub heuristic: Option<PathBuf>,
+
+    /// Time the candidates of each choice while compiling, in place of the cost model
+    #[arg(long)]
+    autotune: bool,
+
+    /// Before each run, verify the memory plan and fill the working memory with NaN
+    #[arg(long)]
+    paranoid: bool,
+}
+
+impl CompileArgs {
+    pub fn options(&self) -> Options {
+        let options = Options::new()
+            .threads(self.threads.unwrap_or(0))
+            .precision(self.precision.unwrap_or_default())
+            .autotune(self.autotune)
+            .paranoid(self.paranoid);
+        let options = self.isa.into_iter().fold(options, Options::isa);
+        let options = self.quantize.into_iter().fold(options, Options::quantize);
+        let options = self.open.iter().fold(options, Options::open_dim);
+        let options = self.disable.iter().fold(options, Options::disable);
+        let options = self.heuristic.iter().fold(options, Options::heuristic_file);
+        self.force.iter().fold(options, |options, (topic, name)| options.force(*topic, name))
+    }
+}
+
+fn one_of<T: Copy + Send + Sync>(
+    choices: &'static [(&'static str, T)],
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(choices.iter().map(|choice| choice.0)).try_map(|given| {
+        let found = choices.iter().find(|(name, _)| *name == given);
+        found.map(|choice| choice.1).ok_or("there is no such choice")
+    })
+}
+
+pub(super) fn isa_parser() -> impl TypedValueParser<Value = Isa> {
+    PossibleValuesParser::new(Isa::VARIANTS.iter().map(Isa::to_string))
+        .try_map(|name| name.parse::<Isa>())
+}
+
+fn parse_forced(text: &str) -> Result<(Topic, String), String> {
+    let (topic, choice) = text.split_once('=').ok_or("expected QUESTION=CHOICE")?;
+    let unknown = |_| format!("the questions are {}", Topic::VARIANTS.iter().join(", "));
+    Ok((topic.parse().map_err(unknown)?, choice.to_owned()))
+}
+
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "Limits")]
+pub(super) struct LimitArgs {
+    /// The most bytes of weights, working memory and outputs together, such as 512M or 4G
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes, hide_short_help = true)]
+    #[arg(default_value_t = Limits::default().memory)]
+    max_memory: u64,
+
+    /// The most bytes of one tensor that is evaluated to find a shape
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes, hide_short_help = true)]
+    #[arg(default_value_t = Limits::default().folding as u64)]
+    max_folding: u64,
+
+    /// The most nodes, after functions and loops are expanded
+    #[arg(long, value_name = "N", default_value_t = Limits::default().nodes, hide_short_help = true)]
+    max_nodes: usize,
+
+    /// The most axes of a tensor
+    #[arg(long, value_name = "N", default_value_t = Limits::default().rank, hide_short_help = true)]
+    max_rank: usize,
+
+    /// The deepest nesting of subgraphs and functions
+    #[arg(long, value_name = "N", hide_short_help = true)]
+    #[arg(default_value_t = Limits::default().nesting)]
+    max_nesting: usize,
+
+    /// The most trips of an unrolled loop
+    #[arg(long, value_name = "N", hide_short_help = true)]
+    #[arg(default_value_t = Limits::default().unrolling)]
+    max_unrolling: usize,
+}
+
+impl LimitArgs {
+    pub fn limits(&self) -> Limits {
+        let mut limits = Limits::default();
+        limits.memory = self.max_memory;
+        limits.folding = usize::try_from(self.max_folding).unwrap_or(usize::MAX);
+        limits.nodes = self.max_nodes;
+        limits.rank = self.max_rank;
+        limits.nesting = self.max_nesting;
+        limits.unrolling = self.max_unrolling;
+        limits
+    }
+}
+
+fn parse_bytes(text: &str) -> Result<u64, &'static str> {
+    let units = [(['K', 'k'], 10), (['M', 'm'], 20), (['G', 'g'], 30), (['T', 't'], 40)];
+    let scaled = units.iter().find_map(|&(unit, shift)| Some((text.strip_suffix(unit)?, shift)));
+    let (digits, shift) = scaled.unwrap_or((text, 0));
+    let count: u64 = digits.parse().map_err(|_| "expected a whole number, then K, M, G or T")?;
+    count.checked_mul(1 << shift).ok_or("that is too large")
+}

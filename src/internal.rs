@@ -1,0 +1,107 @@
+//! What graphc's own command and tests see of a session. It is no public API.
+
+use graphc_check::{Deviation, Judge, Report, deviation};
+use graphc_ir::{Limits, Result, Sizes};
+use graphc_passes::Settings;
+use graphc_runtime::Snapshot;
+
+pub use crate::explain::fold;
+pub use crate::options::optional_passes;
+pub use crate::session::{Compiled, Watcher};
+use crate::{Model, Options, Outputs, Precision, Session, Tensor, TensorView, TensorViewMut};
+
+/// The interpreter's tensor as one that a session takes.
+pub fn tensor(tensor: graphc_ir::Tensor) -> Tensor {
+    Tensor(tensor)
+}
+
+/// A session's tensor as the interpreter's.
+pub fn ir_tensor(tensor: &Tensor) -> &graphc_ir::Tensor {
+    &tensor.0
+}
+
+/// Whether two tensors have the same type, shape and bits.
+pub fn are_identical(a: &Tensor, b: &Tensor) -> bool {
+    a.0 == b.0
+}
+
+/// A model as its front end made it, and the limits that it was loaded under.
+pub fn ir_model(model: &Model) -> (&graphc_ir::Model, Limits) {
+    (&model.0.ir, model.0.limits)
+}
+
+/// What a session with these options would compile under.
+pub fn settings_for(options: &Options) -> Result<Settings> {
+    options.settings()
+}
+
+/// What a session compiles under.
+pub fn settings(session: &Session) -> &Settings {
+    &session.0.settings
+}
+
+/// As [`Session::run_into`], while `watcher` looks on. Without `outputs`, the last segment is shown
+/// but not run.
+pub fn watch(
+    session: &Session,
+    inputs: &[(&str, TensorView)],
+    outputs: Option<&mut [(&str, TensorViewMut)]>,
+    watcher: &mut dyn Watcher,
+) -> Result<()> {
+    session.watch(inputs, outputs, watcher)
+}
+
+impl Watcher for Judge<'_> {
+    fn stage(&mut self, compiled: &Compiled, inputs: &[TensorView], sizes: &Sizes) -> Result<()> {
+        let inputs = inputs.iter().map(TensorView::copied).collect::<Result<_>>()?;
+        self.segment(&compiled.artifact, compiled.probe.is_none(), inputs, sizes)
+    }
+
+    fn step(&mut self, compiled: &Compiled, index: usize, snapshot: &Snapshot) -> Result<()> {
+        compiled.executable.iter().try_for_each(|it| Judge::step(self, it, index, snapshot))
+    }
+}
+
+/// Runs `session`, and fails with the first pass or step whose result is wrong.
+///
+/// If the session carries tensors, it runs through a state that starts with those of `inputs`.
+pub fn check(session: &Session, inputs: &[(&str, TensorView)]) -> Result<(Report, Outputs)> {
+    let mut judge = Judge::new(settings(session));
+    let outputs = match session.carried().next() {
+        None => session.run_watched(inputs, Some(&mut judge))?,
+        Some(_) => run_through_state(session, inputs, &mut judge)?,
+    };
+    Ok((judge.finish(outputs.iter().map(|(_, tensor)| &tensor.0))?, outputs))
+}
+
+/// One step of a state, with the carried outputs in their places among the others.
+fn run_through_state(
+    session: &Session,
+    inputs: &[(&str, TensorView)],
+    judge: &mut Judge,
+) -> Result<Outputs> {
+    let mut state = session.new_state();
+    let is_carried = |&(name, _): &(&str, _)| session.carried().any(|(_, input)| input == name);
+    let (carried, others): (Vec<_>, Vec<_>) = inputs.iter().copied().partition(is_carried);
+    carried.into_iter().try_for_each(|(name, tensor)| state.set(name, tensor))?;
+    let mut outputs = state.run_watched(&others, Some(judge))?;
+    for (output, input) in session.carried() {
+        outputs.0.extend(state.get(input)?.map(|tensor| (output.to_owned(), tensor)));
+    }
+    let ports = &session.0.model.0.ir.outputs;
+    outputs.0.sort_by_cached_key(|(name, _)| ports.iter().position(|port| port.name == *name));
+    Ok(outputs)
+}
+
+/// How far each of `outputs`, which `session` gave for `inputs`, is from what the model gives on
+/// the interpreter, as it is written.
+pub fn end_to_end(
+    session: &Session,
+    inputs: &[(&str, TensorView)],
+    outputs: &Outputs,
+) -> Result<Vec<Deviation>> {
+    let options = Options { quantization: None, ..session.0.options.clone() };
+    let options = options.precision(Precision::Full).interpret(true).threads(1);
+    let expected = Session::new(&session.0.model, &options)?.run(inputs)?;
+    expected.iter().zip(outputs.iter()).map(|((_, a), (_, b))| deviation(&a.0, &b.0)).collect()
+}

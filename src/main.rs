@@ -1,8 +1,0 @@
-//! The `graphc` command.
-
-#[global_allocator]
-static ALLOCATOR: graphc::cli::ExitWhenFull = graphc::cli::ExitWhenFull;
-
-fn main() -> std::process::ExitCode {
-    graphc::cli::main()
-}
