@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use graphc::internal::{ir_model, tensor};
 use graphc::{Model, Tensor};
-use graphc_ir::{DType, Dim, List, Port, Presence, Result, Sizes, bail, ensure, error};
+use graphc_frontend::{Port, Presence};
+use graphc_ir::{DType, Dim, List, Result, Sizes, bail, ensure, error};
 use itertools::Itertools;
 
 use super::files::{self, Budget};
@@ -58,7 +59,7 @@ impl InputArgs {
     }
 
     /// The size of every dimension of the model's inputs.
-    fn sizes(&self, model: &graphc_ir::Model) -> Result<Sizes> {
+    fn sizes(&self, model: &graphc_frontend::Model) -> Result<Sizes> {
         let dims = needed(model).flat_map(|port| port.shape.iter().flatten());
         let symbols = dims.flat_map(Dim::symbols).unique().collect_vec();
         let mut sizes = model.typical.clone();
@@ -77,7 +78,7 @@ impl InputArgs {
 }
 
 /// The inputs that the model has no value for.
-fn needed(model: &graphc_ir::Model) -> impl Iterator<Item = &Port> {
+fn needed(model: &graphc_frontend::Model) -> impl Iterator<Item = &Port> {
     model.inputs.iter().filter(|port| port.presence != Presence::Defaulted)
 }
 

@@ -26,7 +26,7 @@ pub fn are_identical(a: &Tensor, b: &Tensor) -> bool {
 }
 
 /// A model as its front end made it, and the limits that it was loaded under.
-pub fn ir_model(model: &Model) -> (&graphc_ir::Model, Limits) {
+pub fn ir_model(model: &Model) -> (&graphc_frontend::Model, Limits) {
     (&model.0.ir, model.0.limits)
 }
 
@@ -54,7 +54,7 @@ pub fn watch(
 impl Watcher for Judge<'_> {
     fn stage(&mut self, compiled: &Compiled, inputs: &[TensorView], sizes: &Sizes) -> Result<()> {
         let inputs = inputs.iter().map(TensorView::copied).collect::<Result<_>>()?;
-        self.segment(&compiled.artifact, compiled.probe.is_none(), inputs, sizes)
+        self.segment(&compiled.artifact, compiled.graph_break.is_none(), inputs, sizes)
     }
 
     fn step(&mut self, compiled: &Compiled, index: usize, snapshot: &Snapshot) -> Result<()> {

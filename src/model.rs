@@ -5,7 +5,8 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use graphc_ir::{DType, DataFolder, Dim, FileVersion, Limits, Presence, Result, error, text};
+use graphc_frontend::Presence;
+use graphc_ir::{DType, DataFolder, Dim, FileVersion, Limits, Result, error, text};
 use graphc_runtime::WeightStore;
 
 /// The declared extent of one axis.
@@ -51,7 +52,7 @@ pub struct Port {
     pub shape: Option<Vec<Extent>>,
 }
 
-fn port(port: &graphc_ir::Port) -> Port {
+fn port(port: &graphc_frontend::Port) -> Port {
     let extent = |dim: &Dim| match (dim.as_usize(), dim.as_symbol()) {
         (Some(size), _) => Extent::Fixed(size),
         (_, Some(symbol)) => Extent::Named(symbol.to_string()),
@@ -63,7 +64,7 @@ fn port(port: &graphc_ir::Port) -> Port {
 
 #[derive(Debug)]
 pub(crate) struct Loaded {
-    pub ir: graphc_ir::Model,
+    pub ir: graphc_frontend::Model,
     pub limits: Limits,
     pub store: WeightStore,
     inputs: Vec<Port>,
@@ -77,8 +78,8 @@ pub(crate) struct Loaded {
 pub struct Model(pub(crate) Arc<Loaded>);
 
 impl Model {
-    pub(crate) fn new(ir: graphc_ir::Model, limits: Limits) -> Self {
-        let is_listed = |port: &&graphc_ir::Port| port.presence != Presence::Defaulted;
+    pub(crate) fn new(ir: graphc_frontend::Model, limits: Limits) -> Self {
+        let is_listed = |port: &&graphc_frontend::Port| port.presence != Presence::Defaulted;
         let [inputs, outputs] = [&ir.inputs, &ir.outputs]
             .map(|ports| ports.iter().filter(is_listed).map(port).collect());
         Self(Arc::new(Loaded { ir, limits, store: WeightStore::default(), inputs, outputs }))
@@ -104,7 +105,7 @@ impl Model {
         let graph = text::parse(&source, Some(&mut folder), limits)
             .map_err(|error| error.within(path.display()))?;
         let (file, data_files) = (Some(file), folder.versions());
-        Ok(Self::new(graphc_ir::Model { file, data_files, ..graph.into() }, limits))
+        Ok(Self::new(graphc_frontend::Model { file, data_files, ..graph.into() }, limits))
     }
 
     /// Reads an ONNX model that has no external data.

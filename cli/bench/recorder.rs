@@ -113,7 +113,7 @@ impl Watcher for Recorder {
             }
             // Random numbers may choose a branch.
             let (end, known) = (self.next + plan.steps.len(), self.steps.len());
-            let is_alike = if compiled.probe.is_some() { end <= known } else { end == known };
+            let is_alike = if compiled.graph_break.is_some() { end <= known } else { end == known };
             ensure!(is_alike, Unsupported, "steps that differ from run to run can't be timed");
         }
         self.since = Instant::now();

@@ -4,10 +4,8 @@ pub mod mutate;
 
 use std::collections::BTreeMap;
 
-use graphc_ir::{
-    Bindings, Dim, ErrorKind, Graph, Limits, Model, Op, ProbeKind, Result, Sizes, Stage, Tensor,
-    ensure, interpret,
-};
+use graphc_frontend::{Bindings, Model, BreakKind, Segment};
+use graphc_ir::{Dim, ErrorKind, Graph, Limits, Op, Result, Sizes, Tensor, ensure, interpret};
 
 const MOST_STAGES: usize = 8;
 
@@ -34,19 +32,19 @@ fn run_stages(model: &Model) -> Result<()> {
     let mut bindings = Bindings { shapes, typical, limits: limits(), ..Bindings::default() };
     let mut carried = BTreeMap::new();
     for _ in 0..MOST_STAGES {
-        let Stage { graph, probe } = model.specialise(&bindings)?;
+        let Segment { graph, graph_break } = model.specialise(&bindings)?;
         graph.verify()?;
         let mut outputs = run(&graph, model.inputs.len(), &carried)?;
-        let Some(probe) = probe else { break };
+        let Some(graph_break) = graph_break else { break };
         let (answer, earlier) = (outputs.remove(0), &mut bindings.earlier);
-        if probe.kind == ProbeKind::Contents {
-            earlier.contents.insert(probe.name, answer);
+        if graph_break.kind == BreakKind::Contents {
+            earlier.contents.insert(graph_break.name, answer);
         } else {
             let count = answer.to_integers()?[0];
             if count < 0 {
                 break;
             }
-            earlier.extents.insert(probe.name, count.into());
+            earlier.extents.insert(graph_break.name, count.into());
         }
         carried.extend(graph.outputs()[1..].iter().map(|(name, _)| name.clone()).zip(outputs));
         earlier.carried = carried.keys().cloned().collect();

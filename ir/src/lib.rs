@@ -1,7 +1,7 @@
 //! graphc's graph IR.
 //!
-//! A front end makes a [`Model`]. Specialising it gives a [`Graph`], which the passes rewrite and
-//! the [interpreter](interpret) defines.
+//! A [`Builder`] makes a [`Graph`], which the passes rewrite, the [interpreter](interpret) defines,
+//! and the [text] form stores.
 
 #![forbid(unsafe_code)]
 
@@ -14,7 +14,6 @@ mod decompose;
 mod dim;
 mod dtype;
 mod error;
-mod excess_precision;
 mod extents;
 mod function;
 mod graph;
@@ -22,7 +21,6 @@ mod host_memory;
 mod infer;
 pub mod interpret;
 mod limits;
-mod model;
 mod op;
 mod recipe;
 mod row_function;
@@ -30,7 +28,7 @@ mod tensor;
 pub mod text;
 mod types;
 
-pub use builder::{Builder, Earlier, Probe, ProbeKind};
+pub use builder::Builder;
 pub use constant::{Constant, Origin};
 pub use data_file::{DataFile, FileVersion};
 pub use data_folder::DataFolder;
@@ -42,9 +40,8 @@ pub use extents::{Extents, Guard};
 pub use function::{Function, Reduction};
 pub use graph::{Graph, Node, Replacements, Value};
 pub use limits::Limits;
-pub use model::{Bindings, Model, Port, Presence, Source, Stage};
 pub use op::{Attention, Norm, NormPart, Op, Real, RowQuantization, Span, Window};
 pub use recipe::Recipe;
 pub use row_function::RowFunction;
-pub use tensor::{Tensor, byte_count};
+pub use tensor::{Tensor, byte_count, collect_fallibly};
 pub use types::{List, Name, Shape, Type};

@@ -74,7 +74,7 @@ macro_rules! read_as {
 }
 
 /// Collects into a vector, with an error and not an abort if memory runs out.
-pub(crate) fn collect_fallibly<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
+pub fn collect_fallibly<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
     let (mut vector, count) = (Vec::new(), items.len());
     (vector.try_reserve_exact(count))
         .map_err(|_| error!(Limit, "out of memory for {count} elements"))?;

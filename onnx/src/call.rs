@@ -1,13 +1,33 @@
 //! A node as its operator's function sees it.
 
+use std::rc::Rc;
 use std::sync::PoisonError;
 
 use graphc_ir::{Constant, DType, Origin, Result, Value, bail, ensure, error};
 use itertools::Itertools;
 
 use crate::program::{ABSENT, Attribute, Block, Node, Program};
-use crate::replay::Item;
 use crate::tensors::dtype_of;
+
+/// What a slot holds. An optional value is just what is in it.
+#[derive(Clone, Debug, Default)]
+pub enum Item {
+    #[default]
+    Nothing,
+    Tensor(Value),
+    Sequence(Rc<[Value]>),
+}
+
+impl Item {
+    /// The tensor that this must be.
+    pub fn tensor(&self) -> Result<Value> {
+        match self {
+            Self::Tensor(value) => Ok(*value),
+            Self::Sequence(_) => bail!(Invalid, "a sequence stands where a tensor is needed"),
+            Self::Nothing => bail!(Invalid, "a tensor that is needed is missing"),
+        }
+    }
+}
 
 /// A node, with the values of its inputs.
 pub struct Call<'a> {

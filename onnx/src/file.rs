@@ -6,14 +6,16 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use graphc_ir::{DataFile, DataFolder, Error, FileVersion, Limits, Model, Result, ensure, error};
+use graphc_frontend::Model;
+use graphc_ir::{DataFile, DataFolder, Error, FileVersion, Limits, Result, ensure, error};
 use prost::Message;
 use prost::bytes::Bytes;
 
+use crate::mistaken::mistaken_kind;
 use crate::proto::{self, text};
 use crate::skim::skim;
 use crate::tensors::{LARGEST_COPIED_FILE, TensorReader};
-use crate::{ports, resolve};
+use crate::{operators, ports, resolve};
 
 /// Loads an ONNX file. Its external data is looked for beside it.
 ///
@@ -65,32 +67,10 @@ fn import(bytes: Bytes, tensors: TensorReader, limits: &Limits) -> Result<Model>
         outputs: graph.output.iter().map(ports::output).collect::<Result<_>>()?,
         typical: BTreeMap::new(),
         metadata: metadata(&model, graph),
-        is_random: program.main.is_random(),
+        is_random: program.main.uses(operators::is_random),
         file: None,
         data_files: BTreeMap::new(),
         source: Box::new(program),
-    })
-}
-
-/// What a file is, if it is of a kind that gets mistaken for a model or for its data.
-pub fn mistaken_kind(start: &[u8]) -> Option<&'static str> {
-    Some(match start {
-        [] => "empty",
-        _ if start.starts_with(b"version https://git-lfs") => {
-            "a Git LFS pointer (`git lfs pull` fetches the file itself)"
-        }
-        [b'P', b'K', 3, 4, ..] => {
-            "a zip archive, such as a PyTorch checkpoint (`torch.onnx.export` converts those)"
-        }
-        [0x80, 2..=5, ..] => {
-            "a pickle, such as a PyTorch checkpoint (`torch.onnx.export` converts those)"
-        }
-        [b'G', b'G', b'U', b'F', ..] => "a GGUF file",
-        [_, _, _, _, b'O', b'R', b'T', b'M', ..] => "in ONNX Runtime's own .ort format",
-        [_, _, _, _, b'T', b'F', b'L', b'3', ..] => "a TensorFlow Lite model",
-        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => "a safetensors file, which holds only weights",
-        [b'<', ..] => "a web page",
-        _ => return None,
     })
 }
 

@@ -2,12 +2,13 @@
 //!
 //! Loading decodes a file and resolves it into a program: its nodes in order, with functions
 //! inlined and names turned into slots. Each specialisation replays that program into a
-//! [`Builder`](graphc_ir::Builder), where every operator becomes a few ops of the IR.
+//! [`Tracer`](graphc_frontend::Tracer), where every operator becomes a few ops of the IR.
 
+mod arguments;
 mod call;
-mod emit;
 mod file;
-mod formula;
+mod mistaken;
+mod operator;
 mod operators;
 mod ports;
 mod program;
@@ -16,6 +17,7 @@ mod replay;
 mod resolve;
 mod schedule;
 mod skim;
+mod source;
 mod tensors;
 #[cfg(test)]
 mod tests;

@@ -1,7 +1,8 @@
 //! A model's declared inputs and outputs.
 
 use foldhash::HashSet;
-use graphc_ir::{Dim, Limits, Port, Presence, Result, bail, ensure};
+use graphc_frontend::{Port, Presence};
+use graphc_ir::{Dim, Limits, Result, bail, ensure};
 use itertools::Itertools;
 
 use crate::proto::{self, text};

@@ -5,8 +5,6 @@ use std::sync::{Arc, Mutex};
 use foldhash::HashMap;
 use graphc_ir::Constant;
 
-use crate::operators::Operator;
-
 /// Stands for one name of one graph or function call.
 ///
 /// All of a graph's slots are numbered before any of its subgraphs'.
@@ -36,10 +34,18 @@ pub struct Block {
     pub captures: Vec<Slot>,
 }
 
+/// Where an operator is in the table.
+#[derive(Clone, Copy, Debug)]
+pub struct OperatorId {
+    pub family: usize,
+    pub row: usize,
+    pub name: &'static str,
+}
+
 /// One use of an operator.
 #[derive(Debug)]
 pub struct Node {
-    pub operator: &'static Operator,
+    pub operator: OperatorId,
     /// The version of the standard operator set that applies.
     pub opset: i64,
     pub label: Arc<str>,
@@ -66,10 +72,10 @@ pub enum Attribute {
 }
 
 impl Block {
-    /// Whether it draws random numbers, here or in a subgraph.
-    pub fn is_random(&self) -> bool {
-        let draws = |(_, attribute): &(_, _)| matches!(attribute, Attribute::Graph(block) if block.is_random());
-        self.nodes.iter().any(|node| node.operator.is_random() || node.attributes.iter().any(draws))
+    /// Whether some node, here or in a subgraph, applies an operator that `is_sought`.
+    pub fn uses(&self, is_sought: fn(OperatorId) -> bool) -> bool {
+        let within = |(_, attribute): &(_, _)| matches!(attribute, Attribute::Graph(block) if block.uses(is_sought));
+        self.nodes.iter().any(|node| is_sought(node.operator) || node.attributes.iter().any(within))
     }
 }
 

@@ -8,9 +8,9 @@ use graphc_ir::{Constant, Limits, Result, Tensor, bail, ensure, error};
 use itertools::Itertools;
 use prost::bytes::Bytes;
 
-use crate::operators::{self, NEWEST_OPSET, Operator};
+use crate::operators::{self, NEWEST_OPSET};
 use crate::ports::{defaulted_inputs, free_inputs};
-use crate::program::{ABSENT, Attribute, Block, Node, Program, Slot};
+use crate::program::{ABSENT, Attribute, Block, Node, OperatorId, Program, Slot};
 use crate::proto::{self, AttributeKind, text};
 use crate::schedule;
 use crate::tensors::TensorReader;
@@ -182,13 +182,14 @@ impl<'a> Resolver<'a, '_> {
         };
         let mut attributes = Vec::new();
         for (name, attribute) in scope.attributes(node).into_iter().filter(|x| !is_internal(x.0)) {
-            let Some(name) = operator.attribute_names().find(|known| name == known) else {
+            let Some(name) = operators::get(operator).attribute_names().find(|known| name == known)
+            else {
                 bail!(Unsupported, "unknown attribute {}", text(name))
             };
             attributes.push((name, self.attribute(attribute, scope)?));
         }
         let (inputs, outputs) = (scope.slots(&node.input)?, scope.slots(&node.output)?);
-        let most = operator.most_inputs;
+        let most = operators::get(operator).most_inputs;
         let fits = inputs.iter().skip(most).all(|&slot| slot == ABSENT);
         ensure!(fits, Unsupported, "it has more than {most} input(s)");
         let node = Node { attributes, ..plain_node(operator, node, scope, inputs, outputs) };
@@ -241,7 +242,8 @@ impl<'a> Resolver<'a, '_> {
         self.body(&function.node, &mut scope, nodes)?;
         for (inner, outer) in function.output.iter().zip(&call.output) {
             let (inner, outer) = (scope.slot(inner)?, caller.slot(outer)?);
-            nodes.push(plain_node(&operators::IDENTITY, call, caller, vec![inner], vec![outer]));
+            let identity = operators::find(b"", b"Identity").expect("it is supported");
+            nodes.push(plain_node(identity, call, caller, vec![inner], vec![outer]));
         }
         self.nodes += function.input.len() + function.output.len();
         Ok(())
@@ -311,7 +313,7 @@ fn label(node: &proto::Node) -> Arc<str> {
 }
 
 fn plain_node(
-    operator: &'static Operator,
+    operator: OperatorId,
     source: &proto::Node,
     scope: &Scope,
     inputs: Vec<Slot>,

@@ -8,7 +8,7 @@ use graphc_ir::{
     ensure, error,
 };
 
-use crate::file::mistaken_kind;
+use crate::mistaken::mistaken_kind;
 use crate::proto::{self, text};
 
 /// A file up to this size is read whole, so that the model does not depend on it afterwards.

@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use graphc_driver::{Artifact, Goal, Host, Level, compile};
-use graphc_ir::{
-    Bindings, Dim, Earlier, Guard, Probe, Result, Sizes, Stage, Symbol, Tensor, ensure,
-};
+use graphc_frontend::{Bindings, Earlier, GraphBreak, Segment};
+use graphc_ir::{Dim, Guard, Result, Sizes, Symbol, Tensor, ensure};
 use graphc_plan::{Append, Storage};
 use graphc_runtime::Executable;
 
@@ -20,7 +19,7 @@ pub struct Compiled {
     /// `None` if the interpreter runs the graph.
     pub executable: Option<Executable>,
     /// `None` in the last stage.
-    pub probe: Option<Probe>,
+    pub graph_break: Option<GraphBreak>,
     /// The symbols that it was specialised on.
     pub bound: Sizes,
     guards: Vec<Guard>,
@@ -38,7 +37,7 @@ pub(super) fn specialise(
     Shared { model, signature, .. }: &Shared,
     request: &Request,
     open: &BTreeSet<Symbol>,
-) -> Result<Stage> {
+) -> Result<Segment> {
     let Request { inputs, sizes, progress, .. } = *request;
     let (typical, bound): (Sizes, Sizes) =
         known(sizes).partition(|(symbol, _)| open.contains(symbol) && !signature.is_rank(symbol));
@@ -70,13 +69,13 @@ impl Compiled {
         open: &BTreeSet<Symbol>,
     ) -> Result<Self> {
         let Shared { model, options, settings, signature, pool, .. } = session;
-        let Stage { graph: specialised, probe } = specialise(session, request, open)?;
+        let Segment { graph: specialised, graph_break } = specialise(session, request, open)?;
         let (open, bound): (Sizes, Sizes) = known(request.sizes)
             .partition(|(symbol, _)| specialised.extents().symbols().contains_key(symbol));
         let progress = request.progress;
 
         let carried =
-            if request.has_state && probe.is_none() { &signature.carried[..] } else { &[] };
+            if request.has_state && graph_break.is_none() { &signature.carried[..] } else { &[] };
         let in_graph = |&(input, output): &(usize, usize)| {
             Some((request.inputs.binary_search(&input).ok()?, output))
         };
@@ -95,7 +94,7 @@ impl Compiled {
             guards: artifact.extents.guards().iter().cloned().chain(not_one).collect(),
             executable: artifact.load(host)?,
             artifact,
-            probe,
+            graph_break,
             symbols: open.len() + bound.len(),
             bound,
             contents: progress.contents.clone(),
@@ -145,6 +144,6 @@ impl Compiled {
         let reads = |native: &Executable| {
             native.plan().buffers.iter().any(|buffer| buffer.storage == Storage::Input(position))
         };
-        self.probe.is_none() || self.executable.as_ref().is_none_or(reads)
+        self.graph_break.is_none() || self.executable.as_ref().is_none_or(reads)
     }
 }

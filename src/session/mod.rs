@@ -50,7 +50,8 @@ pub(crate) struct Shared {
 impl Shared {
     /// Whether `symbol` is open in every compilation.
     fn keeps_open(&self, symbol: &str) -> bool {
-        graphc_ir::Model::DRAW_SYMBOLS.contains(&symbol) || self.options.open_dims.contains(symbol)
+        graphc_frontend::Model::DRAW_SYMBOLS.contains(&symbol)
+            || self.options.open_dims.contains(symbol)
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use graphc_ir::{DType, Dim, List, Port, Presence, Result, Shape, Sizes, Symbol, bail, ensure};
+use graphc_frontend::{Port, Presence};
+use graphc_ir::{DType, Dim, List, Result, Shape, Sizes, Symbol, bail, ensure};
 use itertools::Itertools;
 
 use crate::Options;

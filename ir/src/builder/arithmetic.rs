@@ -28,14 +28,6 @@ impl Builder {
         if self.dtype(x) == dtype { Ok(x) } else { self.add(Op::Map(Function::Cast, dtype), &[x]) }
     }
 
-    /// A [cast](Self::cast) that the model itself states. Two in a row round even to 16 bits,
-    /// which other values do only as outputs.
-    pub fn stated_cast(&mut self, x: Value, dtype: DType) -> Result<Value> {
-        let cast = self.cast(x, dtype)?;
-        self.stated_casts.extend((cast != x).then_some(cast));
-        Ok(cast)
-    }
-
     /// Reduces `axes`, given in any order, to extent 1.
     pub fn reduce(&mut self, reduction: Reduction, x: Value, axes: &[usize]) -> Result<Value> {
         let axes: Vec<_> = itertools::sorted(axes).copied().collect();

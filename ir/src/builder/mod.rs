@@ -1,14 +1,9 @@
 //! Building graphs.
 
 mod arithmetic;
-mod known;
 mod movement;
-mod stages;
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-
-pub use stages::{Earlier, Probe, ProbeKind};
 
 use crate::{
     Constant, DType, Dim, Extents, Graph, Limits, Node, Op, Replacements, Result, Shape, Tensor,
@@ -23,10 +18,6 @@ use crate::{
 pub struct Builder {
     graph: Graph,
     label: Option<Arc<str>>,
-    known: HashMap<Value, known::Known>,
-    stages: stages::Stages,
-    draws: i64,
-    pub(crate) stated_casts: HashSet<Value>,
 }
 
 impl Builder {
@@ -34,14 +25,7 @@ impl Builder {
     pub fn new(extents: Extents, limits: Limits) -> Self {
         let mut graph = Graph::default();
         (graph.extents, graph.limits) = (extents, limits);
-        Self {
-            graph,
-            label: None,
-            known: HashMap::new(),
-            stages: Default::default(),
-            draws: 0,
-            stated_casts: HashSet::new(),
-        }
+        Self { graph, label: None }
     }
 
     /// The graph so far.
@@ -98,7 +82,8 @@ impl Builder {
         self.add(Op::Constant(constant.into()), &[])
     }
 
-    /// Adds a constant of rank 0: `value`, cast to `dtype`. One of 16 bits has excess precision.
+    /// Adds a constant of rank 0: `value`, cast to `dtype`. The cast is left to do if it
+    /// rounds to 16 bits, so that the value can keep its excess precision.
     pub fn scalar(&mut self, dtype: DType, value: f64) -> Result<Value> {
         let rounded = Tensor::from_floats(dtype, &[], [value])?;
         if dtype.is_half() && rounded.to_floats()? != [value] {
@@ -126,18 +111,6 @@ impl Builder {
         let vector = self.vector(std::slice::from_ref(dim))?;
         let scalar = self.reshape(vector, &[])?;
         self.cast(scalar, dtype)
-    }
-
-    /// The value of one of [`Model::DRAW_SYMBOLS`](crate::Model::DRAW_SYMBOLS), or 0 if nobody sets it.
-    pub fn draw_symbol(&self, symbol: &str) -> Dim {
-        let is_set = self.graph.extents.symbols().contains_key(symbol);
-        if is_set { Dim::symbol(symbol) } else { Dim::ZERO }
-    }
-
-    /// A number for a random node that no earlier one has. It is the same in every stage.
-    pub fn next_draw(&mut self) -> i64 {
-        self.draws += 1;
-        self.draws
     }
 
     /// Names the outputs, and returns the graph.

@@ -1,13 +1,15 @@
 //! Activation functions.
 
-use graphc_ir::Function::{self, *};
-use graphc_ir::{Builder, Result, Value, bail};
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{as_real, map_widened, widen};
+use graphc_frontend::formula::{Formula, compute, of};
+use graphc_ir::Function;
+use graphc_ir::Function::*;
+use graphc_ir::{Result, Value, bail};
 
 use super::arithmetic::apply;
-use super::{Operator, one};
 use crate::call::Call;
-use crate::emit::{as_real, map_widened, widen};
-use crate::formula::{Formula, compute, of};
+use crate::operator::{Operator, one};
 
 pub const OPERATORS: &[Operator] = &[
     one("Relu", 1, "", |b, call| b.map_with(Max, call.input(0)?, 0.0)),
@@ -92,20 +94,20 @@ fn swish(x: Value, alpha: f64) -> Formula {
 }
 
 /// The activation that the node names.
-pub fn by_name(b: &mut Builder, call: &Call) -> Result<Value> {
+pub fn by_name(b: &mut Tracer, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let parameter = |name: &str, default| call.get_or(name, default);
     let formula = activation(call.node.operator.name, widen(b, x)?, parameter)?;
     compute(b, formula.cast(b.dtype(x)))
 }
 
-fn selu(b: &mut Builder, call: &Call) -> Result<Value> {
+fn selu(b: &mut Tracer, call: &Call) -> Result<Value> {
     let alpha = call.get_or("alpha", 1.673_263_192_176_818_8)?;
     let gamma = call.get_or("gamma", 1.050_701_022_148_132_3)?;
     map_widened(b, call.input(0)?, |x| elu(x, alpha) * gamma)
 }
 
-fn shrink(b: &mut Builder, call: &Call) -> Result<Value> {
+fn shrink(b: &mut Tracer, call: &Call) -> Result<Value> {
     let (bias, bound) = (call.get_or("bias", 0.0)?, call.get_or("lambd", 0.5)?);
     let (x, dtype) = (call.input(0)?, b.dtype(call.input(0)?));
     let x = as_real(b, x)?;
@@ -113,7 +115,7 @@ fn shrink(b: &mut Builder, call: &Call) -> Result<Value> {
     compute(b, of(x).below(-bound).select(of(x) + bias, upper).cast(dtype))
 }
 
-fn parametric_relu(b: &mut Builder, call: &Call) -> Result<Value> {
+fn parametric_relu(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [x, slope] = call.inputs()?;
     let slope = b.aligned_to(slope, &b.shape(x))?;
     compute(b, leaky(x, slope))
@@ -123,26 +125,26 @@ fn gelu_kind(call: &Call) -> Result<Function> {
     call.choice("approximate", &[("none", Gelu), ("tanh", GeluTanh)])
 }
 
-fn gated(b: &mut Builder, call: &Call, gate: impl FnOnce(Value) -> Formula) -> Result<Value> {
+fn gated(b: &mut Tracer, call: &Call, gate: impl FnOnce(Value) -> Formula) -> Result<Value> {
     let linear = widen(b, call.input(1)?)?;
     map_widened(b, call.input(0)?, |x| gate(x) * linear)
 }
 
-fn gelu_gate(b: &mut Builder, call: &Call) -> Result<Value> {
+fn gelu_gate(b: &mut Tracer, call: &Call) -> Result<Value> {
     let gelu = gelu_kind(call)?;
     gated(b, call, |x| of(x).then(gelu))
 }
 
-fn swish_gate(b: &mut Builder, call: &Call) -> Result<Value> {
+fn swish_gate(b: &mut Tracer, call: &Call) -> Result<Value> {
     let alpha = call.get_or("alpha", 1.0)?;
     gated(b, call, |x| swish(x, alpha))
 }
 
-fn after_bias(b: &mut Builder, call: &Call, function: Function) -> Result<Value> {
+fn after_bias(b: &mut Tracer, call: &Call, function: Function) -> Result<Value> {
     compute(b, of(call.input(0)?).plus(call.optional(1)).then(function))
 }
 
-fn quick_gelu(b: &mut Builder, call: &Call) -> Result<Value> {
+fn quick_gelu(b: &mut Tracer, call: &Call) -> Result<Value> {
     let alpha = call.get_or("alpha", 1.702)?;
     map_widened(b, call.input(0)?, |x| swish(x, alpha))
 }

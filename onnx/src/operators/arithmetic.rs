@@ -1,12 +1,14 @@
 //! Elementwise arithmetic, comparisons and logic.
 
-use graphc_ir::Function::{self, *};
-use graphc_ir::{Builder, DType, Result, Value};
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{map_widened, widen};
+use graphc_frontend::formula::{compute, of};
+use graphc_ir::Function;
+use graphc_ir::Function::*;
+use graphc_ir::{DType, Result, Value};
 
-use super::{ANY, Operator, one};
 use crate::call::Call;
-use crate::emit::{map_widened, widen};
-use crate::formula::{compute, of};
+use crate::operator::{ANY, Operator, one};
 
 pub const OPERATORS: &[Operator] = &[
     one("Abs", 1, "", |b, call| apply(b, call, Abs)),
@@ -64,22 +66,22 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// Applies a function to the node's inputs.
-pub fn apply(b: &mut Builder, call: &Call, function: Function) -> Result<Value> {
+pub fn apply(b: &mut Tracer, call: &Call, function: Function) -> Result<Value> {
     b.map(function, &call.all_inputs()?)
 }
 
-fn fold(b: &mut Builder, operands: &[Value], function: Function) -> Result<Value> {
+fn fold(b: &mut Tracer, operands: &[Value], function: Function) -> Result<Value> {
     operands[1..].iter().try_fold(operands[0], |total, &x| b.map(function, &[total, x]))
 }
 
-fn mean(b: &mut Builder, call: &Call) -> Result<Value> {
+fn mean(b: &mut Tracer, call: &Call) -> Result<Value> {
     let terms = call.all_inputs()?;
     let wide = terms.iter().map(|&term| widen(b, term)).collect::<Result<Vec<_>>>()?;
     let sum = fold(b, &wide, Add)?;
     compute(b, (of(sum) / terms.len()).cast(b.dtype(terms[0])))
 }
 
-fn exp_minus_one(b: &mut Builder, call: &Call) -> Result<Value> {
+fn exp_minus_one(b: &mut Tracer, call: &Call) -> Result<Value> {
     map_widened(b, call.input(0)?, |x| {
         // Near 0 the plain difference cancels, and this form of it does not.
         let near = (of(x) * 0.5).then(Sinh) * (of(x) * 0.5).then(Exp) * 2.0;
@@ -88,7 +90,7 @@ fn exp_minus_one(b: &mut Builder, call: &Call) -> Result<Value> {
     })
 }
 
-fn power(b: &mut Builder, call: &Call) -> Result<Value> {
+fn power(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [base, exponent] = call.inputs()?;
     let (dtype, exponent_type) = (b.dtype(base), b.dtype(exponent));
     let common = match (dtype.is_float(), exponent_type.is_float()) {
@@ -100,7 +102,7 @@ fn power(b: &mut Builder, call: &Call) -> Result<Value> {
     compute(b, of(base).cast(common).with(Pow, of(exponent).cast(common)).cast(dtype))
 }
 
-fn modulo(b: &mut Builder, call: &Call) -> Result<Value> {
+fn modulo(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [dividend, divisor] = call.inputs()?;
     if call.flag("fmod")? {
         return b.map(Rem, &[dividend, divisor]);
@@ -109,7 +111,7 @@ fn modulo(b: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 /// The remainder that has the divisor's sign.
-pub fn floored_remainder(b: &mut Builder, dividend: Value, divisor: Value) -> Result<Value> {
+pub fn floored_remainder(b: &mut Tracer, dividend: Value, divisor: Value) -> Result<Value> {
     let rest = b.map(Rem, &[dividend, divisor])?;
     let is_negative = compute(b, of(divisor).below(0.0))?;
     let has_other_sign = of(is_negative).select(of(rest).above(0.0), of(rest).below(0.0));
@@ -120,12 +122,12 @@ pub fn floored_remainder(b: &mut Builder, dividend: Value, divisor: Value) -> Re
     compute(b, of(rest).equals(0.0).select(of(divisor).then(Sign) * 0.0, floored))
 }
 
-fn bit_shift(b: &mut Builder, call: &Call) -> Result<Value> {
+fn bit_shift(b: &mut Tracer, call: &Call) -> Result<Value> {
     call.require::<&str>("direction")?;
     apply(b, call, call.choice("direction", &[("LEFT", Shl), ("RIGHT", Shr)])?)
 }
 
-fn is_infinite(b: &mut Builder, call: &Call) -> Result<Value> {
+fn is_infinite(b: &mut Tracer, call: &Call) -> Result<Value> {
     let x = of(call.input(0)?);
     let detected = (call.get_or("detect_negative", true)?, call.get_or("detect_positive", true)?);
     let formula = match detected {
@@ -137,7 +139,7 @@ fn is_infinite(b: &mut Builder, call: &Call) -> Result<Value> {
     compute(b, formula)
 }
 
-fn clip(b: &mut Builder, call: &Call) -> Result<Value> {
+fn clip(b: &mut Tracer, call: &Call) -> Result<Value> {
     let mut x = call.input(0)?;
     for (position, name, function) in [(1, "min", Max), (2, "max", Min)] {
         if let Some(bound) = call.optional(position) {

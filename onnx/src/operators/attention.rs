@@ -1,16 +1,17 @@
 //! Scaled dot-product attention, and the standard operator for it.
 
-use graphc_ir::Function::Tanh;
-use graphc_ir::{Attention, Builder, DType, Dim, Op, Reduction, Result, Span, Value, bail};
-
-use super::normalization::softmax;
-use super::{Operator, many};
-use crate::call::Call;
-use crate::emit::{
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{
     along, extent_of, iota, merge_axes, pad_axis, pinned, shape_of, share, split_axis, swap_last,
     widen,
 };
-use crate::formula::{Formula, compute, of};
+use graphc_frontend::formula::{Formula, compute, of};
+use graphc_ir::Function::Tanh;
+use graphc_ir::{Attention, DType, Dim, Op, Reduction, Result, Span, Value, bail};
+
+use super::normalization::softmax;
+use crate::call::Call;
+use crate::operator::{Operator, many};
 
 pub const OPERATORS: &[Operator] = &[many(
     "Attention",
@@ -22,7 +23,7 @@ pub const OPERATORS: &[Operator] = &[many(
 
 /// `[B, S, H·D]` as `[B, H, S, D]`. What has four axes is taken to be in that form already.
 pub fn split_heads(
-    b: &mut Builder,
+    b: &mut Tracer,
     x: Value,
     heads: impl FnOnce() -> Result<usize>,
 ) -> Result<Value> {
@@ -34,19 +35,19 @@ pub fn split_heads(
 }
 
 /// Undoes [`split_heads`].
-pub fn merge_heads(b: &mut Builder, x: Value) -> Result<Value> {
+pub fn merge_heads(b: &mut Tracer, x: Value) -> Result<Value> {
     let x = b.transpose(x, &[0, 2, 1, 3])?;
     merge_axes(b, x, 2..4)
 }
 
 /// `x [B, G, ..]` with each head repeated in place, to make `heads` of them.
-pub fn repeat_heads(b: &mut Builder, x: Value, heads: &Dim) -> Result<Value> {
+pub fn repeat_heads(b: &mut Tracer, x: Value, heads: &Dim) -> Result<Value> {
     let times = share(b, heads, extent_of(b, x, 1)?)?;
     b.repeat(x, 1, times)
 }
 
 /// The node's `scale`, which is by default the inverse root of the depth of a head.
-pub fn score_scale(b: &mut Builder, call: &Call, depth: &Dim) -> Result<f64> {
+pub fn score_scale(b: &mut Tracer, call: &Call, depth: &Dim) -> Result<f64> {
     Ok(match call.get_or("scale", 0.0)? {
         0.0 => (pinned(b, depth)? as f64).sqrt().recip(),
         scale => scale,
@@ -54,7 +55,7 @@ pub fn score_scale(b: &mut Builder, call: &Call, depth: &Dim) -> Result<f64> {
 }
 
 /// Keys or values `[B, H, S, D]` after those of the past, if there is one.
-pub fn after_past(b: &mut Builder, past: Option<Value>, new: Value) -> Result<Value> {
+pub fn after_past(b: &mut Tracer, past: Option<Value>, new: Value) -> Result<Value> {
     let Some(past) = past else { return Ok(new) };
     // Some files leave the width of a head unnamed by any other input, so a new state makes it 0.
     let is_blank = match &b.shape(past)[..] {
@@ -91,7 +92,7 @@ pub struct Steps {
 
 impl Attend {
     /// Attention with the node's `scale` and `softcap`, and nothing masked.
-    pub fn new(b: &mut Builder, call: &Call, [q, k, v]: [Value; 3]) -> Result<Self> {
+    pub fn new(b: &mut Tracer, call: &Call, [q, k, v]: [Value; 3]) -> Result<Self> {
         let ([batch, heads, queries, depth], [_, groups, keys, _]) =
             (shape_of(b, q)?, shape_of(b, k)?);
         let (heads, groups) = (pinned(b, &heads)?, pinned(b, &groups)?);
@@ -117,24 +118,24 @@ impl Attend {
     }
 
     /// `[B, H, S, T]`.
-    pub fn score_shape(&self, b: &Builder) -> [Dim; 4] {
+    pub fn score_shape(&self, b: &Tracer) -> [Dim; 4] {
         let [q, k, _] = self.operands.map(|x| b.graph().shape(x));
         [&q[0], &q[1], &q[2], &k[2]].map(Dim::clone)
     }
 
     /// The position of each key, along the scores' last axis.
-    pub fn keys(&self, b: &mut Builder) -> Result<Value> {
+    pub fn keys(&self, b: &mut Tracer) -> Result<Value> {
         iota(b, &self.score_shape(b)[3], 3, 4)
     }
 
     /// The position of each query among the keys, given that of the first.
-    pub fn queries(&self, b: &mut Builder, first: impl Into<Formula>) -> Result<Value> {
+    pub fn queries(&self, b: &mut Tracer, first: impl Into<Formula>) -> Result<Value> {
         let positions = of(iota(b, &self.score_shape(b)[2], 2, 4)?) + first;
         compute(b, positions)
     }
 
     /// Adds a term to the scores.
-    pub fn add_bias(&mut self, b: &mut Builder, term: impl Into<Formula>) -> Result<()> {
+    pub fn add_bias(&mut self, b: &mut Tracer, term: impl Into<Formula>) -> Result<()> {
         let sum = of(term).cast(b.dtype(self.operands[0])).plus(self.bias);
         let sum = compute(b, sum)?;
         let sum = b.with_rank(sum, 4)?;
@@ -143,14 +144,14 @@ impl Attend {
     }
 
     /// Rules out the scores for which a condition fails.
-    pub fn allow(&mut self, b: &mut Builder, condition: Formula) -> Result<()> {
+    pub fn allow(&mut self, b: &mut Tracer, condition: Formula) -> Result<()> {
         let holds = compute(b, condition)?;
         self.allowed = Some(compute(b, self.allowed.map_or(of(holds), |x| of(x) & holds))?);
         self.add_bias(b, of(holds).select(0.0, f64::NEG_INFINITY))
     }
 
     /// `[B, H, S, E]`.
-    pub fn result(&self, b: &mut Builder) -> Result<Value> {
+    pub fn result(&self, b: &mut Tracer) -> Result<Value> {
         let [q, _, v] = self.operands;
         let result = if b.dtype(q) == DType::F32 && self.softcap <= 0.0 && self.sink.is_none() {
             let scale = (self.scale as f32).into();
@@ -168,7 +169,7 @@ impl Attend {
     }
 
     /// The scores, with every step spelled out.
-    pub fn steps(&self, b: &mut Builder) -> Result<Steps> {
+    pub fn steps(&self, b: &mut Tracer) -> Result<Steps> {
         let ([q, k, _], [batch, heads, queries, keys]) = (self.operands, self.score_shape(b));
         let k = repeat_heads(b, k, &heads)?;
         let k = swap_last(b, k)?;
@@ -192,7 +193,7 @@ impl Attend {
     }
 
     /// `x [B, H, S, ..]` with zeros for the queries whose every key has a bias of `floor` or less.
-    pub fn zero_blind_rows(&self, b: &mut Builder, x: Value, floor: f64) -> Result<Value> {
+    pub fn zero_blind_rows(&self, b: &mut Tracer, x: Value, floor: f64) -> Result<Value> {
         let Some(bias) = self.bias else { return Ok(x) };
         let peak = b.reduce(Reduction::Max, bias, &[3])?;
         compute(b, of(peak).at_most(floor).select(0.0, x))
@@ -200,7 +201,7 @@ impl Attend {
 }
 
 /// Applies the standard operator's masks. Returns whether a query might be left with no key.
-fn mask(b: &mut Builder, call: &Call, attend: &mut Attend) -> Result<bool> {
+fn mask(b: &mut Tracer, call: &Call, attend: &mut Attend) -> Result<bool> {
     let [_, _, query_count, key_count] = attend.score_shape(b);
     if let Some(mask) = call.optional(3) {
         let is_boolean = b.dtype(mask) == DType::Bool;
@@ -234,7 +235,7 @@ fn mask(b: &mut Builder, call: &Call, attend: &mut Attend) -> Result<bool> {
     Ok(call.optional(3).or(call.optional(6)).is_some() || left >= 0)
 }
 
-fn attention(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+fn attention(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {
     let [query, key, value] = call.inputs()?;
     let q = split_heads(b, query, || call.require("q_num_heads"))?;
     let k = split_heads(b, key, || call.require("kv_num_heads"))?;

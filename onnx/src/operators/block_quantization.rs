@@ -1,18 +1,19 @@
 //! Weights of a few bits, with a scale for each block.
 
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{
+    as_constant, as_indices, axis_in, extent_of, filled, flattened, gather, insert_axis,
+    integer_table, iota, known_integers, merge_axes, pad_axis, regroup, split_axis, swap_last,
+};
+use graphc_frontend::formula::{compute, of};
 use graphc_ir::Function::Dequantize;
-use graphc_ir::{Builder, DType, Dim, Reduction, Result, Span, Tensor, Value, bail, ensure};
+use graphc_ir::{DType, Dim, Reduction, Result, Span, Tensor, Value, bail, ensure};
 use itertools::Itertools;
 
 use super::indexing::checked;
 use super::quantization::holds_nibbles;
-use super::{Operator, one};
 use crate::call::Call;
-use crate::emit::{
-    as_constant, as_indices, axis_in, extent_of, filled, flattened, gather, insert_axis,
-    integer_table, iota, known_integers, merge_axes, pad_axis, regroup, split_axis, swap_last,
-};
-use crate::formula::{compute, of};
+use crate::operator::{Operator, one};
 
 pub const OPERATORS: &[Operator] = &[
     one("MatMulNBits", 6, "K N accuracy_level bits block_size weight_prepacked", matmul_bits)
@@ -28,7 +29,7 @@ pub const OPERATORS: &[Operator] = &[
 
 /// The first `count` integers of each row of bytes, the lowest bits first.
 pub fn unpack(
-    b: &mut Builder,
+    b: &mut Tracer,
     call: &Call,
     packed: Value,
     bits: usize,
@@ -64,19 +65,19 @@ pub fn unpack(
 }
 
 /// The bit fields of `words [.., n, 1]`, as `u8 [.., n · count]`.
-fn fields(b: &mut Builder, words: Value, bits: usize, count: usize) -> Result<Value> {
+fn fields(b: &mut Tracer, words: Value, bits: usize, count: usize) -> Result<Value> {
     let shifts = (of(iota(b, count, 0, 1)?) * bits).cast(b.dtype(words));
     let fields = compute(b, ((of(words) >> shifts) & ((1_usize << bits) - 1)).cast(DType::U8))?;
     merge_axes(b, fields, b.rank(words) - 2..b.rank(words))
 }
 
 /// The zero point that stands when none is given: the middle of the range.
-pub fn middle(b: &mut Builder, bits: usize) -> Result<Value> {
+pub fn middle(b: &mut Tracer, bits: usize) -> Result<Value> {
     b.scalar(DType::U8, (bits as f64 - 1.0).exp2())
 }
 
 /// Rows of codes as f32, given a scale and a zero point for each of their equal blocks.
-pub fn dequantize_blocks(b: &mut Builder, [codes, scales, zeros]: [Value; 3]) -> Result<Value> {
+pub fn dequantize_blocks(b: &mut Tracer, [codes, scales, zeros]: [Value; 3]) -> Result<Value> {
     let last = axis_in(-1, b.rank(codes))?;
     let codes = split_axis(b, codes, last, extent_of(b, scales, -1)?)?;
     let scales = insert_axis(b, scales, b.rank(scales))?;
@@ -98,7 +99,7 @@ fn sizes(call: &Call) -> Result<(Dim, Dim, usize)> {
 }
 
 /// The order of the depth that makes each group a block, if `groups` is constant and has one.
-fn block_order(b: &mut Builder, groups: Value, block: usize) -> Result<Option<Vec<i64>>> {
+fn block_order(b: &mut Tracer, groups: Value, block: usize) -> Result<Option<Vec<i64>>> {
     if as_constant(b, groups).is_none() {
         return Ok(None);
     }
@@ -109,10 +110,10 @@ fn block_order(b: &mut Builder, groups: Value, block: usize) -> Result<Option<Ve
 }
 
 /// The weights `[N, K]` of MatMulNBits, and its activations with their depth in the same order.
-fn weights_for(b: &mut Builder, call: &Call, mut x: Value) -> Result<[Value; 2]> {
+fn weights_for(b: &mut Tracer, call: &Call, mut x: Value) -> Result<[Value; 2]> {
     let ((depth, width, block), bits) = (sizes(call)?, call.get_or("bits", 4)?);
     let blocks = depth.div_ceil(block as i64);
-    let unpack_rows = |b: &mut Builder, packed, count: &Dim| {
+    let unpack_rows = |b: &mut Tracer, packed, count: &Dim| {
         let flat = flattened(b, packed)?;
         let rows = split_axis(b, flat, 0, &width)?;
         unpack(b, call, rows, bits, count)
@@ -146,7 +147,7 @@ fn weights_for(b: &mut Builder, call: &Call, mut x: Value) -> Result<[Value; 2]>
     Ok([b.slice_axis(weights, 1, Span::whole(&depth))?, x])
 }
 
-fn matmul_bits(b: &mut Builder, call: &Call) -> Result<Value> {
+fn matmul_bits(b: &mut Tracer, call: &Call) -> Result<Value> {
     call.refuse_flag("weight_prepacked")?;
     let ([x, packed], (depth, width, _)) = (call.inputs()?, sizes(call)?);
     let own = extent_of(b, x, -1)?;
@@ -182,7 +183,7 @@ fn levels(kind: i64) -> Result<Vec<f32>> {
     })
 }
 
-fn matmul_levels(b: &mut Builder, call: &Call) -> Result<Value> {
+fn matmul_levels(b: &mut Tracer, call: &Call) -> Result<Value> {
     let ([x, packed, peaks], (depth, width, block)) = (call.inputs()?, sizes(call)?);
     ensure!(b.dtype(packed) == DType::U8, Invalid, "packed weights must be u8");
     // The two levels of each byte, of which the high bits come first.
@@ -205,7 +206,7 @@ fn matmul_levels(b: &mut Builder, call: &Call) -> Result<Value> {
     b.cast(sums, b.dtype(x))
 }
 
-fn gather_blocks(b: &mut Builder, call: &Call) -> Result<Value> {
+fn gather_blocks(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [table, indices, scales] = call.inputs()?;
     let (rank, block) = (b.rank(table), call.get_or("block_size", 128_usize)?);
     ensure!(block > 0, Invalid, "its block size is 0");
@@ -227,9 +228,8 @@ fn gather_blocks(b: &mut Builder, call: &Call) -> Result<Value> {
         false => iota(b, &extent, 0, 1)?,
     };
     let block_of = compute(b, of(positions) / block)?;
-    let rows =
-        |b: &mut Builder, x| if axis == quantized { Ok(x) } else { gather(b, x, axis, flat) };
-    let unpacked = |b: &mut Builder, x, count: &Dim| {
+    let rows = |b: &mut Tracer, x| if axis == quantized { Ok(x) } else { gather(b, x, axis, flat) };
+    let unpacked = |b: &mut Tracer, x, count: &Dim| {
         packed_bits.map_or(Ok(x), |bits| unpack(b, call, x, bits, count))
     };
 

@@ -1,18 +1,19 @@
 //! Branches and loops. A graph has no control flow, so branches are chosen and loops unrolled.
 
-use graphc_ir::{Builder, DType, Dim, Result, Value, bail, ensure};
-use itertools::Itertools;
-
-use super::{ANY, Operator, items};
-use crate::call::Call;
-use crate::emit::{
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{
     axis_in, extent_of, filled, known_integer, pick, single, stack, stack_steps, trips,
 };
+use graphc_ir::{DType, Dim, Result, Value, bail, ensure};
+use itertools::Itertools;
+
+use crate::call::{Call, Item};
+use crate::operator::{ANY, Operator, items};
 use crate::program::Block;
-use crate::replay::{Item, Replay};
+use crate::replay::Replay;
 
 /// Also passes on the outputs of an inlined function.
-pub const IDENTITY: Operator = items("Identity", 1, "", |_, call| Ok(call.items.to_vec()));
+const IDENTITY: Operator = items("Identity", 1, "", |_, call| Ok(call.items.to_vec()));
 
 const SCAN: &str = "body directions num_scan_inputs scan_input_axes scan_input_directions \
                     scan_output_axes scan_output_directions";
@@ -26,7 +27,7 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn branch(replay: &mut Replay, call: &Call) -> Result<Vec<Item>> {
-    let holds = known_integer(replay.builder, call.input(0)?)? != 0;
+    let holds = known_integer(replay.tracer, call.input(0)?)? != 0;
     replay.block(call.require(if holds { "then_branch" } else { "else_branch" })?, Vec::new())
 }
 
@@ -70,7 +71,7 @@ impl<'a> Unrolling<'a> {
     }
 
     /// The carried values, then each collection along its axis, backwards if its direction is 1.
-    fn finish(mut self, b: &mut Builder, axes: &[i64], directions: &[i64]) -> Result<Vec<Item>> {
+    fn finish(mut self, b: &mut Tracer, axes: &[i64], directions: &[i64]) -> Result<Vec<Item>> {
         for (index, mut list) in self.collected.into_iter().enumerate() {
             if directions.get(index) == Some(&1) {
                 list.reverse();
@@ -83,7 +84,7 @@ impl<'a> Unrolling<'a> {
 }
 
 fn repeat(replay: &mut Replay, call: &Call) -> Result<Vec<Item>> {
-    let b = &mut *replay.builder;
+    let b = &mut *replay.tracer;
     let count = call.optional(0).map(|count| single(b.integers(count)?)).transpose()?;
     let condition = call.optional(1).map(|condition| known_integer(b, condition)).transpose()?;
     ensure!(count.is_some() || condition.is_some(), Invalid, "it never ends");
@@ -93,19 +94,19 @@ fn repeat(replay: &mut Replay, call: &Call) -> Result<Vec<Item>> {
     let carried = [&[Item::Tensor(yes)], call.items.get(2..).unwrap_or_default()].concat();
     let mut state = Unrolling::new(call.require("body")?, carried)?;
     loop {
-        let (b, done) = (&mut *replay.builder, Dim::from(state.trips));
+        let (b, done) = (&mut *replay.tracer, Dim::from(state.trips));
         let number = b.extent(&done, DType::I64)?;
         if !goes_on || count.as_ref().is_some_and(|count| b.extents().at_most(count, &done)) {
             state.rehearse(replay, &[number], &[])?;
-            return Ok(state.finish(replay.builder, &[], &[])?.split_off(1));
+            return Ok(state.finish(replay.tracer, &[], &[])?.split_off(1));
         }
         trips(b, &(done + 1))?;
         state.trip(replay, &[number], &[])?;
         let next = std::mem::replace(&mut state.carried[0], Item::Tensor(yes)).tensor()?;
         if condition.is_some() {
-            let is_known = !replay.builder.depends_on_data(next);
+            let is_known = !replay.tracer.depends_on_data(next);
             ensure!(is_known, Unsupported, "the number of its trips depends on data");
-            goes_on = known_integer(replay.builder, next)? != 0;
+            goes_on = known_integer(replay.tracer, next)? != 0;
         }
     }
 }
@@ -116,10 +117,10 @@ fn scan(replay: &mut Replay, call: &Call) -> Result<Vec<Item>> {
     }
     // In opset 8 every tensor has a leading batch axis.
     call.refuse_input(0, "sequence_lens")?;
-    let batch = extent_of(replay.builder, call.input(1)?, 0)?;
+    let batch = extent_of(replay.tracer, call.input(1)?, 0)?;
     let mut results: Vec<Vec<Value>> = Vec::new();
-    for entry in 0..trips(replay.builder, &batch)? {
-        let inputs = (1..call.items.len()).map(|i| pick(replay.builder, call.input(i)?, 0, entry));
+    for entry in 0..trips(replay.tracer, &batch)? {
+        let inputs = (1..call.items.len()).map(|i| pick(replay.tracer, call.input(i)?, 0, entry));
         let inputs: Vec<_> = inputs.try_collect()?;
         let outputs = scan_once(replay, call, &inputs)?;
         results.resize(outputs.len(), Vec::new());
@@ -127,7 +128,7 @@ fn scan(replay: &mut Replay, call: &Call) -> Result<Vec<Item>> {
             list.push(output.tensor()?);
         }
     }
-    results.iter().map(|list| stack(replay.builder, list, 0).map(Item::Tensor)).collect()
+    results.iter().map(|list| stack(replay.tracer, list, 0).map(Item::Tensor)).collect()
 }
 
 fn scan_once(replay: &mut Replay, call: &Call, inputs: &[Value]) -> Result<Vec<Item>> {
@@ -137,7 +138,7 @@ fn scan_once(replay: &mut Replay, call: &Call, inputs: &[Value]) -> Result<Vec<I
     let (carried, scanned) = inputs.split_at(inputs.len() - count);
     let directions = list(if call.opset() < 9 { "directions" } else { "scan_input_directions" })?;
 
-    let (b, mut sequences, mut lengths) = (&mut *replay.builder, Vec::new(), Vec::new());
+    let (b, mut sequences, mut lengths) = (&mut *replay.tracer, Vec::new(), Vec::new());
     for (index, &x) in scanned.iter().enumerate() {
         let axis = axis_in(list("scan_input_axes")?.get(index).copied().unwrap_or(0), b.rank(x))?;
         lengths.push(trips(b, &extent_of(b, x, axis as i64)?)?);
@@ -149,7 +150,7 @@ fn scan_once(replay: &mut Replay, call: &Call, inputs: &[Value]) -> Result<Vec<I
     let carried = carried.iter().copied().map(Item::Tensor).collect();
     let mut state = Unrolling::new(call.require("body")?, carried)?;
     for step in 0..length.max(1) {
-        let b = &mut *replay.builder;
+        let b = &mut *replay.tracer;
         let element = |&(x, axis, is_reversed): &(Value, usize, bool)| {
             if length > 0 {
                 return pick(b, x, axis, if is_reversed { length - 1 - step } else { step });
@@ -164,5 +165,5 @@ fn scan_once(replay: &mut Replay, call: &Call, inputs: &[Value]) -> Result<Vec<I
             _ => state.trip(replay, &[], &elements)?,
         }
     }
-    state.finish(replay.builder, list("scan_output_axes")?, list("scan_output_directions")?)
+    state.finish(replay.tracer, list("scan_output_axes")?, list("scan_output_directions")?)
 }

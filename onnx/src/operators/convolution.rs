@@ -1,19 +1,20 @@
 //! Convolutions.
 
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{
+    along, extent_of, filled, flattened, known_integers, merge_axes, pinned, regroup, shape_of,
+    share, split_axis,
+};
+use graphc_frontend::formula::{compute, of};
 use graphc_ir::Function::Silu;
-use graphc_ir::{Builder, Dim, Op, Reduction, Result, Span, Value, Window, ensure};
+use graphc_ir::{Dim, Op, Reduction, Result, Span, Value, Window, ensure};
 use itertools::Itertools;
 
 use super::activation::activation;
 use super::indexing::scatter;
 use super::window::{Sliding, channels_first, channels_last, locate, spatial_shape};
-use super::{Operator, many, one};
 use crate::call::Call;
-use crate::emit::{
-    along, extent_of, filled, flattened, known_integers, merge_axes, pinned, regroup, shape_of,
-    share, split_axis,
-};
-use crate::formula::{compute, of};
+use crate::operator::{Operator, many, one};
 
 /// The attributes of every plain convolution.
 pub const CONV: &str = "auto_pad dilations group kernel_shape pads strides";
@@ -40,7 +41,7 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// Weights, whose shape can't stay open, and the sizes of their kernel.
-pub fn fixed_weights(b: &mut Builder, call: &Call, w: Value) -> Result<(Value, Vec<usize>)> {
+pub fn fixed_weights(b: &mut Tracer, call: &Call, w: Value) -> Result<(Value, Vec<usize>)> {
     spatial_shape(b, w)?;
     let shape: Vec<_> = b.shape(w).iter().map(|dim| pinned(b, dim)).try_collect()?;
     let kernel = shape[2..].to_vec();
@@ -51,7 +52,7 @@ pub fn fixed_weights(b: &mut Builder, call: &Call, w: Value) -> Result<(Value, V
 
 /// The IR's convolution of `x [N, C, ..]` by `w [O, C / groups, ..]`, with the channels last.
 fn slide(
-    b: &mut Builder,
+    b: &mut Tracer,
     [x, w]: [Value; 2],
     zeros: Option<[Value; 2]>,
     window: Window,
@@ -70,7 +71,7 @@ fn slide(
 
 /// The sums of the node's convolution, with the channels last.
 pub fn convolve(
-    b: &mut Builder,
+    b: &mut Tracer,
     call: &Call,
     [x, w]: [Value; 2],
     zeros: Option<[Value; 2]>,
@@ -83,19 +84,19 @@ pub fn convolve(
 }
 
 /// Channels-last sums plus a bias, as a tensor like the input `x`.
-pub fn finish(b: &mut Builder, [x, sums]: [Value; 2], bias: Option<Value>) -> Result<Value> {
+pub fn finish(b: &mut Tracer, [x, sums]: [Value; 2], bias: Option<Value>) -> Result<Value> {
     let bias = bias.map(|bias| b.aligned_to(bias, &b.shape(sums))).transpose()?;
     let bias = bias.map(|bias| of(bias).cast(b.dtype(sums)));
     let result = compute(b, of(sums).plus(bias).cast(b.dtype(x)))?;
     channels_first(b, result)
 }
 
-fn conv(b: &mut Builder, call: &Call) -> Result<Value> {
+fn conv(b: &mut Tracer, call: &Call) -> Result<Value> {
     let sums = convolve(b, call, call.inputs()?, None)?;
     finish(b, [call.input(0)?, sums], call.optional(2))
 }
 
-fn fused_conv(b: &mut Builder, call: &Call) -> Result<Value> {
+fn fused_conv(b: &mut Tracer, call: &Call) -> Result<Value> {
     let plain = conv(b, call)?;
     let y = compute(b, of(plain).plus(call.optional(3)))?;
     let mut given = call.get_or::<&[f32]>("activation_params", &[])?.iter();
@@ -110,7 +111,7 @@ fn fused_conv(b: &mut Builder, call: &Call) -> Result<Value> {
 
 /// The node's causal convolution of `x [N, C, L]`, and the state that follows `past`.
 pub fn convolve_causally(
-    b: &mut Builder,
+    b: &mut Tracer,
     call: &Call,
     x: Value,
     past: Option<Value>,
@@ -135,7 +136,7 @@ pub fn convolve_causally(
     Ok(vec![y, b.slice_axis(all, 2, Span::new(length, history))?])
 }
 
-fn columns_to_image(b: &mut Builder, call: &Call) -> Result<Value> {
+fn columns_to_image(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [x, image, block] = call.inputs()?;
     let ([batch, depth, _], image) = (shape_of(b, x)?, b.integers(image)?);
     let kernel = known_integers(b, block)?.into_iter().map(|n| n.max(0) as usize).collect_vec();

@@ -1,11 +1,12 @@
 //! Einstein sums, as transposes and matrix products.
 
-use graphc_ir::{Builder, Dim, Reduction, Result, Span, Value, bail, ensure};
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{merge_axes, widen};
+use graphc_frontend::formula::{compute, of};
+use graphc_ir::{Dim, Reduction, Result, Span, Value, bail, ensure};
 use itertools::Itertools;
 
 use crate::call::Call;
-use crate::emit::{merge_axes, widen};
-use crate::formula::{compute, of};
 
 /// The name of an axis. Those under an ellipsis sort first, as the implicit output needs.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -41,13 +42,13 @@ impl Term {
         self.labels.iter().position(|own| own == label)
     }
 
-    fn extents(&self, b: &Builder, labels: &[Label]) -> Vec<Dim> {
+    fn extents(&self, b: &Tracer, labels: &[Label]) -> Vec<Dim> {
         let axes = labels.iter().filter_map(|label| self.axis(label));
         axes.map(|axis| b.graph().shape(self.value)[axis].clone()).collect()
     }
 
     /// The tensor with its axes in this order, and of extent 1 for the labels that it lacks.
-    fn arranged(&self, b: &mut Builder, labels: &[Label]) -> Result<Value> {
+    fn arranged(&self, b: &mut Tracer, labels: &[Label]) -> Result<Value> {
         let order = labels.iter().filter_map(|label| self.axis(label)).collect_vec();
         let own = b.shape(self.value);
         let extent = |label| self.axis(label).map_or(Dim::ONE, |axis| own[axis].clone());
@@ -56,7 +57,7 @@ impl Term {
     }
 
     /// Takes the diagonal wherever a label repeats.
-    fn without_repeats(mut self, b: &mut Builder) -> Result<Self> {
+    fn without_repeats(mut self, b: &mut Tracer) -> Result<Self> {
         while let Some((first, second)) = (0..self.labels.len())
             .tuple_combinations()
             .find(|&(i, j)| self.labels[i] == self.labels[j])
@@ -75,7 +76,7 @@ impl Term {
     }
 
     /// Sums over the axes whose labels are not to be kept.
-    fn keeping(self, b: &mut Builder, is_kept: impl Fn(&Label) -> bool) -> Result<Self> {
+    fn keeping(self, b: &mut Tracer, is_kept: impl Fn(&Label) -> bool) -> Result<Self> {
         let summed = self.labels.iter().positions(|label| !is_kept(label)).collect_vec();
         let labels = self.labels.iter().copied().filter(is_kept).collect_vec();
         let value = b.reduce(Reduction::Sum, self.value, &summed)?;
@@ -84,7 +85,7 @@ impl Term {
 }
 
 /// The product of two terms, summed over every label that is not `needed` afterwards.
-fn contract(b: &mut Builder, left: Term, right: Term, needed: &[Label]) -> Result<Term> {
+fn contract(b: &mut Tracer, left: Term, right: Term, needed: &[Label]) -> Result<Term> {
     let mut shared = Vec::new();
     for label in &left.labels {
         if let ([own], [other]) =
@@ -124,7 +125,7 @@ fn contract(b: &mut Builder, left: Term, right: Term, needed: &[Label]) -> Resul
 }
 
 /// The Einsum operator. Operands are multiplied from left to right.
-pub fn einsum(b: &mut Builder, call: &Call) -> Result<Value> {
+pub fn einsum(b: &mut Tracer, call: &Call) -> Result<Value> {
     let (equation, inputs) =
         (call.require::<&str>("equation")?.replace(' ', ""), call.all_inputs()?);
     let (subscripts, result) =

@@ -1,18 +1,20 @@
 //! Operators on codes: packing them into words, and counting their n-grams.
 
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{
+    as_indices, extent_of, filled, gather, insert_axis, integer_table, iota, merge_axes, pad_axis,
+    pinned, regroup, remove_axis, single, split_axis,
+};
+use graphc_frontend::formula::{compute, of};
 use graphc_ir::Reduction::{Min, Sum};
-use graphc_ir::{Builder, DType, Dim, Result, Span, Tensor, Value, bail, ensure};
+use graphc_ir::{DType, Dim, Result, Span, Tensor, Value, bail, ensure};
 use itertools::Itertools;
 
 use super::indexing::{checked, scatter};
 use super::reduction::sum;
-use super::{Operator, one};
+use crate::arguments::axis_of;
 use crate::call::Call;
-use crate::emit::{
-    as_indices, axis_of, extent_of, filled, gather, insert_axis, integer_table, iota, merge_axes,
-    pad_axis, pinned, regroup, remove_axis, single, split_axis,
-};
-use crate::formula::{compute, of};
+use crate::operator::{Operator, one};
 
 pub const OPERATORS: &[Operator] = &[
     one("Pack", 1, "axis bits group_size output_type radix", pack),
@@ -53,12 +55,12 @@ impl Numeral {
         Ok([Self { radix, digits }, Self::binary((limit - 1).ilog2() as usize + 1)])
     }
 
-    fn place_values(self, b: &mut Builder) -> Result<Value> {
+    fn place_values(self, b: &mut Tracer) -> Result<Value> {
         integer_table(b, &(0..self.digits as u32).map(|place| self.radix.pow(place)).collect_vec())
     }
 
     /// The numbers whose digits lie along the last axis. Zeros complete the last number.
-    fn join(self, b: &mut Builder, digits: Value) -> Result<Value> {
+    fn join(self, b: &mut Tracer, digits: Value) -> Result<Value> {
         let (last, extent) = (b.rank(digits) - 1, extent_of(b, digits, -1)?);
         let count = extent.div_ceil(self.digits as i64);
         let digits = pad_axis(b, digits, last, (Dim::ZERO, &count * self.digits - extent), 0.0)?;
@@ -69,7 +71,7 @@ impl Numeral {
     }
 
     /// Undoes `join`, and keeps the first `count` digits.
-    fn split(self, b: &mut Builder, numbers: Value, count: Option<&Dim>) -> Result<Value> {
+    fn split(self, b: &mut Tracer, numbers: Value, count: Option<&Dim>) -> Result<Value> {
         let last = b.rank(numbers) - 1;
         let digits = of(insert_axis(b, numbers, last + 1)?) / self.place_values(b)? % self.radix;
         let digits = compute(b, digits)?;
@@ -80,10 +82,10 @@ impl Numeral {
 
 /// Recodes the rows of the node's input along its axis, as i64, into `dtype`.
 fn recode(
-    b: &mut Builder,
+    b: &mut Tracer,
     call: &Call,
     dtype: DType,
-    rows: impl FnOnce(&mut Builder, Value) -> Result<Value>,
+    rows: impl FnOnce(&mut Tracer, Value) -> Result<Value>,
 ) -> Result<Value> {
     let x = as_indices(b, call.input(0)?)?;
     let (axis, last) = (axis_of(b, call, x, -1)?, b.rank(x) - 1);
@@ -98,7 +100,7 @@ fn word_of(dtype: DType) -> Result<Numeral> {
     Ok(Numeral::binary(8 * dtype.size()))
 }
 
-fn pack(b: &mut Builder, call: &Call) -> Result<Value> {
+fn pack(b: &mut Tracer, call: &Call) -> Result<Value> {
     let ([codes, bits], dtype) =
         (Numeral::of_codes(call)?, call.dtype("output_type")?.unwrap_or(DType::U8));
     recode(b, call, dtype, |b, x| {
@@ -109,7 +111,7 @@ fn pack(b: &mut Builder, call: &Call) -> Result<Value> {
     })
 }
 
-fn unpack(b: &mut Builder, call: &Call) -> Result<Value> {
+fn unpack(b: &mut Tracer, call: &Call) -> Result<Value> {
     let ([codes, bits], word) = (Numeral::of_codes(call)?, word_of(b.dtype(call.input(0)?))?);
     let count = single(b.integers(call.input(1)?)?)?;
     recode(b, call, DType::U8, |b, words| {
@@ -121,7 +123,7 @@ fn unpack(b: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 /// How often each of `grams [count, n]` occurs in each of `rows`, with its tokens `step` apart.
-fn occurrences(b: &mut Builder, rows: Value, grams: Value, step: usize) -> Result<Value> {
+fn occurrences(b: &mut Tracer, rows: Value, grams: Value, step: usize) -> Result<Value> {
     let length = extent_of(b, grams, 1)?;
     let starts = extent_of(b, rows, 1)? - (&length - 1) * step;
     let starts = b.extents().max(&starts, &Dim::ZERO);
@@ -135,7 +137,7 @@ fn occurrences(b: &mut Builder, rows: Value, grams: Value, step: usize) -> Resul
     b.transpose(counts, &[1, 0])
 }
 
-fn count_grams(b: &mut Builder, call: &Call) -> Result<Value> {
+fn count_grams(b: &mut Tracer, call: &Call) -> Result<Value> {
     let x = as_indices(b, call.input(0)?)?;
     let rows = b.with_rank(x, 2)?;
     let (pool, columns): (&[i64], &[i64]) =

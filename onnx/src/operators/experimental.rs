@@ -1,13 +1,14 @@
 //! The experimental operators that ONNX dropped after opset 9. Early converters wrote them.
 
-use graphc_ir::{Builder, Dim, Result, Span, Tensor, Value, bail, ensure};
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{along, extent_of, map_widened, shape_of};
+use graphc_frontend::formula::{compute, of};
+use graphc_ir::{Dim, Result, Span, Tensor, Value, bail, ensure};
 
 use super::activation::{by_name, softplus};
 use super::slicing::slice;
-use super::{Operator, one};
 use crate::call::Call;
-use crate::emit::{along, extent_of, map_widened, shape_of};
-use crate::formula::{compute, of};
+use crate::operator::{Operator, one};
 
 pub const OPERATORS: &[Operator] = &[
     one("Affine", 1, "alpha beta", by_name),
@@ -22,13 +23,13 @@ pub const OPERATORS: &[Operator] = &[
     one("DynamicSlice", 4, "", slice),
 ];
 
-fn parametric_softplus(b: &mut Builder, call: &Call) -> Result<Value> {
+fn parametric_softplus(b: &mut Tracer, call: &Call) -> Result<Value> {
     let (alpha, beta) = (call.require::<f64>("alpha")?, call.require::<f64>("beta")?);
     let scaled = compute(b, of(call.input(0)?) * beta)?;
     map_widened(b, scaled, |x| softplus(x) * alpha)
 }
 
-fn scale_image(b: &mut Builder, call: &Call) -> Result<Value> {
+fn scale_image(b: &mut Tracer, call: &Call) -> Result<Value> {
     let (x, given) = (call.input(0)?, call.get_or::<&[f32]>("bias", &[])?);
     let mut bias = None;
     if !given.is_empty() {
@@ -42,7 +43,7 @@ fn scale_image(b: &mut Builder, call: &Call) -> Result<Value> {
     map_widened(b, x, |x| (of(x) * scale).plus(bias))
 }
 
-fn crop(b: &mut Builder, call: &Call) -> Result<Value> {
+fn crop(b: &mut Tracer, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let [batch, channels, height, width] = shape_of(b, x)?;
     let [left, top, right, bottom] = call.require::<Vec<usize>>("border")?[..] else {

@@ -1,19 +1,20 @@
 //! Mixtures of experts: each token goes through the few two-layer nets that a router picks for it.
 
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{
+    extent_of, filled, flattened, gather, insert_axis, iota, merge_axes, pick, remove_axis,
+    reverse, shape_of, share, split_axis, stack, swap_last, trips,
+};
+use graphc_frontend::formula::{compute, of};
 use graphc_ir::Function::{GeluTanh, Min, Sigmoid, Silu};
-use graphc_ir::{Builder, DType, Dim, Op, Reduction, Result, Value, bail, ensure};
+use graphc_ir::{DType, Dim, Op, Reduction, Result, Value, bail, ensure};
 use itertools::Itertools;
 
 use super::block_quantization::{dequantize_blocks, middle, unpack};
 use super::indexing::{scatter, take_along};
 use super::normalization::softmax;
-use super::{Operator, one};
 use crate::call::Call;
-use crate::emit::{
-    extent_of, filled, flattened, gather, insert_axis, iota, merge_axes, pick, remove_axis,
-    reverse, shape_of, share, split_axis, stack, swap_last, trips,
-};
-use crate::formula::{compute, of};
+use crate::operator::{Operator, one};
 
 pub const OPERATORS: &[Operator] = &[
     one(
@@ -73,7 +74,7 @@ enum Experts {
 }
 
 impl Experts {
-    fn part(self, b: &mut Builder, x: Value) -> Result<Value> {
+    fn part(self, b: &mut Tracer, x: Value) -> Result<Value> {
         match self {
             _ if b.rank(x) == 0 => Ok(x),
             Self::One(expert) => pick(b, x, 0, expert),
@@ -84,7 +85,7 @@ impl Experts {
 
 impl Layer {
     /// The f32 matrices of some experts.
-    fn matrices(&self, b: &mut Builder, call: &Call, experts: Experts) -> Result<Value> {
+    fn matrices(&self, b: &mut Tracer, call: &Call, experts: Experts) -> Result<Value> {
         let Some(Quantization { bits, depth, scales, zeros }) = &self.quantization else {
             let weights = experts.part(b, self.weights)?;
             return b.cast(weights, DType::F32);
@@ -102,7 +103,7 @@ impl Layer {
     }
 
     /// Applies one expert to all rows of `x`, or each to a row of its own.
-    fn apply(&self, b: &mut Builder, call: &Call, x: Value, experts: Experts) -> Result<Value> {
+    fn apply(&self, b: &mut Tracer, call: &Call, x: Value, experts: Experts) -> Result<Value> {
         let matrices = self.matrices(b, call, experts)?;
         let sums = if let Experts::One(_) = experts {
             let matrix = swap_last(b, matrices)?;
@@ -119,7 +120,7 @@ impl Layer {
     }
 }
 
-fn activate(b: &mut Builder, call: &Call, x: Value) -> Result<Value> {
+fn activate(b: &mut Tracer, call: &Call, x: Value) -> Result<Value> {
     let formula = match call.get_or("activation_type", "relu")? {
         "relu" => of(x).max(0.0),
         "gelu" => of(x).then(GeluTanh),
@@ -144,7 +145,7 @@ fn activate(b: &mut Builder, call: &Call, x: Value) -> Result<Value> {
 }
 
 /// The `k` experts `[T, k]` with the best scores. Of equals, the last wins.
-fn route(b: &mut Builder, call: &Call, scores: Value) -> Result<Value> {
+fn route(b: &mut Tracer, call: &Call, scores: Value) -> Result<Value> {
     call.refuse_flag("use_sparse_mixer")?;
     let ([_, experts], count) = (shape_of(b, scores)?, call.get_or("k", 1_usize)?);
     let fits = count > 0 && b.extents().at_most(&count.into(), &experts);
@@ -156,7 +157,7 @@ fn route(b: &mut Builder, call: &Call, scores: Value) -> Result<Value> {
 
 /// The rows that each expert is to work on, as token numbers `[E, capacity]`, and the place among
 /// them of each choice. An expert with room to spare also gets token 0.
-fn dispatch(b: &mut Builder, chosen: Value, experts: usize) -> Result<[Value; 2]> {
+fn dispatch(b: &mut Tracer, chosen: Value, experts: usize) -> Result<[Value; 2]> {
     let [tokens, _] = shape_of(b, chosen)?;
     let is_chosen = of(insert_axis(b, chosen, 2)?).equals(iota(b, experts, 2, 3)?);
     let is_chosen = compute(b, is_chosen.cast(DType::I64))?;
@@ -180,12 +181,12 @@ fn dispatch(b: &mut Builder, chosen: Value, experts: usize) -> Result<[Value; 2]
 }
 
 /// The node's input through each token's `chosen` experts, summed by their `weights`.
-fn mix(b: &mut Builder, call: &Call, layers: &[Layer; 2], routes: [Value; 2]) -> Result<Value> {
+fn mix(b: &mut Tracer, call: &Call, layers: &[Layer; 2], routes: [Value; 2]) -> Result<Value> {
     let (input, [chosen, weights]) = (call.input(0)?, routes);
     let ([tokens, count], width) = (shape_of(b, chosen)?, extent_of(b, input, -1)?);
     let x = b.reshape(input, &[tokens.clone(), width.clone()])?;
     let x = b.cast(x, DType::F32)?;
-    let net = |b: &mut Builder, rows, experts| {
+    let net = |b: &mut Tracer, rows, experts| {
         let hidden = layers[0].apply(b, call, rows, experts)?;
         let hidden = activate(b, call, hidden)?;
         layers[1].apply(b, call, hidden, experts)
@@ -215,7 +216,7 @@ fn mix(b: &mut Builder, call: &Call, layers: &[Layer; 2], routes: [Value; 2]) ->
 }
 
 /// The `chosen` of each token's weights, scaled to add up to 1 if the node says so.
-fn shares(b: &mut Builder, call: &Call, weights: Value, chosen: Value) -> Result<Value> {
+fn shares(b: &mut Tracer, call: &Call, weights: Value, chosen: Value) -> Result<Value> {
     let weights = take_along(b, weights, 1, chosen)?;
     let weights = b.cast(weights, DType::F32)?;
     if !call.flag("normalize_routing_weights")? {
@@ -227,7 +228,7 @@ fn shares(b: &mut Builder, call: &Call, weights: Value, chosen: Value) -> Result
 
 /// Both layers' weights as `[E, outputs, row]`. Older files state the last two extents the other
 /// way round, for the same bytes.
-fn oriented(b: &mut Builder, call: &Call, weights: [Value; 2], row: &Dim) -> Result<[Value; 2]> {
+fn oriented(b: &mut Tracer, call: &Call, weights: [Value; 2], row: &Dim) -> Result<[Value; 2]> {
     let (experts, width) = (extent_of(b, call.input(1)?, 1)?, extent_of(b, call.input(0)?, -1)?);
     let [first, second] = weights.map(|x| b.graph()[x].ty.elements());
     let (outputs, inputs) =
@@ -238,7 +239,7 @@ fn oriented(b: &mut Builder, call: &Call, weights: [Value; 2], row: &Dim) -> Res
     ])
 }
 
-fn plain(b: &mut Builder, call: &Call) -> Result<Value> {
+fn plain(b: &mut Tracer, call: &Call) -> Result<Value> {
     call.refuse_input(6, "fc3_experts_weights")?;
     let [x, scores, first] = call.inputs()?;
     let [first, second] = oriented(b, call, [first, call.input(4)?], &extent_of(b, x, -1)?)?;
@@ -250,7 +251,7 @@ fn plain(b: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 /// The first or second layer of QMoE, given its packed weights.
-fn quantized_layer(b: &mut Builder, call: &Call, index: usize, weights: Value) -> Result<Layer> {
+fn quantized_layer(b: &mut Tracer, call: &Call, index: usize, weights: Value) -> Result<Layer> {
     let (bits, [experts, outputs, bytes]) = (bits_of(call, index)?, shape_of(b, weights)?);
     let (depth, scales) = (share(b, &(bytes * 8), bits)?, call.input(3 + 3 * index)?);
     let has_blocks = b.rank(scales) == 3;
@@ -273,7 +274,7 @@ fn bits_of(call: &Call, index: usize) -> Result<usize> {
     call.get_or(name, call.get_or("expert_weight_bits", 4)?)
 }
 
-fn quantized(b: &mut Builder, call: &Call) -> Result<Value> {
+fn quantized(b: &mut Tracer, call: &Call) -> Result<Value> {
     call.refuse_input(8, "fc3_experts_weights")?;
     call.choice("quant_type", &[("int", ())])?;
     let is_raw = call.get_or("weights_prepacked", 0_i64)? <= 0;

@@ -1,15 +1,18 @@
 //! The attention operators that ONNX Runtime's optimiser and model builder write.
 
-use graphc_ir::{Builder, DType, Dim, Result, Span, Value, bail, ensure};
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{
+    along, cut, extent_of, insert_axis, merge_axes, pick, shape_of, share, stack,
+};
+use graphc_frontend::formula::{Formula, compute, of};
+use graphc_ir::{DType, Dim, Result, Span, Value, bail, ensure};
 
 use super::attention::{Attend, after_past, merge_heads, split_heads};
 use super::group_query::group_query;
 use super::matrix::product;
 use super::quantization::{integer_product, rescale};
-use super::{Operator, items, many};
 use crate::call::Call;
-use crate::emit::{along, cut, extent_of, insert_axis, merge_axes, pick, shape_of, share, stack};
-use crate::formula::{Formula, compute, of};
+use crate::operator::{Operator, items, many};
 
 const PROJECTED: &str = "do_rotary mask_filter_value num_heads past_present_share_buffer \
                          qkv_hidden_sizes rotary_embedding_dim scale unidirectional";
@@ -34,7 +37,7 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// Whether each key counts, by a mask in any of its forms.
-fn live_keys(b: &mut Builder, attend: &Attend, mask: Value) -> Result<Value> {
+fn live_keys(b: &mut Tracer, attend: &Attend, mask: Value) -> Result<Value> {
     let ([batch, _, queries, key_count], keys) = (attend.score_shape(b), attend.keys(b)?);
     let mut mask = b.cast(mask, DType::I64)?;
     match b.rank(mask) {
@@ -64,7 +67,7 @@ fn live_keys(b: &mut Builder, attend: &Attend, mask: Value) -> Result<Value> {
 }
 
 /// Whether a causal query sees each key: those up to its own place, but all if it is the last.
-fn seen_keys(b: &mut Builder, attend: &Attend, past: &Dim) -> Result<Formula> {
+fn seen_keys(b: &mut Tracer, attend: &Attend, past: &Dim) -> Result<Formula> {
     let ([_, _, count, key_count], queries) = (attend.score_shape(b), attend.queries(b, past)?);
     let (is_earlier, end) = (of(attend.keys(b)?).at_most(queries), past + count);
     Ok(if key_count == end { is_earlier } else { is_earlier | of(queries).equals(end - 1) })
@@ -79,7 +82,7 @@ struct Extras {
 
 /// The output `[B, S, H·E]`, the keys and values with their past, and the scores if wanted.
 fn attend_heads(
-    b: &mut Builder,
+    b: &mut Tracer,
     call: &Call,
     [q, k, v]: [Value; 3],
     extras: Extras,
@@ -115,7 +118,7 @@ fn attend_heads(
 
 /// Attention on queries, keys and values that one product has made side by side.
 fn attend_projection(
-    b: &mut Builder,
+    b: &mut Tracer,
     call: &Call,
     projection: Value,
     [mask, past, bias]: [Option<Value>; 3],
@@ -136,12 +139,12 @@ fn attend_projection(
     Ok([outputs[0]].into_iter().chain(present).collect())
 }
 
-fn projected(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+fn projected(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {
     let projection = product(b, call.input(0)?, call.input(1)?)?;
     attend_projection(b, call, projection, [3, 4, 5].map(|position| call.optional(position)))
 }
 
-fn quantized(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+fn quantized(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {
     let sums = integer_product(b, call.inputs()?, [call.optional(6), call.optional(7)])?;
     let projection = rescale(b, sums, [call.input(3)?, call.input(4)?])?;
     let projection = b.cast(projection, b.dtype(call.input(3)?))?;
@@ -149,7 +152,7 @@ fn quantized(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
 }
 
 /// The parts of `[B, S, H, parts, D]`, each as `[B, S, H·D]`.
-fn unpack_heads(b: &mut Builder, packed: Value, parts: usize) -> Result<Vec<Value>> {
+fn unpack_heads(b: &mut Tracer, packed: Value, parts: usize) -> Result<Vec<Value>> {
     let [.., count, _] = shape_of::<5>(b, packed)?;
     ensure!(
         b.extents().equal(&count, &parts.into()),
@@ -163,7 +166,7 @@ fn unpack_heads(b: &mut Builder, packed: Value, parts: usize) -> Result<Vec<Valu
     (0..parts).map(part).collect()
 }
 
-fn multi_head(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+fn multi_head(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {
     let mut parts = match (call.input(0)?, call.optional(1), call.optional(2)) {
         (q, Some(k), Some(v)) => vec![q, k, v],
         (q, Some(packed), None) => [vec![q], unpack_heads(b, packed, 2)?].concat(),

@@ -1,14 +1,15 @@
 //! The layer norms that ONNX Runtime's optimiser fuses with what comes before them.
 
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{axis_in, filled, gather, iota, remove_axis, shape_of};
+use graphc_frontend::formula::{compute, of};
 use graphc_ir::Function::Dequantize;
-use graphc_ir::{Builder, DType, Norm, NormPart, Reduction, Result, Value};
+use graphc_ir::{DType, Norm, NormPart, Reduction, Result, Value};
 
 use super::normalization::{norm_of, normalize, weighted};
 use super::quantization::{parameter, scale_of};
-use super::{Operator, many};
 use crate::call::Call;
-use crate::emit::{axis_in, filled, gather, iota, remove_axis, shape_of};
-use crate::formula::{compute, of};
+use crate::operator::{Operator, many};
 
 pub const OPERATORS: &[Operator] = &[
     many("SkipLayerNormalization", 5, "epsilon", |b, call| skip_norm(b, call, true)).microsoft(),
@@ -20,7 +21,7 @@ pub const OPERATORS: &[Operator] = &[
 
 const EPSILON: f64 = 1e-12;
 
-fn skip_norm(b: &mut Builder, call: &Call, centered: bool) -> Result<Vec<Value>> {
+fn skip_norm(b: &mut Tracer, call: &Call, centered: bool) -> Result<Vec<Value>> {
     let [x, skip, weight] = call.inputs()?;
     let (shift, bias) = match centered {
         true => (call.optional(3), call.optional(4)),
@@ -38,11 +39,11 @@ fn skip_norm(b: &mut Builder, call: &Call, centered: bool) -> Result<Vec<Value>>
     Ok(vec![weighted(b, rows, weight, shift, b.dtype(x))?, mean, inverse, sum])
 }
 
-fn embed_norm(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+fn embed_norm(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {
     embed(b, call, call.optional(8), |_, _, floats| Ok(floats))
 }
 
-fn quantized_embed_norm(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+fn quantized_embed_norm(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {
     embed(b, call, None, |b, position, codes| {
         let scale = scale_of(b, call.input(position + 6)?)?;
         let zero = parameter(b, call.input(position + 11)?)?;
@@ -53,10 +54,10 @@ fn quantized_embed_norm(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
 /// The normalised sum of three embeddings, the mask's lengths, and the sum itself. `decode` makes
 /// floats of what is read from the input at a position.
 fn embed(
-    b: &mut Builder,
+    b: &mut Tracer,
     call: &Call,
     positions: Option<Value>,
-    decode: impl Fn(&mut Builder, usize, Value) -> Result<Value>,
+    decode: impl Fn(&mut Tracer, usize, Value) -> Result<Value>,
 ) -> Result<Vec<Value>> {
     let ids = call.input(0)?;
     let [batch, length] = shape_of(b, ids)?;

@@ -1,7 +1,10 @@
 //! The operators that ONNX Runtime's quantiser writes.
 
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{axis_in, merge_axes};
+use graphc_frontend::formula::{compute, of};
 use graphc_ir::Function::{self, Add, Dequantize, Mul};
-use graphc_ir::{Builder, Result, Value};
+use graphc_ir::{Result, Value};
 use itertools::Itertools;
 
 use super::activation::activation;
@@ -12,10 +15,9 @@ use super::quantization::{
     integer_product, quantize_dynamically, quantized_conv, requantize, rescale, scale_of, zero_of,
 };
 use super::window::{channels_first, channels_last};
-use super::{ANY, Operator, one};
+use crate::arguments::axis_of;
 use crate::call::Call;
-use crate::emit::{axis_in, axis_of, merge_axes};
-use crate::formula::{compute, of};
+use crate::operator::{ANY, Operator, one};
 
 const CONV: &str = "auto_pad channels_last dilations group kernel_shape pads strides";
 const POOL: &str = "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides";
@@ -40,7 +42,7 @@ pub const OPERATORS: &[Operator] = &[
     one("QLinearConv", 9, CONV, conv).microsoft(),
 ];
 
-fn matmul_to_float(b: &mut Builder, call: &Call) -> Result<Value> {
+fn matmul_to_float(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [left, right, left_scale, right_scale] = call.inputs()?;
     let sums = integer_product(b, [left, right], [call.optional(4), call.optional(5)])?;
     let values = of(rescale(b, sums, [left_scale, right_scale])?).cast(b.dtype(left_scale));
@@ -49,7 +51,7 @@ fn matmul_to_float(b: &mut Builder, call: &Call) -> Result<Value> {
 
 /// `x`, quantised as it comes, times weights that have a scale and perhaps a zero point.
 pub fn dynamic_product(
-    b: &mut Builder,
+    b: &mut Tracer,
     [x, weights, weight_scale]: [Value; 3],
     weight_zero: Option<Value>,
 ) -> Result<Value> {
@@ -58,12 +60,12 @@ pub fn dynamic_product(
     rescale(b, sums, [scale, weight_scale])
 }
 
-fn dynamic_matmul(b: &mut Builder, call: &Call) -> Result<Value> {
+fn dynamic_matmul(b: &mut Tracer, call: &Call) -> Result<Value> {
     let values = dynamic_product(b, call.inputs()?, call.optional(3))?;
     compute(b, of(values).plus(call.optional(4)))
 }
 
-fn gemm(b: &mut Builder, call: &Call) -> Result<Value> {
+fn gemm(b: &mut Tracer, call: &Call) -> Result<Value> {
     let left = oriented(b, call, call.input(0)?, "transA")?;
     let right = oriented(b, call, call.input(3)?, "transB")?;
     let sums = integer_product(b, [left, right], [call.optional(2), call.optional(5)])?;
@@ -78,13 +80,13 @@ fn gemm(b: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 /// The input at `position`, dequantised by the two after it.
-fn dequantized(b: &mut Builder, call: &Call, position: usize) -> Result<Value> {
+fn dequantized(b: &mut Tracer, call: &Call, position: usize) -> Result<Value> {
     let (x, scale) = (call.input(position)?, scale_of(b, call.input(position + 1)?)?);
     let zero = zero_of(b, call.optional(position + 2), b.dtype(x))?;
     b.map(Dequantize, &[x, scale, zero])
 }
 
-fn binary(b: &mut Builder, call: &Call, function: Function) -> Result<Value> {
+fn binary(b: &mut Tracer, call: &Call, function: Function) -> Result<Value> {
     let operands = [dequantized(b, call, 0)?, dequantized(b, call, 3)?];
     let values = b.map(function, &operands)?;
     requantize(b, call, values, 6, b.dtype(call.input(0)?))
@@ -92,9 +94,9 @@ fn binary(b: &mut Builder, call: &Call, function: Function) -> Result<Value> {
 
 /// A float operator, which has its channels first, between dequantising and quantising.
 fn unary(
-    b: &mut Builder,
+    b: &mut Tracer,
     call: &Call,
-    operator: impl FnOnce(&mut Builder, Value) -> Result<Value>,
+    operator: impl FnOnce(&mut Tracer, Value) -> Result<Value>,
 ) -> Result<Value> {
     let mut x = dequantized(b, call, 0)?;
     if call.flag("channels_last")? {
@@ -107,13 +109,13 @@ fn unary(
     requantize(b, call, x, 3, b.dtype(call.input(0)?))
 }
 
-fn activate(b: &mut Builder, call: &Call, name: &str) -> Result<Value> {
+fn activate(b: &mut Tracer, call: &Call, name: &str) -> Result<Value> {
     unary(b, call, |b, x| {
         compute(b, activation(name, x, |name, default| call.get_or(name, default))?)
     })
 }
 
-fn linear_softmax(b: &mut Builder, call: &Call) -> Result<Value> {
+fn linear_softmax(b: &mut Tracer, call: &Call) -> Result<Value> {
     unary(b, call, |b, x| {
         let axis = axis_of(b, call, x, -1)?;
         let end = if call.require::<i64>("opset")? < 13 { b.rank(x) } else { axis + 1 };
@@ -123,7 +125,7 @@ fn linear_softmax(b: &mut Builder, call: &Call) -> Result<Value> {
     })
 }
 
-fn conv(b: &mut Builder, call: &Call) -> Result<Value> {
+fn conv(b: &mut Tracer, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     if call.flag("channels_last")? {
         channels_first(b, x).and_then(|x| quantized_conv(b, call, x))
@@ -132,13 +134,13 @@ fn conv(b: &mut Builder, call: &Call) -> Result<Value> {
     }
 }
 
-fn choose(b: &mut Builder, call: &Call) -> Result<Value> {
+fn choose(b: &mut Tracer, call: &Call) -> Result<Value> {
     let (yes, no) = (dequantized(b, call, 1)?, dequantized(b, call, 4)?);
     let values = compute(b, of(call.input(0)?).select(yes, no))?;
     requantize(b, call, values, 7, b.dtype(call.input(1)?))
 }
 
-fn concat(b: &mut Builder, call: &Call) -> Result<Value> {
+fn concat(b: &mut Tracer, call: &Call) -> Result<Value> {
     let first = call.input(2)?;
     let part = |position| {
         let values = dequantized(b, call, position)?;

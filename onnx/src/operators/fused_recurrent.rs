@@ -1,12 +1,13 @@
 //! ONNX Runtime's own versions of the layers that carry a state from call to call.
 
-use graphc_ir::{Builder, Result, Value, ensure};
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{extent_of, merge_axes, pinned, regroup, share, swap_last};
+use graphc_ir::{Result, Value, ensure};
 
 use super::convolution::convolve_causally;
 use super::linear_attention::attend_linearly;
-use super::{Operator, many};
 use crate::call::Call;
-use crate::emit::{extent_of, merge_axes, pinned, regroup, share, swap_last};
+use crate::operator::{Operator, many};
 
 pub const OPERATORS: &[Operator] = &[
     many(
@@ -28,7 +29,7 @@ pub const OPERATORS: &[Operator] = &[
     .note("Unrolled, so each sequence length is compiled. Not with a window of states."),
 ];
 
-fn causal_conv(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+fn causal_conv(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {
     let for_cuda = "input_channel_offset input_channels state_length state_update_capacity \
                     state_window";
     for_cuda.split(' ').try_for_each(|name| call.refuse_flag(name))?;
@@ -52,7 +53,7 @@ fn causal_conv(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
 }
 
 /// Here `kv_num_heads` counts the values' heads. The keys have as many as their width holds.
-fn linear_attention(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+fn linear_attention(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {
     call.refuse_flag("state_window")?;
     let [query, key] = call.inputs()?;
     let depth = share(b, &extent_of(b, query, -1)?, call.require::<usize>("q_num_heads")?)?;

@@ -1,24 +1,25 @@
 //! GroupQueryAttention, which ONNX Runtime's model builder writes for decoders.
 
-use graphc_ir::{Builder, DType, Dim, Result, Span, Value, bail};
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{along, cut, extent_of, iota, shape_of, share};
+use graphc_frontend::formula::{compute, of};
+use graphc_ir::{DType, Dim, Result, Span, Value, bail};
 
 use super::attention::{Attend, merge_heads, split_heads};
 use super::indexing::take_along;
 use super::kv_cache::{QUERY_COUNTS, Step};
 use super::rotary::{angles_at, rotate};
-use crate::call::Call;
-use crate::emit::{along, cut, extent_of, iota, shape_of, share};
-use crate::formula::{compute, of};
-use crate::replay::{Item, Replay};
+use crate::call::{Call, Item};
+use crate::replay::Replay;
 
 /// The GroupQueryAttention operator.
 pub fn group_query(replay: &mut Replay, call: &Call) -> Result<Vec<Item>> {
     call.refuse_input(14, "q_norm_weight")?;
     call.refuse_input(15, "k_norm_weight")?;
-    let [mut q, mut k, v] = grouped_heads(replay.builder, call)?;
-    let (count, added) = (extent_of(replay.builder, q, 2)?, extent_of(replay.builder, k, 2)?);
+    let [mut q, mut k, v] = grouped_heads(replay.tracer, call)?;
+    let (count, added) = (extent_of(replay.tracer, q, 2)?, extent_of(replay.tracer, k, 2)?);
     let step = Step::new(replay, call, [&count, &added])?;
-    let b = &mut *replay.builder;
+    let b = &mut *replay.tracer;
     if call.flag("do_rotary")? {
         let positions = positions(b, call, &step, &count)?;
         let angles = angles_at(b, [call.input(7)?, call.input(8)?], positions)?;
@@ -35,7 +36,7 @@ pub fn group_query(replay: &mut Replay, call: &Call) -> Result<Vec<Item>> {
 }
 
 /// Queries, keys and values `[B, heads, S, D]`, whether or not they come packed.
-fn grouped_heads(b: &mut Builder, call: &Call) -> Result<[Value; 3]> {
+fn grouped_heads(b: &mut Tracer, call: &Call) -> Result<[Value; 3]> {
     let (heads, groups) = (call.require::<usize>("num_heads")?, call.require("kv_num_heads")?);
     let counts = [heads, groups, groups];
     let mut parts = [call.input(0)?; 3];
@@ -53,7 +54,7 @@ fn grouped_heads(b: &mut Builder, call: &Call) -> Result<[Value; 3]> {
 }
 
 /// The rows `[B, S]` of the rotary tables that turn the step's `count` tokens.
-fn positions(b: &mut Builder, call: &Call, step: &Step, count: &Dim) -> Result<Value> {
+fn positions(b: &mut Tracer, call: &Call, step: &Step, count: &Dim) -> Result<Value> {
     let (offsets, is_chunk) = (iota(b, count, 1, 2)?, call.optional(QUERY_COUNTS).is_some());
     let positions = match call.optional(9) {
         Some(given) => {
@@ -73,7 +74,7 @@ fn positions(b: &mut Builder, call: &Call, step: &Step, count: &Dim) -> Result<V
 }
 
 /// Applies the masks and the bias. Returns whether a query might be left with no key.
-fn mask(b: &mut Builder, call: &Call, step: &Step, attend: &mut Attend) -> Result<bool> {
+fn mask(b: &mut Tracer, call: &Call, step: &Step, attend: &mut Attend) -> Result<bool> {
     let (keys, queries) = (step.keys, attend.queries(b, step.first_query)?);
     let window = call.get_or("local_window_size", -1_i64)?;
     let conditions = [
@@ -102,7 +103,7 @@ fn mask(b: &mut Builder, call: &Call, step: &Step, attend: &mut Attend) -> Resul
 
 /// The result `[B, H, S, D]`, and the scores if the node gives them.
 fn attend(
-    b: &mut Builder,
+    b: &mut Tracer,
     call: &Call,
     step: &Step,
     operands: [Value; 3],
@@ -113,7 +114,7 @@ fn attend(
         attend.sink = Some(b.scalar(DType::F32, 0.0)?);
     }
     let may_be_blind = mask(b, call, step, &mut attend)?;
-    let sighted = |b: &mut Builder, x| match may_be_blind {
+    let sighted = |b: &mut Tracer, x| match may_be_blind {
         true => attend.zero_blind_rows(b, x, f32::MIN.into()),
         false => Ok(x),
     };

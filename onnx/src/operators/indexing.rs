@@ -1,16 +1,18 @@
 //! Gathers and scatters. The IR indexes one axis, so several are flattened into one.
 
-use graphc_ir::interpret::out_of_range;
-use graphc_ir::{Builder, DType, Dim, List, Op, Reduction, Result, Value, ensure};
-
-use super::arithmetic::floored_remainder;
-use super::{Operator, one};
-use crate::call::Call;
-use crate::emit::{
-    along, as_constant, as_indices, axis_in, axis_of, extent_of, filled, flattened, gather, iota,
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{
+    along, as_constant, as_indices, axis_in, extent_of, filled, flattened, gather, iota,
     known_integer, merge_axes, pick, pinned, regroup, widen,
 };
-use crate::formula::{compute, of};
+use graphc_frontend::formula::{compute, of};
+use graphc_ir::interpret::out_of_range;
+use graphc_ir::{DType, Dim, List, Op, Reduction, Result, Value, ensure};
+
+use super::arithmetic::floored_remainder;
+use crate::arguments::axis_of;
+use crate::call::Call;
+use crate::operator::{Operator, one};
 
 pub const OPERATORS: &[Operator] = &[
     one("Gather", 2, "axis", gather_slices),
@@ -23,7 +25,7 @@ pub const OPERATORS: &[Operator] = &[
     one("ReverseSequence", 2, "batch_axis time_axis", reverse_sequence),
 ];
 
-fn gather_slices(b: &mut Builder, call: &Call) -> Result<Value> {
+fn gather_slices(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [x, indices] = call.inputs()?;
     let axis = axis_of(b, call, x, 0)?;
     let is_one_known = as_constant(b, indices).is_some_and(|constant| {
@@ -44,13 +46,13 @@ fn gather_slices(b: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 /// Indices into an axis, counted from its start. One that is out of range fails the run.
-pub fn checked(b: &mut Builder, indices: Value, extent: &Dim) -> Result<Value> {
+pub fn checked(b: &mut Tracer, indices: Value, extent: &Dim) -> Result<Value> {
     let positions = iota(b, extent, 0, 1)?;
     gather(b, positions, 0, indices)
 }
 
 /// The lengths of sequences of at most `steps`. One that is out of range fails the run.
-pub fn checked_lengths(b: &mut Builder, lengths: Value, steps: &Dim) -> Result<Value> {
+pub fn checked_lengths(b: &mut Tracer, lengths: Value, steps: &Dim) -> Result<Value> {
     let (lengths, choices) = (as_indices(b, lengths)?, steps + 1);
     // Unlike an index, a negative length does not count from the end.
     let lengths = compute(b, of(lengths).below(0.0).select(&choices, lengths))?;
@@ -58,7 +60,7 @@ pub fn checked_lengths(b: &mut Builder, lengths: Value, steps: &Dim) -> Result<V
 }
 
 /// The row-major positions of the elements that have one of `coordinates` for each of `extents`.
-fn flat_positions(b: &mut Builder, coordinates: &[Value], extents: &[Dim]) -> Result<Value> {
+fn flat_positions(b: &mut Tracer, coordinates: &[Value], extents: &[Dim]) -> Result<Value> {
     let mut positions = coordinates[0];
     for (&coordinate, extent) in coordinates.iter().zip(extents).skip(1) {
         positions = compute(b, of(positions) * extent + coordinate)?;
@@ -68,7 +70,7 @@ fn flat_positions(b: &mut Builder, coordinates: &[Value], extents: &[Dim]) -> Re
 
 /// For each of `indices`, the position in `shape` that has it along `axis`, and the index's own
 /// coordinates along the other axes. The indices must be in range.
-fn element_positions(b: &mut Builder, shape: &[Dim], axis: usize, indices: Value) -> Result<Value> {
+fn element_positions(b: &mut Tracer, shape: &[Dim], axis: usize, indices: Value) -> Result<Value> {
     let own = b.shape(indices);
     let mut fits = own.len() == shape.len();
     let mut positions = of(indices).cast(DType::I64);
@@ -87,13 +89,13 @@ fn element_positions(b: &mut Builder, shape: &[Dim], axis: usize, indices: Value
 }
 
 /// NumPy's `take_along_axis`, for indices that are in range and not negative.
-pub fn take_along(b: &mut Builder, x: Value, axis: usize, indices: Value) -> Result<Value> {
+pub fn take_along(b: &mut Tracer, x: Value, axis: usize, indices: Value) -> Result<Value> {
     let positions = element_positions(b, &b.shape(x), axis, indices)?;
     let flat = flattened(b, x)?;
     gather(b, flat, 0, positions)
 }
 
-fn gather_elements(b: &mut Builder, call: &Call) -> Result<Value> {
+fn gather_elements(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [x, indices] = call.inputs()?;
     let axis = axis_of(b, call, x, 0)?;
     let indices = checked(b, indices, &extent_of(b, x, axis as i64)?)?;
@@ -101,7 +103,7 @@ fn gather_elements(b: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 /// `x` with the axes that the tuples of `indices` address made one, and their positions in it.
-fn address(b: &mut Builder, x: Value, indices: Value, batch_axes: usize) -> Result<[Value; 2]> {
+fn address(b: &mut Tracer, x: Value, indices: Value, batch_axes: usize) -> Result<[Value; 2]> {
     let (shape, own) = (b.shape(x), b.shape(indices));
     let width = pinned(b, &extent_of(b, indices, -1)?)?;
     let (outer, addressed) = (own.len() - 1, batch_axes.saturating_add(width));
@@ -126,7 +128,7 @@ fn address(b: &mut Builder, x: Value, indices: Value, batch_axes: usize) -> Resu
     Ok([merge_axes(b, x, 0..addressed)?, flat_positions(b, &coordinates, &shape)?])
 }
 
-fn gather_nd(b: &mut Builder, call: &Call) -> Result<Value> {
+fn gather_nd(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [x, indices] = call.inputs()?;
     let [rows, positions] = address(b, x, indices, call.get_or("batch_dims", 0)?)?;
     gather(b, rows, 0, positions)
@@ -136,7 +138,7 @@ fn gather_nd(b: &mut Builder, call: &Call) -> Result<Value> {
 ///
 /// The leading axes of `updates` are those of `positions`, which may have any shape.
 pub fn scatter(
-    b: &mut Builder,
+    b: &mut Tracer,
     [rows, positions, updates]: [Value; 3],
     combine: Option<Reduction>,
 ) -> Result<Value> {
@@ -159,7 +161,7 @@ pub fn scatter(
 }
 
 /// A scatter that combines as the node's `reduction` says.
-fn reducing_scatter(b: &mut Builder, call: &Call, operands: [Value; 3]) -> Result<Value> {
+fn reducing_scatter(b: &mut Tracer, call: &Call, operands: [Value; 3]) -> Result<Value> {
     use Reduction::*;
     let [rows, positions, updates] = operands;
     if call.get("reduction")? != Some("mean") {
@@ -181,7 +183,7 @@ fn reducing_scatter(b: &mut Builder, call: &Call, operands: [Value; 3]) -> Resul
     compute(b, (of(sums).plus(excess) / counts).cast(b.dtype(rows)))
 }
 
-fn scatter_elements(b: &mut Builder, call: &Call) -> Result<Value> {
+fn scatter_elements(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [x, indices, updates] = call.inputs()?;
     let (shape, axis) = (b.shape(x), axis_of(b, call, x, 0)?);
     let indices = checked(b, indices, &shape[axis])?;
@@ -191,7 +193,7 @@ fn scatter_elements(b: &mut Builder, call: &Call) -> Result<Value> {
     b.reshape(flat, &shape)
 }
 
-fn scatter_nd(b: &mut Builder, call: &Call) -> Result<Value> {
+fn scatter_nd(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [x, indices, updates] = call.inputs()?;
     let [rows, positions] = address(b, x, indices, 0)?;
     let rows = reducing_scatter(b, call, [rows, positions, updates])?;
@@ -200,7 +202,7 @@ fn scatter_nd(b: &mut Builder, call: &Call) -> Result<Value> {
 
 /// `cache` with `update` written along `axis` from each batch entry's own start.
 pub fn write_cache(
-    b: &mut Builder,
+    b: &mut Tracer,
     [cache, update, starts]: [Value; 3],
     axis: usize,
     is_circular: bool,
@@ -221,7 +223,7 @@ pub fn write_cache(
     b.reshape(rows, &shape)
 }
 
-fn tensor_scatter(b: &mut Builder, call: &Call) -> Result<Value> {
+fn tensor_scatter(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [cache, update] = call.inputs()?;
     let axis = axis_of(b, call, cache, -2)?;
     ensure!(axis > 0, Invalid, "its axis is the batch axis");
@@ -230,7 +232,7 @@ fn tensor_scatter(b: &mut Builder, call: &Call) -> Result<Value> {
     write_cache(b, [cache, update, starts], axis, is_circular)
 }
 
-fn reverse_sequence(b: &mut Builder, call: &Call) -> Result<Value> {
+fn reverse_sequence(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [x, lengths] = call.inputs()?;
     let time = axis_in(call.get_or("time_axis", 0)?, 2)?;
     let batch = axis_in(call.get_or("batch_axis", 1)?, 2)?;

@@ -1,18 +1,19 @@
 //! The cache of GroupQueryAttention: where a step's keys and values go, and how they are stored.
 
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{
+    along, extent_of, gather, iota, known_integer, merge_axes, pad_axis, remove_axis, shape_of,
+    share,
+};
+use graphc_frontend::formula::{Formula, compute, of};
 use graphc_ir::Function::{Dequantize, Quantize};
-use graphc_ir::{Builder, DType, Dim, Reduction, Result, Span, Value, ensure};
+use graphc_ir::{DType, Dim, Reduction, Result, Span, Value, ensure};
 use itertools::Itertools;
 
 use super::attention::after_past;
 use super::block_quantization::{middle, unpack};
 use super::indexing::{checked, write_cache};
 use crate::call::Call;
-use crate::emit::{
-    along, extent_of, gather, iota, known_integer, merge_axes, pad_axis, remove_axis, shape_of,
-    share,
-};
-use crate::formula::{Formula, compute, of};
 use crate::replay::Replay;
 
 // The node's inputs.
@@ -57,7 +58,7 @@ fn survey(replay: &mut Replay, call: &Call, queries: &Dim) -> Result<(Dim, bool)
     if let Some(found) = replay.total_lengths.get(&(asked, queries.clone())) {
         return Ok(found.clone());
     }
-    let b = &mut *replay.builder;
+    let b = &mut *replay.tracer;
     let total = b.reshape(call.input(TOTAL)?, &[])?;
     let total = b.data_extent(total)?;
     let (bound, lengths) = (of(b.extent(&total, DType::I64)?), of(lengths(b, call)?));
@@ -81,12 +82,12 @@ fn survey(replay: &mut Replay, call: &Call, queries: &Dim) -> Result<(Dim, bool)
     Ok((total, worst > 1))
 }
 
-fn per_entry(b: &mut Builder, integers: Value) -> Result<Value> {
+fn per_entry(b: &mut Tracer, integers: Value) -> Result<Value> {
     let integers = along(b, integers, 0, 4)?;
     b.cast(integers, DType::I64)
 }
 
-fn lengths(b: &mut Builder, call: &Call) -> Result<Value> {
+fn lengths(b: &mut Tracer, call: &Call) -> Result<Value> {
     let last = per_entry(b, call.input(LAST_POSITIONS)?)?;
     compute(b, of(last) + 1.0)
 }
@@ -95,7 +96,7 @@ impl Step {
     /// The step that has this many queries, and adds this many keys: as many, or none.
     pub fn new(replay: &mut Replay, call: &Call, [queries, added]: [&Dim; 2]) -> Result<Self> {
         let (total, is_full) = survey(replay, call, queries)?;
-        let b = &mut *replay.builder;
+        let b = &mut *replay.tracer;
         let adds = b.extents().equal(added, queries);
         let is_paired = adds || b.extents().equal(added, &Dim::ZERO);
         ensure!(is_paired, Invalid, "it has {queries} queries and {added} new keys");
@@ -137,7 +138,7 @@ impl Step {
     /// what attention reads.
     pub fn store(
         &self,
-        b: &mut Builder,
+        b: &mut Tracer,
         call: &Call,
         side: usize,
         new: Value,
@@ -173,7 +174,7 @@ fn evicted(length: Value, capacity: &Dim, window: i64) -> Formula {
 
 /// The cache `past`, grown to at least `rows`, with `new` written from each entry's start.
 fn write(
-    b: &mut Builder,
+    b: &mut Tracer,
     past: Option<Value>,
     [new, starts]: [Value; 2],
     rows: &Dim,
@@ -187,7 +188,7 @@ fn write(
 }
 
 /// `count` rows of a cache from each entry's start, the last repeated where they run out.
-fn rows_from(b: &mut Builder, cache: Value, starts: Value, count: &Dim) -> Result<Value> {
+fn rows_from(b: &mut Tracer, cache: Value, starts: Value, count: &Dim) -> Result<Value> {
     let [batch, heads, rows, _] = shape_of(b, cache)?;
     let head = of(iota(b, batch, 0, 4)?) * &heads + iota(b, &heads, 1, 4)?;
     let row = (of(iota(b, count, 2, 4)?) + starts).min(&rows - 1);
@@ -205,7 +206,7 @@ struct Coding {
 }
 
 impl Coding {
-    fn of(b: &mut Builder, call: &Call, side: usize, rows: Value) -> Result<Option<Self>> {
+    fn of(b: &mut Tracer, call: &Call, side: usize, rows: Value) -> Result<Option<Self>> {
         let [_, heads, _, depth] = shape_of(b, rows)?;
         let kinds = [("NONE", None), ("PER_TENSOR", Some(false)), ("PER_CHANNEL", Some(true))];
         let shape = match call.choice(["k_quant_type", "v_quant_type"][side], &kinds)? {
@@ -220,7 +221,7 @@ impl Coding {
         Ok(Some(Self { scale: b.cast(scale, DType::F32)?, zero, is_paired: bits == 4 }))
     }
 
-    fn encode(self, b: &mut Builder, rows: Value) -> Result<Value> {
+    fn encode(self, b: &mut Tracer, rows: Value) -> Result<Value> {
         let rows = b.cast(rows, DType::F32)?;
         let codes = b.map(Quantize, &[rows, self.scale, self.zero])?;
         if !self.is_paired {
@@ -235,7 +236,7 @@ impl Coding {
         compute(b, pairs)
     }
 
-    fn decode(self, b: &mut Builder, call: &Call, mut codes: Value) -> Result<Value> {
+    fn decode(self, b: &mut Tracer, call: &Call, mut codes: Value) -> Result<Value> {
         if self.is_paired {
             codes = unpack(b, call, codes, 4, &(extent_of(b, codes, 3)? * 2))?;
         }

@@ -1,15 +1,18 @@
 //! Linear attention: a recurrence whose state is a matrix for each head. It is unrolled.
 
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{
+    extent_of, filled, insert_axis, pick, pinned, shape_of, stack_steps, trips,
+};
+use graphc_frontend::formula::{compute, of};
 use graphc_ir::Function::Exp;
-use graphc_ir::{Builder, DType, Dim, Result, Span, Value};
+use graphc_ir::{DType, Dim, Result, Span, Value};
 
 use super::attention::{merge_heads, repeat_heads, score_scale, split_heads};
 use crate::call::Call;
-use crate::emit::{extent_of, filled, insert_axis, pick, pinned, shape_of, stack_steps, trips};
-use crate::formula::{compute, of};
 
 /// The LinearAttention operator.
-pub fn linear_attention(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+pub fn linear_attention(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {
     let key_heads = call.require("kv_num_heads")?;
     let heads = call.get::<usize>("v_num_heads")?.filter(|&n| n > 0).unwrap_or(key_heads);
     attend_linearly(b, call, key_heads, heads)
@@ -17,7 +20,7 @@ pub fn linear_attention(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
 
 /// The node's recurrence, whose values and state have `heads` heads.
 pub fn attend_linearly(
-    b: &mut Builder,
+    b: &mut Tracer,
     call: &Call,
     key_heads: usize,
     heads: usize,
@@ -31,7 +34,7 @@ pub fn attend_linearly(
     ];
     // A rule ignores the inputs that it has no use for.
     let [decays, corrects] = call.choice("update_rule", &rules)?;
-    let split = |b: &mut Builder, x, own: usize, wanted: usize| {
+    let split = |b: &mut Tracer, x, own: usize, wanted: usize| {
         shape_of::<3>(b, x)?;
         let x = b.cast(x, DType::F32)?;
         let x = split_heads(b, x, || Ok(own))?;
@@ -56,8 +59,8 @@ pub fn attend_linearly(
         vec![filled(b, DType::F32, 0.0, &[batch, readers.clone(), Dim::ZERO, width])?];
     let (steps, mut states) = (trips(b, &steps)?, Vec::new());
     for step in 0..steps {
-        let row = |b: &mut Builder, x| b.slice_axis(x, 2, Span::new(step, 1));
-        let column = |b: &mut Builder, x| pick(b, x, 2, step).and_then(|x| insert_axis(b, x, 3));
+        let row = |b: &mut Tracer, x| b.slice_axis(x, 2, Span::new(step, 1));
+        let column = |b: &mut Tracer, x| pick(b, x, 2, step).and_then(|x| insert_axis(b, x, 3));
         if let Some(decay) = decay {
             let kept = of(column(b, decay)?).then(Exp);
             state = compute(b, of(state) * kept)?;

@@ -1,15 +1,18 @@
 //! Losses of classifiers.
 
-use graphc_ir::{Builder, Result, Value};
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{
+    as_indices, extent_of, filled, gather, insert_axis, remove_axis, widen,
+};
+use graphc_frontend::formula::{compute, of};
+use graphc_ir::{Result, Value};
 use itertools::Itertools;
 
 use super::indexing::{checked, take_along};
 use super::normalization::log_softmax;
 use super::reduction::sum;
-use super::{Operator, many, one};
 use crate::call::Call;
-use crate::emit::{as_indices, extent_of, filled, gather, insert_axis, remove_axis, widen};
-use crate::formula::{compute, of};
+use crate::operator::{Operator, many, one};
 
 pub const OPERATORS: &[Operator] = &[
     one("NegativeLogLikelihoodLoss", 3, "ignore_index reduction", |b, call| {
@@ -19,7 +22,7 @@ pub const OPERATORS: &[Operator] = &[
     many("SoftmaxCrossEntropyLoss", 3, "ignore_index reduction", cross_entropy),
 ];
 
-fn cross_entropy(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+fn cross_entropy(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {
     let scores = call.input(0)?;
     let wide = widen(b, scores)?;
     let logarithms = log_softmax(b, wide, 1)?;
@@ -27,7 +30,7 @@ fn cross_entropy(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
 }
 
 /// The node's loss, given the logarithms of the probabilities `[N, classes, ..]`.
-fn likelihood_loss(b: &mut Builder, call: &Call, logarithms: Value) -> Result<Value> {
+fn likelihood_loss(b: &mut Tracer, call: &Call, logarithms: Value) -> Result<Value> {
     let (labels, dtype) = (as_indices(b, call.input(1)?)?, b.dtype(logarithms));
     let is_ignored = match call.get::<i64>("ignore_index")? {
         Some(ignored) => compute(b, of(labels).equals(ignored))?,

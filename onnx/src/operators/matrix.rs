@@ -1,16 +1,17 @@
 //! Matrix products.
 
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{
+    extent_of, filled, gather, insert_axis, iota, remove_axis, shape_of, swap_last, trips, widen,
+};
+use graphc_frontend::formula::{compute, of};
 use graphc_ir::Function::Abs;
-use graphc_ir::{Builder, DType, Reduction, Result, Span, Value, ensure};
+use graphc_ir::{DType, Reduction, Result, Span, Value, ensure};
 
 use super::activation::activation;
 use super::indexing::take_along;
-use super::{ANY, Operator, one};
 use crate::call::Call;
-use crate::emit::{
-    extent_of, filled, gather, insert_axis, iota, remove_axis, shape_of, swap_last, trips, widen,
-};
-use crate::formula::{compute, of};
+use crate::operator::{ANY, Operator, one};
 
 pub const OPERATORS: &[Operator] = &[
     one("MatMul", 2, "", |b, call| product(b, call.input(0)?, call.input(1)?)),
@@ -29,7 +30,7 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// NumPy's `matmul`, in the type of its operands.
-pub fn product(b: &mut Builder, left: Value, right: Value) -> Result<Value> {
+pub fn product(b: &mut Tracer, left: Value, right: Value) -> Result<Value> {
     let dtype = b.dtype(left);
     ensure!(dtype == b.dtype(right), Invalid, "{dtype} can't be multiplied by {}", b.dtype(right));
     let sums = b.matmul(left, right)?;
@@ -37,11 +38,11 @@ pub fn product(b: &mut Builder, left: Value, right: Value) -> Result<Value> {
 }
 
 /// `x`, with its last two axes swapped if it has them and the attribute `name` says so.
-pub fn oriented(b: &mut Builder, call: &Call, x: Value, name: &str) -> Result<Value> {
+pub fn oriented(b: &mut Tracer, call: &Call, x: Value, name: &str) -> Result<Value> {
     if call.flag(name)? && b.rank(x) > 1 { swap_last(b, x) } else { Ok(x) }
 }
 
-fn gemm(b: &mut Builder, call: &Call) -> Result<Value> {
+fn gemm(b: &mut Tracer, call: &Call) -> Result<Value> {
     let left = oriented(b, call, call.input(0)?, "transA")?;
     let right = oriented(b, call, call.input(1)?, "transB")?;
     let (alpha, beta) = (call.get_or("alpha", 1.0)?, call.get_or("beta", 1.0)?);
@@ -54,13 +55,13 @@ fn gemm(b: &mut Builder, call: &Call) -> Result<Value> {
     compute(b, of(sums).cast(wide).scaled(alpha).plus(bias).cast(b.dtype(left)))
 }
 
-fn fused_gemm(b: &mut Builder, call: &Call) -> Result<Value> {
+fn fused_gemm(b: &mut Tracer, call: &Call) -> Result<Value> {
     let parameter = |name: &str, default| call.get_or(&format!("activation_{name}"), default);
     let formula = activation(call.require("activation")?, gemm(b, call)?, parameter)?;
     compute(b, formula)
 }
 
-fn fused_matmul(b: &mut Builder, call: &Call) -> Result<Value> {
+fn fused_matmul(b: &mut Tracer, call: &Call) -> Result<Value> {
     let mut factor = |position, batch: &str, matrix: &str| {
         let mut x = call.input(position)?;
         if call.flag(batch)? && b.rank(x) > 2 {
@@ -73,7 +74,7 @@ fn fused_matmul(b: &mut Builder, call: &Call) -> Result<Value> {
     compute(b, of(sums).scaled(call.get_or("alpha", 1.0)?).cast(b.dtype(left)))
 }
 
-fn grouped_matmul(b: &mut Builder, call: &Call) -> Result<Value> {
+fn grouped_matmul(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [x, weights, groups] = call.inputs()?;
     let weights = oriented(b, call, weights, "transB")?;
     let ([tokens, _], [_, selections]) = (shape_of(b, x)?, shape_of(b, groups)?);
@@ -98,7 +99,7 @@ fn grouped_matmul(b: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 /// Gaussian elimination with partial pivoting, unrolled.
-fn determinant(b: &mut Builder, call: &Call) -> Result<Value> {
+fn determinant(b: &mut Tracer, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let (height, width) = (extent_of(b, x, -2)?, extent_of(b, x, -1)?);
     ensure!(b.extents().equal(&height, &width), Invalid, "its matrices are not square");
@@ -107,7 +108,7 @@ fn determinant(b: &mut Builder, call: &Call) -> Result<Value> {
     let mut product =
         filled(b, b.dtype(matrix), 1.0, &[&batch[..], &[1.into(), 1.into()]].concat())?;
     for rest in (0..trips(b, &height)?).rev() {
-        let head_and_tail = |b: &mut Builder, x, axis| -> Result<_> {
+        let head_and_tail = |b: &mut Tracer, x, axis| -> Result<_> {
             Ok((
                 b.slice_axis(x, axis, Span::new(0, 1))?,
                 b.slice_axis(x, axis, Span::new(1, rest))?,

@@ -41,21 +41,11 @@ mod window;
 use std::sync::LazyLock;
 
 use foldhash::HashMap;
-use graphc_ir::{Builder, Result, Value};
 
-use crate::call::Call;
-use crate::replay::{Item, Replay};
-
-pub use control::IDENTITY;
-
+use crate::operator::{Operator, STANDARD};
+use crate::program::OperatorId;
 /// The newest version of the standard operator set.
 pub const NEWEST_OPSET: i64 = 29;
-
-const STANDARD: &str = "";
-const MICROSOFT: &str = "com.microsoft";
-
-/// For an operator that takes any number of inputs.
-const ANY: usize = usize::MAX;
 
 /// Each family's title and operators.
 pub const FAMILIES: &[(&str, &[Operator])] = &[
@@ -92,87 +82,33 @@ pub const FAMILIES: &[(&str, &[Operator])] = &[
     ("Experimental operators of early opsets", experimental::OPERATORS),
 ];
 
-/// One row of the table.
-#[derive(Debug)]
-pub struct Operator {
-    pub domain: &'static str,
-    pub name: &'static str,
-    pub most_inputs: usize,
-    /// Those of every opset, separated by spaces. Any other is an error.
-    attributes: &'static str,
-    pub import: Import,
-    /// What users should know, for the documentation.
-    #[cfg_attr(not(test), expect(dead_code))]
-    pub note: &'static str,
-}
-
-/// The function that builds an operator.
-#[derive(Clone, Copy, Debug)]
-pub enum Import {
-    One(One),
-    Many(Many),
-    Items(Items),
-}
-
-/// Builds one tensor from tensors.
-type One = fn(&mut Builder, &Call) -> Result<Value>;
-/// Builds several. Those after the last that is wanted may be left out.
-type Many = fn(&mut Builder, &Call) -> Result<Vec<Value>>;
-/// Deals in subgraphs, sequences or optional values.
-type Items = fn(&mut Replay, &Call) -> Result<Vec<Item>>;
-
-const fn row(
-    name: &'static str,
-    inputs: usize,
-    attributes: &'static str,
-    import: Import,
-) -> Operator {
-    Operator { domain: STANDARD, name, most_inputs: inputs, attributes, import, note: "" }
-}
-
-const fn one(name: &'static str, inputs: usize, attributes: &'static str, f: One) -> Operator {
-    row(name, inputs, attributes, Import::One(f))
-}
-
-const fn many(name: &'static str, inputs: usize, attributes: &'static str, f: Many) -> Operator {
-    row(name, inputs, attributes, Import::Many(f))
-}
-
-const fn items(name: &'static str, inputs: usize, attributes: &'static str, f: Items) -> Operator {
-    row(name, inputs, attributes, Import::Items(f))
-}
-
-impl Operator {
-    /// Whether it gives other values in each run.
-    pub fn is_random(&self) -> bool {
-        random::OPERATORS.iter().any(|row| row.name == self.name)
-    }
-
-    const fn microsoft(self) -> Self {
-        Self { domain: MICROSOFT, ..self }
-    }
-
-    const fn note(self, note: &'static str) -> Self {
-        Self { note, ..self }
-    }
-
-    /// The attributes that a node may have.
-    pub fn attribute_names(&self) -> impl Iterator<Item = &'static str> + use<> {
-        self.attributes.split_ascii_whitespace()
-    }
-}
-
 /// Whether this is a name of the standard operators' domain.
 pub fn is_standard(domain: &[u8]) -> bool {
     matches!(domain, b"" | b"ai.onnx")
 }
 
 /// The operator of this name, if it is supported.
-pub fn find(domain: &[u8], name: &[u8]) -> Option<&'static Operator> {
-    static BY_NAME: LazyLock<HashMap<[&[u8]; 2], &Operator>> = LazyLock::new(|| {
-        let all = FAMILIES.iter().flat_map(|(_, operators)| *operators);
-        all.map(|row| ([row.domain.as_bytes(), row.name.as_bytes()], row)).collect()
+pub fn find(domain: &[u8], name: &[u8]) -> Option<OperatorId> {
+    static BY_NAME: LazyLock<HashMap<[&[u8]; 2], OperatorId>> = LazyLock::new(|| {
+        let all = FAMILIES.iter().enumerate().flat_map(|(family, (_, operators))| {
+            (0..operators.len()).map(move |row| OperatorId {
+                family,
+                row,
+                name: operators[row].name,
+            })
+        });
+        all.map(|id| ([get(id).domain.as_bytes(), id.name.as_bytes()], id)).collect()
     });
     let domain = if is_standard(domain) { STANDARD.as_bytes() } else { domain };
     BY_NAME.get(&[domain, name]).copied()
+}
+
+/// The row that [`find`] found.
+pub fn get(id: OperatorId) -> &'static Operator {
+    &FAMILIES[id.family].1[id.row]
+}
+
+/// Whether an operator gives other values in each run.
+pub fn is_random(id: OperatorId) -> bool {
+    random::OPERATORS.iter().any(|row| row.name == id.name)
 }

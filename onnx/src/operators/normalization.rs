@@ -1,20 +1,20 @@
 //! Norms and softmax.
 
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{
+    along, as_constant, axes_in, extent_of, insert_axis, iota, merge_axes, pinned, split_axis,
+    widen,
+};
+use graphc_frontend::formula::{Formula, compute, of};
 use graphc_ir::Function::{Abs, Exp, Log, Pow, Sqrt};
 use graphc_ir::Reduction::{ArgMax, Max, Sum};
-use graphc_ir::{
-    Builder, DType, Dim, Norm, NormPart, Op, Result, RowFunction, Value, Window, ensure,
-};
+use graphc_ir::{DType, Dim, Norm, NormPart, Op, Result, RowFunction, Value, Window, ensure};
 use itertools::Itertools;
 
 use super::reduction::sum;
-use super::{Operator, many, one};
+use crate::arguments::axis_of;
 use crate::call::Call;
-use crate::emit::{
-    along, as_constant, axes_in, axis_of, extent_of, insert_axis, iota, merge_axes, pinned,
-    split_axis, widen,
-};
-use crate::formula::{Formula, compute, of};
+use crate::operator::{Operator, many, one};
 
 const ROWS: &str = "axis epsilon stash_type";
 
@@ -35,9 +35,9 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// Works along one axis of a float tensor that is at least as wide as f32.
-type AlongAxis = fn(&mut Builder, Value, usize) -> Result<Value>;
+type AlongAxis = fn(&mut Tracer, Value, usize) -> Result<Value>;
 
-fn along_rows(b: &mut Builder, call: &Call, function: AlongAxis) -> Result<Value> {
+fn along_rows(b: &mut Tracer, call: &Call, function: AlongAxis) -> Result<Value> {
     let x = call.input(0)?;
     let flattens = call.opset() < 13;
     let axis = axis_of(b, call, x, if flattens { 1 } else { -1 })?;
@@ -51,13 +51,13 @@ fn along_rows(b: &mut Builder, call: &Call, function: AlongAxis) -> Result<Value
 }
 
 /// `x` less its greatest element along an axis.
-fn below_peak(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
+fn below_peak(b: &mut Tracer, x: Value, axis: usize) -> Result<Value> {
     let peak = b.reduce(Max, x, &[axis])?;
     compute(b, of(x) - peak)
 }
 
 /// The softmax of f32 or f64 along an axis.
-pub fn softmax(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
+pub fn softmax(b: &mut Tracer, x: Value, axis: usize) -> Result<Value> {
     if b.dtype(x) == DType::F32 {
         let last = b.rank(x) - 1;
         let rows = b.move_axis(x, axis, last)?;
@@ -71,20 +71,20 @@ pub fn softmax(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
 }
 
 /// The logarithm of the softmax along an axis.
-pub fn log_softmax(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
+pub fn log_softmax(b: &mut Tracer, x: Value, axis: usize) -> Result<Value> {
     let shifted = below_peak(b, x, axis)?;
     let total = sum(b, of(shifted).then(Exp), &[axis])?;
     compute(b, of(shifted) - of(total).then(Log))
 }
 
-fn hardmax(b: &mut Builder, x: Value, axis: usize) -> Result<Value> {
+fn hardmax(b: &mut Tracer, x: Value, axis: usize) -> Result<Value> {
     let best = b.reduce(ArgMax, x, &[axis])?;
     let positions = iota(b, extent_of(b, x, axis as i64)?, axis, b.rank(x))?;
     compute(b, of(positions).equals(best).cast(b.dtype(x)))
 }
 
 /// One result of a norm over the axes of `x` from `first` on, in f32 or f64.
-pub fn normalize(b: &mut Builder, x: Value, first: usize, norm: Norm) -> Result<Value> {
+pub fn normalize(b: &mut Tracer, x: Value, first: usize, norm: Norm) -> Result<Value> {
     let rows = widen(b, x)?;
     let mut rows = merge_axes(b, rows, first..b.rank(x))?;
     let mut shape = b.shape(x);
@@ -108,7 +108,7 @@ pub fn normalize(b: &mut Builder, x: Value, first: usize, norm: Norm) -> Result<
     b.reshape(result, &shape)
 }
 
-fn mean_square(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
+fn mean_square(b: &mut Tracer, x: Value, axes: &[usize]) -> Result<Value> {
     let squares = compute(b, of(x) * x)?;
     b.mean(squares, axes)
 }
@@ -121,7 +121,7 @@ pub fn norm_of(call: &Call, centered: bool, default_epsilon: f64) -> Result<Norm
 
 /// `rows * weight + bias` in the type of `rows`, and then as `dtype`.
 pub fn weighted(
-    b: &mut Builder,
+    b: &mut Tracer,
     rows: Value,
     weight: Value,
     bias: Option<Value>,
@@ -132,7 +132,7 @@ pub fn weighted(
     compute(b, scaled.plus(bias.map(|bias| of(bias).cast(wide))).cast(dtype))
 }
 
-fn layer_norm(b: &mut Builder, call: &Call, centered: bool) -> Result<Vec<Value>> {
+fn layer_norm(b: &mut Tracer, call: &Call, centered: bool) -> Result<Vec<Value>> {
     let [x, weight] = call.inputs()?;
     let (axis, norm) = (axis_of(b, call, x, -1)?, norm_of(call, centered, 1e-5)?);
     let rows = normalize(b, x, axis, norm)?;
@@ -147,7 +147,7 @@ fn layer_norm(b: &mut Builder, call: &Call, centered: bool) -> Result<Vec<Value>
     Ok(outputs)
 }
 
-fn batch_norm(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+fn batch_norm(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {
     let x = call.input(0)?;
     let (wide, rank) = (widen(b, x)?, b.rank(x));
     let mut per_channel = |position| {
@@ -179,14 +179,14 @@ fn batch_norm(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
 }
 
 /// `rows` with the node's weight and bias applied along axis 1, in the shape and type of `x`.
-fn weighted_channels(b: &mut Builder, call: &Call, rows: Value) -> Result<Value> {
+fn weighted_channels(b: &mut Tracer, call: &Call, rows: Value) -> Result<Value> {
     let [x, weight, bias] = call.inputs()?;
     let (weight, bias) = (along(b, weight, 1, b.rank(rows))?, along(b, bias, 1, b.rank(rows))?);
     let result = weighted(b, rows, weight, Some(bias), b.dtype(x))?;
     b.reshape(result, &b.shape(x))
 }
 
-fn instance_norm(b: &mut Builder, call: &Call) -> Result<Value> {
+fn instance_norm(b: &mut Tracer, call: &Call) -> Result<Value> {
     let rows = normalize(b, call.input(0)?, 2, norm_of(call, true, 1e-5)?)?;
     // PyTorch spells a group norm as an instance norm whose weights change nothing.
     let is_all = |position, number| {
@@ -199,7 +199,7 @@ fn instance_norm(b: &mut Builder, call: &Call) -> Result<Value> {
     if is_plain { b.cast(rows, b.dtype(weighted)) } else { Ok(weighted) }
 }
 
-fn group_norm(b: &mut Builder, call: &Call) -> Result<Value> {
+fn group_norm(b: &mut Tracer, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let groups = split_axis(b, x, 1, call.require::<usize>("num_groups")?)?;
     let mut rows = normalize(b, groups, 2, norm_of(call, true, 1e-5)?)?;
@@ -211,7 +211,7 @@ fn group_norm(b: &mut Builder, call: &Call) -> Result<Value> {
     weighted_channels(b, call, rows)
 }
 
-fn mean_variance_norm(b: &mut Builder, call: &Call) -> Result<Value> {
+fn mean_variance_norm(b: &mut Tracer, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let mut axes = axes_in(call.get_or("axes", &[0, 2, 3][..])?, b.rank(x))?;
     if axes.is_empty() {
@@ -245,7 +245,7 @@ pub fn root(x: Value, power: f64) -> Formula {
 
 /// `x` over its greatest magnitude along `axes`, so that powers neither overflow nor vanish, and
 /// that divisor, which is 1 where it would not be finite and positive.
-pub fn rescaled(b: &mut Builder, x: Value, axes: &[usize]) -> Result<[Value; 2]> {
+pub fn rescaled(b: &mut Tracer, x: Value, axes: &[usize]) -> Result<[Value; 2]> {
     let magnitudes = b.map(Abs, &[x])?;
     let peak = b.reduce(Max, magnitudes, axes)?;
     let is_usable = of(peak).above(0.0) & of(peak).below(f64::INFINITY);
@@ -253,7 +253,7 @@ pub fn rescaled(b: &mut Builder, x: Value, axes: &[usize]) -> Result<[Value; 2]>
     Ok([compute(b, of(x) / scale)?, scale])
 }
 
-fn lp_norm(b: &mut Builder, call: &Call) -> Result<Value> {
+fn lp_norm(b: &mut Tracer, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let (axes, power) = ([axis_of(b, call, x, -1)?], call.get_or("p", 2_usize)? as f64);
     let wide = widen(b, x)?;
@@ -263,7 +263,7 @@ fn lp_norm(b: &mut Builder, call: &Call) -> Result<Value> {
     compute(b, (of(scaled) / norm).cast(b.dtype(x)))
 }
 
-fn local_response_norm(b: &mut Builder, call: &Call) -> Result<Value> {
+fn local_response_norm(b: &mut Tracer, call: &Call) -> Result<Value> {
     let (x, size) = (call.input(0)?, call.require::<usize>("size")?);
     ensure!(size > 0, Invalid, "its size is 0");
     let wide = widen(b, x)?;

@@ -1,19 +1,20 @@
 //! Pools.
 
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{
+    filled, flattened, gather, insert_axis, iota, merge_axes, pinned, regroup, widen,
+};
+use graphc_frontend::formula::{compute, of};
 use graphc_ir::Reduction::{self, ArgMax, Max, Sum};
-use graphc_ir::{Builder, DType, Dim, Op, Result, Value};
+use graphc_ir::{DType, Dim, Op, Result, Value};
 use itertools::Itertools;
 
 use super::indexing::{scatter, take_along};
 use super::normalization::{magnitude_to, rescaled, root};
 use super::reduction::sum;
 use super::window::{AutoPad, Sliding, channels_first, channels_last, locate, spatial_shape};
-use super::{Operator, many, one};
 use crate::call::Call;
-use crate::emit::{
-    filled, flattened, gather, insert_axis, iota, merge_axes, pinned, regroup, widen,
-};
-use crate::formula::{compute, of};
+use crate::operator::{Operator, many, one};
 
 pub const OPERATORS: &[Operator] = &[
     many(
@@ -45,7 +46,7 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// How the node slides over `x`: as stated, and with the padding that `ceil_mode` adds.
-fn slidings(b: &mut Builder, call: &Call, x: Value) -> Result<[Sliding; 2]> {
+fn slidings(b: &mut Tracer, call: &Call, x: Value) -> Result<[Sliding; 2]> {
     let extents = spatial_shape(b, x)?;
     let stated = Sliding::over(b, call, call.require("kernel_shape")?, &extents)?;
     let mut whole = stated.clone();
@@ -71,13 +72,13 @@ fn slidings(b: &mut Builder, call: &Call, x: Value) -> Result<[Sliding; 2]> {
 }
 
 /// The IR's pool of `x`, with the channels last.
-fn pool(b: &mut Builder, reduction: Reduction, x: Value, sliding: &Sliding) -> Result<Value> {
+fn pool(b: &mut Tracer, reduction: Reduction, x: Value, sliding: &Sliding) -> Result<Value> {
     let Sliding { kernel, window } = sliding.clone();
     let x = channels_last(b, x)?;
     b.add(Op::Pool { reduction, kernel, window }, &[x])
 }
 
-fn max_pool(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+fn max_pool(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {
     let x = call.input(0)?;
     let [_, sliding] = slidings(b, call, x)?;
     let peaks = pool(b, Max, x, &sliding)?;
@@ -90,7 +91,7 @@ fn max_pool(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
 
 /// Where in the flattened `x` each of `peaks` is first met.
 fn peak_positions(
-    b: &mut Builder,
+    b: &mut Tracer,
     [x, peaks]: [Value; 2],
     sliding: &Sliding,
     is_column_major: bool,
@@ -122,7 +123,7 @@ fn peak_positions(
 }
 
 /// The node's average pool of `x`.
-pub fn average_pool(b: &mut Builder, call: &Call, x: Value) -> Result<Value> {
+pub fn average_pool(b: &mut Tracer, call: &Call, x: Value) -> Result<Value> {
     let [stated, mut whole] = slidings(b, call, x)?;
     let wide = widen(b, x)?;
     let sums = pool(b, Sum, wide, &whole)?;
@@ -144,7 +145,7 @@ pub fn average_pool(b: &mut Builder, call: &Call, x: Value) -> Result<Value> {
     channels_first(b, means)
 }
 
-fn lp_pool(b: &mut Builder, call: &Call) -> Result<Value> {
+fn lp_pool(b: &mut Tracer, call: &Call) -> Result<Value> {
     let (x, power) = (call.input(0)?, call.get_or("p", 2_usize)? as f64);
     let [_, sliding] = slidings(b, call, x)?;
     let wide = widen(b, x)?;
@@ -154,23 +155,23 @@ fn lp_pool(b: &mut Builder, call: &Call) -> Result<Value> {
     channels_first(b, norms)
 }
 
-fn spatial_axes(b: &Builder, x: Value) -> Vec<usize> {
+fn spatial_axes(b: &Tracer, x: Value) -> Vec<usize> {
     (2..b.rank(x)).collect_vec()
 }
 
-fn global_max_pool(b: &mut Builder, call: &Call) -> Result<Value> {
+fn global_max_pool(b: &mut Tracer, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     b.reduce(Max, x, &spatial_axes(b, x))
 }
 
 /// The mean of each channel of `x`.
-pub fn global_average_pool(b: &mut Builder, x: Value) -> Result<Value> {
+pub fn global_average_pool(b: &mut Tracer, x: Value) -> Result<Value> {
     let wide = widen(b, x)?;
     let means = b.mean(wide, &spatial_axes(b, x))?;
     b.cast(means, b.dtype(x))
 }
 
-fn global_lp_pool(b: &mut Builder, call: &Call) -> Result<Value> {
+fn global_lp_pool(b: &mut Tracer, call: &Call) -> Result<Value> {
     let (x, power) = (call.input(0)?, call.get_or("p", 2_usize)? as f64);
     let (wide, axes) = (widen(b, x)?, spatial_axes(b, x));
     let [scaled, scale] = rescaled(b, wide, &axes)?;
@@ -178,7 +179,7 @@ fn global_lp_pool(b: &mut Builder, call: &Call) -> Result<Value> {
     compute(b, (root(total, power) * scale).cast(b.dtype(x)))
 }
 
-fn max_unpool(b: &mut Builder, call: &Call) -> Result<Value> {
+fn max_unpool(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [x, positions] = call.inputs()?;
     let extents = spatial_shape(b, x)?;
     let sliding = Sliding::over(b, call, call.require("kernel_shape")?, &extents)?;

@@ -1,14 +1,16 @@
 //! Quantising, dequantising, and products of quantised tensors.
 
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{along, as_constant, extent_of, gather, insert_axis, iota, split_axis};
+use graphc_frontend::formula::{compute, of};
 use graphc_ir::Function::{Dequantize, Quantize};
-use graphc_ir::{Builder, DType, Dim, Origin, Reduction, Result, Value, ensure};
+use graphc_ir::{DType, Dim, Origin, Reduction, Result, Value, ensure};
 
 use super::convolution::{CONV, convolve};
 use super::window::channels_first;
-use super::{Operator, many, one};
+use crate::arguments::axis_of;
 use crate::call::Call;
-use crate::emit::{along, as_constant, axis_of, extent_of, gather, insert_axis, iota, split_axis};
-use crate::formula::{compute, of};
+use crate::operator::{Operator, many, one};
 use crate::tensors::nibble_dtype_of;
 
 const QUANTIZE: &str = "axis block_size output_dtype precision saturate";
@@ -32,23 +34,23 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// Whether `x` is a constant of 4-bit integers, which the IR holds as bytes.
-pub fn holds_nibbles(b: &Builder, x: Value) -> bool {
+pub fn holds_nibbles(b: &Tracer, x: Value) -> bool {
     as_constant(b, x).is_some_and(|constant| matches!(constant.origin(), Origin::Nibbles(_)))
 }
 
 /// A scale or zero point, with rank 0 if it has one element.
-pub fn parameter(b: &mut Builder, x: Value) -> Result<Value> {
+pub fn parameter(b: &mut Tracer, x: Value) -> Result<Value> {
     if b.graph()[x].ty.elements() == 1 { b.reshape(x, &[]) } else { Ok(x) }
 }
 
 /// A scale, as f32.
-pub fn scale_of(b: &mut Builder, scale: Value) -> Result<Value> {
+pub fn scale_of(b: &mut Tracer, scale: Value) -> Result<Value> {
     let scale = parameter(b, scale)?;
     b.cast(scale, DType::F32)
 }
 
 /// A zero point, which is 0 if it is omitted.
-pub fn zero_of(b: &mut Builder, zero: Option<Value>, dtype: DType) -> Result<Value> {
+pub fn zero_of(b: &mut Tracer, zero: Option<Value>, dtype: DType) -> Result<Value> {
     match zero {
         Some(zero) => parameter(b, zero),
         None => b.scalar(dtype, 0.0),
@@ -56,7 +58,7 @@ pub fn zero_of(b: &mut Builder, zero: Option<Value>, dtype: DType) -> Result<Val
 }
 
 /// `x`, its scale and its zero point in shapes that broadcast as `axis` and `block_size` say.
-fn aligned(b: &mut Builder, call: &Call, operands: [Value; 3]) -> Result<[Value; 3]> {
+fn aligned(b: &mut Tracer, call: &Call, operands: [Value; 3]) -> Result<[Value; 3]> {
     let [mut x, mut parameters @ ..] = operands;
     if parameters.iter().all(|&parameter| b.rank(parameter) == 0) {
         return Ok(operands);
@@ -85,13 +87,13 @@ fn aligned(b: &mut Builder, call: &Call, operands: [Value; 3]) -> Result<[Value;
 }
 
 /// `x` with no more than the precision of `dtype`, in the type that holds its arithmetic.
-fn rounded(b: &mut Builder, x: Value, dtype: DType) -> Result<Value> {
+fn rounded(b: &mut Tracer, x: Value, dtype: DType) -> Result<Value> {
     let wide = b.cast(x, dtype.accumulator())?;
     let narrow = b.stated_cast(wide, dtype)?;
     b.stated_cast(narrow, dtype.accumulator())
 }
 
-fn quantize_linear(b: &mut Builder, call: &Call) -> Result<Value> {
+fn quantize_linear(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [x, scale] = call.inputs()?;
     let nibble_type = nibble_dtype_of(call.get_or("output_dtype", 0)?);
     let dtype = if nibble_type.is_some() { nibble_type } else { call.dtype("output_dtype")? };
@@ -114,7 +116,7 @@ fn quantize_linear(b: &mut Builder, call: &Call) -> Result<Value> {
     b.reshape(quantized, &b.shape(x))
 }
 
-fn dequantize_linear(b: &mut Builder, call: &Call) -> Result<Value> {
+fn dequantize_linear(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [x, scale] = call.inputs()?;
     let dtype = call.dtype("output_dtype")?.unwrap_or(b.dtype(scale));
     let operands = [x, scale_of(b, scale)?, zero_of(b, call.optional(2), b.dtype(x))?];
@@ -125,7 +127,7 @@ fn dequantize_linear(b: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 /// `x` as u8 over its own range, with the scale and zero point that this takes.
-pub fn quantize_dynamically(b: &mut Builder, x: Value) -> Result<[Value; 3]> {
+pub fn quantize_dynamically(b: &mut Tracer, x: Value) -> Result<[Value; 3]> {
     let axes: Vec<_> = (0..b.rank(x)).collect();
     let mut bound = |reduction| {
         let extreme = b.reduce(reduction, x, &axes)?;
@@ -142,7 +144,7 @@ pub fn quantize_dynamically(b: &mut Builder, x: Value) -> Result<[Value; 3]> {
 
 /// The zero points of a product's factors, unless both are omitted.
 fn zeros_of(
-    b: &mut Builder,
+    b: &mut Tracer,
     factors: [Value; 2],
     zeros: [Option<Value>; 2],
 ) -> Result<Option<[Value; 2]>> {
@@ -156,13 +158,13 @@ fn zeros_of(
 }
 
 /// A parameter of a product's left factor. As a vector, it has an element for each row.
-fn per_row(b: &mut Builder, x: Value) -> Result<Value> {
+fn per_row(b: &mut Tracer, x: Value) -> Result<Value> {
     if b.rank(x) == 1 { b.reshape(x, &[extent_of(b, x, 0)?, Dim::ONE]) } else { Ok(x) }
 }
 
 /// The i32 product of two matrices of bytes, less their zero points.
 pub fn integer_product(
-    b: &mut Builder,
+    b: &mut Tracer,
     factors: [Value; 2],
     zeros: [Option<Value>; 2],
 ) -> Result<Value> {
@@ -174,7 +176,7 @@ pub fn integer_product(
 }
 
 /// Integer sums as f32, times two scales that broadcast to them.
-pub fn rescale(b: &mut Builder, sums: Value, [left, right]: [Value; 2]) -> Result<Value> {
+pub fn rescale(b: &mut Tracer, sums: Value, [left, right]: [Value; 2]) -> Result<Value> {
     let (left, right) = (scale_of(b, left)?, scale_of(b, right)?);
     let sums = of(sums).cast(DType::F32);
     let are_both_vectors = b.rank(left) > 0 && b.rank(right) > 0;
@@ -183,7 +185,7 @@ pub fn rescale(b: &mut Builder, sums: Value, [left, right]: [Value; 2]) -> Resul
 
 /// `x` quantised by the node's inputs at `position` and after it: a scale and a zero point.
 pub fn requantize(
-    b: &mut Builder,
+    b: &mut Tracer,
     call: &Call,
     x: Value,
     position: usize,
@@ -194,11 +196,11 @@ pub fn requantize(
     b.map(Quantize, &[x, scale, zero])
 }
 
-fn matmul_integer(b: &mut Builder, call: &Call) -> Result<Value> {
+fn matmul_integer(b: &mut Tracer, call: &Call) -> Result<Value> {
     integer_product(b, call.inputs()?, [call.optional(2), call.optional(3)])
 }
 
-fn linear_matmul(b: &mut Builder, call: &Call) -> Result<Value> {
+fn linear_matmul(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [left, left_scale, left_zero, right, right_scale, right_zero] = call.inputs()?;
     let sums = integer_product(b, [left, right], [Some(left_zero), Some(right_zero)])?;
     let left_scale = parameter(b, left_scale).and_then(|scale| per_row(b, scale))?;
@@ -206,14 +208,14 @@ fn linear_matmul(b: &mut Builder, call: &Call) -> Result<Value> {
     requantize(b, call, values, 6, b.dtype(left))
 }
 
-fn conv_integer(b: &mut Builder, call: &Call) -> Result<Value> {
+fn conv_integer(b: &mut Tracer, call: &Call) -> Result<Value> {
     let zeros = zeros_of(b, call.inputs()?, [call.optional(2), call.optional(3)])?;
     let sums = convolve(b, call, call.inputs()?, zeros)?;
     channels_first(b, sums)
 }
 
 /// The node's QLinearConv of `x [N, C, ..]`, with the channels last.
-pub fn quantized_conv(b: &mut Builder, call: &Call, x: Value) -> Result<Value> {
+pub fn quantized_conv(b: &mut Tracer, call: &Call, x: Value) -> Result<Value> {
     let [_, x_scale, x_zero, w, w_scale, w_zero] = call.inputs()?;
     let zeros = zeros_of(b, [x, w], [Some(x_zero), Some(w_zero)])?;
     let sums = convolve(b, call, [x, w], zeros)?;

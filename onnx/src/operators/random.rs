@@ -2,13 +2,14 @@
 
 use std::f64::consts::TAU;
 
+use graphc_frontend::emit::iota;
+use graphc_frontend::formula::{Formula, compute, of};
+use graphc_frontend::{Model, Tracer};
 use graphc_ir::Function::{Cos, Log, Sqrt, Xor};
-use graphc_ir::{Builder, DType, Dim, Model, Result, Shape, Tensor, Value, ensure};
+use graphc_ir::{DType, Dim, Result, Shape, Tensor, Value, ensure};
 
-use super::{Operator, one};
 use crate::call::Call;
-use crate::emit::iota;
-use crate::formula::{Formula, compute, of};
+use crate::operator::{Operator, one};
 
 const SEEDS: &str = "Each run draws anew. Sessions repeat their draws only with a `seed`: the node's, or else the option.";
 
@@ -22,7 +23,7 @@ pub const OPERATORS: &[Operator] = &[
 /// The bits of a float that is drawn from 0 to 1.
 const BITS: usize = 24;
 
-fn result_type(b: &Builder, call: &Call) -> Result<(DType, Shape)> {
+fn result_type(b: &Tracer, call: &Call) -> Result<(DType, Shape)> {
     let (usual, shape) = match call.optional(0) {
         Some(like) => (b.dtype(like), b.shape(like)),
         None => {
@@ -34,12 +35,12 @@ fn result_type(b: &Builder, call: &Call) -> Result<(DType, Shape)> {
     Ok((dtype, shape))
 }
 
-fn word(b: &mut Builder, bits: u64) -> Result<Value> {
+fn word(b: &mut Tracer, bits: u64) -> Result<Value> {
     b.constant(Tensor::from_slice(&[], &[bits])?)
 }
 
 /// Output `index` of the SplitMix64 generator that starts from `state`.
-fn split_mix(b: &mut Builder, state: Value, index: Value) -> Result<Value> {
+fn split_mix(b: &mut Tracer, state: Value, index: Value) -> Result<Value> {
     let stepped = of(index).cast(DType::U64) * word(b, 0x9e37_79b9_7f4a_7c15)? + state;
     let mut bits = compute(b, stepped)?;
     for (shift, factor) in [(30_usize, 0xbf58_476d_1ce4_e5b9), (27, 0x94d0_49bb_1331_11eb), (31, 1)]
@@ -51,7 +52,7 @@ fn split_mix(b: &mut Builder, state: Value, index: Value) -> Result<Value> {
 }
 
 /// Two independent numbers for each element, from 0 to below 1.
-fn draw(b: &mut Builder, call: &Call, shape: &[Dim]) -> Result<[Formula; 2]> {
+fn draw(b: &mut Tracer, call: &Call, shape: &[Dim]) -> Result<[Formula; 2]> {
     let mut bits = match call.get::<f64>("seed")? {
         Some(seed) => word(b, seed.to_bits())?,
         None => b.extent(&b.draw_symbol(Model::SEED), DType::U64)?,
@@ -69,7 +70,7 @@ fn draw(b: &mut Builder, call: &Call, shape: &[Dim]) -> Result<[Formula; 2]> {
     Ok([unit(0), unit(32)])
 }
 
-fn uniform(b: &mut Builder, call: &Call) -> Result<Value> {
+fn uniform(b: &mut Tracer, call: &Call) -> Result<Value> {
     let (dtype, shape) = result_type(b, call)?;
     let (low, high) = (call.get_or("low", 0.0)?, call.get_or("high", 1.0)?);
     let [unit, _] = draw(b, call, &shape)?;
@@ -77,7 +78,7 @@ fn uniform(b: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 /// By the Box-Muller transform.
-fn normal(b: &mut Builder, call: &Call) -> Result<Value> {
+fn normal(b: &mut Tracer, call: &Call) -> Result<Value> {
     let (dtype, shape) = result_type(b, call)?;
     let (mean, scale) = (call.get_or("mean", 0.0)?, call.get_or("scale", 1.0)?);
     let [first, second] = draw(b, call, &shape)?;

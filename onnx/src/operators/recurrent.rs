@@ -1,19 +1,20 @@
 //! Recurrent layers. The inputs of all steps are projected at once, and the rest is unrolled.
 
-use graphc_ir::{Builder, Result, Value, ensure};
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{
+    along, cut, cut_evenly, extent_of, filled, pick, shape_of, stack, stack_steps, swap_last,
+    trips, widen,
+};
+use graphc_frontend::formula::{Formula, compute, of};
+use graphc_ir::{Result, Value, ensure};
 use itertools::Itertools;
 
 use super::activation::activation;
 use super::fused_quantization::dynamic_product;
 use super::indexing::checked_lengths;
 use super::linear_attention::linear_attention;
-use super::{Operator, many};
 use crate::call::Call;
-use crate::emit::{
-    along, cut, cut_evenly, extent_of, filled, pick, shape_of, stack, stack_steps, swap_last,
-    trips, widen,
-};
-use crate::formula::{Formula, compute, of};
+use crate::operator::{Operator, many};
 
 const UNROLLED: &str = "Unrolled, so each sequence length is compiled.";
 
@@ -61,7 +62,7 @@ struct Activation<'a> {
 }
 
 impl Activation<'_> {
-    fn of(&self, b: &mut Builder, input: Formula) -> Result<Value> {
+    fn of(&self, b: &mut Tracer, input: Formula) -> Result<Value> {
         let parameter = |name: &str, default| {
             Ok(if name == "alpha" { self.alpha } else { self.beta }.map_or(default, f64::from))
         };
@@ -108,7 +109,7 @@ struct Weights {
 
 impl Weights {
     /// Those for the input, and those for the recurrence.
-    fn of(b: &mut Builder, call: &Call, direction: usize) -> Result<[Self; 2]> {
+    fn of(b: &mut Tracer, call: &Call, direction: usize) -> Result<[Self; 2]> {
         let mut read = |position: usize, scale_position: usize| {
             let own = pick(b, call.input(position)?, 0, direction)?;
             if b.dtype(own).is_float() {
@@ -122,7 +123,7 @@ impl Weights {
         Ok([read(1, 8)?, read(2, 10)?])
     }
 
-    fn applied_to(self, b: &mut Builder, x: Value) -> Result<Value> {
+    fn applied_to(self, b: &mut Tracer, x: Value) -> Result<Value> {
         match self.quantization {
             Some([scale, zero]) => dynamic_product(b, [x, self.matrix, scale], Some(zero)),
             None => b.matmul(x, self.matrix),
@@ -142,7 +143,7 @@ struct Direction<'a> {
 }
 
 impl Direction<'_> {
-    fn gate(&self, b: &mut Builder, index: usize, input: Formula) -> Result<Value> {
+    fn gate(&self, b: &mut Tracer, index: usize, input: Formula) -> Result<Value> {
         let input = match self.call.get::<f64>("clip")? {
             Some(bound) => input.clamp(-bound, bound),
             None => input,
@@ -153,7 +154,7 @@ impl Direction<'_> {
     /// The next state, from the projected input `[B, gates·hidden]`.
     fn step(
         &self,
-        b: &mut Builder,
+        b: &mut Tracer,
         cell: Cell,
         input: Value,
         state: &[Value],
@@ -166,7 +167,7 @@ impl Direction<'_> {
         }
     }
 
-    fn gru(&self, b: &mut Builder, [input, recurrent, hidden]: [Value; 3]) -> Result<Value> {
+    fn gru(&self, b: &mut Tracer, [input, recurrent, hidden]: [Value; 3]) -> Result<Value> {
         let width = extent_of(b, hidden, 1)?;
         let widths = [&width * 2, width];
         let input = cut(b, input, 1, &widths)?;
@@ -185,7 +186,7 @@ impl Direction<'_> {
         compute(b, (of(1.0) - update) * candidate + of(update) * hidden)
     }
 
-    fn lstm(&self, b: &mut Builder, gates: Formula, memory: Value) -> Result<Vec<Value>> {
+    fn lstm(&self, b: &mut Tracer, gates: Formula, memory: Value) -> Result<Vec<Value>> {
         let gates = compute(b, gates)?;
         let [input, output, forget, candidate] = cut_evenly(b, gates, 1)?;
         let peep = |gate: usize, memory: Value| self.peepholes.map(|all| of(all[gate]) * memory);
@@ -204,7 +205,7 @@ impl Direction<'_> {
 
 /// One direction's part of an input that has the directions along `axis`, widened.
 fn own_part(
-    b: &mut Builder,
+    b: &mut Tracer,
     input: Option<Value>,
     axis: usize,
     direction: usize,
@@ -216,7 +217,7 @@ fn own_part(
 
 /// One direction, and the projection `[steps, B, gates·hidden]` of `x` for it.
 fn prepare<'a>(
-    b: &mut Builder,
+    b: &mut Tracer,
     call: &'a Call,
     (cell, index): (Cell, usize),
     activations: &'a [Activation],
@@ -242,7 +243,7 @@ fn prepare<'a>(
     Ok((direction, compute(b, projection)?))
 }
 
-fn layer(b: &mut Builder, call: &Call, cell: Cell) -> Result<Vec<Value>> {
+fn layer(b: &mut Tracer, call: &Call, cell: Cell) -> Result<Vec<Value>> {
     let (defaults, states): (&[_], _) = match cell {
         Cell::Plain => (&["Tanh"], 1),
         Cell::Gru => (&["Sigmoid", "Tanh"], 1),

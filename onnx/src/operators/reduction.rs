@@ -1,18 +1,20 @@
 //! Reductions, running totals and sorting.
 
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{
+    as_ordered, as_real, axes_in, axis_in, extent_of, known_integer, pad_axis, reverse, single,
+    widen,
+};
+use graphc_frontend::formula::{Formula, compute, of};
 use graphc_ir::Function::{Abs, Exp, Log, Log1p, Sqrt};
 use graphc_ir::Reduction::{self, ArgMax, ArgMin, Max, Min, Product, Sum};
-use graphc_ir::{Builder, Dim, Op, Result, Span, Value, ensure};
+use graphc_ir::{Dim, Op, Result, Span, Value, ensure};
 use itertools::Itertools;
 
 use super::indexing::take_along;
-use super::{Operator, many, one};
+use crate::arguments::{axis_of, listed};
 use crate::call::Call;
-use crate::emit::{
-    as_ordered, as_real, axes_in, axis_in, axis_of, extent_of, known_integer, listed, pad_axis,
-    reverse, single, widen,
-};
-use crate::formula::{Formula, compute, of};
+use crate::operator::{Operator, many, one};
 
 const REDUCE: &str = "axes keepdims noop_with_empty_axes";
 const POSITION: &str = "axis keepdims select_last_index";
@@ -24,7 +26,7 @@ pub const OPERATORS: &[Operator] = &[
     }),
     one("ReduceMax", 2, REDUCE, |b, call| reduce(b, call, |b, x, axes| extreme(b, Max, x, axes))),
     one("ReduceMin", 2, REDUCE, |b, call| reduce(b, call, |b, x, axes| extreme(b, Min, x, axes))),
-    one("ReduceMean", 2, REDUCE, |b, call| reduce(b, call, Builder::mean)),
+    one("ReduceMean", 2, REDUCE, |b, call| reduce(b, call, Tracer::mean)),
     one("ReduceL1", 2, REDUCE, |b, call| reduce(b, call, sum_of_magnitudes)),
     one("ReduceL2", 2, REDUCE, |b, call| reduce(b, call, euclidean_norm)),
     one("ReduceSumSquare", 2, REDUCE, |b, call| reduce(b, call, sum_of_squares)),
@@ -39,9 +41,9 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// Reduces axes to extent 1.
-type Reducer = fn(&mut Builder, Value, &[usize]) -> Result<Value>;
+type Reducer = fn(&mut Tracer, Value, &[usize]) -> Result<Value>;
 
-fn reduce(b: &mut Builder, call: &Call, reducer: Reducer) -> Result<Value> {
+fn reduce(b: &mut Tracer, call: &Call, reducer: Reducer) -> Result<Value> {
     let x = call.input(0)?;
     let mut axes = axes_in(&listed(b, call, "axes", 1)?.unwrap_or_default(), b.rank(x))?;
     if axes.is_empty() && !call.flag("noop_with_empty_axes")? {
@@ -53,7 +55,7 @@ fn reduce(b: &mut Builder, call: &Call, reducer: Reducer) -> Result<Value> {
     drop_unless_kept(b, call, reduced, &axes)
 }
 
-fn drop_unless_kept(b: &mut Builder, call: &Call, x: Value, axes: &[usize]) -> Result<Value> {
+fn drop_unless_kept(b: &mut Tracer, call: &Call, x: Value, axes: &[usize]) -> Result<Value> {
     if call.get_or("keepdims", true)? {
         return Ok(x);
     }
@@ -62,37 +64,37 @@ fn drop_unless_kept(b: &mut Builder, call: &Call, x: Value, axes: &[usize]) -> R
 }
 
 /// The sum of a formula over `axes`, which keep extent 1.
-pub fn sum(b: &mut Builder, terms: Formula, axes: &[usize]) -> Result<Value> {
+pub fn sum(b: &mut Tracer, terms: Formula, axes: &[usize]) -> Result<Value> {
     let terms = compute(b, terms)?;
     b.reduce(Sum, terms, axes)
 }
 
-fn extreme(b: &mut Builder, reduction: Reduction, x: Value, axes: &[usize]) -> Result<Value> {
+fn extreme(b: &mut Tracer, reduction: Reduction, x: Value, axes: &[usize]) -> Result<Value> {
     let x = as_ordered(b, x)?;
     b.reduce(reduction, x, axes)
 }
 
-fn sum_of_magnitudes(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
+fn sum_of_magnitudes(b: &mut Tracer, x: Value, axes: &[usize]) -> Result<Value> {
     sum(b, of(x).then(Abs), axes)
 }
 
-fn sum_of_squares(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
+fn sum_of_squares(b: &mut Tracer, x: Value, axes: &[usize]) -> Result<Value> {
     sum(b, of(x) * x, axes)
 }
 
-fn euclidean_norm(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
+fn euclidean_norm(b: &mut Tracer, x: Value, axes: &[usize]) -> Result<Value> {
     let x = as_real(b, x)?;
     let squares = sum_of_squares(b, x, axes)?;
     b.map(Sqrt, &[squares])
 }
 
-fn log_sum(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
+fn log_sum(b: &mut Tracer, x: Value, axes: &[usize]) -> Result<Value> {
     let x = as_real(b, x)?;
     let total = b.reduce(Sum, x, axes)?;
     b.map(Log, &[total])
 }
 
-fn log_sum_exp(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
+fn log_sum_exp(b: &mut Tracer, x: Value, axes: &[usize]) -> Result<Value> {
     let x = as_real(b, x)?;
     let peak = b.reduce(Max, x, axes)?;
     let shift = compute(b, of(peak).then(Abs).below(f64::INFINITY).select(peak, 0.0))?;
@@ -100,7 +102,7 @@ fn log_sum_exp(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
     compute(b, of(total).then(Log) + shift)
 }
 
-fn position(b: &mut Builder, call: &Call, reduction: Reduction) -> Result<Value> {
+fn position(b: &mut Tracer, call: &Call, reduction: Reduction) -> Result<Value> {
     let x = as_ordered(b, call.input(0)?)?;
     let axis = axis_of(b, call, x, 0)?;
     let found = if call.flag("select_last_index")? {
@@ -114,16 +116,16 @@ fn position(b: &mut Builder, call: &Call, reduction: Reduction) -> Result<Value>
 }
 
 /// `x` moved `by` places along an axis, with `fill` coming in at the start.
-fn delayed(b: &mut Builder, x: Value, axis: usize, by: i64, fill: f64) -> Result<Value> {
+fn delayed(b: &mut Tracer, x: Value, axis: usize, by: i64, fill: f64) -> Result<Value> {
     let padded = pad_axis(b, x, axis, (by.into(), Dim::ZERO), fill)?;
     b.slice_axis(padded, axis, Span::whole(&extent_of(b, x, axis as i64)?))
 }
 
-fn running(b: &mut Builder, call: &Call, reduction: Reduction, identity: f64) -> Result<Value> {
+fn running(b: &mut Tracer, call: &Call, reduction: Reduction, identity: f64) -> Result<Value> {
     let [x, axis] = call.inputs()?;
     let axis = axis_in(known_integer(b, axis)?, b.rank(x))?;
     let is_reversed = call.flag("reverse")?;
-    let turn = |b: &mut Builder, x| if is_reversed { reverse(b, x, axis) } else { Ok(x) };
+    let turn = |b: &mut Tracer, x| if is_reversed { reverse(b, x, axis) } else { Ok(x) };
     let terms = widen(b, x)?;
     let mut terms = turn(b, terms)?;
     if call.flag("exclusive")? {
@@ -135,7 +137,7 @@ fn running(b: &mut Builder, call: &Call, reduction: Reduction, identity: f64) ->
 }
 
 /// Doubles the length of the prefix that each element covers, since no one shift suits them all.
-fn running_log_sum_exp(b: &mut Builder, call: &Call) -> Result<Value> {
+fn running_log_sum_exp(b: &mut Tracer, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let axis = axis_of(b, call, x, 0)?;
     let extent = extent_of(b, x, axis as i64)?;
@@ -150,7 +152,7 @@ fn running_log_sum_exp(b: &mut Builder, call: &Call) -> Result<Value> {
     b.cast(totals, b.dtype(x))
 }
 
-fn top_k(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+fn top_k(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {
     let x = call.input(0)?;
     let axis = axis_of(b, call, x, -1)?;
     let count = match call.optional(1) {

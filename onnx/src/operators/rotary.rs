@@ -1,14 +1,15 @@
 //! Rotary position embeddings.
 
-use graphc_ir::{Builder, DType, Dim, Op, Result, RowFunction, Span, Value, ensure};
-
-use super::attention::{merge_heads, split_heads};
-use super::{Operator, one};
-use crate::call::Call;
-use crate::emit::{
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{
     along, cut, extent_of, gather, insert_axis, iota, merge_axes, pinned, share, stack, widen,
 };
-use crate::formula::{compute, of};
+use graphc_frontend::formula::{compute, of};
+use graphc_ir::{DType, Dim, Op, Result, RowFunction, Span, Value, ensure};
+
+use super::attention::{merge_heads, split_heads};
+use crate::call::Call;
+use crate::operator::{Operator, one};
 
 pub const OPERATORS: &[Operator] = &[
     one("RotaryEmbedding", 4, "interleaved num_heads rotary_embedding_dim", standard),
@@ -23,12 +24,7 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// `x [B, H, S, D]` with the first pairs of each row turned by the angles `[B, S, pairs]`.
-pub fn rotate(
-    b: &mut Builder,
-    x: Value,
-    angles: [Value; 2],
-    is_interleaved: bool,
-) -> Result<Value> {
+pub fn rotate(b: &mut Tracer, x: Value, angles: [Value; 2], is_interleaved: bool) -> Result<Value> {
     let pairs = Dim::from(pinned(b, &extent_of(b, angles[0], -1)?)?);
     let (wide, width) = (widen(b, x)?, &pairs * 2);
     let rest = extent_of(b, x, 3)? - &width;
@@ -64,13 +60,13 @@ pub fn rotate(
 }
 
 /// The rows of the cosine and sine tables at some positions.
-pub fn angles_at(b: &mut Builder, [cos, sin]: [Value; 2], positions: Value) -> Result<[Value; 2]> {
+pub fn angles_at(b: &mut Tracer, [cos, sin]: [Value; 2], positions: Value) -> Result<[Value; 2]> {
     Ok([gather(b, cos, 0, positions)?, gather(b, sin, 0, positions)?])
 }
 
 /// The node's input 0, turned as its attributes say.
 fn embed(
-    b: &mut Builder,
+    b: &mut Tracer,
     call: &Call,
     mut angles: [Value; 2],
     heads: Option<usize>,
@@ -88,13 +84,13 @@ fn embed(
     if b.rank(x) == 3 { merge_heads(b, turned) } else { Ok(turned) }
 }
 
-fn standard(b: &mut Builder, call: &Call) -> Result<Value> {
+fn standard(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [_, cos, sin] = call.inputs()?;
     let angles = call.optional(3).map_or(Ok([cos, sin]), |at| angles_at(b, [cos, sin], at))?;
     embed(b, call, angles, None)
 }
 
-fn microsoft(b: &mut Builder, call: &Call) -> Result<Value> {
+fn microsoft(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [x, mut positions, cos, sin] = call.inputs()?;
     call.refuse_flag("is_packed_batching")?;
     ensure!(call.get_or("scale", 1.0)? == 1.0, Unsupported, "a scale is not supported");

@@ -1,19 +1,20 @@
 //! Operators that read an image between its pixels, at places that data decides.
 
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{
+    along, as_real, cut_evenly, extent_of, filled, gather, insert_axis, iota, merge_axes, pick,
+    pinned, regroup, shape_of, split_axis, stack, swap_last, widen,
+};
+use graphc_frontend::formula::{Formula, compute, of};
 use graphc_ir::Function::{Abs, Add, Ceil, Floor, Max, Round};
-use graphc_ir::{Builder, DType, Dim, Function, Reduction, Result, Value, ensure};
+use graphc_ir::{DType, Dim, Function, Reduction, Result, Value, ensure};
 use itertools::Itertools;
 
 use super::convolution::{finish, fixed_weights};
 use super::indexing::checked;
 use super::window::{Sliding, channels_first, channels_last, locate, spatial_shape};
-use super::{Operator, one};
 use crate::call::Call;
-use crate::emit::{
-    along, as_real, cut_evenly, extent_of, filled, gather, insert_axis, iota, merge_axes, pick,
-    pinned, regroup, shape_of, split_axis, stack, swap_last, widen,
-};
-use crate::formula::{Formula, compute, of};
+use crate::operator::{Operator, one};
 
 pub const OPERATORS: &[Operator] = &[
     one("GridSample", 2, "align_corners mode padding_mode", grid_sample),
@@ -31,14 +32,14 @@ pub const OPERATORS: &[Operator] = &[
 /// Whole coordinates along one axis, as floats, and their weights.
 type Taps = Vec<[Value; 2]>;
 
-fn linear_taps(b: &mut Builder, coordinate: Formula) -> Result<Taps> {
+fn linear_taps(b: &mut Tracer, coordinate: Formula) -> Result<Taps> {
     let coordinate = compute(b, coordinate)?;
     let low = b.map(Floor, &[coordinate])?;
     let fraction = compute(b, of(coordinate) - low)?;
     Ok(vec![[low, compute(b, of(1.0) - fraction)?], [compute(b, of(low) + 1.0)?, fraction]])
 }
 
-fn cubic_taps(b: &mut Builder, coordinate: Formula) -> Result<Taps> {
+fn cubic_taps(b: &mut Tracer, coordinate: Formula) -> Result<Taps> {
     const A: f64 = -0.75;
     let [[low, rest], [high, fraction]] = linear_taps(b, coordinate)?[..] else { unreachable!() };
     let near = |d: Value| (of(d) * (A + 2.0) - (A + 3.0)) * d * d + 1.0;
@@ -56,7 +57,7 @@ fn cubic_taps(b: &mut Builder, coordinate: Formula) -> Result<Taps> {
 /// Combines the weighted pixels of `x [N, C, ..]` at every combination of one tap per axis, giving
 /// the shape that `images` and the taps broadcast to, and then C. Pixels outside count as 0.
 fn interpolate(
-    b: &mut Builder,
+    b: &mut Tracer,
     x: Value,
     images: Value,
     taps: &[Taps],
@@ -96,7 +97,7 @@ enum Outside {
 
 impl Outside {
     /// The coordinate that stands for `at`. Mirrors stand `margin` beyond the outer pixels.
-    fn fold(self, b: &mut Builder, at: Value, extent: &Dim, margin: f64) -> Result<Value> {
+    fn fold(self, b: &mut Tracer, at: Value, extent: &Dim, margin: f64) -> Result<Value> {
         let last = b.extent(&(extent - 1), b.dtype(at))?;
         let folded = match self {
             Self::Zeros => return Ok(at),
@@ -111,7 +112,7 @@ impl Outside {
     }
 }
 
-fn grid_sample(b: &mut Builder, call: &Call) -> Result<Value> {
+fn grid_sample(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [x, grid] = call.inputs()?;
     let modes = [("linear", 2), ("bilinear", 2), ("nearest", 1), ("cubic", 4), ("bicubic", 4)];
     let outsides = [
@@ -151,7 +152,7 @@ fn grid_sample(b: &mut Builder, call: &Call) -> Result<Value> {
     channels_first(b, samples)
 }
 
-fn affine_grid(b: &mut Builder, call: &Call) -> Result<Value> {
+fn affine_grid(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [transforms, size] = call.inputs()?;
     let (wide, size) = (widen(b, transforms)?, b.integers(size)?);
     ensure!(size.len() > 2, Invalid, "its size has no spatial axis");
@@ -175,7 +176,7 @@ fn affine_grid(b: &mut Builder, call: &Call) -> Result<Value> {
     b.cast(moved, b.dtype(transforms))
 }
 
-fn roi_align(b: &mut Builder, call: &Call) -> Result<Value> {
+fn roi_align(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [x, regions, images] = call.inputs()?;
     let ([batch, _, height, width], wide) = (shape_of(b, x)?, widen(b, x)?);
     let dtype = b.dtype(wide);
@@ -230,7 +231,7 @@ fn roi_align(b: &mut Builder, call: &Call) -> Result<Value> {
     b.move_axis(bins, 0, 1)
 }
 
-fn deform_conv(b: &mut Builder, call: &Call) -> Result<Value> {
+fn deform_conv(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [x, w, offsets] = call.inputs()?;
     let (extents, (w, kernel)) = (spatial_shape(b, x)?, fixed_weights(b, call, w)?);
     let (axes, batch) = (extents.len(), extent_of(b, x, 0)?);

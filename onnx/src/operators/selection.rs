@@ -1,17 +1,19 @@
 //! Operators whose results have as many elements as the data decides. Each ends a stage.
 
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{
+    as_ordered, axis_in, extent_of, filled, flattened, gather, iota, merge_axes, pick, shape_of,
+    stack, swap_last, trips,
+};
+use graphc_frontend::formula::{Formula, compute, of};
 use graphc_ir::Reduction::{Max, Sum};
-use graphc_ir::{Builder, DType, Dim, Op, Result, Span, Value};
+use graphc_ir::{DType, Dim, Op, Result, Span, Value};
 use itertools::Itertools;
 
 use super::indexing::{scatter, take_along};
-use super::{Operator, many, one};
+use crate::arguments::non_empty;
 use crate::call::Call;
-use crate::emit::{
-    as_ordered, axis_in, extent_of, filled, flattened, gather, iota, merge_axes, non_empty, pick,
-    shape_of, stack, swap_last, trips,
-};
-use crate::formula::{Formula, compute, of};
+use crate::operator::{Operator, many, one};
 
 pub const OPERATORS: &[Operator] = &[
     one("NonZero", 1, "", non_zero),
@@ -22,7 +24,7 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// The greatest of some counts, as an extent.
-fn greatest(b: &mut Builder, counts: Value) -> Result<Dim> {
+fn greatest(b: &mut Tracer, counts: Value) -> Result<Dim> {
     let most = b.reduce(Max, counts, &(0..b.rank(counts)).collect_vec())?;
     let most = b.reshape(most, &[])?;
     let most = compute(b, of(most).max(0.0))?;
@@ -30,13 +32,13 @@ fn greatest(b: &mut Builder, counts: Value) -> Result<Dim> {
 }
 
 /// How many elements hold up to each one, itself included, along the last axis.
-fn running_count(b: &mut Builder, mask: Value) -> Result<Value> {
+fn running_count(b: &mut Tracer, mask: Value) -> Result<Value> {
     let ones = b.cast(mask, DType::I64)?;
     b.add(Op::Scan { reduction: Sum, axis: b.rank(mask) - 1 }, &[ones])
 }
 
 /// The row-major positions of the elements that are not 0.
-fn true_positions(b: &mut Builder, x: Value) -> Result<Value> {
+fn true_positions(b: &mut Tracer, x: Value) -> Result<Value> {
     let mask = b.cast(x, DType::Bool)?;
     let mask = flattened(b, mask)?;
     let ranks = running_count(b, mask)?;
@@ -53,7 +55,7 @@ fn true_positions(b: &mut Builder, x: Value) -> Result<Value> {
 }
 
 /// The coordinates, along each axis of `shape`, of some row-major positions.
-fn unravel(b: &mut Builder, positions: Value, shape: &[Dim]) -> Result<Vec<Value>> {
+fn unravel(b: &mut Tracer, positions: Value, shape: &[Dim]) -> Result<Vec<Value>> {
     let coordinate = |axis: usize| {
         let stride: Dim = shape[axis + 1..].iter().product();
         compute(b, of(positions) / stride % &shape[axis])
@@ -61,7 +63,7 @@ fn unravel(b: &mut Builder, positions: Value, shape: &[Dim]) -> Result<Vec<Value
     (0..shape.len()).map(coordinate).collect()
 }
 
-fn non_zero(b: &mut Builder, call: &Call) -> Result<Value> {
+fn non_zero(b: &mut Tracer, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let positions = true_positions(b, x)?;
     if b.rank(x) == 0 {
@@ -72,7 +74,7 @@ fn non_zero(b: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 /// The node's input 0 and its `axis`. Without one, the input is flattened.
-fn with_axis(b: &mut Builder, call: &Call) -> Result<(Value, usize)> {
+fn with_axis(b: &mut Tracer, call: &Call) -> Result<(Value, usize)> {
     let x = call.input(0)?;
     match call.get("axis")? {
         Some(axis) => Ok((x, axis_in(axis, b.rank(x))?)),
@@ -80,18 +82,18 @@ fn with_axis(b: &mut Builder, call: &Call) -> Result<(Value, usize)> {
     }
 }
 
-fn compress(b: &mut Builder, call: &Call) -> Result<Value> {
+fn compress(b: &mut Tracer, call: &Call) -> Result<Value> {
     let (x, axis) = with_axis(b, call)?;
     let positions = true_positions(b, call.input(1)?)?;
     gather(b, x, axis, positions)
 }
 
-fn ascending(b: &mut Builder, keys: Value) -> Result<Value> {
+fn ascending(b: &mut Tracer, keys: Value) -> Result<Value> {
     b.add(Op::Sort { axis: 0, descending: false, count: None }, &[keys])
 }
 
 /// The order of a matrix's rows: a stable sort by each column, from the last to the first.
-fn row_order(b: &mut Builder, rows: Value) -> Result<Value> {
+fn row_order(b: &mut Tracer, rows: Value) -> Result<Value> {
     let [count, width] = shape_of(b, rows)?;
     let rows = as_ordered(b, rows)?;
     let mut order = iota(b, count, 0, 1)?;
@@ -104,7 +106,7 @@ fn row_order(b: &mut Builder, rows: Value) -> Result<Value> {
     Ok(order)
 }
 
-fn unique(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+fn unique(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {
     let (x, axis) = with_axis(b, call)?;
     let rows = b.move_axis(x, axis, 0)?;
     let rows = merge_axes(b, rows, 1..b.rank(x))?;
@@ -138,7 +140,7 @@ fn unique(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
 }
 
 /// For boxes `[.., n, 4]`, whether each two have an intersection over union above `threshold`.
-fn overlaps(b: &mut Builder, boxes: Value, threshold: Formula, are_centred: bool) -> Result<Value> {
+fn overlaps(b: &mut Tracer, boxes: Value, threshold: Formula, are_centred: bool) -> Result<Value> {
     let last = b.rank(boxes) - 1;
     let (mut sides, mut common) = (Vec::new(), Vec::new());
     for axis in 0..2 {
@@ -158,7 +160,7 @@ fn overlaps(b: &mut Builder, boxes: Value, threshold: Formula, are_centred: bool
     compute(b, (of(common) / union).above(threshold))
 }
 
-fn suppress(b: &mut Builder, call: &Call) -> Result<Value> {
+fn suppress(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [boxes, scores] = call.inputs()?;
     let [batch, classes, count] = shape_of(b, scores)?;
     let mut setting =

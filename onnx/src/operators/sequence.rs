@@ -1,15 +1,17 @@
 //! Sequences and optional values. They exist only while importing, so they can't be a model's
 //! inputs or outputs.
 
-use graphc_ir::{Builder, DType, Dim, Result, Value, bail, ensure};
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{
+    axis_in, cut, extent_of, known_integer, remove_axis, single, stack, trips,
+};
+use graphc_ir::{DType, Dim, Result, Value, bail, ensure};
 use itertools::Itertools;
 
-use super::{ANY, Operator, items};
-use crate::call::Call;
-use crate::emit::{
-    axis_in, axis_of, cut, extent_of, known_integer, remove_axis, single, stack, trips,
-};
-use crate::replay::{Item, Replay};
+use crate::arguments::axis_of;
+use crate::call::{Call, Item};
+use crate::operator::{ANY, Operator, items};
+use crate::replay::Replay;
 
 pub const OPERATORS: &[Operator] = &[
     items("SequenceEmpty", 0, "dtype", |_, _| sequence(Vec::new())),
@@ -45,7 +47,7 @@ fn tensor(value: Result<Value>) -> Result<Vec<Item>> {
 }
 
 /// The place that an input names, or else the last. There are `spare` places after the elements.
-fn place(b: &mut Builder, call: &Call, input: usize, spare: i64) -> Result<usize> {
+fn place(b: &mut Tracer, call: &Call, input: usize, spare: i64) -> Result<usize> {
     let length = elements(call)?.len() as i64;
     let given = call.optional(input).map_or(Ok(length + spare - 1), |at| known_integer(b, at))?;
     let at = if given < 0 { given + length } else { given };
@@ -54,23 +56,23 @@ fn place(b: &mut Builder, call: &Call, input: usize, spare: i64) -> Result<usize
 }
 
 fn length(replay: &mut Replay, call: &Call) -> Result<Vec<Item>> {
-    tensor(replay.builder.extent(&elements(call)?.len().into(), DType::I64))
+    tensor(replay.tracer.extent(&elements(call)?.len().into(), DType::I64))
 }
 
 fn at(replay: &mut Replay, call: &Call) -> Result<Vec<Item>> {
-    Ok(vec![Item::Tensor(elements(call)?[place(replay.builder, call, 1, 0)?])])
+    Ok(vec![Item::Tensor(elements(call)?[place(replay.tracer, call, 1, 0)?])])
 }
 
 fn insert(replay: &mut Replay, call: &Call) -> Result<Vec<Item>> {
     let mut elements = elements(call)?.to_vec();
-    trips(replay.builder, &elements.len().into())?;
-    elements.insert(place(replay.builder, call, 2, 1)?, call.input(1)?);
+    trips(replay.tracer, &elements.len().into())?;
+    elements.insert(place(replay.tracer, call, 2, 1)?, call.input(1)?);
     sequence(elements)
 }
 
 fn erase(replay: &mut Replay, call: &Call) -> Result<Vec<Item>> {
     let mut elements = elements(call)?.to_vec();
-    elements.remove(place(replay.builder, call, 1, 0)?);
+    elements.remove(place(replay.tracer, call, 1, 0)?);
     sequence(elements)
 }
 
@@ -91,7 +93,7 @@ fn map(replay: &mut Replay, call: &Call) -> Result<Vec<Item>> {
 }
 
 fn split(replay: &mut Replay, call: &Call) -> Result<Vec<Item>> {
-    let (b, x) = (&mut *replay.builder, call.input(0)?);
+    let (b, x) = (&mut *replay.tracer, call.input(0)?);
     let axis = axis_of(b, call, x, 0)?;
     let extent = extent_of(b, x, axis as i64)?;
     let sizes = match call.optional(1) {
@@ -112,7 +114,7 @@ fn split(replay: &mut Replay, call: &Call) -> Result<Vec<Item>> {
 }
 
 fn concat(replay: &mut Replay, call: &Call) -> Result<Vec<Item>> {
-    let (b, parts, is_new) = (&mut *replay.builder, elements(call)?, call.flag("new_axis")?);
+    let (b, parts, is_new) = (&mut *replay.tracer, elements(call)?, call.flag("new_axis")?);
     ensure!(!parts.is_empty(), Invalid, "its sequence is empty");
     let axis = axis_in(call.require("axis")?, b.rank(parts[0]) + usize::from(is_new))?;
     tensor(if is_new { stack(b, parts, axis) } else { b.concat(parts, axis) })
@@ -120,7 +122,7 @@ fn concat(replay: &mut Replay, call: &Call) -> Result<Vec<Item>> {
 
 fn has_element(replay: &mut Replay, call: &Call) -> Result<Vec<Item>> {
     let is_there = !matches!(first(call), Item::Nothing);
-    tensor(replay.builder.scalar(DType::Bool, is_there.into()))
+    tensor(replay.tracer.scalar(DType::Bool, is_there.into()))
 }
 
 fn element(_: &mut Replay, call: &Call) -> Result<Vec<Item>> {

@@ -1,11 +1,13 @@
 //! Operators that read a shape, or put the same elements in another.
 
-use graphc_ir::{Builder, DType, Dim, List, Result, Shape, Value, bail, ensure, error};
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{axes_in, axis_in, shape_of, share};
+use graphc_ir::{DType, Dim, List, Result, Shape, Value, bail, ensure, error};
 use itertools::{Itertools, izip};
 
-use super::{ANY, Operator, one};
+use crate::arguments::{listed, listed_dims};
 use crate::call::Call;
-use crate::emit::{axes_in, axis_in, listed, listed_dims, shape_of, share};
+use crate::operator::{ANY, Operator, one};
 
 pub const OPERATORS: &[Operator] = &[
     one("Shape", 1, "start end", shape),
@@ -22,7 +24,7 @@ pub const OPERATORS: &[Operator] = &[
     one("SpaceToDepth", 1, "blocksize mode", space_to_depth),
 ];
 
-fn shape(b: &mut Builder, call: &Call) -> Result<Value> {
+fn shape(b: &mut Tracer, call: &Call) -> Result<Value> {
     let shape = b.shape(call.input(0)?);
     let rank = shape.len() as i64;
     let place = |at: i64| if at < 0 { at + rank } else { at }.clamp(0, rank) as usize;
@@ -30,11 +32,11 @@ fn shape(b: &mut Builder, call: &Call) -> Result<Value> {
     b.vector(&shape[start..end.max(start)])
 }
 
-fn size(b: &mut Builder, call: &Call) -> Result<Value> {
+fn size(b: &mut Tracer, call: &Call) -> Result<Value> {
     b.extent(&b.graph()[call.input(0)?].ty.elements(), DType::I64)
 }
 
-fn reshape(b: &mut Builder, call: &Call) -> Result<Value> {
+fn reshape(b: &mut Tracer, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let Some(mut shape) = listed_dims(b, call, "shape", 1)? else {
         bail!(Invalid, "it is given no shape")
@@ -62,14 +64,14 @@ fn reshape(b: &mut Builder, call: &Call) -> Result<Value> {
     b.reshape(x, &shape)
 }
 
-fn flatten(b: &mut Builder, call: &Call) -> Result<Value> {
+fn flatten(b: &mut Tracer, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let (shape, axis) = (b.shape(x), call.get_or("axis", 1)?);
     let axis = if axis == shape.len() as i64 { shape.len() } else { axis_in(axis, shape.len())? };
     b.reshape(x, &[shape[..axis].iter().product(), shape[axis..].iter().product()])
 }
 
-fn squeeze(b: &mut Builder, call: &Call) -> Result<Value> {
+fn squeeze(b: &mut Tracer, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let shape = b.shape(x);
     let axes = listed(b, call, "axes", 1)?.filter(|axes| !axes.is_empty());
@@ -85,7 +87,7 @@ fn squeeze(b: &mut Builder, call: &Call) -> Result<Value> {
     b.reshape(x, &kept)
 }
 
-fn unsqueeze(b: &mut Builder, call: &Call) -> Result<Value> {
+fn unsqueeze(b: &mut Tracer, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let Some(axes) = listed(b, call, "axes", 1)? else { bail!(Invalid, "it is given no axes") };
     let mut shape = b.shape(x);
@@ -95,7 +97,7 @@ fn unsqueeze(b: &mut Builder, call: &Call) -> Result<Value> {
     b.reshape(x, &shape)
 }
 
-fn transpose(b: &mut Builder, call: &Call) -> Result<Value> {
+fn transpose(b: &mut Tracer, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let permutation = match call.get("perm")? {
         Some(axes) => axes_in(axes, b.rank(x))?,
@@ -104,14 +106,14 @@ fn transpose(b: &mut Builder, call: &Call) -> Result<Value> {
     b.transpose(x, &permutation)
 }
 
-fn expand(b: &mut Builder, call: &Call) -> Result<Value> {
+fn expand(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [x, shape] = call.inputs()?;
     let shape = b.integers(shape)?;
     let shape = b.broadcast_shapes(&b.shape(x), &shape)?;
     b.broadcast(x, &shape)
 }
 
-fn tile(b: &mut Builder, call: &Call) -> Result<Value> {
+fn tile(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [x, repeats] = call.inputs()?;
     let (shape, repeats) = (b.shape(x), b.integers(repeats)?);
     ensure!(repeats.len() == shape.len(), Invalid, "each axis needs one count");
@@ -129,7 +131,7 @@ fn tile(b: &mut Builder, call: &Call) -> Result<Value> {
     b.reshape(x, &shape.iter().zip(&repeats).map(|(dim, times)| dim * times).collect_vec())
 }
 
-fn concat(b: &mut Builder, call: &Call) -> Result<Value> {
+fn concat(b: &mut Tracer, call: &Call) -> Result<Value> {
     let mut parts = call.all_inputs()?;
     // PyTorch lets an empty vector join tensors of any rank, and exports it so.
     if parts.iter().any(|&part| b.rank(part) > 1) {
@@ -143,7 +145,7 @@ fn concat(b: &mut Builder, call: &Call) -> Result<Value> {
 /// Drops the parts that are empty along `axis` and have other extents, as ONNX Runtime does.
 ///
 /// An empty part that fits stays, so that the code for an empty cache serves it once it has grown.
-fn without_strays(b: &mut Builder, parts: Vec<Value>, axis: usize) -> Vec<Value> {
+fn without_strays(b: &mut Tracer, parts: Vec<Value>, axis: usize) -> Vec<Value> {
     let shapes = parts.iter().map(|&part| b.shape(part)).collect_vec();
     let extents = b.extents();
     let typical = |shape: &Shape| shape.iter().map(|dim| extents.hint(dim)).collect_vec();
@@ -166,7 +168,7 @@ fn block_layout(call: &Call) -> Result<(Dim, bool)> {
 }
 
 fn rearrange(
-    b: &mut Builder,
+    b: &mut Tracer,
     x: Value,
     split: [&Dim; 6],
     order: [usize; 6],
@@ -177,7 +179,7 @@ fn rearrange(
     b.reshape(x, &joined)
 }
 
-fn depth_to_space(b: &mut Builder, call: &Call) -> Result<Value> {
+fn depth_to_space(b: &mut Tracer, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let ([n, depth, h, w], (side, channels_last)) = (shape_of(b, x)?, block_layout(call)?);
     let c = share(b, &depth, &side * &side)?;
@@ -188,7 +190,7 @@ fn depth_to_space(b: &mut Builder, call: &Call) -> Result<Value> {
     }
 }
 
-fn space_to_depth(b: &mut Builder, call: &Call) -> Result<Value> {
+fn space_to_depth(b: &mut Tracer, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let ([n, c, h, w], (side, channels_last)) = (shape_of(b, x)?, block_layout(call)?);
     let (h, w) = (share(b, &h, &side)?, share(b, &w, &side)?);

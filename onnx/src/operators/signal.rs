@@ -2,17 +2,18 @@
 
 use std::f64::consts::TAU;
 
-use graphc_ir::Function::{Cos, Sin};
-use graphc_ir::{Builder, DType, Dim, Result, Span, Tensor, Value, ensure};
-use itertools::Itertools;
-
-use super::{Operator, one};
-use crate::call::Call;
-use crate::emit::{
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{
     axis_in, check_table, extent_of, gather, insert_axis, iota, known_floats, known_integer,
     merge_axes, pinned, shape_of, single, split_axis, stack, widen,
 };
-use crate::formula::{Formula, compute, of};
+use graphc_frontend::formula::{Formula, compute, of};
+use graphc_ir::Function::{Cos, Sin};
+use graphc_ir::{DType, Dim, Result, Span, Tensor, Value, ensure};
+use itertools::Itertools;
+
+use crate::call::Call;
+use crate::operator::{Operator, one};
 
 const BY_MATRIX: &str = "A matrix product, so time and memory grow as the square of the length.";
 const WINDOW: &str = "output_datatype periodic";
@@ -31,7 +32,7 @@ pub const OPERATORS: &[Operator] = &[
 /// With one side, a forward transform gives half the spectrum, and an inverse one takes half and
 /// gives a real signal.
 fn transform(
-    b: &mut Builder,
+    b: &mut Tracer,
     x: Value,
     length: &Dim,
     is_inverse: bool,
@@ -74,7 +75,7 @@ fn transform(
     b.cast(spectrum, b.dtype(x))
 }
 
-fn dft(b: &mut Builder, call: &Call) -> Result<Value> {
+fn dft(b: &mut Tracer, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let axis = match call.optional(2) {
         Some(axis) => known_integer(b, axis)?,
@@ -93,7 +94,7 @@ fn dft(b: &mut Builder, call: &Call) -> Result<Value> {
     b.move_axis(spectrum, inner, axis)
 }
 
-fn short_time_dft(b: &mut Builder, call: &Call) -> Result<Value> {
+fn short_time_dft(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [mut x, step] = call.inputs()?;
     if b.rank(x) == 2 {
         x = insert_axis(b, x, 2)?;
@@ -117,7 +118,7 @@ fn short_time_dft(b: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 /// A sum of cosines of 0, 1, 2, .. periods.
-fn cosine_window(b: &mut Builder, call: &Call, amplitudes: &[f64]) -> Result<Value> {
+fn cosine_window(b: &mut Tracer, call: &Call, amplitudes: &[f64]) -> Result<Value> {
     let size = single(b.integers(call.input(0)?)?)?;
     let period = if call.get_or("periodic", true)? { size.clone() } else { &size - 1 };
     let angles = of(iota(b, size, 0, 1)?).cast(DType::F64) * TAU / period;
@@ -127,12 +128,12 @@ fn cosine_window(b: &mut Builder, call: &Call, amplitudes: &[f64]) -> Result<Val
     compute(b, window.cast(call.dtype("output_datatype")?.unwrap_or(DType::F32)))
 }
 
-fn hamming_window(b: &mut Builder, call: &Call) -> Result<Value> {
+fn hamming_window(b: &mut Tracer, call: &Call) -> Result<Value> {
     let (alpha, beta) = if call.opset() < 29 { (25.0 / 46.0, 21.0 / 46.0) } else { (0.54, 0.46) };
     cosine_window(b, call, &[call.get_or("alpha", alpha)?, -call.get_or("beta", beta)?])
 }
 
-fn mel_weights(b: &mut Builder, call: &Call) -> Result<Value> {
+fn mel_weights(b: &mut Tracer, call: &Call) -> Result<Value> {
     let mut number = |position| single(known_floats(b, call.input(position)?)?);
     let (bands, length, rate) = (number(0)? as usize, number(1)?, number(2)?);
     let mel = |hertz: f64| (hertz / 700.0).ln_1p();

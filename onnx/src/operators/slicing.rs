@@ -1,15 +1,15 @@
 //! Operators that cut parts out of a tensor, or add borders to it.
 
-use graphc_ir::{Builder, DType, Dim, Extents, Result, Span, Type, Value, bail, ensure};
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{axes_in, cut, extent_of, gather, iota, share};
+use graphc_frontend::formula::{compute, of};
+use graphc_ir::{DType, Dim, Extents, Result, Span, Type, Value, bail, ensure};
 use itertools::{Itertools, izip};
 
 use super::arithmetic::floored_remainder;
-use super::{Operator, many, one};
+use crate::arguments::{axis_of, listed, listed_dims, non_empty};
 use crate::call::Call;
-use crate::emit::{
-    axes_in, axis_of, cut, extent_of, gather, iota, listed, listed_dims, non_empty, share,
-};
-use crate::formula::{compute, of};
+use crate::operator::{Operator, many, one};
 
 pub const OPERATORS: &[Operator] = &[
     one("Slice", 5, "starts ends axes", slice),
@@ -27,7 +27,7 @@ fn axes_or_first(axes: Option<Vec<i64>>, count: usize, rank: usize) -> Result<Ve
 }
 
 /// The Slice operator.
-pub fn slice(b: &mut Builder, call: &Call) -> Result<Value> {
+pub fn slice(b: &mut Tracer, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let (Some(starts), Some(ends)) =
         (listed_dims(b, call, "starts", 1)?, listed_dims(b, call, "ends", 2)?)
@@ -65,7 +65,7 @@ fn span(extents: &mut Extents, extent: &Dim, [start, end]: [Dim; 2], step: i64) 
     Span { start, count: length.div_ceil(step.abs()), step }
 }
 
-fn split(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+fn split(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {
     let x = call.input(0)?;
     let (axis, count) = (axis_of(b, call, x, 0)?, call.node.outputs.len());
     let extent = extent_of(b, x, axis as i64)?;
@@ -98,7 +98,7 @@ enum Border {
     Wrap,
 }
 
-fn pad(b: &mut Builder, call: &Call) -> Result<Value> {
+fn pad(b: &mut Tracer, call: &Call) -> Result<Value> {
     use Border::*;
     let x = call.input(0)?;
     let modes = [("constant", Constant), ("edge", Edge), ("reflect", Reflect), ("wrap", Wrap)];
@@ -127,7 +127,7 @@ fn pad(b: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 /// Takes off what the negative widths say, and makes those 0.
-fn crop(b: &mut Builder, x: Value, widths: &mut [(Dim, Dim)]) -> Result<Value> {
+fn crop(b: &mut Tracer, x: Value, widths: &mut [(Dim, Dim)]) -> Result<Value> {
     let mut spans = Vec::new();
     for (extent, (before, after)) in b.shape(x).iter().zip(widths) {
         let [first, last] = [before, after].map(|width| {
@@ -141,7 +141,7 @@ fn crop(b: &mut Builder, x: Value, widths: &mut [(Dim, Dim)]) -> Result<Value> {
 }
 
 /// `x` with `fill` before and after each axis, or with less where a width is negative.
-fn crop_or_pad(b: &mut Builder, x: Value, widths: Vec<(Dim, Dim)>, fill: Value) -> Result<Value> {
+fn crop_or_pad(b: &mut Tracer, x: Value, widths: Vec<(Dim, Dim)>, fill: Value) -> Result<Value> {
     // Padding comes first, since one side may take off what the other adds.
     let mut added = |width: &Dim| b.extents().max(width, &Dim::ZERO);
     let added = widths.iter().map(|(before, after)| (added(before), added(after))).collect_vec();
@@ -151,7 +151,7 @@ fn crop_or_pad(b: &mut Builder, x: Value, widths: Vec<(Dim, Dim)>, fill: Value) 
 
 /// `x` with borders along one axis that are made of its own elements.
 fn extend(
-    b: &mut Builder,
+    b: &mut Tracer,
     x: Value,
     axis: usize,
     widths: [&Dim; 2],
@@ -182,7 +182,7 @@ fn extend(
     b.concat(&parts, axis)
 }
 
-fn center_crop_pad(b: &mut Builder, call: &Call) -> Result<Value> {
+fn center_crop_pad(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [x, sizes] = call.inputs()?;
     let (shape, sizes) = (b.shape(x), b.integers(sizes)?);
     let axes = call.get::<&[i64]>("axes")?.map(<[i64]>::to_vec);
@@ -196,7 +196,7 @@ fn center_crop_pad(b: &mut Builder, call: &Call) -> Result<Value> {
     crop_or_pad(b, x, widths, zero)
 }
 
-fn triangle(b: &mut Builder, call: &Call) -> Result<Value> {
+fn triangle(b: &mut Tracer, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let rows = iota(b, extent_of(b, x, -2)?, 0, 2)?;
     let diagonal = of(iota(b, extent_of(b, x, -1)?, 1, 2)?) - rows;

@@ -5,15 +5,16 @@
 //! Adjacent phases whose taps lie alike run as one convolution with more output channels. When
 //! the stride divides the kernel, that is all of them.
 
-use graphc_ir::{Builder, Dim, Op, Result, Span, Value, Window, ensure};
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{
+    check_table, extent_of, filled, gather, integer_table, merge_axes, pinned, regroup, split_axis,
+};
+use graphc_ir::{Dim, Op, Result, Span, Value, Window, ensure};
 use itertools::Itertools;
 
 use super::convolution::{finish, fixed_weights};
 use super::window::{AutoPad, Sliding, channels_last, per_axis, spatial_shape};
 use crate::call::Call;
-use crate::emit::{
-    check_table, extent_of, filled, gather, integer_table, merge_axes, pinned, regroup, split_axis,
-};
 
 /// Adjacent phases of one axis that are computed together.
 struct Run {
@@ -31,7 +32,7 @@ struct Layout {
     dilation: usize,
 }
 
-fn runs(b: &Builder, sliding: &Sliding, axis: usize) -> Result<Vec<Run>> {
+fn runs(b: &Tracer, sliding: &Sliding, axis: usize) -> Result<Vec<Run>> {
     let (stride, dilation) = (sliding.window.strides[axis], sliding.window.dilations[axis]);
     check_table(b, &[4, stride.max(sliding.kernel[axis])])?;
     let mut by_phase = vec![Vec::new(); stride];
@@ -65,14 +66,14 @@ struct Phases {
 
 impl Phases {
     /// `[N, m₁, r₁, m₂, r₂, .., O]`, for the `chosen` runs of the first axes and all of the rest.
-    fn assemble(&self, b: &mut Builder, chosen: &[&Run]) -> Result<Value> {
+    fn assemble(&self, b: &mut Tracer, chosen: &[&Run]) -> Result<Value> {
         let Some(runs) = self.runs.get(chosen.len()) else { return self.convolve(b, chosen) };
         let parts = runs.iter().map(|run| self.assemble(b, &[chosen, &[run]].concat()));
         let parts: Vec<_> = parts.try_collect()?;
         b.concat(&parts, 2 * chosen.len() + 2)
     }
 
-    fn convolve(&self, b: &mut Builder, runs: &[&Run]) -> Result<Value> {
+    fn convolve(&self, b: &mut Tracer, runs: &[&Run]) -> Result<Value> {
         let (axes, input) = (runs.len(), b.shape(self.x));
         let per_group = extent_of(b, self.w, 2)?;
         let lengths = (0..axes).map(|axis| &input[axis + 1] + self.growth[axis]).collect_vec();
@@ -109,7 +110,7 @@ impl Phases {
     }
 
     /// `[groups · phases.. · O / groups, taps.., C / groups]`.
-    fn weights(&self, b: &mut Builder, runs: &[&Run]) -> Result<Value> {
+    fn weights(&self, b: &mut Tracer, runs: &[&Run]) -> Result<Value> {
         let mut w = self.w;
         for (axis, run) in runs.iter().enumerate() {
             let taps = integer_table(b, &run.taps)?;
@@ -125,7 +126,7 @@ impl Phases {
 
 /// For each spatial axis, where the result starts within the unpadded one, and its length.
 fn wanted_spans(
-    b: &mut Builder,
+    b: &mut Tracer,
     call: &Call,
     sliding: &Sliding,
     input: &[Dim],
@@ -155,7 +156,7 @@ fn wanted_spans(
 }
 
 /// The ConvTranspose operator.
-pub fn conv_transpose(b: &mut Builder, call: &Call) -> Result<Value> {
+pub fn conv_transpose(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [x, w] = call.inputs()?;
     let (input, (w, kernel)) = (spatial_shape(b, x)?, fixed_weights(b, call, w)?);
     ensure!(kernel.len() == input.len(), Invalid, "its input and weights differ in rank");

@@ -1,15 +1,16 @@
 //! Operators that make values from nothing, or give them another type.
 
-use graphc_ir::Function::{Bitcast, Cast, Ceil};
-use graphc_ir::{Builder, Constant, DType, Dim, Op, Result, Value, ensure};
-
-use super::{Operator, many, one};
-use crate::call::Call;
-use crate::emit::{
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{
     as_constant, axis_in, filled, insert_axis, iota, known_floats, known_integer, pick, shape_of,
     single, widen,
 };
-use crate::formula::{compute, of};
+use graphc_frontend::formula::{compute, of};
+use graphc_ir::Function::{Bitcast, Cast, Ceil};
+use graphc_ir::{Constant, DType, Dim, Op, Result, Value, ensure};
+
+use crate::call::Call;
+use crate::operator::{Operator, many, one};
 use crate::resolve::constant_value;
 use crate::tensors::dtype_of;
 
@@ -30,7 +31,7 @@ pub const OPERATORS: &[Operator] = &[
     many("Dropout", 3, "ratio seed is_test", dropout).note("Not in training mode."),
 ];
 
-fn constant_of_shape(b: &mut Builder, call: &Call) -> Result<Value> {
+fn constant_of_shape(b: &mut Tracer, call: &Call) -> Result<Value> {
     let shape = b.integers(call.input(0)?)?;
     let element = match call.get::<&Constant>("value")? {
         Some(value) => b.constant(value.reshaped(&[])?)?,
@@ -39,7 +40,7 @@ fn constant_of_shape(b: &mut Builder, call: &Call) -> Result<Value> {
     b.broadcast(element, &shape)
 }
 
-fn eye_like(b: &mut Builder, call: &Call) -> Result<Value> {
+fn eye_like(b: &mut Tracer, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let [rows, columns] = shape_of(b, x)?;
     let diagonal = of(iota(b, columns, 1, 2)?) - iota(b, rows, 0, 2)?;
@@ -48,7 +49,7 @@ fn eye_like(b: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 /// A scalar as an extent, if it is plainly a whole number. Floats often are: a length, cast.
-fn whole_number(b: &mut Builder, mut x: Value) -> Result<Option<Dim>> {
+fn whole_number(b: &mut Tracer, mut x: Value) -> Result<Option<Dim>> {
     const LARGEST_EXACT: f64 = (1 << 24) as f64;
     while let (Op::Reshape(_), [operand]) = (&b.graph()[x].op, &b.graph()[x].operands[..]) {
         x = *operand;
@@ -74,7 +75,7 @@ fn whole_number(b: &mut Builder, mut x: Value) -> Result<Option<Dim>> {
     Ok((number.fract() == 0.0 && number.abs() <= LARGEST_EXACT).then(|| (number as i64).into()))
 }
 
-fn range(b: &mut Builder, call: &Call) -> Result<Value> {
+fn range(b: &mut Tracer, call: &Call) -> Result<Value> {
     let dtype = b.dtype(call.input(0)?);
     let mut scalar = |position| {
         let x = b.reshape(call.input(position)?, &[])?;
@@ -100,7 +101,7 @@ fn range(b: &mut Builder, call: &Call) -> Result<Value> {
     compute(b, values.plus((first != Some(Dim::ZERO)).then_some(start)).cast(dtype))
 }
 
-fn one_hot(b: &mut Builder, call: &Call) -> Result<Value> {
+fn one_hot(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [indices, depth, values] = call.inputs()?;
     let depth = b.cast(depth, DType::I64)?;
     let depth = single(b.integers(depth)?)?;
@@ -114,18 +115,18 @@ fn one_hot(b: &mut Builder, call: &Call) -> Result<Value> {
     compute(b, is_hot.select(on, off))
 }
 
-fn cast(b: &mut Builder, call: &Call) -> Result<Value> {
+fn cast(b: &mut Tracer, call: &Call) -> Result<Value> {
     b.stated_cast(call.input(0)?, dtype_of(call.require("to")?)?)
 }
 
-fn cast_like(b: &mut Builder, call: &Call) -> Result<Value> {
+fn cast_like(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [x, like] = call.inputs()?;
     let is_narrow = super::quantization::holds_nibbles(b, like);
     ensure!(!is_narrow, Unsupported, "casting to 4-bit integers is not supported");
     b.stated_cast(x, b.dtype(like))
 }
 
-fn bit_cast(b: &mut Builder, call: &Call) -> Result<Value> {
+fn bit_cast(b: &mut Tracer, call: &Call) -> Result<Value> {
     let (x, dtype) = (call.input(0)?, dtype_of(call.require("to")?)?);
     let is_byte = |dtype: DType| dtype.size() == 1;
     if [dtype, b.dtype(x)].contains(&DType::Bool) && is_byte(dtype) && is_byte(b.dtype(x)) {
@@ -134,7 +135,7 @@ fn bit_cast(b: &mut Builder, call: &Call) -> Result<Value> {
     b.add(Op::Map(Bitcast, dtype), &[x])
 }
 
-fn dropout(b: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+fn dropout(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {
     let x = call.input(0)?;
     if let Some(is_training) = call.optional(2)
         && known_integer(b, is_training)? != 0

@@ -1,10 +1,11 @@
 //! The geometry that convolutions and pools share.
 
-use graphc_ir::{Builder, Dim, Result, Value, Window, ensure};
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{iota, pinned};
+use graphc_frontend::formula::{compute, of};
+use graphc_ir::{Dim, Result, Value, Window, ensure};
 
 use crate::call::Call;
-use crate::emit::{iota, pinned};
-use crate::formula::{compute, of};
 
 /// How padding is chosen.
 #[derive(Clone, Copy, PartialEq)]
@@ -44,18 +45,18 @@ pub struct Sliding {
 }
 
 /// The extents of `x [N, C, spatial..]` from the third on.
-pub fn spatial_shape(b: &Builder, x: Value) -> Result<Vec<Dim>> {
+pub fn spatial_shape(b: &Tracer, x: Value) -> Result<Vec<Dim>> {
     ensure!(b.rank(x) > 2, Invalid, "{} has no spatial axis", b.graph()[x].ty);
     Ok(b.graph().shape(x)[2..].to_vec())
 }
 
 /// `x` with axis 1 moved to the end.
-pub fn channels_last(b: &mut Builder, x: Value) -> Result<Value> {
+pub fn channels_last(b: &mut Tracer, x: Value) -> Result<Value> {
     b.move_axis(x, 1, b.rank(x).saturating_sub(1))
 }
 
 /// Undoes [`channels_last`].
-pub fn channels_first(b: &mut Builder, x: Value) -> Result<Value> {
+pub fn channels_first(b: &mut Tracer, x: Value) -> Result<Value> {
     b.move_axis(x, b.rank(x).saturating_sub(1), 1)
 }
 
@@ -87,7 +88,7 @@ impl Sliding {
     }
 
     /// How the node slides `kernel` over these extents, with automatic padding worked out.
-    pub fn over(b: &mut Builder, call: &Call, kernel: Vec<usize>, extents: &[Dim]) -> Result<Self> {
+    pub fn over(b: &mut Tracer, call: &Call, kernel: Vec<usize>, extents: &[Dim]) -> Result<Self> {
         let (own, wanted) = (kernel.len(), extents.len());
         ensure!(own == wanted, Invalid, "the kernel has {own} spatial axes, not {wanted}");
         let (mut sliding, auto_pad) = (Self::stated(call, kernel)?, AutoPad::of(call)?);
@@ -119,7 +120,7 @@ impl Sliding {
     }
 
     /// Refuses extents in which the kernel has no position, even with their padding.
-    pub fn check_fit(&self, b: &mut Builder, extents: &[Dim]) -> Result<()> {
+    pub fn check_fit(&self, b: &mut Tracer, extents: &[Dim]) -> Result<()> {
         for (axis, extent) in extents.iter().enumerate() {
             ensure!(
                 b.extents().at_most(&Dim::ZERO, &self.slack(axis, extent)),
@@ -147,7 +148,7 @@ impl Sliding {
 
     /// For each spatial axis, the coordinate that each tap reads at each position. They broadcast
     /// to `[kernel.., positions..]`, and lie outside `extents` in the padding.
-    pub fn coordinates(&self, b: &mut Builder, extents: &[Dim]) -> Result<Vec<Value>> {
+    pub fn coordinates(&self, b: &mut Tracer, extents: &[Dim]) -> Result<Vec<Value>> {
         self.check_fit(b, extents)?;
         let (axes, Window { strides, dilations, padding }) = (extents.len(), &self.window);
         let coordinate = |(axis, count): (usize, Dim)| {
@@ -161,7 +162,7 @@ impl Sliding {
 
 /// The row-major position of the element nearest to some integer coordinates, and whether that
 /// element is the very one, the coordinates being inside `extents`.
-pub fn locate(b: &mut Builder, coordinates: &[Value], extents: &[Dim]) -> Result<[Value; 2]> {
+pub fn locate(b: &mut Tracer, coordinates: &[Value], extents: &[Dim]) -> Result<[Value; 2]> {
     let mut position = b.scalar(graphc_ir::DType::I64, 0.0)?;
     let mut is_inside = b.scalar(graphc_ir::DType::Bool, 1.0)?;
     for (&coordinate, extent) in coordinates.iter().zip(extents) {

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use itertools::Itertools;
 
-use crate::operators::{FAMILIES, NEWEST_OPSET, Operator};
+use crate::operator::Operator;
+use crate::operators::{FAMILIES, NEWEST_OPSET};
 
 const SWITCH: &str = "GRAPHC_WRITE_OPERATORS";
 

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use graphc_frontend::Model;
 use graphc_ir::DType::{self, F32};
-use graphc_ir::{Constant, Dim, Limits, Model, Op, Origin, Result, Tensor};
+use graphc_ir::{Constant, Dim, Limits, Op, Origin, Result, Tensor};
 use prost::Message;
 
 use super::support::*;

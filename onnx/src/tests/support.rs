@@ -2,9 +2,8 @@
 
 use std::collections::HashMap;
 
-use graphc_ir::{
-    Bindings, DType, Dim, Graph, Limits, Model, ProbeKind, Result, Sizes, Tensor, interpret,
-};
+use graphc_frontend::{Bindings, BreakKind, Model};
+use graphc_ir::{DType, Dim, Graph, Limits, Result, Sizes, Tensor, interpret};
 use prost::Message;
 use prost::bytes::Bytes;
 
@@ -219,8 +218,8 @@ pub fn run_within(model: &Model, inputs: &[Tensor], limits: Limits) -> Result<Ru
             stage.graph.inputs().iter().map(|(name, _)| given[name].clone()).collect();
         let outputs = interpret::run(&stage.graph, &inputs, &bindings.typical)?;
         stages.push(stage.graph.clone());
-        let Some(probe) = stage.probe else { return Ok(Run { outputs, stages }) };
-        if probe.kind == ProbeKind::Contents {
+        let Some(probe) = stage.graph_break else { return Ok(Run { outputs, stages }) };
+        if probe.kind == BreakKind::Contents {
             bindings.earlier.contents.insert(probe.name, outputs[0].clone());
         } else {
             bindings.typical.insert(probe.name.as_str().into(), outputs[0].to_integers()?[0]);

@@ -7,7 +7,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use graphc_ir::{DType, ProbeKind, Result, Sizes, Symbol, ensure, error};
+use graphc_frontend::BreakKind;
+use graphc_ir::{DType, Result, Sizes, Symbol, ensure, error};
 use graphc_runtime::Workspace;
 
 pub(super) use self::start::Roles;
@@ -53,7 +54,7 @@ impl<'data> Call<'_, 'data> {
         let new_frame = || Frame {
             sizes: signature.symbols.clone(),
             draws: (model.0.ir.is_random)
-                .then(|| graphc_ir::Model::DRAW_SYMBOLS.map(|name| (name.into(), 0))),
+                .then(|| graphc_frontend::Model::DRAW_SYMBOLS.map(|name| (name.into(), 0))),
             ..Frame::default()
         };
         let idle = lock(&self.session.idle).pop();
@@ -124,13 +125,13 @@ impl<'data> Call<'_, 'data> {
         loop {
             let request = self.request(frame, progress);
             let compiled = self.session.cache.find_or_compile(self.session, &request)?;
-            let Some(probe) = &compiled.probe else { return Ok(compiled) };
+            let Some(graph_break) = &compiled.graph_break else { return Ok(compiled) };
 
             let mut outputs = Outputs::default();
             self.run_stage(&compiled, frame, progress, Sink::New(&mut outputs), watcher)?;
             let (name, Tensor(answer)) = outputs.0.remove(0);
             progress.carried.extend(outputs.0.into_iter().map(|(name, tensor)| (name, tensor.0)));
-            if probe.kind == ProbeKind::Contents {
+            if graph_break.kind == BreakKind::Contents {
                 progress.contents.insert(name, answer);
             } else {
                 let extent = answer.to_integers()?[0];

@@ -90,7 +90,7 @@ impl Call<'_, '_> {
             }
         }
 
-        if let (Some(state), None) = (&mut self.state, &compiled.probe) {
+        if let (Some(state), None) = (&mut self.state, &compiled.graph_break) {
             let pairs = &self.session.signature.carried;
             for (kept, &(_, output)) in state.iter_mut().flatten().zip(pairs) {
                 let (dtype, shape) = frame.output_type(output);
@@ -146,7 +146,7 @@ impl Call<'_, '_> {
         sink: &mut Sink,
     ) -> Result<()> {
         let signature = &self.session.signature;
-        let carried = if self.state.is_some() && compiled.probe.is_none() {
+        let carried = if self.state.is_some() && compiled.graph_break.is_none() {
             &signature.carried[..]
         } else {
             &[]

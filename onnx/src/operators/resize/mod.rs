@@ -2,17 +2,19 @@
 
 mod filter;
 
+use graphc_frontend::Tracer;
+use graphc_frontend::emit::{
+    along, axes_in, check_table, gather, integer_table, known_floats, pinned, widen,
+};
+use graphc_frontend::formula::{compute, of};
 use graphc_ir::Function::Round;
-use graphc_ir::{Builder, DType, Dim, Result, Tensor, Value, bail, ensure};
+use graphc_ir::{DType, Dim, Result, Tensor, Value, bail, ensure};
 use itertools::Itertools;
 
 use self::filter::{Filter, Geometry, Placement, Rounding, repeats};
-use super::{Operator, one};
+use crate::arguments::non_empty;
 use crate::call::Call;
-use crate::emit::{
-    along, axes_in, check_table, gather, integer_table, known_floats, non_empty, pinned, widen,
-};
-use crate::formula::{compute, of};
+use crate::operator::{Operator, one};
 
 pub const OPERATORS: &[Operator] = &[
     one(
@@ -75,7 +77,7 @@ fn is_early(call: &Call) -> bool {
 }
 
 /// The new size of each of `axes`, and its scale if that is not just the ratio of sizes.
-fn new_sizes(b: &mut Builder, call: &Call, old: &[Dim]) -> Result<Vec<(Dim, Option<f64>)>> {
+fn new_sizes(b: &mut Tracer, call: &Call, old: &[Dim]) -> Result<Vec<(Dim, Option<f64>)>> {
     if let Some(sizes) = non_empty(b, call, 3) {
         let sizes = b.integers(sizes)?;
         type Choose = fn(f64, f64) -> f64;
@@ -113,7 +115,7 @@ fn new_sizes(b: &mut Builder, call: &Call, old: &[Dim]) -> Result<Vec<(Dim, Opti
 }
 
 fn targets(
-    b: &mut Builder,
+    b: &mut Tracer,
     call: &Call,
     shape: &[Dim],
     placement: Placement,
@@ -142,7 +144,7 @@ fn targets(
     Ok(axes.into_iter().zip(sizes).enumerate().map(target).collect())
 }
 
-fn resize(b: &mut Builder, call: &Call) -> Result<Value> {
+fn resize(b: &mut Tracer, call: &Call) -> Result<Value> {
     let (x, (filter, placement)) = (call.input(0)?, method(call)?);
     let (shape, dtype) = (b.shape(x), b.dtype(x));
     let targets = targets(b, call, &shape, placement)?;
@@ -183,7 +185,7 @@ fn resize(b: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 fn resample(
-    b: &mut Builder,
+    b: &mut Tracer,
     call: &Call,
     (x, axis): (Value, usize),
     (filter, placement): (Filter, Placement),
@@ -194,12 +196,12 @@ fn resample(
     check_table(b, &[count])?;
     let sources =
         (0..count).map(|output| placement.source(output as f64, geometry, filter)).collect_vec();
-    let take = |b: &mut Builder, positions: &mut dyn Iterator<Item = f64>| {
+    let take = |b: &mut Tracer, positions: &mut dyn Iterator<Item = f64>| {
         let positions = positions.map(|at| at.clamp(0.0, last) as i64).collect_vec();
         let positions = integer_table(b, &positions)?;
         gather(b, x, axis, positions)
     };
-    let table = |b: &mut Builder, dtype, numbers: &mut dyn Iterator<Item = f64>| {
+    let table = |b: &mut Tracer, dtype, numbers: &mut dyn Iterator<Item = f64>| {
         let numbers = b.constant(Tensor::from_floats(dtype, &[count], numbers)?)?;
         along(b, numbers, axis, b.rank(x))
     };
@@ -221,7 +223,7 @@ fn resample(
         let total = |&source: &f64| (0..2 * radius).map(|tap| weight(source, tap)).sum::<f64>();
         let totals =
             sources.iter().map(total).map(|sum| if sum == 0.0 { 1.0 } else { sum }).collect_vec();
-        let term = |b: &mut Builder, tap, sum: Option<Value>| {
+        let term = |b: &mut Tracer, tap, sum: Option<Value>| {
             let inputs = take(b, &mut sources.iter().map(|&source| position(source, tap)))?;
             let mut weights =
                 sources.iter().zip(&totals).map(|(&at, total)| weight(at, tap) / total);

@@ -2,17 +2,19 @@
 //!
 //! A value is evaluated only when asked for, so only what decides a shape leaves guards.
 
-use super::Builder;
-use crate::interpret::evaluate;
-use crate::tensor::collect_fallibly;
-use crate::{DType, Dim, Function, Node, Op, Reduction, Result, Tensor, Value, ensure};
+use graphc_ir::interpret::evaluate;
+use graphc_ir::{
+    DType, Dim, Function, Node, Op, Reduction, Result, Tensor, Value, collect_fallibly, ensure,
+};
+
+use crate::Tracer;
 
 /// Longer vectors of extents are not followed symbolically.
 const MOST_OPEN_ELEMENTS: usize = 4096;
 
 /// A value's elements at the typical sizes, and as polynomials if they depend on open extents.
 #[derive(Clone, Debug)]
-pub(super) struct Known {
+pub(crate) struct Known {
     typical: Tensor,
     open: Option<Vec<Dim>>,
 }
@@ -26,22 +28,22 @@ impl Known {
     }
 }
 
-impl Builder {
+impl Tracer {
     /// Whether the elements of `value` depend on those of an input.
     pub fn depends_on_data(&self, value: Value) -> bool {
-        let is_settled = |value| self.graph[value].is_constant || self.known.contains_key(&value);
-        let ancestors = self.graph.ancestors([value], is_settled);
-        ancestors.into_iter().any(|value| matches!(self.graph[value].op, Op::Input(..)))
+        let is_settled = |value| self.graph()[value].is_constant || self.known.contains_key(&value);
+        let ancestors = self.graph().ancestors([value], is_settled);
+        ancestors.into_iter().any(|value| matches!(self.graph()[value].op, Op::Input(..)))
     }
 
     /// The elements of an integer value, in terms of the open extents.
     ///
     /// Like [`contents`](Self::contents), it ends the stage if they depend on data.
     pub fn integers(&mut self, value: Value) -> Result<Vec<Dim>> {
-        let ty = &self.graph[value].ty;
+        let ty = &self.graph()[value].ty;
         ensure!(!ty.dtype.is_float(), Invalid, "integers are needed, not {ty}");
         let known = self.know(value)?;
-        let (count, most) = (known.typical.elements(), self.graph.limits.folding);
+        let (count, most) = (known.typical.elements(), self.graph().limits().folding);
         ensure!(count <= most / size_of::<Dim>(), Limit, "a shape depends on {count} integers");
         known.dims()
     }
@@ -66,9 +68,9 @@ impl Builder {
             self.pin_all(&self.shape(wanted))?;
             self.known.insert(wanted, Known { typical, open: None });
         }
-        for value in self.graph.ancestors([wanted], |value| self.known.contains_key(&value)) {
+        for value in self.graph().ancestors([wanted], |value| self.known.contains_key(&value)) {
             if !self.known.contains_key(&value) {
-                let known = self.evaluate(&self.graph[value].clone())?;
+                let known = self.evaluate(&self.graph()[value].clone())?;
                 self.known.insert(value, known);
             }
         }
@@ -77,7 +79,8 @@ impl Builder {
 
     fn evaluate(&mut self, node: &Node) -> Result<Known> {
         self.pin_all(&node.ty.shape)?;
-        let (bytes, most) = (self.graph.extents.hint(&node.ty.bytes()), self.graph.limits.folding);
+        let (bytes, most) =
+            (self.graph().extents().hint(&node.ty.bytes()), self.graph().limits().folding);
         ensure!(bytes as u64 <= most as u64, Limit, "a shape depends on all of a {}", node.ty);
         if !matches!(node.op, Op::Extents(_)) {
             node.op.map_dims(|dim| self.extents().pin(dim).map_or_else(|_| dim.clone(), Dim::from));
@@ -85,7 +88,7 @@ impl Builder {
 
         let operands: Vec<_> = node.operands.iter().map(|x| self.known[x].clone()).collect();
         let tensors: Vec<_> = operands.iter().map(|operand| &operand.typical).collect();
-        let typical = evaluate(&node.op, &tensors, &node.ty, self.graph.extents.symbols())?;
+        let typical = evaluate(&node.op, &tensors, &node.ty, self.graph().extents().symbols())?;
         let mut open = None;
         if let Op::Extents(dims) = &node.op {
             open = Some(dims.clone());
@@ -145,8 +148,8 @@ impl Builder {
             pool.extend(operand.dims()?);
         }
         let operands: Vec<_> = positions.iter().chain(rest.iter().copied()).collect();
-        let ty = crate::Type::new(DType::I64, &node.ty.shape);
-        let moved = evaluate(op, &operands, &ty, self.graph.extents.symbols())?;
+        let ty = graphc_ir::Type::new(DType::I64, &node.ty.shape);
+        let moved = evaluate(op, &operands, &ty, self.graph().extents().symbols())?;
         Ok(moved.to_integers()?.into_iter().map(|at| pool[at as usize].clone()).collect())
     }
 

@@ -2,10 +2,13 @@
 
 use std::ops;
 
-use graphc_ir::{Builder, DType, Dim, Function, Result, Value};
+use graphc_ir::{DType, Dim, Function, Result, Value};
+
+use crate::Tracer;
 
 /// An expression that is yet to be built. Its operands broadcast as in NumPy.
 #[derive(Clone)]
+#[allow(missing_docs)]
 pub enum Formula {
     Value(Value),
     /// Takes the type of the operands beside it, or f32 if they have none; so does `Extent`.
@@ -21,7 +24,7 @@ pub fn of(operand: impl Into<Formula>) -> Formula {
 }
 
 /// Builds a formula.
-pub fn compute(b: &mut Builder, formula: Formula) -> Result<Value> {
+pub fn compute(b: &mut Tracer, formula: Formula) -> Result<Value> {
     formula.build(b, DType::F32)
 }
 
@@ -30,7 +33,7 @@ impl Formula {
         matches!(self, Self::Number(_) | Self::Extent(_))
     }
 
-    fn build(&self, b: &mut Builder, mut literal_type: DType) -> Result<Value> {
+    fn build(&self, b: &mut Tracer, mut literal_type: DType) -> Result<Value> {
         match self {
             Self::Value(value) => Ok(*value),
             Self::Number(number) => b.scalar(literal_type, *number),

@@ -9,7 +9,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::{Builder, DType, Function, Graph, Op, Replacements, Result, Value};
+use graphc_ir::{Builder, DType, Function, Graph, Op, Replacements, Result, Value};
 
 /// Rewrites `graph` so that only casts and movement ops touch 16-bit floats. `stated_casts` are
 /// the model's own, as opposed to those that a front end adds around an f32 op.

@@ -6,12 +6,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Builder;
-use crate::{DType, Dim, Op, Result, Tensor, Type, Value, bail, ensure, error};
+use graphc_ir::{DType, Dim, Op, Result, Tensor, Type, Value, bail, ensure, error};
+
+use crate::Tracer;
 
 /// What a stage is run to find out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ProbeKind {
+pub enum BreakKind {
     /// A tensor. The next stage is specialised on its elements.
     Contents,
     /// An i64 of rank 0, which is an extent of the next stage, named as the probe is.
@@ -21,9 +22,9 @@ pub enum ProbeKind {
 /// The first output of a stage that is not the last. Its other outputs are carried on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
-pub struct Probe {
+pub struct GraphBreak {
     pub name: String,
-    pub kind: ProbeKind,
+    pub kind: BreakKind,
 }
 
 /// What the earlier stages of a run have found.
@@ -38,40 +39,42 @@ pub struct Earlier {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Stages {
+pub(crate) struct Breaks {
     earlier: Earlier,
     checkpoints: BTreeMap<String, Value>,
     probes: usize,
-    pending: Option<(Probe, Value)>,
+    pending: Option<(GraphBreak, Value)>,
 }
 
-impl Builder {
-    pub(crate) fn resume_after(&mut self, earlier: Earlier) {
-        self.stages.earlier = earlier;
+impl Breaks {
+    pub fn after(earlier: Earlier) -> Self {
+        Self { earlier, ..Self::default() }
     }
+}
 
+impl Tracer {
     /// Offers `value` to be carried from one stage to the next, until it is released, and returns
     /// what to use in its place. `name` is unique within the model.
     ///
     /// This only saves time: what is not carried is computed again.
     pub fn checkpoint(&mut self, name: &str, value: Value) -> Result<Value> {
-        let (name, node) = (format!("carried {name}"), &self.graph[value]);
+        let (name, node) = (format!("carried {name}"), &self.graph()[value]);
         let Type { dtype, shape } = node.ty.clone();
         // Whether a stated cast rounds depends on who reads it, so each stage has its own.
         if dtype.is_half() && (node.op.is_view() || self.stated_casts.contains(&value)) {
             return Ok(value);
         }
-        if self.stages.earlier.carried.contains(&name) {
+        if self.breaks.earlier.carried.contains(&name) {
             let carried = self.input(&name, Type { dtype: carried_type(dtype), shape })?;
             return self.cast(carried, dtype);
         }
-        self.stages.checkpoints.insert(name, value);
+        self.breaks.checkpoints.insert(name, value);
         Ok(value)
     }
 
     /// Says that nothing will read the checkpoint `name` any more.
     pub fn release(&mut self, name: &str) {
-        self.stages.checkpoints.remove(&format!("carried {name}"));
+        self.breaks.checkpoints.remove(&format!("carried {name}"));
     }
 
     /// The value of `count`, an integer of rank 0 that is not negative, as an extent.
@@ -79,57 +82,57 @@ impl Builder {
     /// It may end the stage as [`contents`](Self::contents) does, but the next one can leave the
     /// extent open and so serve every count.
     pub fn data_extent(&mut self, count: Value) -> Result<Dim> {
-        let ty = &self.graph[count].ty;
+        let ty = &self.graph()[count].ty;
         ensure!(ty.dtype.is_integer() && ty.rank() == 0, Invalid, "a count is needed, not {ty}");
         let count = self.cast(count, DType::I64)?;
         if !self.depends_on_data(count) {
             return Ok(self.integers(count)?.remove(0));
         }
         let name = self.next_probe_name();
-        match self.stages.earlier.extents.get(&name) {
+        match self.breaks.earlier.extents.get(&name) {
             Some(extent) => Ok(extent.clone()),
-            None => self.end_stage(Probe { name, kind: ProbeKind::Extent }, count),
+            None => self.end_stage(GraphBreak { name, kind: BreakKind::Extent }, count),
         }
     }
 
-    pub(super) fn probe_contents(&mut self, value: Value) -> Result<Tensor> {
+    pub(crate) fn probe_contents(&mut self, value: Value) -> Result<Tensor> {
         let name = self.next_probe_name();
-        match self.stages.earlier.contents.get(&name) {
+        match self.breaks.earlier.contents.get(&name) {
             Some(contents) => Ok(contents.clone()),
-            None => self.end_stage(Probe { name, kind: ProbeKind::Contents }, value),
+            None => self.end_stage(GraphBreak { name, kind: BreakKind::Contents }, value),
         }
     }
 
     fn next_probe_name(&mut self) -> String {
-        self.stages.probes += 1;
-        format!("data {}", self.stages.probes)
+        self.breaks.probes += 1;
+        format!("data {}", self.breaks.probes)
     }
 
-    fn end_stage<T>(&mut self, probe: Probe, value: Value) -> Result<T> {
-        self.stages.pending.get_or_insert((probe, value));
+    fn end_stage<T>(&mut self, graph_break: GraphBreak, value: Value) -> Result<T> {
+        self.breaks.pending.get_or_insert((graph_break, value));
         Err(error!(Unsupported, "a shape depends on data"))
     }
 
     pub(crate) fn has_ended_stage(&self) -> bool {
-        self.stages.pending.is_some()
+        self.breaks.pending.is_some()
     }
 
     /// The pending probe, and the outputs of the stage that answers it.
-    pub(crate) fn stage_outputs(&mut self) -> Result<(Probe, Vec<(String, Value)>)> {
-        let Some((probe, value)) = self.stages.pending.take() else {
+    pub(crate) fn stage_outputs(&mut self) -> Result<(GraphBreak, Vec<(String, Value)>)> {
+        let Some((graph_break, value)) = self.breaks.pending.take() else {
             bail!(Internal, "no stage has ended")
         };
-        let computed = self.graph.ancestors([value], |_| false);
-        let mut outputs = vec![(probe.name.clone(), value)];
-        for (name, x) in std::mem::take(&mut self.stages.checkpoints) {
+        let computed = self.graph().ancestors([value], |_| false);
+        let mut outputs = vec![(graph_break.name.clone(), value)];
+        for (name, x) in std::mem::take(&mut self.breaks.checkpoints) {
             if computed.binary_search(&x).is_ok()
-                && !matches!(self.graph[x].op, Op::Input(..))
+                && !matches!(self.graph()[x].op, Op::Input(..))
                 && self.depends_on_data(x)
             {
                 outputs.push((name, self.cast(x, carried_type(self.dtype(x)))?));
             }
         }
-        Ok((probe, outputs))
+        Ok((graph_break, outputs))
     }
 }
 

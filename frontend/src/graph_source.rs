@@ -1,0 +1,112 @@
+//! A graph as a model: the front end of `.gir` files and of the public tracer.
+
+use std::collections::BTreeMap;
+
+use graphc_ir::{
+    Dim, Function, Graph, Guard, Op, Replacements, Result, Symbol, Type, Value, bail, ensure,
+};
+
+use crate::{Earlier, Model, Port, Presence, Source, Tracer};
+
+/// Rewrites the graph without the symbols that its guards determine, so that extents which are
+/// equal also look equal to the passes.
+pub(crate) fn with_equal_extents_merged(graph: Graph) -> Result<Graph> {
+    let solved = graph.extents().solve();
+    if solved.is_empty() {
+        return Ok(graph);
+    }
+    let mut tracer = Tracer::new(graph.extents().clone(), *graph.limits(), Earlier::default());
+    let mut inputs = Vec::new();
+    for (name, input) in graph.inputs() {
+        let Type { dtype, shape } = &graph[*input].ty;
+        let shape = shape.iter().map(|dim| dim.substitute(&solved));
+        inputs.push(tracer.input(name, Type::new(*dtype, shape))?);
+    }
+    let outputs = replay(&graph, &mut tracer, &inputs, &solved)?;
+    tracer.into_builder().finish(graph.outputs().iter().map(|(name, _)| name.clone()).zip(outputs))
+}
+
+/// Builds the live nodes of `graph` again, with symbols replaced.
+fn replay(
+    graph: &Graph,
+    tracer: &mut Tracer,
+    inputs: &[Value],
+    symbols: &BTreeMap<Symbol, Dim>,
+) -> Result<Vec<Value>> {
+    let mut replaced = Replacements::new(graph);
+    for value in graph.live_values() {
+        let node = &graph[value];
+        let operands = replaced.of(&node.operands);
+        tracer.set_label(node.label.clone());
+        let new = match node.op.map_dims(|dim| dim.substitute(symbols)) {
+            Op::Input(position, ty) => tracer.reshape(inputs[position], &ty.shape),
+            Op::Reshape(shape) if node.op.is_open() => tracer.reshape(operands[0], &shape),
+            Op::Map(Function::Cast, dtype) => tracer.stated_cast(operands[0], dtype),
+            op => tracer.add(op, &operands),
+        };
+        let place = |error: graphc_ir::Error| match &node.label {
+            Some(label) => error.within(label),
+            None => error,
+        };
+        replaced.set(value, new.map_err(place)?);
+    }
+    Ok(graph.outputs().iter().map(|&(_, value)| replaced[value]).collect())
+}
+
+/// A graph is a model whose dimensions are its symbols, and which requires its guards.
+impl Source for Graph {
+    fn build(&self, tracer: &mut Tracer, inputs: &[Option<Value>]) -> Result<Vec<Value>> {
+        let Some(inputs) = inputs.iter().copied().collect::<Option<Vec<_>>>() else {
+            bail!(Internal, "an input of a graph is omitted")
+        };
+        let mut symbols = BTreeMap::new();
+        for (&(_, own), &given) in self.inputs().iter().zip(&inputs) {
+            for (declared, bound) in self.shape(own).iter().zip(tracer.shape(given)) {
+                symbols.extend(declared.as_symbol().map(|symbol| (symbol.clone(), bound)));
+            }
+        }
+        symbols.extend(Model::DRAW_SYMBOLS.map(|name| (name.into(), tracer.draw_symbol(name))));
+        for (symbol, value) in self.extents().solve() {
+            let value = value.substitute(&symbols);
+            symbols.entry(symbol).or_insert(value);
+        }
+        for guard in self.extents().guards() {
+            let dim = guard.dim().substitute(&symbols);
+            let holds = tracer.extents().assume(match guard {
+                Guard::Zero(_) => Guard::Zero(dim),
+                Guard::NonZero(_) => Guard::NonZero(dim),
+                Guard::NonNegative(_) => Guard::NonNegative(dim),
+            });
+            ensure!(holds, Input, "the model requires that {guard}");
+        }
+        replay(self, tracer, &inputs, &symbols)
+    }
+
+    fn binds_names(&self) -> bool {
+        true
+    }
+}
+
+impl From<Graph> for Model {
+    fn from(graph: Graph) -> Self {
+        let port = |(name, value): &(String, Value)| {
+            let Type { dtype, shape } = graph[*value].ty.clone();
+            Port {
+                name: name.clone(),
+                dtype: Some(dtype),
+                shape: Some(shape),
+                presence: Presence::Required,
+            }
+        };
+        Self {
+            inputs: graph.inputs().iter().map(port).collect(),
+            outputs: graph.outputs().iter().map(port).collect(),
+            typical: graph.extents().symbols().clone(),
+            metadata: BTreeMap::new(),
+            is_random: graph.extents().symbols().contains_key(Self::RUN),
+            file: None,
+            data_files: BTreeMap::new(),
+            source: Box::new(graph),
+        }
+    }
+}

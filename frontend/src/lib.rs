@@ -1,0 +1,19 @@
+//! What every front end shares.
+//!
+//! A front end makes a [`Model`], whose [`Source`] builds its nodes in a [`Tracer`] for each set of
+//! shapes. [`emit`] and [`formula`] spell common steps in the IR.
+
+#![forbid(unsafe_code)]
+
+pub mod emit;
+mod excess_precision;
+pub mod formula;
+mod graph_breaks;
+mod graph_source;
+mod model;
+mod partial_evaluation;
+mod tracer;
+
+pub use graph_breaks::{BreakKind, Earlier, GraphBreak};
+pub use model::{Bindings, Model, Port, Presence, Segment, Source};
+pub use tracer::Tracer;

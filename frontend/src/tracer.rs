@@ -1,0 +1,113 @@
+//! The builder that a front end is given.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use graphc_ir::{
+    Builder, Constant, DType, Dim, Extents, Function, Graph, Limits, Op, Reduction, Result, Shape,
+    Span, Type, Value,
+};
+
+use crate::excess_precision;
+use crate::graph_breaks::{Breaks, Earlier};
+use crate::partial_evaluation::Known;
+
+/// A [`Builder`] that also evaluates shape arithmetic, breaks the graph where a shape depends on
+/// data, and numbers random draws.
+#[derive(Debug)]
+pub struct Tracer {
+    builder: Builder,
+    pub(crate) known: HashMap<Value, Known>,
+    pub(crate) breaks: Breaks,
+    pub(crate) stated_casts: HashSet<Value>,
+    draws: i64,
+}
+
+/// Forwards methods to the builder. `DerefMut` would not allow `b.cast(x, b.dtype(y))`.
+macro_rules! forward {
+    ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
+        #[doc = concat!("See [`Builder::", stringify!($name), "`].")]
+        pub fn $name(&mut self, $($argument: $type),*) -> $result {
+            self.builder.$name($($argument),*)
+        }
+    )*};
+}
+
+impl Tracer {
+    pub(crate) fn new(extents: Extents, limits: Limits, earlier: Earlier) -> Self {
+        let (known, stated_casts, draws) = Default::default();
+        let (builder, breaks) = (Builder::new(extents, limits), Breaks::after(earlier));
+        Self { builder, known, breaks, stated_casts, draws }
+    }
+
+    forward! {
+        extents() -> &mut Extents;
+        set_label(label: Option<Arc<str>>) -> ();
+        add(op: Op, operands: &[Value]) -> Result<Value>;
+        input(name: &str, ty: Type) -> Result<Value>;
+        constant(constant: impl Into<Constant>) -> Result<Value>;
+        scalar(dtype: DType, value: f64) -> Result<Value>;
+        vector(dims: &[Dim]) -> Result<Value>;
+        extent(dim: &Dim, dtype: DType) -> Result<Value>;
+        map(function: Function, operands: &[Value]) -> Result<Value>;
+        map_with(function: Function, x: Value, number: f64) -> Result<Value>;
+        cast(x: Value, dtype: DType) -> Result<Value>;
+        reduce(reduction: Reduction, x: Value, axes: &[usize]) -> Result<Value>;
+        mean(x: Value, axes: &[usize]) -> Result<Value>;
+        matmul(a: Value, b: Value) -> Result<Value>;
+        matmul_with_zeros(a: Value, b: Value, zeros: Option<[Value; 2]>) -> Result<Value>;
+        reshape(x: Value, shape: &[Dim]) -> Result<Value>;
+        with_rank(x: Value, rank: usize) -> Result<Value>;
+        transpose(x: Value, permutation: &[usize]) -> Result<Value>;
+        move_axis(x: Value, from: usize, to: usize) -> Result<Value>;
+        broadcast_shapes(a: &[Dim], b: &[Dim]) -> Result<Shape>;
+        aligned_to(x: Value, shape: &[Dim]) -> Result<Value>;
+        broadcast(x: Value, shape: &[Dim]) -> Result<Value>;
+        repeat(x: Value, axis: usize, times: Dim) -> Result<Value>;
+        slice(x: Value, spans: Vec<Span>) -> Result<Value>;
+        slice_axis(x: Value, axis: usize, span: Span) -> Result<Value>;
+        pad(x: Value, widths: Vec<(Dim, Dim)>, fill: Value) -> Result<Value>;
+        concat(parts: &[Value], axis: usize) -> Result<Value>;
+    }
+
+    /// A [cast](Self::cast) that the model itself states. Two in a row round even to 16 bits,
+    /// which other values do only as outputs.
+    pub fn stated_cast(&mut self, x: Value, dtype: DType) -> Result<Value> {
+        let cast = self.cast(x, dtype)?;
+        self.stated_casts.extend((cast != x).then_some(cast));
+        Ok(cast)
+    }
+
+    /// The value of one of [`Model::DRAW_SYMBOLS`](crate::Model::DRAW_SYMBOLS), or 0 if nobody
+    /// sets it.
+    pub fn draw_symbol(&self, symbol: &str) -> Dim {
+        let is_set = self.graph().extents().symbols().contains_key(symbol);
+        if is_set { Dim::symbol(symbol) } else { Dim::ZERO }
+    }
+
+    /// A number for a random node that no earlier one has. It is the same in every segment.
+    pub fn next_draw(&mut self) -> i64 {
+        self.draws += 1;
+        self.draws
+    }
+
+    pub(crate) fn into_builder(self) -> Builder {
+        self.builder
+    }
+
+    /// Names the outputs, and returns the graph with its 16-bit arithmetic widened.
+    pub(crate) fn finish(
+        self,
+        outputs: impl IntoIterator<Item = (String, Value)>,
+    ) -> Result<Graph> {
+        excess_precision::widen(self.builder.finish(outputs)?, &self.stated_casts)
+    }
+}
+
+impl std::ops::Deref for Tracer {
+    type Target = Builder;
+
+    fn deref(&self) -> &Builder {
+        &self.builder
+    }
+}
