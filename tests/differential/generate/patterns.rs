@@ -7,6 +7,7 @@ use graphc_ir::{
     Attention, DType, Dim, Norm, NormPart, Op, Reduction, Result, RowFunction, RowQuantization,
     Span, Value,
 };
+use strum::VariantArray;
 
 use super::Generator;
 
@@ -49,7 +50,10 @@ impl Generator {
         let rows = RowQuantization { levels, least_peak, low, high: 127, shift, nan };
         let norm = |part| Op::Norm(Norm { centered, epsilon, part });
         let mut ops = match self.rng.u8(..5) {
-            0 => vec![Op::Row(RowFunction::Softmax)],
+            0 => {
+                let unary = RowFunction::VARIANTS.iter().copied().filter(|it| it.arity() == 1);
+                vec![Op::Row(self.pick(&unary.collect::<Vec<_>>()))]
+            }
             1 => vec![Op::QuantizeRows(rows, dtype), Op::RowScale(rows)],
             2 => [NormPart::Rows, NormPart::Mean, NormPart::InverseDeviation].map(norm).to_vec(),
             _ => vec![norm(NormPart::Rows)],
