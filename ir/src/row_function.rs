@@ -22,6 +22,8 @@ use crate::{Builder, Dim, Reduction, Result, RowAxes, Span, Value};
 pub enum RowFunction {
     /// `exp(x) / Σ exp(x)`.
     Softmax,
+    /// `x − log Σ exp(x)`.
+    LogSoftmax,
     /// `(x, cos, sin)`: `x · cos + concat(−x₂, x₁) · sin`, for the halves of a row.
     Rotary,
 }
@@ -51,6 +53,13 @@ impl RowFunction {
                 let weights = b.map(Exp, &[shifted])?;
                 let total = rows.reduce(b, Reduction::Sum, weights)?;
                 b.map(Div, &[weights, total])
+            }
+            Self::LogSoftmax => {
+                let shifted = below_max(b, rows, x)?;
+                let weights = b.map(Exp, &[shifted])?;
+                let total = rows.reduce(b, Reduction::Sum, weights)?;
+                let logarithm = b.map(Log, &[total])?;
+                b.map(Sub, &[shifted, logarithm])
             }
             Self::Rotary => {
                 let (last, half) = (b.rank(x) - 1, rows.length(b, x).div_floor(2));

@@ -43,6 +43,7 @@ macro_rules! block_rows {
             Norm { centered: true, strategy: Blocked } => $crate::vector::norm::blocked::<_, true>;
             Norm { centered: false, strategy: Blocked } => $crate::vector::norm::blocked::<_, false>;
             Row(RowFunction::Softmax) => $crate::vector::softmax::softmax;
+            Row(RowFunction::LogSoftmax) => $crate::vector::softmax::log_softmax;
             AttentionWeights => $crate::vector::softmax::attention_weights;
             LiveKeys => $crate::vector::softmax::live_keys;
             Row(RowFunction::Rotary) => $crate::vector::rotary::rotary;

@@ -2,6 +2,7 @@
 
 use std::f32::consts::LOG2_E;
 
+use super::math;
 use super::reduce::{self, BATCH};
 use crate::abi::BlockArgs;
 use crate::simd::Simd;
@@ -72,6 +73,34 @@ pub unsafe fn softmax<S: Simd>(s: S, arguments: &BlockArgs) {
                 for_vectors!(S, (column, count) in 0..columns => {
                     let y = y.row::<f32>(row).add(column);
                     s.store(y, count, s.mul(s.load(y, count), s.splat(factor)));
+                });
+            }
+        }
+    }
+}
+
+/// `LogSoftmax`. The exponentials pass through `y`, and only their sum is kept.
+#[inline(always)]
+pub unsafe fn log_softmax<S: Simd>(s: S, arguments: &BlockArgs) {
+    let (x, y, columns) = (arguments.inputs[0], arguments.outputs[0], arguments.columns);
+    let (mut maxima, mut logarithms) = ([0.0; BATCH], [1.0; BATCH]);
+    for batch in reduce::batches(arguments) {
+        // SAFETY: by the contract, both blocks have these rows and columns. `BATCH` is a whole
+        // number of vectors.
+        unsafe {
+            for (row, max) in batch.clone().zip(&mut maxima) {
+                *max = row_peak(s, x.row(row), columns);
+            }
+            for ((row, &max), sum) in batch.clone().zip(&maxima).zip(&mut logarithms) {
+                *sum = exponentiate(s, (x.row(row), y.row(row)), columns, max, LOG2_E);
+            }
+            for sums in logarithms.chunks_exact_mut(S::LANES).map(<[f32]>::as_mut_ptr) {
+                s.store(sums, S::LANES, math::log(s, s.load(sums, S::LANES)));
+            }
+            for ((row, &max), &logarithm) in batch.zip(&maxima).zip(&logarithms) {
+                for_vectors!(S, (column, count) in 0..columns => {
+                    let shifted = s.sub(s.load(x.row::<f32>(row).add(column), count), s.splat(max));
+                    s.store(y.row::<f32>(row).add(column), count, s.sub(shifted, s.splat(logarithm)));
                 });
             }
         }

@@ -56,13 +56,18 @@ fn below_peak(b: &mut Tracer, x: Value, axis: usize) -> Result<Value> {
     compute(b, of(x) - peak)
 }
 
+/// A row function of f32 along any axis.
+fn along_axis(b: &mut Tracer, function: RowFunction, x: Value, axis: usize) -> Result<Value> {
+    let last = b.rank(x) - 1;
+    let rows = b.move_axis(x, axis, last)?;
+    let rows = b.add(Op::Row(function), &[rows])?;
+    b.move_axis(rows, last, axis)
+}
+
 /// The softmax of f32 or f64 along an axis.
 pub fn softmax(b: &mut Tracer, x: Value, axis: usize) -> Result<Value> {
     if b.dtype(x) == DType::F32 {
-        let last = b.rank(x) - 1;
-        let rows = b.move_axis(x, axis, last)?;
-        let rows = b.add(Op::Row(RowFunction::Softmax), &[rows])?;
-        return b.move_axis(rows, last, axis);
+        return along_axis(b, RowFunction::Softmax, x, axis);
     }
     let shifted = below_peak(b, x, axis)?;
     let weights = b.map(Exp, &[shifted])?;
@@ -72,6 +77,9 @@ pub fn softmax(b: &mut Tracer, x: Value, axis: usize) -> Result<Value> {
 
 /// The logarithm of the softmax along an axis.
 pub fn log_softmax(b: &mut Tracer, x: Value, axis: usize) -> Result<Value> {
+    if b.dtype(x) == DType::F32 {
+        return along_axis(b, RowFunction::LogSoftmax, x, axis);
+    }
     let shifted = below_peak(b, x, axis)?;
     let total = sum(b, of(shifted).then(Exp), &[axis])?;
     compute(b, of(shifted) - of(total).then(Log))
