@@ -64,6 +64,23 @@ fn the_commands_run() {
     assert!(count > 10);
 }
 
+/// A transcript is a command and what it prints, with `...` for lines that are left out.
+#[test]
+fn transcripts_are_real_output() {
+    let folder = Folder::with_model(MODEL);
+    folder.write("dense.gir", include_str!("../../examples/dense.gir"));
+    let transcripts: Vec<_> = pages().flat_map(|page| snippets(&page, "console")).collect();
+    assert!(!transcripts.is_empty());
+    for (_, transcript) in transcripts {
+        let (command, shown) = transcript.split_once('\n').unwrap();
+        let printed = folder.succeed(&command.replace("$ graphc ", "").replace("examples/", ""));
+        let printed: String = printed.split_inclusive('\n').filter(|&line| line != "\n").collect();
+        shown.split("...\n").fold(&printed[..], |rest, excerpt| {
+            rest.split_once(excerpt).unwrap_or_else(|| panic!("{command} lacks:\n{excerpt}")).1
+        });
+    }
+}
+
 #[test]
 fn the_sample_of_the_text_form_runs() {
     let folder = Folder::with_model(&snippets(&root().join("docs/ir.md"), "")[0].1);

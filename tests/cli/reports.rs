@@ -44,7 +44,7 @@ fn dot_puts_fused_nodes_in_one_cluster() {
     let folder = Folder::with_model(LAYERS);
     let dot = folder.succeed("opt model.gir --emit dot");
     let cluster = dot.split("subgraph").nth(1).unwrap().split('}').next().unwrap();
-    assert_has(cluster, &["step 0: product", "matmul f32[8, 32]", "gelu f32[8, 32]"]);
+    assert_has(cluster, &["step 0: gemm", "matmul f32[8, 32]", "gelu f32[8, 32]"]);
     assert!(!folder.succeed("opt model.gir --emit dot --after import").contains("subgraph"));
 }
 
