@@ -3,9 +3,9 @@
 //! Floats are computed and summed in f64 and rounded once per node. Nothing here is shared with
 //! the kernels, which are tested against it.
 
+mod contraction;
 mod movement;
 mod number;
-mod product;
 mod reduce;
 mod scalar;
 
@@ -103,10 +103,12 @@ pub fn evaluate(op: &Op, operands: &[&Tensor], ty: &Type, sizes: &Sizes) -> Resu
             let order = reduce::sort(axis, descending, operands[0])?;
             movement::slice(&order, &vec![(0, 1); shape.len()], shape)
         }
-        Op::MatMul => product::matmul(operands, ty.dtype, shape),
-        Op::Conv { window, groups } => product::conv(window, *groups, operands, ty.dtype, shape),
+        Op::MatMul => contraction::matmul(operands, ty.dtype, shape),
+        Op::Conv { window, groups } => {
+            contraction::conv(window, *groups, operands, ty.dtype, shape)
+        }
         Op::Pool { reduction, kernel, window } => {
-            product::pool(*reduction, kernel, window, operands[0], shape)
+            contraction::pool(*reduction, kernel, window, operands[0], shape)
         }
         Op::Reshape(_) => operands[0].reshaped(shape),
         Op::Transpose(permutation) => movement::transpose(operands[0], permutation),

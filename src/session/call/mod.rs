@@ -1,6 +1,6 @@
 //! One call: binding its inputs, and going from stage to stage.
 
-mod stage;
+mod segment;
 mod start;
 
 use std::ops::Range;
