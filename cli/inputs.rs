@@ -62,7 +62,7 @@ impl InputArgs {
     fn sizes(&self, model: &graphc_frontend::Model) -> Result<Sizes> {
         let dims = needed(model).flat_map(|port| port.shape.iter().flatten());
         let symbols = dims.flat_map(Dim::symbols).unique().collect_vec();
-        let mut sizes = model.typical.clone();
+        let mut sizes = model.size_hints.clone();
         for (name, size) in &self.dim {
             let Some(symbol) = symbols.iter().find(|&symbol| **symbol == **name) else {
                 let known = if symbols.is_empty() { "none".into() } else { symbols.join(", ") };

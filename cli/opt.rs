@@ -61,7 +61,7 @@ enum Form {
 struct Graphs(Vec<Graph>);
 
 impl Watcher for Graphs {
-    fn stage(&mut self, compiled: &Compiled, _: &[TensorView], _: &Sizes) -> Result<()> {
+    fn segment(&mut self, compiled: &Compiled, _: &[TensorView], _: &Sizes) -> Result<()> {
         self.0.push(compiled.artifact.provenance.imported.clone());
         Ok(())
     }

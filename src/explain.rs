@@ -42,7 +42,7 @@ impl Session {
 struct Stages(Vec<String>);
 
 impl Watcher for Stages {
-    fn stage(&mut self, compiled: &Compiled, _: &[TensorView], _: &Sizes) -> Result<()> {
+    fn segment(&mut self, compiled: &Compiled, _: &[TensorView], _: &Sizes) -> Result<()> {
         self.0.push(Report(compiled).to_string());
         Ok(())
     }

@@ -52,7 +52,7 @@ pub fn watch(
 }
 
 impl Watcher for Judge<'_> {
-    fn stage(&mut self, compiled: &Compiled, inputs: &[TensorView], sizes: &Sizes) -> Result<()> {
+    fn segment(&mut self, compiled: &Compiled, inputs: &[TensorView], sizes: &Sizes) -> Result<()> {
         let inputs = inputs.iter().map(TensorView::copied).collect::<Result<_>>()?;
         self.segment(&compiled.artifact, compiled.graph_break.is_none(), inputs, sizes)
     }

@@ -104,7 +104,7 @@ impl Recorder {
 }
 
 impl Watcher for Recorder {
-    fn stage(&mut self, compiled: &Compiled, _: &[TensorView], sizes: &Sizes) -> Result<()> {
+    fn segment(&mut self, compiled: &Compiled, _: &[TensorView], sizes: &Sizes) -> Result<()> {
         if let Some(executable) = &compiled.executable {
             let plan = executable.plan();
             let is_first_run = self.next == self.steps.len();

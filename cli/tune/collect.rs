@@ -111,7 +111,7 @@ pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
 struct Asked(Vec<Question>);
 
 impl Watcher for Asked {
-    fn stage(&mut self, compiled: &Compiled, _: &[TensorView], _: &Sizes) -> Result<()> {
+    fn segment(&mut self, compiled: &Compiled, _: &[TensorView], _: &Sizes) -> Result<()> {
         self.0.extend(compiled.artifact.provenance.notes.iter().filter_map(|note| match note {
             Note::Chose { decision, .. } => Some(decision.question.clone()),
             Note::Refused { .. } => None,

@@ -37,7 +37,7 @@ pub(crate) fn fetch(weights: &[Weight], host: Host, limits: Limits) -> Result<Ve
                 sources.push(tensor.bytes());
                 continue;
             }
-            let bytes = staging.room(recipe.bytes())?;
+            let bytes = staging.reserved(recipe.bytes())?;
             evaluator.evaluate(recipe, bytes)?;
             sources.push(bytes);
         }
@@ -98,7 +98,7 @@ impl Evaluator<'_> {
         self.inputs.resize_with(self.inputs.len().max(constants.len()), Memory::default);
         let mut addresses = Vec::new();
         for (constant, memory) in constants.iter().zip(&mut self.inputs) {
-            let bytes = memory.room(constant.bytes())?;
+            let bytes = memory.reserved(constant.bytes())?;
             constant.load_into(bytes)?;
             addresses.push(bytes.as_ptr().expose_provenance());
         }

@@ -35,7 +35,7 @@ pub fn extent_of(b: &Tracer, x: Value, axis: i64) -> Result<Dim> {
     Ok(b.graph().shape(x)[axis_in(axis, b.rank(x))?].clone())
 }
 
-/// The value of an extent that can't stay open.
+/// The value of a dimension that can't stay symbolic.
 pub fn pinned(b: &mut Tracer, dim: &Dim) -> Result<usize> {
     usize::try_from(b.extents().pin(dim)?).map_err(|_| error!(Invalid, "{dim} is negative"))
 }

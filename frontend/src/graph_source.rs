@@ -40,7 +40,7 @@ fn replay(
         tracer.set_label(node.label.clone());
         let new = match node.op.map_dims(|dim| dim.substitute(symbols)) {
             Op::Input(position, ty) => tracer.reshape(inputs[position], &ty.shape),
-            Op::Reshape(shape) if node.op.is_open() => tracer.reshape(operands[0], &shape),
+            Op::Reshape(shape) if node.op.is_symbolic() => tracer.reshape(operands[0], &shape),
             Op::Map(Function::Cast, dtype) => tracer.stated_cast(operands[0], dtype),
             op => tracer.add(op, &operands),
         };
@@ -101,7 +101,7 @@ impl From<Graph> for Model {
         Self {
             inputs: graph.inputs().iter().map(port).collect(),
             outputs: graph.outputs().iter().map(port).collect(),
-            typical: graph.extents().symbols().clone(),
+            size_hints: graph.extents().symbols().clone(),
             metadata: BTreeMap::new(),
             is_random: graph.extents().symbols().contains_key(Self::RUN),
             file: None,

@@ -50,11 +50,11 @@ pub struct Model {
     pub inputs: Vec<Port>,
     /// A name that is listed twice is one output of each graph.
     pub outputs: Vec<Port>,
-    /// Typical values for its symbols, where it states any.
-    pub typical: Sizes,
+    /// Size hints for its symbols, where it states any.
+    pub size_hints: Sizes,
     /// What the file says of itself: its producer, its description and so on.
     pub metadata: BTreeMap<String, String>,
-    /// Whether it draws random numbers, and so wants [`Model::DRAW_SYMBOLS`] left open.
+    /// Whether it draws random numbers, and so wants [`Model::DRAW_SYMBOLS`] to stay symbolic.
     pub is_random: bool,
     /// The file that it was loaded from.
     pub file: Option<FileVersion>,
@@ -66,24 +66,24 @@ pub struct Model {
 /// What a model is specialised on.
 #[derive(Clone, Debug, Default)]
 pub struct Bindings {
-    /// The shape of each input that is given. The symbols in them stay open.
+    /// The shape of each input that is given. Their symbols stay symbolic.
     pub shapes: Vec<Shape>,
     /// The positions of the others.
     pub omitted: BTreeSet<usize>,
-    /// The typical value of each open symbol.
-    pub typical: Sizes,
-    /// What earlier stages have found.
+    /// The size hint of each of those symbols.
+    pub size_hints: Sizes,
+    /// What earlier segments have found.
     pub earlier: Earlier,
     /// Bounds on the graph.
     pub limits: Limits,
 }
 
-/// One stage of a model, specialised.
+/// The part of a model between two graph breaks, specialised.
 #[derive(Clone, Debug)]
 pub struct Segment {
-    /// Its inputs are the model's that are given, then values that earlier stages carried.
+    /// Its inputs are the model's that are given, then the live values of earlier segments.
     pub graph: Graph,
-    /// `None` in the last stage, whose outputs are the model's.
+    /// `None` in the last segment, whose outputs are the model's.
     pub graph_break: Option<GraphBreak>,
 }
 
@@ -95,10 +95,10 @@ impl Model {
     /// The symbols that random numbers depend on.
     pub const DRAW_SYMBOLS: [&str; 2] = [Self::RUN, Self::SEED];
 
-    /// The first stage that `bindings` have no answer from.
+    /// The first segment whose graph break `bindings` do not resolve, or else the last.
     pub fn specialise(&self, bindings: &Bindings) -> Result<Segment> {
         let mut tracer = Tracer::new(
-            Extents::new(bindings.typical.clone()),
+            Extents::new(bindings.size_hints.clone()),
             bindings.limits,
             bindings.earlier.clone(),
         );
@@ -112,8 +112,8 @@ impl Model {
         }
 
         let outputs = self.source.build(&mut tracer, &inputs);
-        let (graph_break, outputs) = if tracer.has_ended_stage() {
-            tracer.stage_outputs().map(|(graph_break, outputs)| (Some(graph_break), outputs))?
+        let (graph_break, outputs) = if tracer.has_graph_break() {
+            tracer.segment_outputs().map(|(graph_break, outputs)| (Some(graph_break), outputs))?
         } else {
             let names = self.outputs.iter().map(|port| port.name.clone());
             (None, names.zip(outputs?).unique_by(|(name, _)| name.clone()).collect())

@@ -10,20 +10,20 @@ use graphc_ir::{
 use crate::Tracer;
 
 /// Longer vectors of extents are not followed symbolically.
-const MOST_OPEN_ELEMENTS: usize = 4096;
+const MOST_SYMBOLIC_ELEMENTS: usize = 4096;
 
-/// A value's elements at the typical sizes, and as polynomials if they depend on open extents.
+/// A value's elements at the size hints, and as polynomials if they depend on symbols.
 #[derive(Clone, Debug)]
 pub(crate) struct Known {
-    typical: Tensor,
-    open: Option<Vec<Dim>>,
+    at_hints: Tensor,
+    symbolic: Option<Vec<Dim>>,
 }
 
 impl Known {
     fn dims(&self) -> Result<Vec<Dim>> {
-        match &self.open {
+        match &self.symbolic {
             Some(dims) => Ok(dims.clone()),
-            None => collect_fallibly(self.typical.to_integers()?.into_iter().map(Dim::from)),
+            None => collect_fallibly(self.at_hints.to_integers()?.into_iter().map(Dim::from)),
         }
     }
 }
@@ -36,26 +36,26 @@ impl Tracer {
         ancestors.into_iter().any(|value| matches!(self.graph()[value].op, Op::Input(..)))
     }
 
-    /// The elements of an integer value, in terms of the open extents.
+    /// The elements of an integer value, in terms of the symbolic dimensions.
     ///
-    /// Like [`contents`](Self::contents), it ends the stage if they depend on data.
+    /// Like [`contents`](Self::contents), it breaks the graph if they depend on data.
     pub fn integers(&mut self, value: Value) -> Result<Vec<Dim>> {
         let ty = &self.graph()[value].ty;
         ensure!(!ty.dtype.is_float(), Invalid, "integers are needed, not {ty}");
         let known = self.know(value)?;
-        let (count, most) = (known.typical.elements(), self.graph().limits().folding);
+        let (count, most) = (known.at_hints.elements(), self.graph().limits().folding);
         ensure!(count <= most / size_of::<Dim>(), Limit, "a shape depends on {count} integers");
         known.dims()
     }
 
-    /// The elements of `value`. Open extents that they depend on are pinned.
+    /// The elements of `value`. Symbolic dimensions that they depend on are pinned.
     ///
-    /// If they depend on data that no earlier stage has computed, the stage ends here: the error
-    /// must be passed on, and the graph is built again once the data exists.
+    /// If they depend on data that no earlier segment has computed, the graph breaks here: the
+    /// error must be passed on, and the graph is built again once the data exists.
     pub fn contents(&mut self, value: Value) -> Result<Tensor> {
         let known = self.know(value)?;
-        self.pin_all(known.open.iter().flatten())?;
-        Ok(known.typical)
+        self.pin_all(known.symbolic.iter().flatten())?;
+        Ok(known.at_hints)
     }
 
     fn pin_all<'a>(&mut self, dims: impl IntoIterator<Item = &'a Dim>) -> Result<()> {
@@ -64,9 +64,9 @@ impl Tracer {
 
     fn know(&mut self, wanted: Value) -> Result<Known> {
         if self.depends_on_data(wanted) {
-            let typical = self.probe_contents(wanted)?;
+            let at_hints = self.break_for_contents(wanted)?;
             self.pin_all(&self.shape(wanted))?;
-            self.known.insert(wanted, Known { typical, open: None });
+            self.known.insert(wanted, Known { at_hints, symbolic: None });
         }
         for value in self.graph().ancestors([wanted], |value| self.known.contains_key(&value)) {
             if !self.known.contains_key(&value) {
@@ -87,27 +87,29 @@ impl Tracer {
         }
 
         let operands: Vec<_> = node.operands.iter().map(|x| self.known[x].clone()).collect();
-        let tensors: Vec<_> = operands.iter().map(|operand| &operand.typical).collect();
-        let typical = evaluate(&node.op, &tensors, &node.ty, self.graph().extents().symbols())?;
-        let mut open = None;
+        let tensors: Vec<_> = operands.iter().map(|operand| &operand.at_hints).collect();
+        let at_hints = evaluate(&node.op, &tensors, &node.ty, self.graph().extents().symbols())?;
+        let mut symbolic = None;
         if let Op::Extents(dims) = &node.op {
-            open = Some(dims.clone());
-        } else if operands.iter().any(|operand| operand.open.is_some()) {
-            if typical.elements() <= MOST_OPEN_ELEMENTS {
-                open = self.follow(node, &operands)?;
+            symbolic = Some(dims.clone());
+        } else if operands.iter().any(|operand| operand.symbolic.is_some()) {
+            if at_hints.elements() <= MOST_SYMBOLIC_ELEMENTS {
+                symbolic = self.follow(node, &operands)?;
             }
-            if open.is_none() {
-                self.pin_all(operands.iter().flat_map(|operand| operand.open.iter().flatten()))?;
+            if symbolic.is_none() {
+                self.pin_all(
+                    operands.iter().flat_map(|operand| operand.symbolic.iter().flatten()),
+                )?;
             }
         }
-        let open = open.filter(|dims| dims.iter().any(|dim| dim.as_constant().is_none()));
-        Ok(Known { typical, open })
+        let symbolic = symbolic.filter(|dims| dims.iter().any(|dim| dim.as_constant().is_none()));
+        Ok(Known { at_hints, symbolic })
     }
 
     /// The node's elements as polynomials, if its op is one that shape arithmetic uses.
     fn follow(&mut self, node: &Node, operands: &[Known]) -> Result<Option<Vec<Dim>>> {
         let is_exact = |dtype| matches!(dtype, DType::I64 | DType::I32 | DType::Bool);
-        if !is_exact(node.ty.dtype) || !operands.iter().all(|x| is_exact(x.typical.dtype())) {
+        if !is_exact(node.ty.dtype) || !operands.iter().all(|x| is_exact(x.at_hints.dtype())) {
             return Ok(None);
         }
         Ok(match &node.op {
@@ -117,8 +119,8 @@ impl Tracer {
             | Op::Slice(_)
             | Op::Pad(_)
             | Op::Concat { .. } => Some(self.moved(&node.op, node, operands, &[])?),
-            Op::Gather { .. } if operands[1].open.is_none() => {
-                Some(self.moved(&node.op, node, &operands[..1], &[&operands[1].typical])?)
+            Op::Gather { .. } if operands[1].symbolic.is_none() => {
+                Some(self.moved(&node.op, node, &operands[..1], &[&operands[1].at_hints])?)
             }
             Op::Reduce { reduction, .. } if node.ty.elements() == 1 => {
                 let dims = operands[0].dims()?;
@@ -139,12 +141,12 @@ impl Tracer {
         })
     }
 
-    /// Carries out a movement op on polynomials, by running it on their positions.
+    /// Applies a movement op to polynomials, by running it on their positions.
     fn moved(&self, op: &Op, node: &Node, moving: &[Known], rest: &[&Tensor]) -> Result<Vec<Dim>> {
         let (mut pool, mut positions) = (Vec::new(), Vec::new());
         for operand in moving {
             let first = pool.len() as i64;
-            positions.push(Tensor::from_integers(DType::I64, operand.typical.shape(), first..)?);
+            positions.push(Tensor::from_integers(DType::I64, operand.at_hints.shape(), first..)?);
             pool.extend(operand.dims()?);
         }
         let operands: Vec<_> = positions.iter().chain(rest.iter().copied()).collect();

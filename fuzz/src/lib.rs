@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use graphc_frontend::{Bindings, Model, BreakKind, Segment};
 use graphc_ir::{Dim, ErrorKind, Graph, Limits, Op, Result, Sizes, Tensor, ensure, interpret};
 
-const MOST_STAGES: usize = 8;
+const MOST_SEGMENTS: usize = 8;
 
 /// Limits under which no input takes long.
 pub fn limits() -> Limits {
@@ -19,22 +19,22 @@ pub fn limits() -> Limits {
 /// Specialises a model with its named extents open, and interprets it. It may be refused, but not
 /// for breaking one of graphc's own rules.
 pub fn exercise(model: &Model) {
-    if let Err(error) = run_stages(model) {
+    if let Err(error) = run_segments(model) {
         assert_ne!(error.kind(), ErrorKind::Internal, "{error}");
     }
 }
 
-fn run_stages(model: &Model) -> Result<()> {
+fn run_segments(model: &Model) -> Result<()> {
     let shapes: Vec<_> = model.inputs.iter().map(|x| x.shape.clone().unwrap_or_default()).collect();
     let symbols = shapes.iter().flatten().flat_map(Dim::symbols);
-    let mut typical: Sizes = symbols.map(|symbol| (symbol, 3)).collect();
-    typical.extend(model.typical.clone());
-    let mut bindings = Bindings { shapes, typical, limits: limits(), ..Bindings::default() };
-    let mut carried = BTreeMap::new();
-    for _ in 0..MOST_STAGES {
+    let mut size_hints: Sizes = symbols.map(|symbol| (symbol, 3)).collect();
+    size_hints.extend(model.size_hints.clone());
+    let mut bindings = Bindings { shapes, size_hints, limits: limits(), ..Bindings::default() };
+    let mut live_values = BTreeMap::new();
+    for _ in 0..MOST_SEGMENTS {
         let Segment { graph, graph_break } = model.specialise(&bindings)?;
         graph.verify()?;
-        let mut outputs = run(&graph, model.inputs.len(), &carried)?;
+        let mut outputs = run(&graph, model.inputs.len(), &live_values)?;
         let Some(graph_break) = graph_break else { break };
         let (answer, earlier) = (outputs.remove(0), &mut bindings.earlier);
         if graph_break.kind == BreakKind::Contents {
@@ -46,14 +46,14 @@ fn run_stages(model: &Model) -> Result<()> {
             }
             earlier.extents.insert(graph_break.name, count.into());
         }
-        carried.extend(graph.outputs()[1..].iter().map(|(name, _)| name.clone()).zip(outputs));
-        earlier.carried = carried.keys().cloned().collect();
+        live_values.extend(graph.outputs()[1..].iter().map(|(name, _)| name.clone()).zip(outputs));
+        earlier.live_values = live_values.keys().cloned().collect();
     }
     Ok(())
 }
 
-/// Interprets a stage. The first `own` inputs are made up, and the others were carried.
-fn run(graph: &Graph, own: usize, carried: &BTreeMap<String, Tensor>) -> Result<Vec<Tensor>> {
+/// Interprets a segment. The first `own` inputs are made up, and the others are `live_values`.
+fn run(graph: &Graph, own: usize, live_values: &BTreeMap<String, Tensor>) -> Result<Vec<Tensor>> {
     let sizes = graph.extents().symbols();
     interpret::check_memory(graph, sizes)?;
     for node in graph.values().map(|value| &graph[value]) {
@@ -73,6 +73,6 @@ fn run(graph: &Graph, own: usize, carried: &BTreeMap<String, Tensor>) -> Result<
         let shape = ty.shape_at(sizes).filter(|shape| shape.iter().product::<usize>() <= 1 << 13);
         Tensor::from_integers(ty.dtype, &shape.unwrap_or_default(), [1, 0, 2].into_iter().cycle())
     });
-    let carried = graph.inputs()[own..].iter().map(|(name, _)| Ok(carried[name].clone()));
-    interpret::run(graph, &made_up.chain(carried).collect::<Result<Vec<_>>>()?, sizes)
+    let live_values = graph.inputs()[own..].iter().map(|(name, _)| Ok(live_values[name].clone()));
+    interpret::run(graph, &made_up.chain(live_values).collect::<Result<Vec<_>>>()?, sizes)
 }

@@ -25,7 +25,7 @@ pub enum Origin {
 }
 
 #[derive(Debug)]
-struct Storage {
+struct ConstantData {
     origin: Origin,
     narrowest: OnceLock<DType>,
     /// The first bound that its bytes were held to, and the verdict.
@@ -42,7 +42,7 @@ struct Storage {
 pub struct Constant {
     dtype: DType,
     shape: Vec<usize>,
-    storage: Arc<Storage>,
+    storage: Arc<ConstantData>,
 }
 
 impl Constant {
@@ -67,7 +67,7 @@ impl Constant {
     }
 
     fn unchecked(dtype: DType, shape: Vec<usize>, origin: Origin) -> Self {
-        let storage = Storage {
+        let storage = ConstantData {
             origin,
             narrowest: OnceLock::new(),
             bounded: OnceLock::new(),
@@ -173,8 +173,8 @@ impl Constant {
         Ok(verdict)
     }
 
-    /// Whether the elements are small multiples of one power of two, as counts and stencils are.
-    /// Sums of their products with such numbers are exact.
+    /// Whether the elements are small multiples of one power of two, as counts and stencils are. A
+    /// matmul of two such tensors is exact.
     pub fn is_coarse(&self) -> Result<bool> {
         const MOST_BITS: i32 = 8;
         let (finest, greatest) = (Cell::new(i32::MAX), Cell::new(i32::MIN));
@@ -195,19 +195,19 @@ impl Constant {
         }
     }
 
-    /// Tests the elements a piece at a time, since most weights fail in the first.
+    /// Tests the elements a chunk at a time, since most weights fail in the first.
     fn all<T: bytemuck::Pod>(&self, test: impl Fn(T) -> bool) -> Result<bool> {
-        // A file then checks each piece against the digest that it has for a whole read.
-        let per_piece = DataFile::BLOCK / size_of::<T>();
-        let passes = |piece: &[T]| piece.iter().fold(true, |all, &x| all & test(x));
+        // A file then checks each chunk against the digest that it has for a whole read.
+        let per_chunk = DataFile::BLOCK / size_of::<T>();
+        let passes = |chunk: &[T]| chunk.iter().fold(true, |all, &x| all & test(x));
         let Origin::File { file, offset } = self.origin() else {
-            return Ok(bytemuck::cast_slice(self.load()?.bytes()).chunks(per_piece).all(passes));
+            return Ok(bytemuck::cast_slice(self.load()?.bytes()).chunks(per_chunk).all(passes));
         };
-        let (count, mut buffer) = (self.bytes() / size_of::<T>(), vec![T::zeroed(); per_piece]);
-        for start in (0..count).step_by(per_piece) {
-            let piece = &mut buffer[..per_piece.min(count - start)];
-            file.read(offset + (start * size_of::<T>()) as u64, bytemuck::cast_slice_mut(piece))?;
-            if !passes(piece) {
+        let (count, mut buffer) = (self.bytes() / size_of::<T>(), vec![T::zeroed(); per_chunk]);
+        for start in (0..count).step_by(per_chunk) {
+            let chunk = &mut buffer[..per_chunk.min(count - start)];
+            file.read(offset + (start * size_of::<T>()) as u64, bytemuck::cast_slice_mut(chunk))?;
+            if !passes(chunk) {
                 return Ok(false);
             }
         }

@@ -16,9 +16,9 @@ pub fn decompose(b: &mut Builder, op: &Op, operands: &[Value]) -> Result<Value> 
         Op::Attention(attributes) => attention(b, attributes, operands),
         Op::RowScale(RowQuantization { levels, least_peak, .. }) => {
             let magnitude = b.map(Abs, &[x])?;
-            let peak = b.reduce(Reduction::Max, magnitude, &[last])?;
-            let peak = b.map_with(Max, peak, least_peak.0.into())?;
-            b.map_with(Div, peak, levels.0.into())
+            let absmax = b.reduce(Reduction::Max, magnitude, &[last])?;
+            let absmax = b.map_with(Max, absmax, least_peak.0.into())?;
+            b.map_with(Div, absmax, levels.0.into())
         }
         Op::QuantizeRows(quantization, dtype) => {
             let scale = b.add(Op::RowScale(quantization), &[x])?;

@@ -1,10 +1,10 @@
-//! Extents that may stay open: small polynomials over named symbols.
+//! Symbolic dimensions: small polynomials over named symbols.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::{fmt, iter, ops};
 
-/// The name of an open extent. Its value is never negative.
+/// The name of a symbolic dimension. Its value is never negative.
 pub type Symbol = Arc<str>;
 
 /// A value for each of some symbols.
@@ -44,7 +44,7 @@ impl Dim {
     /// The constant 1.
     pub const ONE: Self = Self { terms: None, constant: 1 };
 
-    /// An open extent.
+    /// A symbolic dimension.
     pub fn symbol(name: impl Into<Symbol>) -> Self {
         Self::factor(Factor::Symbol(name.into()))
     }

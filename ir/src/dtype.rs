@@ -79,7 +79,7 @@ impl DType {
         }
     }
 
-    /// The type in which a matmul or conv sums products of this type.
+    /// The type in which a matmul or conv accumulates operands of this type.
     #[doc(hidden)]
     pub const fn accumulator(self) -> Self {
         match self {

@@ -1,11 +1,11 @@
-//! Questions about open extents, and the guards that their answers rest on.
+//! Questions about symbolic dimensions, and the guards that their answers rest on.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use crate::{Dim, Result, Sizes, Symbol, ensure, error};
 
-/// A condition on open extents under which a graph is valid.
+/// A condition on symbolic dimensions under which a graph is valid.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[allow(missing_docs)]
 pub enum Guard {
@@ -43,31 +43,31 @@ impl fmt::Display for Guard {
     }
 }
 
-/// A graph's open extents.
+/// A graph's symbolic dimensions, each with a size hint.
 ///
-/// A question that the polynomials can't settle is answered from the symbols' typical values,
-/// and the answer is recorded as a guard.
+/// A question that the polynomials can't settle is answered from the size hints, and the answer is
+/// recorded as a guard.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Extents {
-    typical: Sizes,
+    hints: Sizes,
     guards: BTreeSet<Guard>,
 }
 
 impl Extents {
     /// Extents with these symbols and no guard.
-    pub fn new(typical: Sizes) -> Self {
-        Self { typical, guards: BTreeSet::new() }
+    pub fn new(hints: Sizes) -> Self {
+        Self { hints, guards: BTreeSet::new() }
     }
 
     /// Adds a symbol, unless it exists.
-    pub fn declare(&mut self, symbol: Symbol, typical: i64) -> Dim {
-        self.typical.entry(symbol.clone()).or_insert(typical);
+    pub fn declare(&mut self, symbol: Symbol, hint: i64) -> Dim {
+        self.hints.entry(symbol.clone()).or_insert(hint);
         Dim::symbol(symbol)
     }
 
-    /// Every symbol's typical value.
+    /// Every symbol, with its size hint.
     pub fn symbols(&self) -> &Sizes {
-        &self.typical
+        &self.hints
     }
 
     /// The guards so far.
@@ -75,9 +75,10 @@ impl Extents {
         &self.guards
     }
 
-    /// The typical value, saturated. It commits to nothing, so it may only guide speed.
+    /// The value of `dim` at the size hints, saturated. It commits to nothing, so it may only guide
+    /// speed.
     pub fn hint(&self, dim: &Dim) -> i64 {
-        dim.evaluate(&self.typical).unwrap_or(i64::MAX)
+        dim.evaluate(&self.hints).unwrap_or(i64::MAX)
     }
 
     /// The magnitude of the [hint](Self::hint), as a size or a stride.
@@ -85,9 +86,9 @@ impl Extents {
         usize::try_from(self.hint(dim).unsigned_abs()).unwrap_or(usize::MAX)
     }
 
-    /// Records `guard` if it typically holds, and says whether it does.
+    /// Records `guard` if it holds at the size hints, and says whether it does.
     pub fn assume(&mut self, guard: Guard) -> bool {
-        let holds = guard.holds(&self.typical);
+        let holds = guard.holds(&self.hints);
         let is_sure = match &guard {
             Guard::Zero(dim) => *dim == 0,
             Guard::NonZero(dim) => [dim - 1, -dim - 1].iter().any(Dim::is_surely_non_negative),
@@ -134,9 +135,9 @@ impl Extents {
             && (self.assume(Guard::NonNegative(b - a)) || !self.assume(Guard::NonNegative(a - b)))
     }
 
-    /// Gives up on keeping `dim` open: returns its typical value, under a guard.
+    /// Specialises on `dim`: returns its value at the size hints, under a guard.
     pub fn pin(&mut self, dim: &Dim) -> Result<i64> {
-        let value = (dim.evaluate(&self.typical))
+        let value = (dim.evaluate(&self.hints))
             .ok_or_else(|| error!(Limit, "the extent {dim} is too large"))?;
         self.assume(Guard::Zero(dim - value));
         Ok(value)

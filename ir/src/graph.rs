@@ -83,7 +83,7 @@ impl Graph {
         ensure!(self.len() < most, Limit, "the graph has more than {most} nodes");
         let is_constant = !matches!(op, Op::Input(..))
             && operands.iter().all(|&operand| self[operand].is_constant)
-            && !op.is_open();
+            && !op.is_symbolic();
         Ok(Value(self.nodes.add_node(Node { op, operands, ty, label, is_constant })))
     }
 

@@ -5,7 +5,7 @@ use crate::{
     Shape, Span, Type, Window, bail, ensure,
 };
 
-/// The type of `op`'s result. What must hold of open extents is recorded in `extents`.
+/// The type of `op`'s result. What must hold of symbolic dimensions is recorded in `extents`.
 pub(crate) fn infer(op: &Op, operands: &[&Type], extents: &mut Extents) -> Result<Type> {
     let with_shape = |x: &Type, shape: Shape| Type { dtype: x.dtype, shape };
     Ok(match (op, operands) {
@@ -180,13 +180,17 @@ fn reduce(reduction: Reduction, axes: &[usize], x: &Type) -> Result<Type> {
     Ok(result)
 }
 
-/// The type of a product's sums, given the shapes that its zero points may have.
-fn sum_type(factors: [&Type; 2], zeros: &[&Type], zero_shapes: [&[Dim]; 2]) -> Result<DType> {
-    let dtype = factors[0].dtype.accumulator();
-    let is_alike = dtype == factors[1].dtype.accumulator() && dtype != DType::Bool;
+/// The accumulator type of a matmul or conv, given the shapes that its zero points may have.
+fn accumulator_type(
+    inputs: [&Type; 2],
+    zeros: &[&Type],
+    zero_shapes: [&[Dim]; 2],
+) -> Result<DType> {
+    let dtype = inputs[0].dtype.accumulator();
+    let is_alike = dtype == inputs[1].dtype.accumulator() && dtype != DType::Bool;
     ensure!(is_alike, Invalid, "these types can't be multiplied");
     let fits = |i: usize| {
-        [factors[i].dtype, dtype].contains(&zeros[i].dtype)
+        [inputs[i].dtype, dtype].contains(&zeros[i].dtype)
             && broadcasts_to(zeros[i], zero_shapes[i])
     };
     let are_fit =
@@ -196,14 +200,14 @@ fn sum_type(factors: [&Type; 2], zeros: &[&Type], zero_shapes: [&[Dim]; 2]) -> R
 }
 
 fn matmul(a: &Type, b: &Type, zeros: &[&Type]) -> Result<Type> {
-    let ([a_batch @ .., m, k], [b_batch @ .., depth, n]) = (&a.shape[..], &b.shape[..]) else {
+    let ([a_batch @ .., m, k], [b_batch @ .., b_k, n]) = (&a.shape[..], &b.shape[..]) else {
         bail!(Invalid, "it takes matrices")
     };
     ensure!(b.rank() == 2 || b.rank() == a.rank(), Invalid, "the ranks differ");
-    ensure!(k == depth, Invalid, "the inner extents {k} and {depth} differ");
+    ensure!(k == b_k, Invalid, "the inner extents {k} and {b_k} differ");
     let zero_shapes =
         [with_extent(a, a.rank() - 1, Dim::ONE), with_extent(b, b.rank() - 2, Dim::ONE)];
-    let dtype = sum_type([a, b], zeros, [&zero_shapes[0].shape, &zero_shapes[1].shape])?;
+    let dtype = accumulator_type([a, b], zeros, [&zero_shapes[0].shape, &zero_shapes[1].shape])?;
     Ok(Type::new(dtype, broadcast(a_batch, b_batch)?.iter().chain([m, n])))
 }
 
@@ -218,7 +222,7 @@ fn conv(window: &Window, groups: usize, x: &Type, w: &Type, zeros: &[&Type]) -> 
     ensure!(divides, Invalid, "the channels do not make {groups} group(s)");
     let mut per_output = vec![Dim::ONE; w.rank()];
     per_output[0] = (*outputs).into();
-    Ok(Type { dtype: sum_type([x, w], zeros, [&[], &per_output])?, shape })
+    Ok(Type { dtype: accumulator_type([x, w], zeros, [&[], &per_output])?, shape })
 }
 
 /// The shape of `x` with each spatial extent replaced by the kernel's positions along it.
@@ -231,9 +235,9 @@ fn slide(x: &Type, kernel: &[usize], window: &Window) -> Result<Shape> {
     ensure!(are_sane, Invalid, "kernel sizes, strides and dilations must be from 1 to 2^30");
     let mut shape = x.shape.clone();
     for (axis, &(before, after)) in padding.iter().enumerate() {
-        let reach = Dim::from(kernel[axis] - 1) * dilations[axis] + 1;
-        let slack = &x.shape[axis + 1] + before + after - reach;
-        shape[axis + 1] = slack.div_floor(strides[axis] as i64) + 1;
+        let window_size = Dim::from(kernel[axis] - 1) * dilations[axis] + 1;
+        let last_start = &x.shape[axis + 1] + before + after - window_size;
+        shape[axis + 1] = last_start.div_floor(strides[axis] as i64) + 1;
     }
     Ok(shape)
 }
@@ -256,7 +260,7 @@ fn slice(spans: &[Span], x: &Type, extents: &mut Extents) -> Result<Shape> {
 }
 
 fn attention(q: &Type, k: &Type, v: &Type, mask: &[&Type]) -> Result<Type> {
-    let ([batch, heads, queries, depth], [_, groups, keys, _], [.., width]) =
+    let ([batch, heads, queries, head_size], [_, groups, keys, _], [.., width]) =
         (&q.shape[..], &k.shape[..], &v.shape[..])
     else {
         bail!(Invalid, "its operands have four axes")
@@ -264,7 +268,11 @@ fn attention(q: &Type, k: &Type, v: &Type, mask: &[&Type]) -> Result<Type> {
     let divides = heads.as_usize().zip(groups.as_usize()).is_some_and(|(h, g)| g > 0 && h % g == 0);
     ensure!(divides, Invalid, "the key heads must be a constant that divides the query heads");
     let per_key = |last: &Dim| Type::new(DType::F32, [batch, groups, keys, last]);
-    ensure!(*k == per_key(depth) && *v == per_key(width), Invalid, "keys and values do not fit");
+    ensure!(
+        *k == per_key(head_size) && *v == per_key(width),
+        Invalid,
+        "keys and values do not fit"
+    );
     let scores = [batch, heads, queries, keys].map(Dim::clone);
     ensure!(mask.iter().all(|mask| broadcasts_to(mask, &scores)), Invalid, "the mask does not fit");
     Ok(Type::new(DType::F32, [batch, heads, queries, width]))

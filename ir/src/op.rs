@@ -35,9 +35,9 @@ pub enum Op {
 
     /// `(a [.., M, K], b [.., K, N]) → [.., M, N]`, in the operands' accumulator type.
     ///
-    /// `b` has rank 2 or the rank of `a`, and the leading axes broadcast. Integer products may
-    /// also take `(a_zero, b_zero)`, which are subtracted first. Each has its operand's type or
-    /// the result's, and broadcasts to the operand, with an extent of 1 for K.
+    /// `b` has rank 2 or the rank of `a`, and the leading axes broadcast. Integer matmuls may also
+    /// take `(a_zero, b_zero)`, which are subtracted first. Each has its operand's type or the
+    /// result's, and broadcasts to the operand, with an extent of 1 for K.
     MatMul,
     /// `(x [N, spatial.., C], w [O, kernel.., C / groups]) → [N, spatial.., O]`.
     ///
@@ -210,13 +210,13 @@ impl Op {
     }
 
     /// Whether the op's own extents involve a symbol.
-    pub fn is_open(&self) -> bool {
-        let mut is_open = false;
+    pub fn is_symbolic(&self) -> bool {
+        let mut is_symbolic = false;
         self.map_dims(|dim| {
-            is_open |= dim.as_constant().is_none();
+            is_symbolic |= dim.as_constant().is_none();
             dim.clone()
         });
-        is_open
+        is_symbolic
     }
 
     /// The op's name in the text form.

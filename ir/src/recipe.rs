@@ -1,4 +1,4 @@
-//! Weights as recipes: carried out once, late, and shared by a model's executables.
+//! Weights as recipes: evaluated once, late, and shared by a model's executables.
 
 use std::sync::Arc;
 
@@ -106,7 +106,7 @@ impl Recipe {
         }
     }
 
-    /// Carries it out on the interpreter.
+    /// Evaluates the recipe on the interpreter.
     pub fn evaluate(&self) -> Result<Tensor> {
         let mut last_user = vec![0; self.0.len()];
         for (user, transform) in self.0.iter().enumerate() {

@@ -24,7 +24,7 @@ pub fn listed(b: &mut Tracer, call: &Call, name: &str, input: usize) -> Result<O
     }
 }
 
-/// As [`listed`], for a list that may involve open extents.
+/// As [`listed`], for a list that may involve symbolic dimensions.
 pub fn listed_dims(b: &mut Tracer, call: &Call, name: &str, input: usize) -> Result<Option<Shape>> {
     match call.optional(input) {
         Some(x) => b.integers(x).map(Some),

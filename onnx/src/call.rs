@@ -6,7 +6,7 @@ use std::sync::PoisonError;
 use graphc_ir::{Constant, DType, Origin, Result, Value, bail, ensure, error};
 use itertools::Itertools;
 
-use crate::program::{ABSENT, Attribute, Block, Node, Program};
+use crate::program::{ABSENT, Attribute, Body, Node, OnnxProgram};
 use crate::tensors::dtype_of;
 
 /// What a slot holds. An optional value is just what is in it.
@@ -31,7 +31,7 @@ impl Item {
 
 /// A node, with the values of its inputs.
 pub struct Call<'a> {
-    program: &'a Program,
+    program: &'a OnnxProgram,
     pub node: &'a Node,
     pub items: &'a [Item],
 }
@@ -69,12 +69,12 @@ attribute_types! {
     &'a [f32], "a list of floats", Attribute::Floats(floats) => Some(floats);
     &'a [String], "a list of strings", Attribute::Texts(texts) => Some(texts);
     &'a Constant, "a tensor", Attribute::Tensor(constant) => Some(constant);
-    &'a Block, "a graph", Attribute::Graph(block) => Some(block);
+    &'a Body, "a graph", Attribute::Graph(block) => Some(block);
 }
 
 impl<'a> Call<'a> {
     /// The call of `node` on `items`.
-    pub fn new(program: &'a Program, node: &'a Node, items: &'a [Item]) -> Self {
+    pub fn new(program: &'a OnnxProgram, node: &'a Node, items: &'a [Item]) -> Self {
         Self { program, node, items }
     }
 

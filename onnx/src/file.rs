@@ -65,7 +65,7 @@ fn import(bytes: Bytes, tensors: TensorReader, limits: &Limits) -> Result<Model>
     Ok(Model {
         inputs: ports::inputs(graph, limits)?,
         outputs: graph.output.iter().map(ports::output).collect::<Result<_>>()?,
-        typical: BTreeMap::new(),
+        size_hints: BTreeMap::new(),
         metadata: metadata(&model, graph),
         is_random: program.main.uses(operators::is_random),
         file: None,

@@ -15,8 +15,8 @@ pub const ABSENT: Slot = 0;
 
 /// A whole model.
 #[derive(Debug)]
-pub struct Program {
-    pub main: Block,
+pub struct OnnxProgram {
+    pub main: Body,
     /// For each slot, its value if it is an initialiser or comes from a Constant node.
     pub constants: Vec<Option<Constant>>,
     /// Byte constants that an operator has read as pairs of 4-bit integers, and what they became.
@@ -26,7 +26,7 @@ pub struct Program {
 
 /// A graph or subgraph.
 #[derive(Debug)]
-pub struct Block {
+pub struct Body {
     pub inputs: Vec<Slot>,
     pub nodes: Vec<Node>,
     pub outputs: Vec<Slot>,
@@ -66,12 +66,12 @@ pub enum Attribute {
     Floats(Vec<f32>),
     Texts(Vec<String>),
     Tensor(Constant),
-    Graph(Block),
+    Graph(Body),
     /// Of a kind that no operator looks into.
     Other,
 }
 
-impl Block {
+impl Body {
     /// Whether some node, here or in a subgraph, applies an operator that `is_sought`.
     pub fn uses(&self, is_sought: fn(OperatorId) -> bool) -> bool {
         let within = |(_, attribute): &(_, _)| matches!(attribute, Attribute::Graph(block) if block.uses(is_sought));

@@ -170,21 +170,21 @@ pub struct Tensor {
     pub external_data: Vec<Entry>,
     #[prost(bool, tag = "14")]
     pub is_external: bool,
-    /// Where `raw_data` lies, if [skimming](crate::skim) left it in the file.
+    /// Where `raw_data` lies, if skimming left it in the file.
     #[prost(message, optional, tag = "536870911")]
-    pub place: Option<Place>,
+    pub place: Option<FileRange>,
 }
 
 /// A part of the model's own file. This message is no part of ONNX.
 #[derive(Clone, Copy, PartialEq, Message)]
-pub struct Place {
+pub struct FileRange {
     #[prost(uint64, tag = "1")]
     pub offset: u64,
     #[prost(uint64, tag = "2")]
     pub length: u64,
 }
 
-impl Place {
+impl FileRange {
     /// The tag of [`Tensor::place`]: the last that there is.
     pub const TAG: u32 = (1 << 29) - 1;
 }

@@ -5,12 +5,12 @@ use graphc_frontend::Tracer;
 use graphc_ir::{Dim, Result, Value, ensure};
 
 use crate::call::{Call, Item};
-use crate::program::{ABSENT, Block, Node, Program, Slot};
+use crate::program::{ABSENT, Body, Node, OnnxProgram, Slot};
 
 /// The state of one specialisation.
 pub struct Replay<'a> {
     pub tracer: &'a mut Tracer,
-    program: &'a Program,
+    program: &'a OnnxProgram,
     dispatch: Dispatch,
     slots: Vec<Item>,
     /// Counts nodes and blocks, since a loop of them may add nothing to the graph.
@@ -27,7 +27,7 @@ type TotalLengths = HashMap<([Option<Value>; 3], Dim), (Dim, bool)>;
 impl Replay<'_> {
     /// Builds the main graph of `program` on those of its inputs that are given.
     pub fn main(
-        program: &Program,
+        program: &OnnxProgram,
         tracer: &mut Tracer,
         inputs: &[Option<Value>],
         dispatch: Dispatch,
@@ -39,19 +39,19 @@ impl Replay<'_> {
         replay.bind(&program.main, inputs.collect())?;
         for node in &program.main.nodes {
             replay.node(node)?;
-            replay.offer_to_next_stage(node)?;
+            replay.offer_to_next_segment(node)?;
         }
         replay.read_all(&program.main.outputs)?.iter().map(Item::tensor).collect()
     }
 
     /// Builds a subgraph on `inputs`, and returns its outputs.
-    pub fn block(&mut self, block: &Block, inputs: Vec<Item>) -> Result<Vec<Item>> {
+    pub fn block(&mut self, block: &Body, inputs: Vec<Item>) -> Result<Vec<Item>> {
         self.bind(block, inputs)?;
         block.nodes.iter().try_for_each(|node| self.node(node))?;
         self.read_all(&block.outputs)
     }
 
-    fn bind(&mut self, block: &Block, inputs: Vec<Item>) -> Result<()> {
+    fn bind(&mut self, block: &Body, inputs: Vec<Item>) -> Result<()> {
         let most = self.tracer.graph().limits().nodes;
         self.steps += block.nodes.len().max(1);
         ensure!(self.steps <= most, Limit, "the graph has more than {most} nodes");
@@ -92,8 +92,8 @@ impl Replay<'_> {
         Ok(())
     }
 
-    /// Saves a later stage from computing again what the node computed.
-    fn offer_to_next_stage(&mut self, node: &Node) -> Result<()> {
+    /// Saves the segments after a graph break from computing again what the node computed.
+    fn offer_to_next_segment(&mut self, node: &Node) -> Result<()> {
         for &slot in &node.outputs {
             if let Item::Tensor(value) = &mut self.slots[slot]
                 && !self.tracer.graph()[*value].is_constant

@@ -10,7 +10,7 @@ use prost::bytes::Bytes;
 
 use crate::operators::{self, NEWEST_OPSET};
 use crate::ports::{defaulted_inputs, free_inputs};
-use crate::program::{ABSENT, Attribute, Block, Node, OperatorId, Program, Slot};
+use crate::program::{ABSENT, Attribute, Body, Node, OnnxProgram, OperatorId, Slot};
 use crate::proto::{self, AttributeKind, text};
 use crate::schedule;
 use crate::tensors::TensorReader;
@@ -21,7 +21,7 @@ pub fn resolve(
     graph: &proto::Graph,
     tensors: TensorReader,
     limits: &Limits,
-) -> Result<Program> {
+) -> Result<OnnxProgram> {
     let functions = model.functions.iter().map(|f| ([&f.domain, &f.name, &f.overload], f));
     let mut resolver = Resolver {
         functions: functions.collect(),
@@ -39,7 +39,7 @@ pub fn resolve(
             resolver.unsupported.iter().map(|(name, node)| format!("{name} (node {node:?})"));
         bail!(Unsupported, "unsupported operators: {}", { list }.join(", "));
     }
-    Ok(Program { main: main?, constants: resolver.constants, unpacked: Default::default() })
+    Ok(OnnxProgram { main: main?, constants: resolver.constants, unpacked: Default::default() })
 }
 
 fn standard_opset(imports: &[proto::OperatorSet]) -> Result<Option<i64>> {
@@ -98,7 +98,7 @@ struct Resolver<'a, 'folder> {
 }
 
 impl<'a> Resolver<'a, '_> {
-    fn graph(&mut self, graph: &'a proto::Graph, outer: &Scope<'a, '_>) -> Result<Block> {
+    fn graph(&mut self, graph: &'a proto::Graph, outer: &Scope<'a, '_>) -> Result<Body> {
         let first_own = self.constants.len();
         let mut scope = Scope {
             names: HashMap::default(),

@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use graphc_ir::{Result, bail};
 
-use crate::program::{ABSENT, Block, Node, Slot};
+use crate::program::{ABSENT, Body, Node, Slot};
 
 /// The block that computes `outputs`. Slots below `first_own` belong to enclosing graphs.
 pub fn block(
@@ -11,7 +11,7 @@ pub fn block(
     nodes: Vec<Node>,
     outputs: Vec<Slot>,
     first_own: Slot,
-) -> Result<Block> {
+) -> Result<Body> {
     let order = order(&nodes)?;
     let mut nodes: Vec<_> = nodes.into_iter().map(Some).collect();
     let mut needed: HashSet<_> = outputs.iter().copied().collect();
@@ -27,13 +27,13 @@ pub fn block(
     }
     live.reverse();
     let captures = itertools::sorted(needed.into_iter().filter(|&slot| slot < first_own)).collect();
-    Ok(Block { inputs, nodes: live, outputs, captures })
+    Ok(Body { inputs, nodes: live, outputs, captures })
 }
 
 /// The file's own order, except that a node is brought forward if an earlier one reads it.
 fn order(nodes: &[Node]) -> Result<Vec<usize>> {
     #[derive(Clone, Copy, PartialEq)]
-    enum State {
+    enum Visit {
         Unseen,
         Waiting,
         Placed,
@@ -41,27 +41,27 @@ fn order(nodes: &[Node]) -> Result<Vec<usize>> {
     let producers: HashMap<_, _> = (nodes.iter().enumerate())
         .flat_map(|(index, node)| node.outputs.iter().map(move |&slot| (slot, index)))
         .collect();
-    let mut states = vec![State::Unseen; nodes.len()];
+    let mut states = vec![Visit::Unseen; nodes.len()];
     let mut order = Vec::with_capacity(nodes.len());
     let mut stack: Vec<_> = (0..nodes.len()).rev().collect();
     while let Some(index) = stack.pop() {
         match states[index] {
-            State::Unseen => {
-                states[index] = State::Waiting;
+            Visit::Unseen => {
+                states[index] = Visit::Waiting;
                 stack.push(index);
                 for &producer in nodes[index].reads().filter_map(|slot| producers.get(&slot)) {
                     match states[producer] {
-                        State::Unseen => stack.push(producer),
-                        State::Waiting => bail!(Invalid, "{} is part of a cycle", nodes[index]),
-                        State::Placed => {}
+                        Visit::Unseen => stack.push(producer),
+                        Visit::Waiting => bail!(Invalid, "{} is part of a cycle", nodes[index]),
+                        Visit::Placed => {}
                     }
                 }
             }
-            State::Waiting => {
-                states[index] = State::Placed;
+            Visit::Waiting => {
+                states[index] = Visit::Placed;
                 order.push(index);
             }
-            State::Placed => {}
+            Visit::Placed => {}
         }
     }
     Ok(order)

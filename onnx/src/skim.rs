@@ -40,18 +40,18 @@ impl Message {
     }
 }
 
-/// The model in `file`, with the [place](proto::Place) of each large `raw_data` instead of its bytes.
+/// The model in `file`, with the [place](proto::FileRange) of each large `raw_data` instead of its bytes.
 pub fn skim(file: &DataFile) -> Result<Vec<u8>> {
-    let mut skimmer = Skimmer { file, window: Vec::new(), window_start: 0, kept: Vec::new() };
+    let mut skimmer = Skimmer { file, window: Vec::new(), window_start: 0, output: Vec::new() };
     skimmer.message(Message::Model, 0..file.size(), 0)?;
-    Ok(skimmer.kept)
+    Ok(skimmer.output)
 }
 
 struct Skimmer<'a> {
     file: &'a DataFile,
     window: Vec<u8>,
     window_start: u64,
-    kept: Vec<u8>,
+    output: Vec<u8>,
 }
 
 impl Skimmer<'_> {
@@ -67,8 +67,9 @@ impl Skimmer<'_> {
             self.copy(unchanged_from..start)?;
             unchanged_from = next;
             if let Message::RawData = inner {
-                let place = proto::Place { offset: payload.start, length: next - payload.start };
-                encoding::message::encode(proto::Place::TAG, &place, &mut self.kept);
+                let place =
+                    proto::FileRange { offset: payload.start, length: next - payload.start };
+                encoding::message::encode(proto::FileRange::TAG, &place, &mut self.output);
             } else {
                 self.delimited(tag, |this| this.message(inner, payload, depth + 1))?;
             }
@@ -103,23 +104,23 @@ impl Skimmer<'_> {
     }
 
     fn copy(&mut self, range: Range<u64>) -> Result<()> {
-        let (start, length) = (self.kept.len(), (range.end - range.start) as usize);
-        (self.kept.try_reserve(length))
+        let (start, length) = (self.output.len(), (range.end - range.start) as usize);
+        (self.output.try_reserve(length))
             .map_err(|_| error!(Limit, "out of memory for {length} bytes of the file"))?;
-        self.kept.resize(start + length, 0);
-        self.file.read(range.start, &mut self.kept[start..])
+        self.output.resize(start + length, 0);
+        self.file.read(range.start, &mut self.output[start..])
     }
 
     /// Adds a field whose payload `fill` adds. Its length is a varint of fixed width, so that it
     /// can be written afterwards.
     fn delimited(&mut self, tag: u32, fill: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         const WIDTH: usize = 8;
-        encoding::encode_key(tag, WireType::LengthDelimited, &mut self.kept);
-        self.kept.extend([0x80; WIDTH - 1].into_iter().chain([0]));
-        let start = self.kept.len();
+        encoding::encode_key(tag, WireType::LengthDelimited, &mut self.output);
+        self.output.extend([0x80; WIDTH - 1].into_iter().chain([0]));
+        let start = self.output.len();
         fill(self)?;
-        let length = (self.kept.len() - start) as u64;
-        for (index, byte) in self.kept[start - WIDTH..start].iter_mut().enumerate() {
+        let length = (self.output.len() - start) as u64;
+        for (index, byte) in self.output[start - WIDTH..start].iter_mut().enumerate() {
             *byte |= (length >> (7 * index)) as u8 & 0x7f;
         }
         Ok(())

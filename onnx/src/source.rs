@@ -6,10 +6,10 @@ use graphc_ir::{Result, Value, bail};
 use crate::call::{Call, Item};
 use crate::operator::Import;
 use crate::operators;
-use crate::program::Program;
+use crate::program::OnnxProgram;
 use crate::replay::Replay;
 
-impl Source for Program {
+impl Source for OnnxProgram {
     fn build(&self, tracer: &mut Tracer, inputs: &[Option<Value>]) -> Result<Vec<Value>> {
         Replay::main(self, tracer, inputs, dispatch)
     }

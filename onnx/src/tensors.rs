@@ -153,7 +153,8 @@ impl<'a> TensorReader<'a> {
             self.count_copy(bytes)?;
             return Ok(constant.load()?.into());
         }
-        if let (Some(file), Some(proto::Place { offset, length })) = (&self.own_file, tensor.place)
+        if let (Some(file), Some(proto::FileRange { offset, length })) =
+            (&self.own_file, tensor.place)
         {
             let fits = length == bytes as u64;
             ensure!(fits, Invalid, "{dtype}{} is {bytes} bytes, not {length}", List(shape));

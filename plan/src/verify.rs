@@ -28,7 +28,8 @@ impl Plan {
     /// - buffers that share a slot are never live at the same time, but for the one step that
     ///   [may overwrite](Step::may_overwrite) one with the other.
     ///
-    /// Only the first depends on the sizes, and only for the [open accesses](Self::open_accesses).
+    /// Only the first depends on the sizes, and only for the [symbolic
+    /// accesses](Self::symbolic_accesses).
     pub fn verify(&self, sizes: &Sizes) -> Result<()> {
         let mut is_written = vec![false; self.buffers.len()];
         for (index, step) in self.steps.iter().enumerate() {
@@ -57,14 +58,14 @@ impl Plan {
         Ok(())
     }
 
-    /// The accesses that involve an open extent, each once. Equal layers make equal ones, so there
-    /// are few enough to check whenever the sizes change.
-    pub fn open_accesses(&self) -> Vec<Access> {
+    /// The accesses that involve a symbolic dimension, each once. Equal layers make equal ones, so
+    /// there are few enough to check whenever the sizes change.
+    pub fn symbolic_accesses(&self) -> Vec<Access> {
         if self.extents.symbols().is_empty() {
             return Vec::new();
         }
         let all = self.steps.iter().flat_map(|step| self.accesses(step));
-        all.filter(Access::is_open).unique().collect()
+        all.filter(Access::is_symbolic).unique().collect()
     }
 
     fn accesses(&self, step: &Step) -> impl Iterator<Item = Access> {
@@ -108,7 +109,7 @@ impl Matrices {
 }
 
 impl Access {
-    fn is_open(&self) -> bool {
+    fn is_symbolic(&self) -> bool {
         let of_axes = self.axes.iter().flat_map(|axis| [&axis.extent, &axis.stride]);
         of_axes.chain([&self.offset, &self.buffer_bytes]).any(|dim| dim.as_constant().is_none())
     }

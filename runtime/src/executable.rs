@@ -13,16 +13,16 @@ use crate::snapshot::{Snapshot, interpret_at};
 use crate::{Code, Pool, Stored, Workspace};
 
 /// The position of an extent among those that are evaluated whenever the sizes change.
-type Formula = usize;
+type FormulaId = usize;
 
 /// What is looked up to launch a step.
 struct Launch {
-    offsets: Vec<(usize, Formula)>,
-    units: Formula,
+    offsets: Vec<(usize, FormulaId)>,
+    items: FormulaId,
     /// The elements that it writes.
-    written: Formula,
-    effort: Formula,
-    scratch_bytes: Formula,
+    written: FormulaId,
+    effort: FormulaId,
+    scratch_bytes: FormulaId,
 }
 
 /// Is told of each step as it ends.
@@ -37,9 +37,9 @@ pub struct Executable {
     weights: Vec<Stored>,
     formulas: Vec<Dim>,
     launches: Vec<Launch>,
-    buffer_bytes: Vec<Formula>,
-    /// What lowering could verify only at the typical sizes.
-    open_accesses: Vec<Access>,
+    buffer_bytes: Vec<FormulaId>,
+    /// What lowering could verify only at the size hints.
+    symbolic_accesses: Vec<Access>,
     memory_limit: u64,
     is_paranoid: bool,
 }
@@ -67,7 +67,7 @@ impl Executable {
         let launches = (plan.steps.iter().zip(&code.steps))
             .map(|(step, function)| Launch {
                 offsets: step.addresses.iter().map(|at| (at.buffer, formula(&at.offset))).collect(),
-                units: formula(&step.nest.work_items()),
+                items: formula(&step.nest.work_items()),
                 written: formula(&written_elements(&step.nest)),
                 effort: formula(&step.cost.effort),
                 scratch_bytes: formula(&function.scratch_bytes),
@@ -80,7 +80,7 @@ impl Executable {
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         Self {
             id,
-            open_accesses: plan.open_accesses(),
+            symbolic_accesses: plan.symbolic_accesses(),
             plan,
             code,
             weights,
@@ -92,7 +92,7 @@ impl Executable {
         }
     }
 
-    /// What it carries out.
+    /// The plan that it runs.
     pub fn plan(&self) -> &Plan {
         &self.plan
     }
@@ -116,7 +116,7 @@ impl Executable {
             );
         }
 
-        self.open_accesses.iter().try_for_each(|access| access.check(sizes))?;
+        self.symbolic_accesses.iter().try_for_each(|access| access.check(sizes))?;
         slots.clear();
         let mut elsewhere = 0;
         for (buffer, &bytes) in self.plan.buffers.iter().zip(&self.buffer_bytes) {
@@ -201,22 +201,23 @@ impl Executable {
                     .iter()
                     .map(|&(buffer, offset)| buffers[buffer].wrapping_add(values[offset] as usize)),
             );
-            let (units, effort) = (values[launch.units] as usize, values[launch.effort]);
+            let (items, effort) = (values[launch.items] as usize, values[launch.effort]);
             let bad_index = OnceLock::new();
-            let work = |thread: usize, units: Range<usize>| {
+            let work = |thread: usize, items: Range<usize>| {
                 let scratch =
                     std::ptr::with_exposed_provenance_mut::<u8>(scratch + thread * *scratch_bytes);
                 // SAFETY: the function was compiled for this step, whose operands lie inside their
-                // buffers, as `prepare` saw to. Different units write different elements, and each
-                // thread has scratch memory of its own, of the size that the function asked for.
+                // buffers, as `prepare` saw to. Different work items write different elements, and
+                // each thread has scratch memory of its own, of the size that the function asked
+                // for.
                 unsafe {
                     let entry = self.code.steps[index].entry;
                     if entry(
                         addresses.as_ptr().cast(),
                         symbols.as_ptr(),
                         scratch,
-                        units.start,
-                        units.end,
+                        items.start,
+                        items.end,
                     ) != 0
                     {
                         bad_index.get_or_init(|| scratch.cast::<[i64; 2]>().read());
@@ -229,12 +230,12 @@ impl Executable {
             } else if let Work::Interpret(op, types) = &step.nest.work {
                 // SAFETY: such a step's operands are dense tensors of these types.
                 outcome = unsafe { interpret_at(op, types, addresses, sizes) };
-            } else if effort >= step.threads_from && units > 1 {
+            } else if effort >= step.threads_from && items > 1 {
                 let chunks = (effort / Cost::PER_CYCLE / CHUNK_CYCLES / pool.threads() as i64)
                     .min(MOST_CHUNKS);
-                pool.run(units, chunks as usize, &work);
+                pool.run(items, chunks as usize, &work);
             } else {
-                work(0, 0..units);
+                work(0, 0..items);
             }
             if let Some(&[index, extent]) = bad_index.get() {
                 outcome = Err(interpret::out_of_range(index, extent));

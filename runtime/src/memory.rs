@@ -30,8 +30,9 @@ impl Memory {
         if len < HUGE_FROM {
             return Ok(Self { backing: Backing::Heap(Tensor::zeros(DType::U8, &[len])?), len });
         }
-        let map = (len.checked_add(2 * HUGE_PAGE).and_then(|room| MmapMut::map_anon(room).ok()))
-            .ok_or_else(|| error!(Limit, "out of memory for {len} bytes"))?;
+        let map =
+            (len.checked_add(2 * HUGE_PAGE).and_then(|padded| MmapMut::map_anon(padded).ok()))
+                .ok_or_else(|| error!(Limit, "out of memory for {len} bytes"))?;
         // Only advice: without huge pages everything is just a little slower.
         #[cfg(target_os = "linux")]
         let _ = map.advise(memmap2::Advice::HugePage);
@@ -51,7 +52,7 @@ impl Memory {
     }
 
     /// The first `len` bytes, once there are that many. They hold anything.
-    pub fn room(&mut self, len: usize) -> Result<&mut [u8]> {
+    pub fn reserved(&mut self, len: usize) -> Result<&mut [u8]> {
         self.reserve(len)?;
         Ok(&mut self.bytes_mut()[..len])
     }

@@ -31,7 +31,7 @@ pub fn pack(packed: &Packed, sources: &[&[u8]], target: &mut [u8]) -> Result<()>
     let sizes = packed.sources.iter().map(|source| source.recipe.bytes());
     assert!(sizes.eq(sources.iter().map(|bytes| bytes.len())) && target.len() == packed.bytes());
     let entry = kernel_entry(packed.kernel)?;
-    let ([count, depth, columns], target) = (packed.extents(), target.as_mut_ptr());
+    let ([count, k, columns], target) = (packed.extents(), target.as_mut_ptr());
     let at = |offset: usize, size| Block {
         data: target.wrapping_add(offset),
         row_stride: 0,
@@ -39,7 +39,7 @@ pub fn pack(packed: &Packed, sources: &[&[u8]], target: &mut [u8]) -> Result<()>
     };
     for (matrix, first) in itertools::iproduct!(0..count, (0..columns).step_by(packed.packing.nr)) {
         let mut arguments = BlockArgs {
-            rows: depth,
+            rows: k,
             columns: packed.packing.nr.min(columns - first),
             inputs: [Block::ABSENT; 4],
             outputs: [Block::ABSENT; 4],

@@ -21,9 +21,9 @@ pub fn available_threads() -> usize {
     thread::available_parallelism().map_or(1, usize::from)
 }
 
-struct Job<'a> {
+struct ParallelFor<'a> {
     work: &'a (dyn Fn(usize, Range<usize>) + Sync),
-    units: usize,
+    items: usize,
     chunks_per_lane: usize,
     /// The caller's, so that a result does not depend on which thread computes it.
     float_mode: FloatMode,
@@ -42,13 +42,13 @@ struct Lane {
 #[repr(align(128))]
 struct Finished(AtomicUsize);
 
-struct Shared {
+struct PoolInner {
     lanes: Box<[Lane]>,
     finished: Finished,
     is_closed: AtomicBool,
 }
 
-impl Shared {
+impl PoolInner {
     /// Runs chunks as `thread`, those of its own lane first, until none is left to claim.
     fn drain(&self, thread: usize) -> usize {
         let (lanes, mut count) = (self.lanes.len(), 0);
@@ -58,15 +58,15 @@ impl Shared {
             {
                 // SAFETY: the job was stored before this chunk was offered, and `Pool::run` keeps
                 // it alive until the chunk is counted as finished, which happens after this call.
-                let job = unsafe { &*lane.job.load(Relaxed).cast::<Job>() };
+                let job = unsafe { &*lane.job.load(Relaxed).cast::<ParallelFor>() };
                 let chunk = (index + 1) * job.chunks_per_lane - left;
                 let chunks = (lanes * job.chunks_per_lane) as u128;
                 let bound =
-                    |chunk: usize| (job.units as u128 * chunk as u128).div_ceil(chunks) as usize;
-                let units = bound(chunk)..bound(chunk + 1);
-                if !units.is_empty() {
+                    |chunk: usize| (job.items as u128 * chunk as u128).div_ceil(chunks) as usize;
+                let items = bound(chunk)..bound(chunk + 1);
+                if !items.is_empty() {
                     job.float_mode.adopt();
-                    (job.work)(thread, units);
+                    (job.work)(thread, items);
                 }
                 count += 1;
             }
@@ -110,7 +110,7 @@ fn poll(is_ready: impl Fn() -> bool, patience: Duration) -> bool {
 
 /// Worker threads that help one caller at a time.
 pub struct Pool {
-    shared: Arc<Shared>,
+    shared: Arc<PoolInner>,
     workers: Vec<JoinHandle<()>>,
     turn: Mutex<()>,
     process: u32,
@@ -119,7 +119,7 @@ pub struct Pool {
 impl Pool {
     /// A pool of `threads`, counting the caller. If the system refuses some, the rest do their work.
     pub fn new(threads: usize) -> Self {
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(PoolInner {
             lanes: (0..threads.max(1)).map(|_| Lane::default()).collect(),
             finished: Finished::default(),
             is_closed: AtomicBool::new(false),
@@ -140,13 +140,13 @@ impl Pool {
         self.shared.lanes.len()
     }
 
-    /// Calls `work(thread, range)` on ranges that cover `0..units` once, and waits for them all.
+    /// Calls `work(thread, range)` on ranges that cover `0..items` once, and waits for them all.
     ///
     /// No two calls at a time get the same `thread`. While the pool serves another caller, this
     /// one works alone. The process aborts if `work` panics.
     pub fn run(
         &self,
-        units: usize,
+        items: usize,
         chunks_per_lane: usize,
         work: &(dyn Fn(usize, Range<usize>) + Sync),
     ) {
@@ -154,15 +154,15 @@ impl Pool {
         extern "C" fn without_unwinding(
             work: &&(dyn Fn(usize, Range<usize>) + Sync),
             thread: usize,
-            units: &Range<usize>,
+            items: &Range<usize>,
         ) {
-            work(thread, units.clone());
+            work(thread, items.clone());
         }
-        let Ok(_turn) = self.turn.try_lock() else { return work(0, 0..units) };
-        let work = &|thread, units| without_unwinding(&work, thread, &units);
-        let job = Job {
+        let Ok(_turn) = self.turn.try_lock() else { return work(0, 0..items) };
+        let work = &|thread, items| without_unwinding(&work, thread, &items);
+        let job = ParallelFor {
             work,
-            units,
+            items,
             chunks_per_lane: chunks_per_lane.max(1),
             float_mode: FloatMode::current(),
         };
@@ -201,9 +201,9 @@ mod tests {
     fn every_unit_runs_once_whoever_calls() {
         let pool = Pool::new(3);
         let call = || {
-            for units in 0..200 {
-                let runs: Vec<_> = (0..units).map(|_| AtomicUsize::new(0)).collect();
-                pool.run(units, units % 4, &|thread, range| {
+            for items in 0..200 {
+                let runs: Vec<_> = (0..items).map(|_| AtomicUsize::new(0)).collect();
+                pool.run(items, items % 4, &|thread, range| {
                     assert!(thread < 3);
                     runs[range].iter().for_each(|count| _ = count.fetch_add(1, Relaxed));
                 });

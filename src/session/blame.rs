@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use graphc_ir::{Error, ErrorKind, Graph, Op, Sizes, Symbol, error, interpret};
 use itertools::Itertools;
 
-use super::Shared;
+use super::SessionInner;
 use super::cache::Request;
 use super::compiled::specialise;
 
@@ -13,7 +13,7 @@ use super::compiled::specialise;
 const DOUBLINGS: u32 = 6;
 
 /// Blames `cause`, which `request` ended in, on an input if its size is why and another would do.
-pub(super) fn blame(session: &Shared, request: &Request, cause: Error) -> Error {
+pub(super) fn blame(session: &SessionInner, request: &Request, cause: Error) -> Error {
     let may_be_a_size = matches!(cause.kind(), ErrorKind::Invalid | ErrorKind::Input);
     if !may_be_a_size || suits_with(session, request, &[], 0) {
         return cause;
@@ -23,7 +23,7 @@ pub(super) fn blame(session: &Shared, request: &Request, cause: Error) -> Error 
         return error!(Input, "{clash}: {cause}");
     }
     let axes = request.inputs.iter().flat_map(|&input| {
-        signature.open_axes(input, sizes).map(move |(axis, symbol)| (input, axis, symbol))
+        signature.symbolic_axes(input, sizes).map(move |(axis, symbol)| (input, axis, symbol))
     });
     let axes = axes.collect_vec();
 
@@ -57,11 +57,11 @@ pub(super) fn blame(session: &Shared, request: &Request, cause: Error) -> Error 
 }
 
 /// Whether the model takes `request`, once `symbols` have this `size`.
-fn suits_with(session: &Shared, request: &Request, symbols: &[&Symbol], size: i64) -> bool {
+fn suits_with(session: &SessionInner, request: &Request, symbols: &[&Symbol], size: i64) -> bool {
     let mut sizes = request.sizes.clone();
     sizes.extend(symbols.iter().map(|&symbol| (symbol.clone(), size)));
     specialise(session, &Request { sizes: &sizes, ..*request }, &BTreeSet::new())
-        .is_ok_and(|stage| has_valid_constant_indices(&stage.graph))
+        .is_ok_and(|segment| has_valid_constant_indices(&segment.graph))
 }
 
 /// Whether the indices that follow from shapes alone, such as positions, lie in their tables.

@@ -1,4 +1,4 @@
-//! The compiled forms of a model, and the choice of what the next one leaves open.
+//! The JIT's cache of compiled segments, and its choice of the dimensions that stay symbolic.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
@@ -7,11 +7,11 @@ use graphc_ir::{Result, Sizes, Symbol, Tensor};
 
 use super::compiled::Compiled;
 use super::signature::UNBOUND;
-use super::{Shared, lock};
+use super::{SessionInner, lock};
 
 const DEFAULT_CAPACITY: usize = 32;
 
-/// What a call knows as it comes to a stage.
+/// What a call knows as it comes to a segment.
 #[derive(Clone, Copy)]
 pub(super) struct Request<'a> {
     /// The positions of the model's inputs that it has a value for.
@@ -21,17 +21,17 @@ pub(super) struct Request<'a> {
     pub has_state: bool,
 }
 
-/// What the earlier stages of a call have found.
+/// What the earlier segments of a call have found.
 #[derive(Default)]
 pub(super) struct Progress {
     pub contents: BTreeMap<String, Tensor>,
     /// The symbols that data has bound.
     pub extents: Vec<String>,
-    pub carried: BTreeMap<String, Tensor>,
+    pub live_values: BTreeMap<String, Tensor>,
 }
 
 impl Progress {
-    /// Whether no stage has run.
+    /// Whether no segment has run.
     pub fn is_empty(&self) -> bool {
         self.contents.is_empty() && self.extents.is_empty()
     }
@@ -52,13 +52,13 @@ struct Entries {
 }
 
 #[derive(Default)]
-pub(super) struct Cache {
+pub(super) struct JitCache {
     entries: Mutex<Entries>,
     /// Held while compiling, so that callers with the same need wait and don't repeat the work.
     history: Mutex<History>,
 }
 
-impl Cache {
+impl JitCache {
     pub fn compilations(&self) -> usize {
         lock(&self.entries).compilations
     }
@@ -72,7 +72,11 @@ impl Cache {
         list.last().cloned()
     }
 
-    pub fn find_or_compile(&self, session: &Shared, request: &Request) -> Result<Arc<Compiled>> {
+    pub fn find_or_compile(
+        &self,
+        session: &SessionInner,
+        request: &Request,
+    ) -> Result<Arc<Compiled>> {
         if let Some(compiled) = self.find(request) {
             return Ok(compiled);
         }
@@ -81,18 +85,18 @@ impl Cache {
             return Ok(compiled);
         }
 
-        let mut open = BTreeSet::new();
+        let mut symbolic = BTreeSet::new();
         for (symbol, &size) in request.sizes.iter().filter(|&(_, &size)| size != UNBOUND) {
             if *history.first.entry(symbol.clone()).or_insert(size) != size {
                 history.changed.insert(symbol.clone());
             }
             // An extent of 1 removes loops and transposes, so it earns code of its own.
-            let is_worth_opening = history.changed.contains(symbol) && size != 1;
-            if is_worth_opening || session.keeps_open(symbol) {
-                open.insert(symbol.clone());
+            let is_worth_a_symbol = history.changed.contains(symbol) && size != 1;
+            if is_worth_a_symbol || session.is_always_symbolic(symbol) {
+                symbolic.insert(symbol.clone());
             }
         }
-        let compiled = Arc::new(Compiled::new(session, request, &open)?);
+        let compiled = Arc::new(Compiled::new(session, request, &symbolic)?);
 
         let mut entries = lock(&self.entries);
         entries.compilations += 1;

@@ -1,4 +1,4 @@
-//! One stage of a model, compiled, and the calls that it serves.
+//! One segment of a model, compiled, and the calls that it serves.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +8,7 @@ use graphc_ir::{Dim, Guard, Result, Sizes, Symbol, Tensor, ensure};
 use graphc_plan::{Append, Storage};
 use graphc_runtime::Executable;
 
-use super::Shared;
+use super::SessionInner;
 use super::cache::Request;
 use super::signature::UNBOUND;
 
@@ -18,7 +18,7 @@ pub struct Compiled {
     pub artifact: Artifact,
     /// `None` if the interpreter runs the graph.
     pub executable: Option<Executable>,
-    /// `None` in the last stage.
+    /// `None` in the last segment.
     pub graph_break: Option<GraphBreak>,
     /// The symbols that it was specialised on.
     pub bound: Sizes,
@@ -32,26 +32,27 @@ pub struct Compiled {
     symbols: usize,
 }
 
-/// The stage that `request` has come to, with the `open` symbols left open. Ranks never are.
+/// The segment that `request` has come to, specialised on every size but the `symbolic` ones. Ranks
+/// are never symbolic.
 pub(super) fn specialise(
-    Shared { model, signature, .. }: &Shared,
+    SessionInner { model, signature, .. }: &SessionInner,
     request: &Request,
-    open: &BTreeSet<Symbol>,
+    symbolic: &BTreeSet<Symbol>,
 ) -> Result<Segment> {
     let Request { inputs, sizes, progress, .. } = *request;
-    let (typical, bound): (Sizes, Sizes) =
-        known(sizes).partition(|(symbol, _)| open.contains(symbol) && !signature.is_rank(symbol));
+    let (size_hints, bound): (Sizes, Sizes) = known(sizes)
+        .partition(|(symbol, _)| symbolic.contains(symbol) && !signature.is_rank(symbol));
     let constants = bound.into_iter().map(|(symbol, size)| (symbol, size.into())).collect();
     let close = |dim: &Dim| dim.substitute(&constants);
     let data_extent = |name: &String| (name.clone(), close(&Dim::symbol(name.as_str())));
     model.0.ir.specialise(&Bindings {
         shapes: inputs.iter().map(|&x| signature.dims(x, sizes).map(close).collect()).collect(),
         omitted: (0..model.0.ir.inputs.len()).filter(|x| !inputs.contains(x)).collect(),
-        typical,
+        size_hints,
         earlier: Earlier {
             contents: progress.contents.clone(),
             extents: progress.extents.iter().map(data_extent).collect(),
-            carried: progress.carried.keys().cloned().collect(),
+            live_values: progress.live_values.keys().cloned().collect(),
         },
         limits: model.0.limits,
     })
@@ -62,40 +63,44 @@ fn known(sizes: &Sizes) -> impl Iterator<Item = (Symbol, i64)> {
 }
 
 impl Compiled {
-    /// Compiles the stage that `request` has come to, with the `open` symbols left open.
+    /// Compiles the segment that `request` has come to, for any value of the `symbolic` dimensions.
     pub(super) fn new(
-        session: &Shared,
+        session: &SessionInner,
         request: &Request,
-        open: &BTreeSet<Symbol>,
+        symbolic: &BTreeSet<Symbol>,
     ) -> Result<Self> {
-        let Shared { model, options, settings, signature, pool, .. } = session;
-        let Segment { graph: specialised, graph_break } = specialise(session, request, open)?;
-        let (open, bound): (Sizes, Sizes) = known(request.sizes)
+        let SessionInner { model, options, settings, signature, pool, .. } = session;
+        let Segment { graph: specialised, graph_break } = specialise(session, request, symbolic)?;
+        let (symbolic, bound): (Sizes, Sizes) = known(request.sizes)
             .partition(|(symbol, _)| specialised.extents().symbols().contains_key(symbol));
         let progress = request.progress;
 
-        let carried =
-            if request.has_state && graph_break.is_none() { &signature.carried[..] } else { &[] };
+        let state_pairs = if request.has_state && graph_break.is_none() {
+            &signature.state_pairs[..]
+        } else {
+            &[]
+        };
         let in_graph = |&(input, output): &(usize, usize)| {
             Some((request.inputs.binary_search(&input).ok()?, output))
         };
-        let carried: Vec<_> = carried.iter().filter_map(in_graph).collect();
+        let state_pairs: Vec<_> = state_pairs.iter().filter_map(in_graph).collect();
         let level = match (options.interprets, settings.is_lossy()) {
             (false, _) => Level::Code,
             (true, true) => Level::OPTIMISED,
             (true, false) => Level::Passes(0),
         };
-        let artifact = compile(specialised, settings, Goal { state: &carried, ..level.into() })?;
+        let artifact =
+            compile(specialised, settings, Goal { state: &state_pairs, ..level.into() })?;
         let host = Host { settings, store: &model.0.store, pool, is_paranoid: options.is_paranoid };
 
-        let by_choice = open.keys().filter(|&symbol| !session.keeps_open(symbol));
+        let by_choice = symbolic.keys().filter(|&symbol| !session.is_always_symbolic(symbol));
         let not_one = by_choice.map(|symbol| Guard::NonZero(Dim::symbol(symbol.clone()) - 1));
         let compiled = Self {
             guards: artifact.extents.guards().iter().cloned().chain(not_one).collect(),
             executable: artifact.load(host)?,
             artifact,
             graph_break,
-            symbols: open.len() + bound.len(),
+            symbols: symbolic.len() + bound.len(),
             bound,
             contents: progress.contents.clone(),
             data_extents: progress.extents.len(),
@@ -111,7 +116,7 @@ impl Compiled {
     }
 
     pub(super) fn serves(&self, Request { inputs, sizes, progress, has_state }: &Request) -> bool {
-        let is_carried = |(name, _): &(String, _)| progress.carried.contains_key(name);
+        let is_live = |(name, _): &(String, _)| progress.live_values.contains_key(name);
         (self.has_state, self.data_extents) == (*has_state, progress.extents.len())
             && self.inputs == *inputs
             && self.symbols == sizes.values().filter(|&&size| size != UNBOUND).count()
@@ -124,7 +129,7 @@ impl Compiled {
                 .all(|symbol| sizes.get(symbol) > Some(&UNBOUND))
             && self.guards.iter().all(|guard| guard.holds(sizes))
             && self.contents == progress.contents
-            && self.artifact.inputs[inputs.len()..].iter().all(is_carried)
+            && self.artifact.inputs[inputs.len()..].iter().all(is_live)
     }
 
     /// The position in the graph of the model's input `position`, if it has that.

@@ -17,8 +17,8 @@ use graphc_ir::Result;
 use graphc_passes::Settings;
 use graphc_runtime::Pool;
 
-use self::cache::Cache;
-use self::call::{Call, Frame, Roles};
+use self::cache::JitCache;
+use self::call::{Frame, Roles, SessionCall};
 pub use self::compiled::Compiled;
 pub use self::outputs::Outputs;
 use self::outputs::Sink;
@@ -32,24 +32,24 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub(crate) struct Shared {
+pub(crate) struct SessionInner {
     pub model: Model,
     pub options: Options,
     pub settings: Settings,
     signature: Signature,
     pool: Pool,
-    cache: Cache,
+    cache: JitCache,
     /// The working memory of calls that have ended.
     idle: Mutex<Vec<Frame>>,
     /// The runs that have begun, for a model that draws random numbers.
     runs: AtomicI64,
-    /// What the first runs of states have shown of the carried tensors' axes.
+    /// What the first runs of states have shown of their tensors' axes.
     roles: Mutex<Roles>,
 }
 
-impl Shared {
-    /// Whether `symbol` is open in every compilation.
-    fn keeps_open(&self, symbol: &str) -> bool {
+impl SessionInner {
+    /// Whether `symbol` is symbolic in every compilation.
+    fn is_always_symbolic(&self, symbol: &str) -> bool {
         graphc_frontend::Model::DRAW_SYMBOLS.contains(&symbol)
             || self.options.open_dims.contains(symbol)
     }
@@ -57,24 +57,24 @@ impl Shared {
 
 /// A model, ready to run on inputs of any shape.
 ///
-/// The first call compiles the model for its exact shapes. When a later call has others, the
-/// extents that changed are left open in a new compilation, which then serves every size.
+/// The first call compiles the model for its exact shapes. When a later call has others, the JIT
+/// compiles it again with the dimensions that changed as symbols. That code then serves every size.
 ///
 /// A session can run on several threads at once, and its clones share everything.
 #[derive(Clone)]
-pub struct Session(pub(crate) Arc<Shared>);
+pub struct Session(pub(crate) Arc<SessionInner>);
 
 impl Session {
     /// Opens a session. It fails if the options name something that does not exist.
     pub fn new(model: &Model, options: &Options) -> Result<Self> {
         let settings = options.settings()?;
-        Ok(Self(Arc::new(Shared {
+        Ok(Self(Arc::new(SessionInner {
             model: model.clone(),
             options: options.clone(),
             signature: Signature::new(&model.0, options)?,
             pool: Pool::new(settings.threads),
             settings,
-            cache: Cache::default(),
+            cache: JitCache::default(),
             idle: Mutex::default(),
             runs: AtomicI64::new(0),
             roles: Mutex::default(),
@@ -92,7 +92,7 @@ impl Session {
         watcher: Option<&mut dyn Watcher>,
     ) -> Result<Outputs> {
         let mut outputs = Outputs::default();
-        Call { session: &self.0, inputs, state: None }
+        SessionCall { session: &self.0, inputs, state: None }
             .run(Some(Sink::New(&mut outputs)), watcher)?;
         Ok(outputs)
     }
@@ -106,33 +106,35 @@ impl Session {
         inputs: &[(&str, TensorView)],
         outputs: &mut [(&str, TensorViewMut)],
     ) -> Result<()> {
-        Call { session: &self.0, inputs, state: None }.run(Some(Sink::Given(outputs)), None)
+        SessionCall { session: &self.0, inputs, state: None }.run(Some(Sink::Given(outputs)), None)
     }
 
-    /// As [`run_into`](Self::run_into). Without `outputs`, the last stage is shown but not run.
+    /// As [`run_into`](Self::run_into). Without `outputs`, the last segment is shown but not run.
     pub(crate) fn watch(
         &self,
         inputs: &[(&str, TensorView)],
         outputs: Option<&mut [(&str, TensorViewMut)]>,
         watcher: &mut dyn Watcher,
     ) -> Result<()> {
-        Call { session: &self.0, inputs, state: None }.run(outputs.map(Sink::Given), Some(watcher))
+        SessionCall { session: &self.0, inputs, state: None }
+            .run(outputs.map(Sink::Given), Some(watcher))
     }
 
     /// Compiles what a run on these inputs would need, so that the run itself need not.
     pub fn prepare(&self, inputs: &[(&str, TensorView)]) -> Result<()> {
-        Call { session: &self.0, inputs, state: None }.run(None, None)
+        SessionCall { session: &self.0, inputs, state: None }.run(None, None)
     }
 
-    /// An empty state, which carries the tensors that [`Options::carry`] names from run to run.
+    /// An empty state, such as a KV cache. It carries the tensors that [`Options::carry`] names
+    /// from run to run.
     pub fn new_state(&self) -> State {
         State::new(self.clone())
     }
 
     /// The names of each output and input that a [`State`] pairs, with every `*` spelled out.
     pub fn carried(&self) -> impl Iterator<Item = (&str, &str)> {
-        let Signature { carried, input_names, output_names, .. } = &self.0.signature;
-        carried
+        let Signature { state_pairs, input_names, output_names, .. } = &self.0.signature;
+        state_pairs
             .iter()
             .map(|&(input, output)| (&*output_names.list[output], &*input_names.list[input]))
     }

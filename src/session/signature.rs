@@ -40,11 +40,11 @@ impl Names {
     }
 
     /// For each port, finds its place among the `given` names. The required ports must be there,
-    /// unless they are carried.
+    /// unless they are part of the state.
     pub fn locate<'a>(
         &self,
         given: impl Iterator<Item = &'a str>,
-        is_carried: impl Fn(usize) -> bool,
+        is_state: impl Fn(usize) -> bool,
         places: &mut Vec<Option<usize>>,
     ) -> Result<()> {
         let kind = self.kind;
@@ -53,21 +53,21 @@ impl Names {
         for (place, name) in given.enumerate() {
             let is_in_order = self.list.get(place).is_some_and(|own| own == name);
             let position = if is_in_order { place } else { self.position(name)? };
-            ensure!(!is_carried(position), Input, "{kind} {name:?} is carried by the state");
+            ensure!(!is_state(position), Input, "{kind} {name:?} is carried by the state");
             ensure!(
                 places[position].replace(place).is_none(),
                 Input,
                 "{kind} {name:?} is given twice"
             );
         }
-        match self.required.iter().find(|&&x| places[x].is_none() && !is_carried(x)) {
+        match self.required.iter().find(|&&x| places[x].is_none() && !is_state(x)) {
             Some(&position) => bail!(Input, "{kind} {:?} is missing", self.list[position]),
             None => Ok(()),
         }
     }
 }
 
-struct Input {
+struct InputSpec {
     dtype: Option<DType>,
     /// The axes that it may have. For an input of any rank, each is a symbol.
     dims: Shape,
@@ -81,7 +81,7 @@ struct Input {
     has_default: bool,
 }
 
-impl Input {
+impl InputSpec {
     fn new(Port { name, dtype, shape, presence }: &Port, model: &Loaded) -> Self {
         let unnamed = |axis| Dim::symbol(format!("{name}.{axis}"));
         let dims: Shape = match shape {
@@ -110,16 +110,16 @@ fn size_of(symbol: &Symbol, sizes: &Sizes) -> Option<i64> {
 pub(super) struct Signature {
     pub input_names: Names,
     pub output_names: Names,
-    inputs: Vec<Input>,
-    /// Each carried input's position, with that of its output.
-    pub carried: Vec<(usize, usize)>,
+    inputs: Vec<InputSpec>,
+    /// The position of each input that is state, with that of the output which is its next value.
+    pub state_pairs: Vec<(usize, usize)>,
     /// Every dimension's name, unbound. Ranks and aliases are added as calls need them.
     pub symbols: Sizes,
 }
 
 impl Signature {
     pub fn new(model: &Loaded, options: &Options) -> Result<Self> {
-        let inputs = model.ir.inputs.iter().map(|port| Input::new(port, model)).collect_vec();
+        let inputs = model.ir.inputs.iter().map(|port| InputSpec::new(port, model)).collect_vec();
         let names = inputs.iter().flat_map(|input| &input.dims).flat_map(Dim::symbols);
         let symbols: Sizes = names.map(|symbol| (symbol, UNBOUND)).collect();
         for name in &options.open_dims {
@@ -134,11 +134,11 @@ impl Signature {
 
         let (input_names, output_names) =
             (Names::new("input", &model.ir.inputs), Names::new("output", &model.ir.outputs));
-        let mut carried = Vec::new();
+        let mut state_pairs = Vec::new();
         for (output, input) in &options.carried {
             let Some((output, input)) = output.strip_suffix('*').zip(input.strip_suffix('*'))
             else {
-                carried.push((input_names.position(input)?, output_names.position(output)?));
+                state_pairs.push((input_names.position(input)?, output_names.position(output)?));
                 continue;
             };
             let rests =
@@ -146,16 +146,16 @@ impl Signature {
             ensure!(!rests.is_empty(), Input, "no output's name starts with {output:?}");
             for position in rests {
                 let rest = &output_names.list[position][output.len()..];
-                carried.push((input_names.position(&format!("{input}{rest}"))?, position));
+                state_pairs.push((input_names.position(&format!("{input}{rest}"))?, position));
             }
         }
-        let is_one_to_one = carried.iter().map(|pair| pair.0).all_unique()
-            && carried.iter().map(|pair| pair.1).all_unique();
+        let is_one_to_one = state_pairs.iter().map(|pair| pair.0).all_unique()
+            && state_pairs.iter().map(|pair| pair.1).all_unique();
         ensure!(is_one_to_one, Input, "an input or output is carried twice");
-        Ok(Self { input_names, output_names, inputs, carried, symbols })
+        Ok(Self { input_names, output_names, inputs, state_pairs, symbols })
     }
 
-    /// Whether `symbol` is the rank of an input, which can never be left open.
+    /// Whether `symbol` is the rank of an input, which is never symbolic.
     pub fn is_rank(&self, symbol: &Symbol) -> bool {
         self.inputs.iter().any(|input| input.rank == *symbol)
     }
@@ -221,14 +221,14 @@ impl Signature {
 
     /// The shape of input `position`, in the symbols that `sizes` binds for it.
     pub fn dims<'a>(&'a self, position: usize, sizes: &Sizes) -> impl Iterator<Item = &'a Dim> {
-        let Input { dims, declared_rank, rank, aliases, .. } = &self.inputs[position];
+        let InputSpec { dims, declared_rank, rank, aliases, .. } = &self.inputs[position];
         let rank = size_of(rank, sizes).map(|rank| rank as usize).or(*declared_rank);
         let is_bound = |alias: &&Dim| alias.as_symbol().and_then(|x| size_of(x, sizes)).is_some();
         (0..rank.unwrap_or(0)).map(move |x| aliases.get(x).filter(is_bound).unwrap_or(&dims[x]))
     }
 
     /// The axes of input `position` whose extents are symbols, with those.
-    pub fn open_axes<'a>(
+    pub fn symbolic_axes<'a>(
         &'a self,
         position: usize,
         sizes: &Sizes,
@@ -240,7 +240,7 @@ impl Signature {
     /// Describes an axis of input `position` whose name has another size, if there is one.
     pub fn clash(&self, position: usize, sizes: &Sizes) -> Option<String> {
         let (declared, name) = (&self.inputs[position].dims, &self.input_names.list[position]);
-        self.open_axes(position, sizes).find_map(|(axis, own)| {
+        self.symbolic_axes(position, sizes).find_map(|(axis, own)| {
             let shared = declared[axis].as_symbol().filter(|&shared| shared != own)?;
             let [own, other] = [sizes[own], sizes[shared]];
             Some(format!(
@@ -249,7 +249,7 @@ impl Signature {
         })
     }
 
-    /// The type and shape of a carried input that starts as zeros.
+    /// The type and shape of a state tensor that starts as zeros.
     pub fn declared(&self, position: usize) -> Result<(DType, &[Dim])> {
         let (input, name) = (&self.inputs[position], &self.input_names.list[position]);
         ensure!(!input.has_default, Input, "input {name:?} has an initialiser, so set it first");

@@ -1,29 +1,29 @@
-//! Tensors that are carried from one run to the next.
+//! State, such as a KV cache: tensors that one run writes and the next reads.
 
 use std::mem::swap;
 
 use graphc_heuristics::tuning::memory::LEAST_CAPACITY;
 use graphc_ir::{DType, Result, byte_count, error};
 
-use super::call::Call;
+use super::call::SessionCall;
 use super::outputs::Sink;
 use super::{Outputs, Session, Watcher};
 use crate::{Tensor, TensorView, TensorViewMut};
 
-/// The room for a growing axis of this length. Tensors of equal length must have equal room.
+/// The capacity of a growing axis of this length. Equal lengths must have equal capacities.
 pub(super) fn capacity_for(length: usize) -> usize {
     length.max(LEAST_CAPACITY).next_power_of_two()
 }
 
-/// One carried tensor.
+/// One tensor of a state.
 #[derive(Clone, Debug)]
-pub(super) struct Kept {
+pub(super) struct StateTensor {
     pub dtype: DType,
     pub shape: Vec<usize>,
     /// Whether it is the zeros that the current run started from. If that fails, they are dropped.
     pub is_provisional: bool,
-    /// An axis with room for more elements than it has, and that room.
-    room: Option<(usize, usize)>,
+    /// The axis that grows in place, and its capacity.
+    growth: Option<(usize, usize)>,
     storage: Tensor,
     /// Receives the next value, unless that is appended.
     spare: Option<Tensor>,
@@ -31,14 +31,14 @@ pub(super) struct Kept {
     previous: (DType, Vec<usize>, bool),
 }
 
-impl Kept {
+impl StateTensor {
     pub fn new(tensor: Tensor) -> Self {
         Self {
             dtype: tensor.dtype(),
             shape: tensor.shape().to_vec(),
             is_provisional: false,
             previous: (tensor.dtype(), tensor.shape().to_vec(), false),
-            room: None,
+            growth: None,
             storage: tensor,
             spare: None,
         }
@@ -48,24 +48,25 @@ impl Kept {
         Ok(Self { is_provisional: true, ..Self::new(Tensor::zeros(dtype, shape)?) })
     }
 
-    /// The elements in a tensor of their own, which is dense but for `room`.
-    fn laid_out(&self, room: Option<(usize, usize)>) -> Result<Tensor> {
-        let padded = |room: Option<(usize, usize)>| {
+    /// The elements in a tensor of their own, which is dense but for the spare capacity of
+    /// `growth`.
+    fn laid_out(&self, growth: Option<(usize, usize)>) -> Result<Tensor> {
+        let padded = |growth: Option<(usize, usize)>| {
             let mut shape = self.shape.clone();
-            room.into_iter().for_each(|(axis, capacity)| shape[axis] = capacity);
+            growth.into_iter().for_each(|(axis, capacity)| shape[axis] = capacity);
             shape
         };
-        if let (Some((old, _)), Some((new, _))) = (self.room, room)
+        if let (Some((old, _)), Some((new, _))) = (self.growth, growth)
             && old != new
         {
-            return Self::new(self.laid_out(None)?).laid_out(room);
+            return Self::new(self.laid_out(None)?).laid_out(growth);
         }
-        let axis = self.room.or(room).map_or(0, |(axis, _)| axis);
+        let axis = self.growth.or(growth).map_or(0, |(axis, _)| axis);
         let run_bytes =
             |shape: &[usize]| byte_count(self.dtype, &shape[axis..]).map(|bytes| bytes.max(1));
-        let (from, to) = (run_bytes(&padded(self.room))?, run_bytes(&padded(room))?);
+        let (from, to) = (run_bytes(&padded(self.growth))?, run_bytes(&padded(growth))?);
         let used = byte_count(self.dtype, &self.shape[axis..])?;
-        let tensor = graphc_ir::Tensor::build(self.dtype, &padded(room), |bytes| {
+        let tensor = graphc_ir::Tensor::build(self.dtype, &padded(growth), |bytes| {
             let runs = bytes.chunks_mut(to).zip(self.storage.0.bytes().chunks(from));
             runs.for_each(|(new, old)| new[..used].copy_from_slice(&old[..used]));
             Ok(())
@@ -73,21 +74,21 @@ impl Kept {
         tensor.map(Tensor)
     }
 
-    pub fn lay_out(&mut self, room: Option<(usize, usize)>) -> Result<()> {
-        if self.room != room {
-            (self.storage, self.room) = (self.laid_out(room)?, room);
+    pub fn lay_out(&mut self, growth: Option<(usize, usize)>) -> Result<()> {
+        if self.growth != growth {
+            (self.storage, self.growth) = (self.laid_out(growth)?, growth);
         }
         Ok(())
     }
 
-    /// Its memory. That is the tensor itself only if it has no spare room.
+    /// Its memory. That is the tensor itself only if it has no spare capacity.
     pub fn view(&self) -> TensorView<'_> {
         self.storage.view()
     }
 
     /// The address to write its next value to: its own if that is appended.
     pub fn next_address(&mut self, dtype: DType, shape: &[usize]) -> Result<usize> {
-        let target = match (self.room, &mut self.spare) {
+        let target = match (self.growth, &mut self.spare) {
             (Some(_), _) => &mut self.storage,
             (None, Some(spare)) if (spare.dtype(), spare.shape()) == (dtype, shape) => spare,
             (None, spare) => spare.insert(Tensor::zeros(dtype, shape)?),
@@ -105,7 +106,7 @@ impl Kept {
 
     /// Exchanges its value with the previous one. A run overwrites none of that one's elements.
     fn swap(&mut self) {
-        if let (None, Some(spare)) = (self.room, &mut self.spare) {
+        if let (None, Some(spare)) = (self.growth, &mut self.spare) {
             swap(&mut self.storage, spare);
         }
         let (dtype, shape, is_provisional) = &mut self.previous;
@@ -115,7 +116,7 @@ impl Kept {
     }
 }
 
-/// The tensors that [`Options::carry`](crate::Options::carry) names, such as a decoder's cache.
+/// The tensors that [`Options::carry`](crate::Options::carry) names, such as a decoder's KV cache.
 ///
 /// A run through a state takes only the other inputs, and gives only the other outputs. An output
 /// that is its input with more elements after it is appended in place. A run that fails leaves the
@@ -127,14 +128,18 @@ impl Kept {
 pub struct State {
     session: Session,
     /// In the order of the session's pairs.
-    kept: Vec<Option<Kept>>,
+    tensors: Vec<Option<StateTensor>>,
     /// Whether the last thing that happened to it was a run that succeeded.
     can_undo: bool,
 }
 
 impl State {
     pub(super) fn new(session: Session) -> Self {
-        Self { kept: vec![None; session.0.signature.carried.len()], session, can_undo: false }
+        Self {
+            tensors: vec![None; session.0.signature.state_pairs.len()],
+            session,
+            can_undo: false,
+        }
     }
 
     /// As [`Session::run`].
@@ -152,7 +157,8 @@ impl State {
         Ok(outputs)
     }
 
-    /// As [`Session::run_into`], but it also allocates when a carried tensor outgrows its room.
+    /// As [`Session::run_into`], but it also allocates when a tensor of the state outgrows its
+    /// capacity.
     pub fn run_into(
         &mut self,
         inputs: &[(&str, TensorView)],
@@ -168,7 +174,7 @@ impl State {
         watcher: Option<&mut dyn Watcher>,
     ) -> Result<()> {
         self.can_undo = false;
-        Call { session: &self.session.0, inputs, state: Some(&mut self.kept) }
+        SessionCall { session: &self.session.0, inputs, state: Some(&mut self.tensors) }
             .run(Some(sink), watcher)?;
         self.can_undo = true;
         Ok(())
@@ -179,35 +185,35 @@ impl State {
     #[doc(hidden)]
     pub fn undo(&mut self) {
         if std::mem::take(&mut self.can_undo) {
-            for kept in &mut self.kept {
-                kept.iter_mut().for_each(Kept::swap);
-                kept.take_if(|kept| kept.is_provisional);
+            for tensor in &mut self.tensors {
+                tensor.iter_mut().for_each(StateTensor::swap);
+                tensor.take_if(|tensor| tensor.is_provisional);
             }
         }
     }
 
-    /// Forgets every carried tensor.
+    /// Forgets every tensor.
     pub fn reset(&mut self) {
-        self.kept.fill(None);
+        self.tensors.fill(None);
         self.can_undo = false;
     }
 
     fn pair(&self, input: &str) -> Result<usize> {
         let signature = &self.session.0.signature;
         let position = signature.input_names.position(input)?;
-        let pair = signature.carried.iter().position(|&(carried, _)| carried == position);
+        let pair = signature.state_pairs.iter().position(|&(input, _)| input == position);
         pair.ok_or_else(|| error!(Input, "input {input:?} is not carried"))
     }
 
     /// A copy of what the next run will get as this input, unless it has no value yet.
     pub fn get(&self, input: &str) -> Result<Option<Tensor>> {
-        self.kept[self.pair(input)?].as_ref().map(|kept| kept.laid_out(None)).transpose()
+        self.tensors[self.pair(input)?].as_ref().map(|tensor| tensor.laid_out(None)).transpose()
     }
 
     /// Sets what the next run will get as this input.
     pub fn set(&mut self, input: &str, tensor: TensorView) -> Result<()> {
         let pair = self.pair(input)?;
-        self.kept[pair] = Some(Kept::new(Tensor(tensor.copied()?)));
+        self.tensors[pair] = Some(StateTensor::new(Tensor(tensor.copied()?)));
         self.can_undo = false;
         Ok(())
     }

@@ -6,12 +6,12 @@ use graphc_runtime::Snapshot;
 use super::Compiled;
 use crate::TensorView;
 
-/// Is shown each stage and step of a call: to time it, to check it or to report on it.
+/// Is shown each segment and step of a call: to time it, to check it or to report on it.
 pub trait Watcher {
-    /// A stage is about to run on these inputs.
-    fn stage(&mut self, compiled: &Compiled, inputs: &[TensorView], sizes: &Sizes) -> Result<()>;
+    /// A segment is about to run on these inputs.
+    fn segment(&mut self, compiled: &Compiled, inputs: &[TensorView], sizes: &Sizes) -> Result<()>;
 
-    /// A step of that stage has ended.
+    /// A step of that segment has ended.
     fn step(&mut self, _compiled: &Compiled, _index: usize, _snapshot: &Snapshot) -> Result<()> {
         Ok(())
     }

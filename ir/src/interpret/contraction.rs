@@ -1,12 +1,12 @@
-//! Matrix products, convolutions and pools.
+//! Matmuls, convolutions and pools.
 
 use super::movement::{broadcast, broadcast_strides, offsets, strides};
 use super::number::{Number, with_number};
 use crate::tensor::collect_fallibly;
 use crate::{DType, Reduction, Result, Tensor, Window};
 
-/// Factor 0 or 1 of a product, less its zero point.
-fn factor<N: Number>(operands: &[&Tensor], position: usize) -> Result<Vec<N>> {
+/// Operand 0 or 1 of a matmul or conv, less its zero point.
+fn centered<N: Number>(operands: &[&Tensor], position: usize) -> Result<Vec<N>> {
     let mut elements = N::read(operands[position])?;
     if let Some(zero) = operands.get(position + 2) {
         let zeros = N::read(&broadcast(zero, operands[position].shape())?)?;
@@ -21,7 +21,7 @@ fn filled<N: Number>(shape: &[usize], with: N) -> Result<Vec<N>> {
 
 pub(super) fn matmul(operands: &[&Tensor], dtype: DType, shape: &[usize]) -> Result<Tensor> {
     fn multiply<N: Number>(operands: &[&Tensor], dtype: DType, shape: &[usize]) -> Result<Tensor> {
-        let (a, b) = (factor::<N>(operands, 0)?, factor::<N>(operands, 1)?);
+        let (a, b) = (centered::<N>(operands, 0)?, centered::<N>(operands, 1)?);
         let rank = shape.len();
         let (m, k, n) = (shape[rank - 2], operands[0].shape()[rank - 1], shape[rank - 1]);
         let [a_strides, b_strides] = [0, 1].map(|i| broadcast_strides(operands[i].shape(), rank));
@@ -30,20 +30,21 @@ pub(super) fn matmul(operands: &[&Tensor], dtype: DType, shape: &[usize]) -> Res
 
         // A few rows at a time, so that each row of `b` is fetched once for all of them.
         const ROWS: usize = 8;
-        let mut sums = filled(shape, N::default())?;
-        for (matrix, (a_start, b_start)) in sums.chunks_mut(m * n).zip(starts) {
+        let mut accumulators = filled(shape, N::default())?;
+        for (matrix, (a_start, b_start)) in accumulators.chunks_mut(m * n).zip(starts) {
             for (block, rows) in matrix.chunks_mut(ROWS * n).enumerate() {
-                for (depth, b_row) in b[b_start..][..k * n].chunks(n).enumerate() {
-                    for (row, sums) in (block * ROWS..).zip(rows.chunks_mut(n)) {
-                        let x = a[a_start + row * k + depth];
-                        sums.iter_mut()
+                for (inner, b_row) in b[b_start..][..k * n].chunks(n).enumerate() {
+                    for (row, accumulators) in (block * ROWS..).zip(rows.chunks_mut(n)) {
+                        let x = a[a_start + row * k + inner];
+                        accumulators
+                            .iter_mut()
                             .zip(b_row)
                             .for_each(|(sum, &w)| *sum = sum.plus(x.times(w)));
                     }
                 }
             }
         }
-        N::write(dtype, shape, sums.into_iter())
+        N::write(dtype, shape, accumulators.into_iter())
     }
     with_number!(dtype, multiply(operands, dtype, shape))
 }
@@ -63,8 +64,8 @@ fn each_tap(
     for (pixel, tap) in itertools::iproduct!(0..output.iter().product::<usize>(), taps) {
         let along = |axis: usize| pixel / pixel_strides[axis] as usize % output[axis];
         let source = (0..kernel.len()).try_fold(along(0), |source, axis| {
-            let reach = tap / tap_strides[axis] as usize % kernel[axis] * window.dilations[axis];
-            let padded = along(axis + 1) * window.strides[axis] + reach;
+            let offset = tap / tap_strides[axis] as usize % kernel[axis] * window.dilations[axis];
+            let padded = along(axis + 1) * window.strides[axis] + offset;
             let at =
                 padded.checked_sub(window.padding[axis].0).filter(|&at| at < input[axis + 1])?;
             Some(source * input[axis + 1] + at)
@@ -87,20 +88,22 @@ pub(super) fn conv(
         dtype: DType,
         shape: &[usize],
     ) -> Result<Tensor> {
-        let (x, w) = (factor::<N>(operands, 0)?, factor::<N>(operands, 1)?);
-        let &[outputs, ref kernel @ .., depth] = operands[1].shape() else { unreachable!() };
+        let (x, w) = (centered::<N>(operands, 0)?, centered::<N>(operands, 1)?);
+        let &[outputs, ref kernel @ .., group_inputs] = operands[1].shape() else { unreachable!() };
         let taps: usize = kernel.iter().product();
-        let padding = filled(&[groups, depth], N::default())?;
-        let mut sums = filled(shape, N::default())?;
+        let padding = filled(&[groups, group_inputs], N::default())?;
+        let mut accumulators = filled(shape, N::default())?;
         each_tap(operands[0].shape(), shape, kernel, window, |pixel, tap, source| {
-            let channels = source.map_or(&padding[..], |source| &x[source * groups * depth..]);
-            for (output, sum) in sums[pixel * outputs..][..outputs].iter_mut().enumerate() {
-                let inputs = &channels[output / (outputs / groups) * depth..][..depth];
-                let weights = &w[(output * taps + tap) * depth..];
+            let channels =
+                source.map_or(&padding[..], |source| &x[source * groups * group_inputs..]);
+            for (output, sum) in accumulators[pixel * outputs..][..outputs].iter_mut().enumerate() {
+                let inputs =
+                    &channels[output / (outputs / groups) * group_inputs..][..group_inputs];
+                let weights = &w[(output * taps + tap) * group_inputs..];
                 *sum = inputs.iter().zip(weights).fold(*sum, |sum, (&x, &w)| sum.plus(x.times(w)));
             }
         });
-        N::write(dtype, shape, sums.into_iter())
+        N::write(dtype, shape, accumulators.into_iter())
     }
     with_number!(dtype, convolve(window, groups, operands, dtype, shape))
 }

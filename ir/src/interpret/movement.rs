@@ -116,31 +116,31 @@ pub(super) fn pad(x: &Tensor, fill: &Tensor, starts: &[i64], shape: &[usize]) ->
     })
 }
 
-/// Joins `pieces`, which are exactly enough to fill `shape`.
-fn from_pieces<'a>(
+/// Joins `chunks`, which are exactly enough to fill `shape`.
+fn from_chunks<'a>(
     like: &Tensor,
     shape: &[usize],
-    pieces: impl Iterator<Item = &'a [u8]>,
+    chunks: impl Iterator<Item = &'a [u8]>,
 ) -> Result<Tensor> {
     Tensor::build(like.dtype(), shape, |target| {
         let mut filled = 0;
-        for piece in pieces {
-            target[filled..][..piece.len()].copy_from_slice(piece);
-            filled += piece.len();
+        for chunk in chunks {
+            target[filled..][..chunk.len()].copy_from_slice(chunk);
+            filled += chunk.len();
         }
         Ok(())
     })
 }
 
-/// Piece `index` of `x`, when it is cut before `axis`.
-fn piece(x: &Tensor, axis: usize, index: usize) -> &[u8] {
+/// Chunk `index` of `x`, when it is cut before `axis`.
+fn chunk(x: &Tensor, axis: usize, index: usize) -> &[u8] {
     let bytes = x.shape()[axis..].iter().product::<usize>() * x.dtype().size();
     &x.bytes()[index * bytes..][..bytes]
 }
 
 pub(super) fn concat(parts: &[&Tensor], axis: usize, shape: &[usize]) -> Result<Tensor> {
     let outer = 0..shape[..axis].iter().product();
-    from_pieces(parts[0], shape, outer.flat_map(|i| parts.iter().map(move |x| piece(x, axis, i))))
+    from_chunks(parts[0], shape, outer.flat_map(|i| parts.iter().map(move |x| chunk(x, axis, i))))
 }
 
 /// The error for an index that lies outside its axis.
@@ -161,7 +161,7 @@ pub(super) fn gather(x: &Tensor, indices: &Tensor, axis: usize, shape: &[usize])
     let extent = x.shape()[axis];
     let positions = positions(indices, extent)?;
     let picks = itertools::iproduct!(0..shape[..axis].iter().product::<usize>(), &positions);
-    from_pieces(x, shape, picks.map(|(outer, at)| piece(x, axis + 1, outer * extent + at)))
+    from_chunks(x, shape, picks.map(|(outer, at)| chunk(x, axis + 1, outer * extent + at)))
 }
 
 pub(super) fn scatter(
@@ -192,7 +192,7 @@ pub(super) fn scatter(
     Tensor::build(x.dtype(), x.shape(), |target| {
         target.copy_from_slice(x.bytes());
         for (index, position) in positions.into_iter().enumerate() {
-            let update = piece(updates, 1, index);
+            let update = chunk(updates, 1, index);
             target[position * update.len()..][..update.len()].copy_from_slice(update);
         }
         Ok(())

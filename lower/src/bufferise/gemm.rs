@@ -8,7 +8,7 @@ use graphc_plan::{Axis, GemmLoop, Operand, Packed, Place, View, Weight, coalesce
 
 use super::program::slide;
 use super::{BoundGemm, Bufferiser, Loops, StepBuilder};
-use crate::select::{GemmKernels, Instruction, Weights};
+use crate::select::{GemmKernels, Instruction, WeightPacking};
 
 /// Packed weights in memory.
 struct Panels {
@@ -36,8 +36,8 @@ impl Bufferiser<'_> {
         let GemmKernels { root, microkernel, widening, stored, patch, shortest_run, .. } = kernels;
         let packing = microkernel.gemm().packing;
         let (group, panels) = match kernels.weights {
-            Weights::Once(packed) => (packed.group, self.stored_panels(packed)),
-            Weights::InEveryRun => (1, self.computed_panels(root, packing)),
+            WeightPacking::Once(packed) => (packed.group, self.stored_panels(packed)),
+            WeightPacking::InEveryRun => (1, self.computed_panels(root, packing)),
         };
         let column_sums = self.bind_operands(&mut step, root, &panels, packing.interleave);
         let Ok(mut epilogue) = kernels.epilogue.try_map(|value| {
@@ -125,7 +125,8 @@ impl Bufferiser<'_> {
     ) -> Option<View> {
         let node = &self.graph[root];
         let (n, leading) = node.ty.shape.split_last().expect("a GEMM has axes");
-        // Where a conv's channels are no whole step along K, a step runs on into the next pixel.
+        // If a conv's channels are no multiple of the interleave, a load along K runs on into the
+        // next pixel.
         let has_whole_steps = |view: &View| match (&node.op, &view.axes[..]) {
             (Op::Conv { .. }, [.., pixels, channels]) => {
                 channels.extent.div_exact(&interleave.into()).is_some()

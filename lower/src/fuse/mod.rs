@@ -1,8 +1,8 @@
 //! Fusion: sorts the nodes into groups that run as one loop nest, and puts the groups in order.
 //!
 //! Nodes are visited in order, and each joins the group of an operand if it can. That makes no
-//! cycle as long as the group runs after all others that the node reads. A group that nothing
-//! else has read yet is *open*: it can still be postponed, or absorbed by a later one.
+//! cycle as long as the group runs after all others that the node reads. A group that nothing else
+//! has read yet can still be postponed, or absorbed by a later one.
 
 mod roles;
 
@@ -16,7 +16,7 @@ pub(crate) use self::roles::{Patch, Standalone, is_widened_by_window};
 use self::roles::{Role, find_masks, is_predicated, role};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum GroupKind {
     /// Elementwise ops. If some work on rows, blocks must hold `whole` rows.
     Rows {
         whole: bool,
@@ -31,13 +31,13 @@ pub(crate) enum Kind {
 
 #[derive(Debug)]
 pub(crate) struct Group {
-    pub kind: Kind,
+    pub kind: GroupKind,
     /// In graph order.
     pub members: Vec<Value>,
     /// The shape that is looped over. Each member has it, or has one element per row of it.
     pub domain: Vec<Dim>,
     turn: usize,
-    is_open: bool,
+    is_unread: bool,
 }
 
 /// The groups, in the order in which they run.
@@ -70,11 +70,11 @@ pub(crate) fn fuse(graph: &Graph, context: &mut Context) -> Vec<Group> {
     groups.retain(|group| !group.members.is_empty());
     groups.sort_by_key(|group| group.turn);
     for Group { kind, members, .. } in &mut groups {
-        if let Kind::Attention(_) = kind {
+        if let GroupKind::Attention(_) = kind {
             let mask = graph[members[0]].operands.get(3).copied();
             let ancestors = graph.ancestors(mask, |x| !masks.contains(&x));
             members.extend(ancestors.into_iter().filter(|x| masks.contains(x)));
-        } else if let Kind::Patch(patch) = kind {
+        } else if let GroupKind::Patch(patch) = kind {
             members.push(patch.conv);
         }
         members.sort();
@@ -109,7 +109,7 @@ impl Fuser<'_, '_> {
 
     fn close_operands(&mut self, value: Value, except: Option<usize>) {
         for source in self.sources(value).into_iter().filter(|&source| Some(source) != except) {
-            self.groups[source].is_open = false;
+            self.groups[source].is_unread = false;
         }
     }
 
@@ -138,7 +138,7 @@ impl Fuser<'_, '_> {
         let (node, role) = (&self.graph[value], role(self.graph, value));
         let host = if may_join { self.choose_host(value, role) } else { None };
         let host = host.unwrap_or_else(|| self.begin_group(value, role));
-        if let Kind::Rows { whole } = &mut self.groups[host].kind {
+        if let GroupKind::Rows { whole } = &mut self.groups[host].kind {
             *whole |= role == Role::Row;
         }
         self.groups[host].members.push(value);
@@ -158,21 +158,21 @@ impl Fuser<'_, '_> {
 
     fn begin_group(&mut self, value: Value, role: Role) -> usize {
         let (kind, shaped) = match role {
-            Role::Map | Role::Load => (Kind::Rows { whole: false }, value),
-            Role::Row => (Kind::Rows { whole: true }, self.graph[value].operands[0]),
-            Role::Gemm => (Kind::Gemm(value), value),
-            Role::Patch(patch) => (Kind::Patch(patch), value),
-            Role::Attention(attributes) => (Kind::Attention(attributes), value),
-            Role::Standalone(kind) => (Kind::Standalone(kind), value),
+            Role::Map | Role::Load => (GroupKind::Rows { whole: false }, value),
+            Role::Row => (GroupKind::Rows { whole: true }, self.graph[value].operands[0]),
+            Role::Gemm => (GroupKind::Gemm(value), value),
+            Role::Patch(patch) => (GroupKind::Patch(patch), value),
+            Role::Attention(attributes) => (GroupKind::Attention(attributes), value),
+            Role::Standalone(kind) => (GroupKind::Standalone(kind), value),
             Role::Free => unreachable!("an alias needs no group"),
         };
-        if kind == Kind::Standalone(Standalone::Interpreted) {
+        if kind == GroupKind::Standalone(Standalone::Interpreted) {
             let node = &self.graph[value];
             let why = format!("there is none for {}, so the interpreter runs it", node.ty.dtype);
             self.context.refuse(node, format!("a kernel for {}", node.op.name()), why);
         }
         let (domain, turn) = (self.graph.shape(shaped).to_vec(), self.next_turn());
-        self.groups.push(Group { kind, members: Vec::new(), domain, turn, is_open: true });
+        self.groups.push(Group { kind, members: Vec::new(), domain, turn, is_unread: true });
         self.groups.len() - 1
     }
 
@@ -192,7 +192,7 @@ impl Fuser<'_, '_> {
             | Role::Attention(_)
             | Role::Standalone(_) => return None,
         }
-        let is_gemm = |host: usize| matches!(self.groups[host].kind, Kind::Gemm(_));
+        let is_gemm = |host: usize| matches!(self.groups[host].kind, GroupKind::Gemm(_));
         let (mut best, mut refusal) = (None, None);
         for host in candidates {
             match self.obstacle(value, role, host) {
@@ -211,20 +211,20 @@ impl Fuser<'_, '_> {
     fn obstacle(&self, value: Value, role: Role, host: usize) -> Option<&'static str> {
         let (graph, group, settings) = (self.graph, &self.groups[host], self.context.settings);
         let shape = graph.shape(if role == Role::Row { graph[value].operands[0] } else { value });
-        let is_per_row = group.kind == (Kind::Rows { whole: true })
+        let is_per_row = group.kind == (GroupKind::Rows { whole: true })
             && role == Role::Map
             && shape.split_last().is_some_and(|(last, rows)| {
                 *last == 1 && rows == &group.domain[..group.domain.len() - 1]
             });
         let is_allowed = match group.kind {
-            Kind::Rows { .. } => settings.runs(ELEMENTWISE_FUSION),
-            Kind::Gemm(root) => {
+            GroupKind::Rows { .. } => settings.runs(ELEMENTWISE_FUSION),
+            GroupKind::Gemm(root) => {
                 let is_integer = graph[root].ty.dtype == DType::I32;
                 role == Role::Map
                     && settings.runs(EPILOGUE_FUSION)
                     && (!is_integer || settings.runs("scale-fusion"))
             }
-            Kind::Patch(_) | Kind::Attention(_) | Kind::Standalone(_) => false,
+            GroupKind::Patch(_) | GroupKind::Attention(_) | GroupKind::Standalone(_) => false,
         };
         let runs_later = |source: usize| self.groups[source].turn > group.turn;
         if !is_allowed {
@@ -233,7 +233,7 @@ impl Fuser<'_, '_> {
             Some("it reads the result through a view")
         } else if shape != group.domain && !is_per_row {
             Some("it broadcasts the result")
-        } else if !group.is_open && self.sources(value).into_iter().any(runs_later) {
+        } else if !group.is_unread && self.sources(value).into_iter().any(runs_later) {
             Some("another operand is computed from the result")
         } else if group.members.len() >= MOST_FUSED {
             Some("the step is full")
@@ -253,14 +253,14 @@ impl Fuser<'_, '_> {
         let (own, other) = (&self.groups[host], &self.groups[guest]);
         let only_maps = || other.members.iter().all(|&x| matches!(self.graph[x].op, Op::Map(..)));
         let kind = match (own.kind, other.kind) {
-            (Kind::Rows { whole }, Kind::Rows { whole: also }) => {
-                Kind::Rows { whole: whole || also }
+            (GroupKind::Rows { whole }, GroupKind::Rows { whole: also }) => {
+                GroupKind::Rows { whole: whole || also }
             }
-            (Kind::Gemm(_), Kind::Rows { whole: false }) if only_maps() => own.kind,
+            (GroupKind::Gemm(_), GroupKind::Rows { whole: false }) if only_maps() => own.kind,
             _ => return,
         };
         if host != guest
-            && other.is_open
+            && other.is_unread
             && other.domain == own.domain
             && own.members.len() + other.members.len() <= MOST_FUSED
             && self.context.settings.runs(ELEMENTWISE_FUSION)

@@ -22,7 +22,7 @@ pub(super) fn schedule(
     let (batch, m) = arrange(&mut step.operands);
     let ends = Ends { given: Some(stored), wanted: None };
     let (program, output) = assemble(graph, step, ends, &context.settings.target)?;
-    let ([_, k, n], tile) = (gemm_extents(graph, root), microkernel.gemm());
+    let ([_, k, n], main) = (gemm_extents(graph, root), microkernel.gemm());
     let hints = [&m, &k, &n].map(|dim| extents.size_hint(dim));
 
     let blockings = blockings(hints);
@@ -30,22 +30,22 @@ pub(super) fn schedule(
         Some(kc) => format!("{mc}x{kc}"),
         None => format!("{mc}xall"),
     });
-    let question = Question::new(Topic::GemmBlocking, gemm_features(hints, tile, context), names);
+    let question = Question::new(Topic::GemmBlocking, gemm_features(hints, main, context), names);
     let (mc, kc) = blockings[context.ask(&graph[root].label, question)];
-    // The blocks of a segment are about equally long, and hold whole groups.
+    // The KC blocks of a segment of K are about equally long, and split no quantisation group.
     let segment = &step.operands[GemmLoop::ACTIVATIONS].axes.last().expect("it has a K").extent;
-    let (segment, interleave) = (extents.size_hint(segment).max(1), tile.packing.interleave);
+    let (segment, interleave) = (extents.size_hint(segment).max(1), main.packing.interleave);
     let multiple = group.max(interleave).max(KC_MULTIPLE).next_multiple_of(group * interleave);
     let kc = kc.map(|kc| segment.div_ceil(segment.div_ceil(kc)).next_multiple_of(multiple));
 
     let matrices = extents.size_hint(&batch.iter().product());
-    let ways = ways_along_m(matrices, hints, tile, context.settings.threads);
+    let ways = ways_along_m(matrices, hints, main, context.settings.threads);
     let cost = match predicate {
-        // Usually it only reads the predicate.
+        // A predicated GEMM usually skips its rows, and only reads the predicate.
         Some(_) => {
             Cost { arithmetic: None, effort: batch.iter().product::<Dim>() * &m * Cost::PER_CYCLE }
         }
-        None => effort::of_gemm(tile, &batch, [&m, &k, &n], effort::per_element(&program)),
+        None => effort::of_gemm(main, &batch, [&m, &k, &n], effort::per_element(&program)),
     };
     let gemm = GemmLoop {
         m_blocks: m.div_ceil((mc * ways) as i64) * ways,
@@ -65,14 +65,15 @@ pub(super) fn schedule(
     Ok((Work::Gemm(Box::new(gemm)), cost))
 }
 
-/// The candidates for MC and KC. Those beyond the first that holds everything would be the same.
+/// The candidates for MC and KC. Blocks larger than the matrix all act alike, so only one is
+/// listed.
 fn blockings([m, k, _]: [usize; 3]) -> Vec<(usize, Option<usize>)> {
-    let heights = MC.into_iter().take_while_inclusive(|&mc| mc < m);
-    let depths = [None].into_iter().chain(KC.into_iter().filter(|&kc| kc < k).map(Some));
-    heights.cartesian_product(depths).collect()
+    let mcs = MC.into_iter().take_while_inclusive(|&mc| mc < m);
+    let kcs = [None].into_iter().chain(KC.into_iter().filter(|&kc| kc < k).map(Some));
+    mcs.cartesian_product(kcs).collect()
 }
 
-/// Threads share out the panels if there are enough, and otherwise the rows.
+/// How many ways M is split among threads. It is not split if there are enough panels to share out.
 fn ways_along_m(
     matrices: usize,
     [m, _, n]: [usize; 3],

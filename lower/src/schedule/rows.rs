@@ -11,7 +11,7 @@ use crate::select::Instruction;
 /// Turns the operands' common axes into as few loops as possible: `[outer.., rows, columns]`.
 pub(super) fn arrange(operands: &mut [Operand], keeps_columns: bool, extents: &Extents) {
     let columns: Vec<_> = operands.iter_mut().map(|x| x.axes.pop_if(|_| keeps_columns)).collect();
-    // In the order of the result's memory.
+    // Loops follow the order of the result's memory.
     let result = operands.iter().position(|x| x.is_written).unwrap_or(0);
     let mut order: Vec<_> = (0..operands[result].axes.len()).collect();
     order.sort_by_key(|&axis| {
@@ -44,7 +44,8 @@ pub(super) fn arrange(operands: &mut [Operand], keeps_columns: bool, extents: &E
     }
 }
 
-/// Spares rows that lie side by side their transposition, if they are only reduced.
+/// If a step only reduces rows that are strided but lie side by side, has it reduce many of them at
+/// once, one to a vector lane, in place of transposing them.
 pub(super) fn reduce_across(graph: &Graph, step: &mut StepBuilder, target: &Target) {
     let across = |instruction: &Instruction| {
         let Routine::Reduce { reduction, dtype: DType::F32 } = instruction.routine else {
@@ -70,7 +71,8 @@ pub(super) fn reduce_across(graph: &Graph, step: &mut StepBuilder, target: &Targ
     }
 }
 
-/// The most rows and columns of a block of arranged operands. If `whole`, it splits no row.
+/// The block size, as `[rows, columns]`, for operands that [`arrange`] has ordered. `None` is the
+/// whole axis. If `whole`, the program has a row op, and so no block may split a row.
 pub(super) fn block(
     operands: &[Operand],
     program: &Program,
@@ -91,9 +93,9 @@ pub(super) fn block(
     }
     let elements = if program.calls.len() > 1 { STRIP } else { SLAB };
     let (is_transposed, is_short) = (operands.iter().any(is_strided), height < SHORT);
-    // Each kind of kernel is fast only on a block of some least height.
+    // `least_rows` is the height that the kernels need to be fast. The width makes way for it.
     let (mut least_rows, most_columns) = match (is_transposed, is_short) {
-        // A window kernel shares its weights among several pixels.
+        // A window kernel loads each weight once for several pixels, which are rows here.
         _ if calls(|routine| matches!(routine, Routine::Window { .. })) => {
             (SHORT, elements / SHORT)
         }
@@ -111,12 +113,12 @@ pub(super) fn block(
         least_rows = (STRIP * 4 / width).clamp(1, OVERLAPPED_ROWS);
     }
     let mut block_rows = (elements / width).max(1).next_multiple_of(least_rows);
-    // A lone matrix is cut into blocks that the threads can share evenly.
+    // With no outer loop, the blocks are the work items, so their count is a multiple of `threads`.
     if let (Some(rows), [], false) = (rows.as_usize(), outer, keeps_rows) {
         let blocks = rows.div_ceil(block_rows).next_multiple_of(threads);
         block_rows = rows.div_ceil(blocks.max(1)).max(1);
     }
-    // Rows may turn out far longer than their hint, and temporaries hold them whole.
+    // A symbolic row may be far longer than its size hint, and temporaries hold whole rows.
     if columns.as_constant().is_none() {
         block_rows = block_rows.min(OVERLAPPED_ROWS);
     }

@@ -14,7 +14,7 @@ use graphc_plan::machine::{Kernel, Microkernel, Routine};
 use graphc_plan::{AttentionKernels, Epilogue, Packed, Widening};
 
 pub(crate) use self::instructions::{Instruction, Load};
-use crate::fuse::{Group, Kind, Patch, Standalone};
+use crate::fuse::{Group, GroupKind, Patch, Standalone};
 
 /// A group, with its kernels.
 pub(crate) struct Task {
@@ -39,7 +39,7 @@ pub(crate) struct GemmKernels {
     pub root: Value,
     pub microkernel: Kernel,
     pub widening: Option<Widening>,
-    pub weights: Weights,
+    pub weights: WeightPacking,
     pub epilogue: Epilogue<Value>,
     /// The last node of the epilogue, which the microkernel stores.
     pub stored: Value,
@@ -49,7 +49,7 @@ pub(crate) struct GemmKernels {
 }
 
 /// How the right operand of a GEMM comes to be packed.
-pub(crate) enum Weights {
+pub(crate) enum WeightPacking {
     Once(Packed),
     InEveryRun,
 }
@@ -63,12 +63,12 @@ pub(crate) fn select(
     let task = |Group { kind, members, domain, .. }| {
         let mut program = members.clone();
         let kernels = match kind {
-            Kind::Rows { whole } => Kernels::Rows { whole },
-            Kind::Gemm(root) => gemm(graph, root, None, &mut program, &formats, context)?,
-            Kind::Patch(patch) => {
+            GroupKind::Rows { whole } => Kernels::Rows { whole },
+            GroupKind::Gemm(root) => gemm(graph, root, None, &mut program, &formats, context)?,
+            GroupKind::Patch(patch) => {
                 gemm(graph, patch.conv, Some(patch), &mut program, &formats, context)?
             }
-            Kind::Attention(attributes) => {
+            GroupKind::Attention(attributes) => {
                 let node = &graph[program.pop().expect("it comes after its mask")];
                 let head_size = &graph.shape(node.operands[0])[3];
                 Kernels::Attention(
@@ -76,7 +76,7 @@ pub(crate) fn select(
                     attention(formats.for_attention(head_size), context)?,
                 )
             }
-            Kind::Standalone(kind) => {
+            GroupKind::Standalone(kind) => {
                 program.clear();
                 Kernels::Standalone(kind)
             }
@@ -109,11 +109,13 @@ fn gemm(
     let Microkernel { mr, packing, .. } = microkernel.gemm();
 
     let weights = match graph[node.operands[1]].is_constant {
-        true => Weights::Once(weights::packed(graph, root, format.quantized, packing, context)?),
-        false => Weights::InEveryRun,
+        true => {
+            WeightPacking::Once(weights::packed(graph, root, format.quantized, packing, context)?)
+        }
+        false => WeightPacking::InEveryRun,
     };
     let (epilogue, stored) = epilogue::select(graph, root, program, &microkernel.gemm(), context);
-    // Short runs of a conv's pixels make for short tiles, and a pass over the weights for each.
+    // A tile spans no two runs of a conv's pixels, and each tile reads all the weights.
     let weight_bytes = hints[1].saturating_mul(hints[2]) / 8 * packing.encoding.bits();
     let shortest_run = if node.op == Op::MatMul || patch.is_some() {
         0

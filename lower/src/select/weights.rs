@@ -43,8 +43,8 @@ pub(super) fn packed(
     Ok(Packed { kernel, packing, sources, group })
 }
 
-/// A constant seen through `arrange`. Views on it become strides, and so are never carried out;
-/// nor are the casts, from one type to another, that the pack kernel `converts` by itself.
+/// A constant seen through `arrange`. Views on it become strides, and so are never evaluated; nor
+/// are the casts, from one type to another, that the pack kernel `converts` by itself.
 fn matrices(
     graph: &Graph,
     value: Value,

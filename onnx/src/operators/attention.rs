@@ -46,10 +46,10 @@ pub fn repeat_heads(b: &mut Tracer, x: Value, heads: &Dim) -> Result<Value> {
     b.repeat(x, 1, times)
 }
 
-/// The node's `scale`, which is by default the inverse root of the depth of a head.
-pub fn score_scale(b: &mut Tracer, call: &Call, depth: &Dim) -> Result<f64> {
+/// The node's `scale`, which is by default the inverse root of the head size.
+pub fn score_scale(b: &mut Tracer, call: &Call, head_size: &Dim) -> Result<f64> {
     Ok(match call.get_or("scale", 0.0)? {
-        0.0 => (pinned(b, depth)? as f64).sqrt().recip(),
+        0.0 => (pinned(b, head_size)? as f64).sqrt().recip(),
         scale => scale,
     })
 }
@@ -84,7 +84,7 @@ pub struct Attend {
 
 /// What attention computes on its way.
 pub struct Steps {
-    pub products: Value,
+    pub scores: Value,
     pub capped: Value,
     pub biased: Value,
     pub weights: Value,
@@ -93,13 +93,14 @@ pub struct Steps {
 impl Attend {
     /// Attention with the node's `scale` and `softcap`, and nothing masked.
     pub fn new(b: &mut Tracer, call: &Call, [q, k, v]: [Value; 3]) -> Result<Self> {
-        let ([batch, heads, queries, depth], [_, groups, keys, _]) =
+        let ([batch, heads, queries, head_size], [_, groups, keys, _]) =
             (shape_of(b, q)?, shape_of(b, k)?);
         let (heads, groups) = (pinned(b, &heads)?, pinned(b, &groups)?);
-        let scale = score_scale(b, call, &depth)?;
+        let scale = score_scale(b, call, &head_size)?;
         let width = extent_of(b, v, -1)?;
         let mut operands = [q, k, v];
-        let forms = [(heads, &queries, &depth), (groups, &keys, &depth), (groups, &keys, &width)];
+        let forms =
+            [(heads, &queries, &head_size), (groups, &keys, &head_size), (groups, &keys, &width)];
         for (x, (heads, rows, columns)) in operands.iter_mut().zip(forms) {
             let wide = widen(b, *x)?;
             *x =
@@ -173,11 +174,11 @@ impl Attend {
         let ([q, k, _], [batch, heads, queries, keys]) = (self.operands, self.score_shape(b));
         let k = repeat_heads(b, k, &heads)?;
         let k = swap_last(b, k)?;
-        let products = of(b.matmul(q, k)?).scaled(self.scale);
-        let products = compute(b, products)?;
-        let mut capped = products;
+        let scores = of(b.matmul(q, k)?).scaled(self.scale);
+        let scores = compute(b, scores)?;
+        let mut capped = scores;
         if self.softcap > 0.0 {
-            capped = compute(b, (of(products) / self.softcap).then(Tanh) * self.softcap)?;
+            capped = compute(b, (of(scores) / self.softcap).then(Tanh) * self.softcap)?;
         }
         let biased = compute(b, of(capped).plus(self.bias))?;
         let mut scores = biased;
@@ -189,14 +190,14 @@ impl Attend {
         }
         let weights = softmax(b, scores, 3)?;
         let weights = b.slice_axis(weights, 3, Span::whole(&keys))?;
-        Ok(Steps { products, capped, biased, weights })
+        Ok(Steps { scores, capped, biased, weights })
     }
 
     /// `x [B, H, S, ..]` with zeros for the queries whose every key has a bias of `floor` or less.
     pub fn zero_blind_rows(&self, b: &mut Tracer, x: Value, floor: f64) -> Result<Value> {
         let Some(bias) = self.bias else { return Ok(x) };
-        let peak = b.reduce(Reduction::Max, bias, &[3])?;
-        compute(b, of(peak).at_most(floor).select(0.0, x))
+        let row_max = b.reduce(Reduction::Max, bias, &[3])?;
+        compute(b, of(row_max).at_most(floor).select(0.0, x))
     }
 }
 
@@ -252,7 +253,7 @@ fn attention(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {
     if call.wants(3) {
         let steps = attend.steps(b)?;
         let scores = match call.get_or("qk_matmul_output_mode", 0_i64)? {
-            0 => steps.products,
+            0 => steps.scores,
             1 => steps.capped,
             2 => steps.biased,
             3 => attend.zero_blind_rows(b, steps.weights, f64::NEG_INFINITY)?,

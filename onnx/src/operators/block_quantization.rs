@@ -98,7 +98,7 @@ fn sizes(call: &Call) -> Result<(Dim, Dim, usize)> {
     Ok((call.require::<usize>("K")?.into(), call.require::<usize>("N")?.into(), block))
 }
 
-/// The order of the depth that makes each group a block, if `groups` is constant and has one.
+/// The order along K that makes each group a block, if `groups` is constant and has one.
 fn block_order(b: &mut Tracer, groups: Value, block: usize) -> Result<Option<Vec<i64>>> {
     if as_constant(b, groups).is_none() {
         return Ok(None);
@@ -109,10 +109,10 @@ fn block_order(b: &mut Tracer, groups: Value, block: usize) -> Result<Option<Vec
     Ok(fits.then(|| sorted.into_iter().map(|(_, position)| position).collect()))
 }
 
-/// The weights `[N, K]` of MatMulNBits, and its activations with their depth in the same order.
+/// The weights `[N, K]` of MatMulNBits, and its activations with K in the same order.
 fn weights_for(b: &mut Tracer, call: &Call, mut x: Value) -> Result<[Value; 2]> {
-    let ((depth, width, block), bits) = (sizes(call)?, call.get_or("bits", 4)?);
-    let blocks = depth.div_ceil(block as i64);
+    let ((k, width, block), bits) = (sizes(call)?, call.get_or("bits", 4)?);
+    let blocks = k.div_ceil(block as i64);
     let unpack_rows = |b: &mut Tracer, packed, count: &Dim| {
         let flat = flattened(b, packed)?;
         let rows = split_axis(b, flat, 0, &width)?;
@@ -126,7 +126,7 @@ fn weights_for(b: &mut Tracer, call: &Call, mut x: Value) -> Result<[Value; 2]> 
         None => middle(b, bits)?,
     };
     if let Some(groups) = call.optional(4) {
-        let groups = b.slice_axis(groups, 0, Span::whole(&depth))?;
+        let groups = b.slice_axis(groups, 0, Span::whole(&k))?;
         match block_order(b, groups, block)? {
             Some(order) if order.is_sorted() => {}
             // With the groups in order, the weights can stay quantised in memory.
@@ -134,27 +134,27 @@ fn weights_for(b: &mut Tracer, call: &Call, mut x: Value) -> Result<[Value; 2]> 
                 let order = integer_table(b, &order)?;
                 x = gather(b, x, axis_in(-1, b.rank(x))?, order)?;
                 codes = gather(b, codes, 1, order)?;
-                codes = pad_axis(b, codes, 1, (Dim::ZERO, &blocks * block - &depth), 0.0)?;
+                codes = pad_axis(b, codes, 1, (Dim::ZERO, &blocks * block - &k), 0.0)?;
             }
             None => {
-                codes = b.slice_axis(codes, 1, Span::whole(&depth))?;
+                codes = b.slice_axis(codes, 1, Span::whole(&k))?;
                 scales = gather(b, scales, 1, groups)?;
                 zeros = if b.rank(zeros) == 0 { zeros } else { gather(b, zeros, 1, groups)? };
             }
         }
     }
     let weights = dequantize_blocks(b, [codes, scales, zeros])?;
-    Ok([b.slice_axis(weights, 1, Span::whole(&depth))?, x])
+    Ok([b.slice_axis(weights, 1, Span::whole(&k))?, x])
 }
 
 fn matmul_bits(b: &mut Tracer, call: &Call) -> Result<Value> {
     call.refuse_flag("weight_prepacked")?;
-    let ([x, packed], (depth, width, _)) = (call.inputs()?, sizes(call)?);
+    let ([x, packed], (k, width, _)) = (call.inputs()?, sizes(call)?);
     let own = extent_of(b, x, -1)?;
-    ensure!(b.extents().equal(&own, &depth), Invalid, "its input has depth {own}, not {depth}");
+    ensure!(b.extents().equal(&own, &k), Invalid, "its input has {own} columns, but K is {k}");
     let elements = b.graph()[packed].ty.elements();
     // Weights without elements stand for a projection that is left out.
-    let sums = if b.extents().equal(&elements, &Dim::ZERO) {
+    let accumulators = if b.extents().equal(&elements, &Dim::ZERO) {
         filled(b, DType::F32, 0.0, &[&b.shape(x)[..b.rank(x) - 1], &[width]].concat())?
     } else {
         let wide = b.cast(x, DType::F32)?;
@@ -163,10 +163,10 @@ fn matmul_bits(b: &mut Tracer, call: &Call) -> Result<Value> {
         b.matmul(wide, weights)?
     };
     let bias = call.optional(5).map(|bias| of(bias).cast(DType::F32));
-    compute(b, of(sums).plus(bias).cast(b.dtype(x)))
+    compute(b, of(accumulators).plus(bias).cast(b.dtype(x)))
 }
 
-/// What each code of bitsandbytes' 4-bit floats stands for, as a share of its block's peak.
+/// What each code of bitsandbytes' 4-bit floats stands for, as a share of its block's absmax.
 fn levels(kind: i64) -> Result<Vec<f32>> {
     const FP4_TWELFTHS: [f32; 8] = [0.0, 0.0625, 8.0, 12.0, 4.0, 6.0, 2.0, 3.0];
     #[rustfmt::skip]
@@ -177,14 +177,14 @@ fn levels(kind: i64) -> Result<Vec<f32>> {
         0.440_709_83, 0.562_617, 0.722_956_84, 1.0,
     ];
     Ok(match kind {
-        0 => [12.0, -12.0].iter().flat_map(|peak| FP4_TWELFTHS.map(|n| n / peak)).collect(),
+        0 => [12.0, -12.0].iter().flat_map(|most| FP4_TWELFTHS.map(|n| n / most)).collect(),
         1 => NF4.into(),
         _ => bail!(Invalid, "quant_type is {kind}, and not 0 or 1"),
     })
 }
 
 fn matmul_levels(b: &mut Tracer, call: &Call) -> Result<Value> {
-    let ([x, packed, peaks], (depth, width, block)) = (call.inputs()?, sizes(call)?);
+    let ([x, packed, absmax], (k, width, block)) = (call.inputs()?, sizes(call)?);
     ensure!(b.dtype(packed) == DType::U8, Invalid, "packed weights must be u8");
     // The two levels of each byte, of which the high bits come first.
     let levels = levels(call.require("quant_type")?)?;
@@ -192,18 +192,18 @@ fn matmul_levels(b: &mut Tracer, call: &Call) -> Result<Value> {
     let pairs = b.constant(Tensor::from_slice(&[256, 2], &pairs)?)?;
     let shares = gather(b, pairs, 0, packed)?;
 
-    let all = Span::whole(&(&width * &depth));
-    let (shares, peaks) = (flattened(b, shares)?, flattened(b, peaks)?);
-    let peaks = b.repeat(peaks, 0, block.into())?;
-    let (shares, peaks) = (b.slice_axis(shares, 0, all.clone())?, b.slice_axis(peaks, 0, all)?);
-    let weights = compute(b, of(shares) * of(peaks).cast(DType::F32))?;
-    let mut weights = b.reshape(weights, &[width, depth])?;
+    let all = Span::whole(&(&width * &k));
+    let (shares, absmax) = (flattened(b, shares)?, flattened(b, absmax)?);
+    let absmax = b.repeat(absmax, 0, block.into())?;
+    let (shares, absmax) = (b.slice_axis(shares, 0, all.clone())?, b.slice_axis(absmax, 0, all)?);
+    let weights = compute(b, of(shares) * of(absmax).cast(DType::F32))?;
+    let mut weights = b.reshape(weights, &[width, k])?;
     if call.get_or("transB", true)? {
         weights = swap_last(b, weights)?;
     }
     let wide = b.cast(x, DType::F32)?;
-    let sums = b.matmul(wide, weights)?;
-    b.cast(sums, b.dtype(x))
+    let accumulators = b.matmul(wide, weights)?;
+    b.cast(accumulators, b.dtype(x))
 }
 
 fn gather_blocks(b: &mut Tracer, call: &Call) -> Result<Value> {

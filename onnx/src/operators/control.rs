@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use crate::call::{Call, Item};
 use crate::operator::{ANY, Operator, items};
-use crate::program::Block;
+use crate::program::Body;
 use crate::replay::Replay;
 
 /// Also passes on the outputs of an inlined function.
@@ -33,7 +33,7 @@ fn branch(replay: &mut Replay, call: &Call) -> Result<Vec<Item>> {
 
 /// The state of a loop that is being unrolled.
 struct Unrolling<'a> {
-    body: &'a Block,
+    body: &'a Body,
     carried: Vec<Item>,
     /// For each of the body's outputs after the carried ones, its value in each trip.
     collected: Vec<Vec<Value>>,
@@ -41,7 +41,7 @@ struct Unrolling<'a> {
 }
 
 impl<'a> Unrolling<'a> {
-    fn new(body: &'a Block, carried: Vec<Item>) -> Result<Self> {
+    fn new(body: &'a Body, carried: Vec<Item>) -> Result<Self> {
         let Some(count) = body.outputs.len().checked_sub(carried.len()) else {
             bail!(Invalid, "its body has too few outputs")
         };

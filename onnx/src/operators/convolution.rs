@@ -40,7 +40,7 @@ pub const OPERATORS: &[Operator] = &[
     .microsoft(),
 ];
 
-/// Weights, whose shape can't stay open, and the sizes of their kernel.
+/// Weights, whose shape can't stay symbolic, and the sizes of their kernel.
 pub fn fixed_weights(b: &mut Tracer, call: &Call, w: Value) -> Result<(Value, Vec<usize>)> {
     spatial_shape(b, w)?;
     let shape: Vec<_> = b.shape(w).iter().map(|dim| pinned(b, dim)).try_collect()?;
@@ -69,7 +69,7 @@ fn slide(
     b.add(Op::Conv { window, groups }, &operands)
 }
 
-/// The sums of the node's convolution, with the channels last.
+/// The accumulators of the node's convolution, with the channels last.
 pub fn convolve(
     b: &mut Tracer,
     call: &Call,
@@ -83,17 +83,17 @@ pub fn convolve(
     slide(b, [x, w], zeros, sliding.window, call.get_or("group", 1)?)
 }
 
-/// Channels-last sums plus a bias, as a tensor like the input `x`.
-pub fn finish(b: &mut Tracer, [x, sums]: [Value; 2], bias: Option<Value>) -> Result<Value> {
-    let bias = bias.map(|bias| b.aligned_to(bias, &b.shape(sums))).transpose()?;
-    let bias = bias.map(|bias| of(bias).cast(b.dtype(sums)));
-    let result = compute(b, of(sums).plus(bias).cast(b.dtype(x)))?;
+/// Channels-last accumulators plus a bias, as a tensor like the input `x`.
+pub fn finish(b: &mut Tracer, [x, accumulators]: [Value; 2], bias: Option<Value>) -> Result<Value> {
+    let bias = bias.map(|bias| b.aligned_to(bias, &b.shape(accumulators))).transpose()?;
+    let bias = bias.map(|bias| of(bias).cast(b.dtype(accumulators)));
+    let result = compute(b, of(accumulators).plus(bias).cast(b.dtype(x)))?;
     channels_first(b, result)
 }
 
 fn conv(b: &mut Tracer, call: &Call) -> Result<Value> {
-    let sums = convolve(b, call, call.inputs()?, None)?;
-    finish(b, [call.input(0)?, sums], call.optional(2))
+    let accumulators = convolve(b, call, call.inputs()?, None)?;
+    finish(b, [call.input(0)?, accumulators], call.optional(2))
 }
 
 fn fused_conv(b: &mut Tracer, call: &Call) -> Result<Value> {
@@ -128,8 +128,8 @@ pub fn convolve_causally(
     let (w, _) = fixed_weights(b, call, w)?;
     let window = Window { strides: vec![1], dilations: vec![dilation], padding: vec![(0, 0)] };
     let groups = pinned(b, &channels)?;
-    let sums = slide(b, [all, w], None, window, groups)?;
-    let mut y = finish(b, [x, sums], call.optional(2))?;
+    let accumulators = slide(b, [all, w], None, window, groups)?;
+    let mut y = finish(b, [x, accumulators], call.optional(2))?;
     if call.choice("activation", &[("none", false), ("silu", true), ("swish", true)])? {
         y = b.map(Silu, &[y])?;
     }
@@ -138,7 +138,7 @@ pub fn convolve_causally(
 
 fn columns_to_image(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [x, image, block] = call.inputs()?;
-    let ([batch, depth, _], image) = (shape_of(b, x)?, b.integers(image)?);
+    let ([batch, rows, _], image) = (shape_of(b, x)?, b.integers(image)?);
     let kernel = known_integers(b, block)?.into_iter().map(|n| n.max(0) as usize).collect_vec();
     let taps: Dim = kernel.iter().copied().product();
     let coordinates = Sliding::over(b, call, kernel, &image)?.coordinates(b, &image)?;
@@ -148,13 +148,13 @@ fn columns_to_image(b: &mut Tracer, call: &Call) -> Result<Value> {
     let positions = compute(b, of(is_inside).select(positions, &pixels))?;
     let positions = flattened(b, positions)?;
 
-    let channels = share(b, &depth, taps)?;
+    let channels = share(b, &rows, taps)?;
     let columns = split_axis(b, x, 1, &channels)?;
     let columns = merge_axes(b, columns, 2..4)?;
     let columns = b.move_axis(columns, 2, 0)?;
     let blank = filled(b, b.dtype(x), 0.0, &[&pixels + 1, batch, channels])?;
-    let sums = scatter(b, [blank, positions, columns], Some(Reduction::Sum))?;
-    let sums = b.slice_axis(sums, 0, Span::whole(&pixels))?;
-    let sums = b.move_axis(sums, 0, 2)?;
-    regroup(b, sums, 2..3, &image)
+    let accumulators = scatter(b, [blank, positions, columns], Some(Reduction::Sum))?;
+    let accumulators = b.slice_axis(accumulators, 0, Span::whole(&pixels))?;
+    let accumulators = b.move_axis(accumulators, 0, 2)?;
+    regroup(b, accumulators, 2..3, &image)
 }

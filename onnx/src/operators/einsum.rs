@@ -1,4 +1,4 @@
-//! Einstein sums, as transposes and matrix products.
+//! Einstein sums, as transposes and matmuls.
 
 use graphc_frontend::Tracer;
 use graphc_frontend::emit::{merge_axes, widen};
@@ -17,7 +17,7 @@ enum Label {
 }
 
 /// A tensor with a label for each axis.
-struct Term {
+struct Labelled {
     value: Value,
     labels: Vec<Label>,
 }
@@ -37,7 +37,7 @@ fn parse(subscript: &str, spare: impl FnOnce(usize) -> usize) -> Result<Vec<Labe
         .collect())
 }
 
-impl Term {
+impl Labelled {
     fn axis(&self, label: &Label) -> Option<usize> {
         self.labels.iter().position(|own| own == label)
     }
@@ -85,13 +85,13 @@ impl Term {
 }
 
 /// The product of two terms, summed over every label that is not `needed` afterwards.
-fn contract(b: &mut Tracer, left: Term, right: Term, needed: &[Label]) -> Result<Term> {
+fn contract(b: &mut Tracer, left: Labelled, right: Labelled, needed: &[Label]) -> Result<Labelled> {
     let mut shared = Vec::new();
     for label in &left.labels {
         if let ([own], [other]) =
             (&left.extents(b, &[*label])[..], &right.extents(b, &[*label])[..])
         {
-            // An axis that only broadcasts can't be a product's inner one, so each side sums it.
+            // An axis that only broadcasts can't be a matmul's K, so each side sums it.
             let extents = b.extents();
             let differ = !extents.equal(own, other);
             let is_alone = differ && [own, other].iter().any(|n| extents.equal(n, &Dim::ONE));
@@ -102,26 +102,26 @@ fn contract(b: &mut Tracer, left: Term, right: Term, needed: &[Label]) -> Result
     let (left, right) = (left.keeping(b, is_kept)?, right.keeping(b, is_kept)?);
     let (batch, inner): (Vec<_>, Vec<_>) = shared.iter().partition(|label| needed.contains(label));
     let own =
-        |term: &Term| term.labels.iter().copied().filter(|x| !shared.contains(x)).collect_vec();
+        |term: &Labelled| term.labels.iter().copied().filter(|x| !shared.contains(x)).collect_vec();
     let (rows, columns) = (own(&left), own(&right));
     let labels = [&batch[..], &rows, &columns].concat();
     if inner.is_empty() {
         let product = of(left.arranged(b, &labels)?) * right.arranged(b, &labels)?;
-        return Ok(Term { value: compute(b, product)?, labels });
+        return Ok(Labelled { value: compute(b, product)?, labels });
     }
 
-    let mut matrices = |term: &Term, first: &[Label], second: &[Label]| {
+    let mut matrices = |term: &Labelled, first: &[Label], second: &[Label]| {
         let value = term.arranged(b, &[&batch, first, second].concat())?;
         let value = merge_axes(b, value, batch.len()..batch.len() + first.len())?;
         merge_axes(b, value, batch.len() + 1..b.rank(value))
     };
-    let factors = (matrices(&left, &rows, &inner)?, matrices(&right, &inner, &columns)?);
-    let product = b.matmul(factors.0, factors.1)?;
+    let operands = (matrices(&left, &rows, &inner)?, matrices(&right, &inner, &columns)?);
+    let product = b.matmul(operands.0, operands.1)?;
     let product = b.cast(product, b.dtype(left.value))?;
     let shape =
         [&b.shape(product)[..batch.len()], &left.extents(b, &rows), &right.extents(b, &columns)]
             .concat();
-    Ok(Term { value: b.reshape(product, &shape)?, labels })
+    Ok(Labelled { value: b.reshape(product, &shape)?, labels })
 }
 
 /// The Einsum operator. Operands are multiplied from left to right.
@@ -135,7 +135,7 @@ pub fn einsum(b: &mut Tracer, call: &Call) -> Result<Value> {
     for (subscript, &input) in subscripts.split(',').zip(&inputs) {
         let labels = parse(subscript, |letters| b.rank(input).saturating_sub(letters))?;
         ensure!(labels.len() == b.rank(input), Invalid, "{subscript:?} does not fit its input");
-        terms.push(Term { value: widen(b, input)?, labels });
+        terms.push(Labelled { value: widen(b, input)?, labels });
     }
     let mut uses = terms.iter().flat_map(|term| term.labels.iter().copied()).counts();
     let is_ellipsis = |label: &&Label| matches!(label, Label::Ellipsis(_));
@@ -147,7 +147,7 @@ pub fn einsum(b: &mut Tracer, call: &Call) -> Result<Value> {
         bail!(Invalid, "the output's labels must differ, and each be an input's");
     }
 
-    let mut total: Option<Term> = None;
+    let mut total: Option<Labelled> = None;
     for term in terms {
         term.labels.iter().for_each(|label| *uses.entry(*label).or_default() -= 1);
         let needed = uses.keys().filter(|x| uses[x] > 0).chain(&output).copied().collect_vec();

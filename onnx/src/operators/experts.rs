@@ -44,21 +44,21 @@ pub const OPERATORS: &[Operator] = &[
 
 /// About how many times more a weight costs when it is gathered than when it is packed.
 const GATHER_COST: usize = 4;
-/// Up to this many tokens, a product waits for its weights, and so idle rows are free.
+/// Up to this many tokens, a matmul is bound by reading its weights, and so idle rows are free.
 const FEW_TOKENS: usize = 4;
 
 /// One layer of every expert.
-struct Layer {
+struct ExpertLayer {
     /// `[E, outputs, inputs]`, or the bytes that hold them.
     weights: Value,
     bias: Option<Value>,
-    quantization: Option<Quantization>,
+    quantization: Option<ExpertQuantization>,
 }
 
-struct Quantization {
+struct ExpertQuantization {
     bits: usize,
     /// The inputs of a layer.
-    depth: Dim,
+    k: Dim,
     /// `[E, outputs, blocks]`.
     scales: Value,
     /// Of that shape, or one for all.
@@ -83,20 +83,20 @@ impl Experts {
     }
 }
 
-impl Layer {
+impl ExpertLayer {
     /// The f32 matrices of some experts.
     fn matrices(&self, b: &mut Tracer, call: &Call, experts: Experts) -> Result<Value> {
-        let Some(Quantization { bits, depth, scales, zeros }) = &self.quantization else {
+        let Some(ExpertQuantization { bits, k, scales, zeros }) = &self.quantization else {
             let weights = experts.part(b, self.weights)?;
             return b.cast(weights, DType::F32);
         };
         // Either order keeps the weights narrow in memory: as a view of nibbles, or as bytes.
         let codes = if let Experts::One(_) = experts {
-            let all = unpack(b, call, self.weights, *bits, depth)?;
+            let all = unpack(b, call, self.weights, *bits, k)?;
             experts.part(b, all)?
         } else {
             let packed = experts.part(b, self.weights)?;
-            unpack(b, call, packed, *bits, depth)?
+            unpack(b, call, packed, *bits, k)?
         };
         let operands = [codes, experts.part(b, *scales)?, experts.part(b, *zeros)?];
         dequantize_blocks(b, operands)
@@ -156,7 +156,7 @@ fn route(b: &mut Tracer, call: &Call, scores: Value) -> Result<Value> {
 }
 
 /// The rows that each expert is to work on, as token numbers `[E, capacity]`, and the place among
-/// them of each choice. An expert with room to spare also gets token 0.
+/// them of each choice. An expert with spare capacity also gets token 0.
 fn dispatch(b: &mut Tracer, chosen: Value, experts: usize) -> Result<[Value; 2]> {
     let [tokens, _] = shape_of(b, chosen)?;
     let is_chosen = of(insert_axis(b, chosen, 2)?).equals(iota(b, experts, 2, 3)?);
@@ -181,7 +181,12 @@ fn dispatch(b: &mut Tracer, chosen: Value, experts: usize) -> Result<[Value; 2]>
 }
 
 /// The node's input through each token's `chosen` experts, summed by their `weights`.
-fn mix(b: &mut Tracer, call: &Call, layers: &[Layer; 2], routes: [Value; 2]) -> Result<Value> {
+fn mix(
+    b: &mut Tracer,
+    call: &Call,
+    layers: &[ExpertLayer; 2],
+    routes: [Value; 2],
+) -> Result<Value> {
     let (input, [chosen, weights]) = (call.input(0)?, routes);
     let ([tokens, count], width) = (shape_of(b, chosen)?, extent_of(b, input, -1)?);
     let x = b.reshape(input, &[tokens.clone(), width.clone()])?;
@@ -243,7 +248,8 @@ fn plain(b: &mut Tracer, call: &Call) -> Result<Value> {
     call.refuse_input(6, "fc3_experts_weights")?;
     let [x, scores, first] = call.inputs()?;
     let [first, second] = oriented(b, call, [first, call.input(4)?], &extent_of(b, x, -1)?)?;
-    let layer = |weights, bias| Layer { weights, bias: call.optional(bias), quantization: None };
+    let layer =
+        |weights, bias| ExpertLayer { weights, bias: call.optional(bias), quantization: None };
     let scores = b.cast(scores, DType::F32)?;
     let (chosen, odds) = (route(b, call, scores)?, softmax(b, scores, 1)?);
     let weights = shares(b, call, odds, chosen)?;
@@ -251,22 +257,27 @@ fn plain(b: &mut Tracer, call: &Call) -> Result<Value> {
 }
 
 /// The first or second layer of QMoE, given its packed weights.
-fn quantized_layer(b: &mut Tracer, call: &Call, index: usize, weights: Value) -> Result<Layer> {
+fn quantized_layer(
+    b: &mut Tracer,
+    call: &Call,
+    index: usize,
+    weights: Value,
+) -> Result<ExpertLayer> {
     let (bits, [experts, outputs, bytes]) = (bits_of(call, index)?, shape_of(b, weights)?);
-    let (depth, scales) = (share(b, &(bytes * 8), bits)?, call.input(3 + 3 * index)?);
+    let (k, scales) = (share(b, &(bytes * 8), bits)?, call.input(3 + 3 * index)?);
     let has_blocks = b.rank(scales) == 3;
     let blocks = if has_blocks { extent_of(b, scales, 2)? } else { Dim::ONE };
     if let Some(block) = call.get::<usize>("block_size")?.filter(|&block| has_blocks && block > 0) {
-        let fits = b.extents().equal(&(&blocks * block), &depth);
-        ensure!(fits, Invalid, "{depth} weights are not {blocks} blocks of {block}");
+        let fits = b.extents().equal(&(&blocks * block), &k);
+        ensure!(fits, Invalid, "{k} weights are not {blocks} blocks of {block}");
     }
     let zeros = match call.optional(11 + index) {
         Some(zeros) => unpack(b, call, zeros, bits, if has_blocks { &blocks } else { &outputs })?,
         None => middle(b, bits)?,
     };
     let scales = b.reshape(scales, &[experts, outputs, blocks])?;
-    let quantization = Some(Quantization { bits, depth, scales, zeros });
-    Ok(Layer { weights, bias: call.optional(4 + 3 * index), quantization })
+    let quantization = Some(ExpertQuantization { bits, k, scales, zeros });
+    Ok(ExpertLayer { weights, bias: call.optional(4 + 3 * index), quantization })
 }
 
 fn bits_of(call: &Call, index: usize) -> Result<usize> {

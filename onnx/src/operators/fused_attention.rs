@@ -9,8 +9,8 @@ use graphc_ir::{DType, Dim, Result, Span, Value, bail, ensure};
 
 use super::attention::{Attend, after_past, merge_heads, split_heads};
 use super::group_query::group_query;
-use super::matrix::product;
-use super::quantization::{integer_product, rescale};
+use super::matrix::matmul;
+use super::quantization::{integer_matmul, rescale};
 use crate::call::Call;
 use crate::operator::{Operator, items, many};
 
@@ -116,7 +116,7 @@ fn attend_heads(
     Ok(outputs)
 }
 
-/// Attention on queries, keys and values that one product has made side by side.
+/// Attention on queries, keys and values that one matmul has made side by side.
 fn attend_projection(
     b: &mut Tracer,
     call: &Call,
@@ -140,13 +140,13 @@ fn attend_projection(
 }
 
 fn projected(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {
-    let projection = product(b, call.input(0)?, call.input(1)?)?;
+    let projection = matmul(b, call.input(0)?, call.input(1)?)?;
     attend_projection(b, call, projection, [3, 4, 5].map(|position| call.optional(position)))
 }
 
 fn quantized(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {
-    let sums = integer_product(b, call.inputs()?, [call.optional(6), call.optional(7)])?;
-    let projection = rescale(b, sums, [call.input(3)?, call.input(4)?])?;
+    let accumulators = integer_matmul(b, call.inputs()?, [call.optional(6), call.optional(7)])?;
+    let projection = rescale(b, accumulators, [call.input(3)?, call.input(4)?])?;
     let projection = b.cast(projection, b.dtype(call.input(3)?))?;
     attend_projection(b, call, projection, [call.optional(5), call.optional(8), None])
 }

@@ -27,7 +27,7 @@ fn skip_norm(b: &mut Tracer, call: &Call, centered: bool) -> Result<Vec<Value>> 
         true => (call.optional(3), call.optional(4)),
         false => (None, call.optional(3)),
     };
-    // The bias comes first, since it belongs to the product that made `x`.
+    // The bias comes first, since it belongs to the matmul that made `x`.
     let sum = compute(b, of(x).plus(bias) + skip)?;
     let (last, norm) = (axis_in(-1, b.rank(sum))?, norm_of(call, centered, EPSILON)?);
     let rows = normalize(b, sum, last, norm)?;

@@ -12,7 +12,7 @@ use super::matrix::oriented;
 use super::normalization::softmax;
 use super::pooling::{average_pool, global_average_pool};
 use super::quantization::{
-    integer_product, quantize_dynamically, quantized_conv, requantize, rescale, scale_of, zero_of,
+    integer_matmul, quantize_dynamically, quantized_conv, requantize, rescale, scale_of, zero_of,
 };
 use super::window::{channels_first, channels_last};
 use crate::arguments::axis_of;
@@ -44,34 +44,34 @@ pub const OPERATORS: &[Operator] = &[
 
 fn matmul_to_float(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [left, right, left_scale, right_scale] = call.inputs()?;
-    let sums = integer_product(b, [left, right], [call.optional(4), call.optional(5)])?;
-    let values = of(rescale(b, sums, [left_scale, right_scale])?).cast(b.dtype(left_scale));
+    let accumulators = integer_matmul(b, [left, right], [call.optional(4), call.optional(5)])?;
+    let values = of(rescale(b, accumulators, [left_scale, right_scale])?).cast(b.dtype(left_scale));
     compute(b, values.plus(call.optional(6)))
 }
 
 /// `x`, quantised as it comes, times weights that have a scale and perhaps a zero point.
-pub fn dynamic_product(
+pub fn dynamic_matmul(
     b: &mut Tracer,
     [x, weights, weight_scale]: [Value; 3],
     weight_zero: Option<Value>,
 ) -> Result<Value> {
     let [x, scale, zero] = quantize_dynamically(b, x)?;
-    let sums = integer_product(b, [x, weights], [Some(zero), weight_zero])?;
-    rescale(b, sums, [scale, weight_scale])
+    let accumulators = integer_matmul(b, [x, weights], [Some(zero), weight_zero])?;
+    rescale(b, accumulators, [scale, weight_scale])
 }
 
 fn dynamic_matmul(b: &mut Tracer, call: &Call) -> Result<Value> {
-    let values = dynamic_product(b, call.inputs()?, call.optional(3))?;
+    let values = dynamic_matmul(b, call.inputs()?, call.optional(3))?;
     compute(b, of(values).plus(call.optional(4)))
 }
 
 fn gemm(b: &mut Tracer, call: &Call) -> Result<Value> {
     let left = oriented(b, call, call.input(0)?, "transA")?;
     let right = oriented(b, call, call.input(3)?, "transB")?;
-    let sums = integer_product(b, [left, right], [call.optional(2), call.optional(5)])?;
-    let sums = compute(b, of(sums).plus(call.optional(6)))?;
+    let accumulators = integer_matmul(b, [left, right], [call.optional(2), call.optional(5)])?;
+    let accumulators = compute(b, of(accumulators).plus(call.optional(6)))?;
     let left_scale = compute(b, of(call.input(1)?).scaled(call.get_or("alpha", 1.0)?))?;
-    let values = rescale(b, sums, [left_scale, call.input(4)?])?;
+    let values = rescale(b, accumulators, [left_scale, call.input(4)?])?;
     if call.optional(7).is_some() {
         requantize(b, call, values, 7, b.dtype(left))
     } else {

@@ -56,8 +56,8 @@ fn causal_conv(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {
 fn linear_attention(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {
     call.refuse_flag("state_window")?;
     let [query, key] = call.inputs()?;
-    let depth = share(b, &extent_of(b, query, -1)?, call.require::<usize>("q_num_heads")?)?;
-    let key_heads = share(b, &extent_of(b, key, -1)?, depth)?;
+    let head_size = share(b, &extent_of(b, query, -1)?, call.require::<usize>("q_num_heads")?)?;
+    let key_heads = share(b, &extent_of(b, key, -1)?, head_size)?;
     let key_heads = pinned(b, &key_heads)?;
     attend_linearly(b, call, key_heads, call.require("kv_num_heads")?)
 }

@@ -7,7 +7,7 @@ use graphc_ir::{DType, Dim, Result, Span, Value, bail};
 
 use super::attention::{Attend, merge_heads, split_heads};
 use super::indexing::take_along;
-use super::kv_cache::{QUERY_COUNTS, Step};
+use super::kv_cache::{DecodeStep, QUERY_COUNTS};
 use super::rotary::{angles_at, rotate};
 use crate::call::{Call, Item};
 use crate::replay::Replay;
@@ -18,7 +18,7 @@ pub fn group_query(replay: &mut Replay, call: &Call) -> Result<Vec<Item>> {
     call.refuse_input(15, "k_norm_weight")?;
     let [mut q, mut k, v] = grouped_heads(replay.tracer, call)?;
     let (count, added) = (extent_of(replay.tracer, q, 2)?, extent_of(replay.tracer, k, 2)?);
-    let step = Step::new(replay, call, [&count, &added])?;
+    let step = DecodeStep::new(replay, call, [&count, &added])?;
     let b = &mut *replay.tracer;
     if call.flag("do_rotary")? {
         let positions = positions(b, call, &step, &count)?;
@@ -43,8 +43,8 @@ fn grouped_heads(b: &mut Tracer, call: &Call) -> Result<[Value; 3]> {
     if call.optional(1).is_some() {
         parts = call.inputs()?;
     } else {
-        let depth = share(b, &extent_of(b, parts[0], 2)?, counts.iter().copied().sum::<Dim>())?;
-        let pieces = cut(b, parts[0], 2, &counts.map(|count| &depth * count))?;
+        let head_size = share(b, &extent_of(b, parts[0], 2)?, counts.iter().copied().sum::<Dim>())?;
+        let pieces = cut(b, parts[0], 2, &counts.map(|count| &head_size * count))?;
         parts.copy_from_slice(&pieces);
     }
     for (part, count) in parts.iter_mut().zip(counts) {
@@ -54,7 +54,7 @@ fn grouped_heads(b: &mut Tracer, call: &Call) -> Result<[Value; 3]> {
 }
 
 /// The rows `[B, S]` of the rotary tables that turn the step's `count` tokens.
-fn positions(b: &mut Tracer, call: &Call, step: &Step, count: &Dim) -> Result<Value> {
+fn positions(b: &mut Tracer, call: &Call, step: &DecodeStep, count: &Dim) -> Result<Value> {
     let (offsets, is_chunk) = (iota(b, count, 1, 2)?, call.optional(QUERY_COUNTS).is_some());
     let positions = match call.optional(9) {
         Some(given) => {
@@ -74,7 +74,7 @@ fn positions(b: &mut Tracer, call: &Call, step: &Step, count: &Dim) -> Result<Va
 }
 
 /// Applies the masks and the bias. Returns whether a query might be left with no key.
-fn mask(b: &mut Tracer, call: &Call, step: &Step, attend: &mut Attend) -> Result<bool> {
+fn mask(b: &mut Tracer, call: &Call, step: &DecodeStep, attend: &mut Attend) -> Result<bool> {
     let (keys, queries) = (step.keys, attend.queries(b, step.first_query)?);
     let window = call.get_or("local_window_size", -1_i64)?;
     let conditions = [
@@ -105,7 +105,7 @@ fn mask(b: &mut Tracer, call: &Call, step: &Step, attend: &mut Attend) -> Result
 fn attend(
     b: &mut Tracer,
     call: &Call,
-    step: &Step,
+    step: &DecodeStep,
     operands: [Value; 3],
 ) -> Result<(Value, Option<Value>)> {
     let mut attend = Attend::new(b, call, operands)?;

@@ -25,7 +25,7 @@ const SCALES: usize = 12;
 pub const QUERY_COUNTS: usize = 16;
 
 /// One call's place in the sequences of a batch. Its values are i64, and broadcast to the scores.
-pub struct Step {
+pub struct DecodeStep {
     /// No sequence is longer than this.
     pub total: Dim,
     /// Each sequence's length, with the new tokens.
@@ -36,23 +36,23 @@ pub struct Step {
     pub keys: Value,
     /// Whether some of those keys may lie beyond their sequence's end.
     pub is_ragged: bool,
-    layout: Layout,
+    layout: CacheLayout,
 }
 
 /// How the cache takes new rows. Each kind but the first has a row for them to `start` at.
 #[derive(Clone, Copy)]
-enum Layout {
-    /// It has no room to spare, and grows.
+enum CacheLayout {
+    /// It has no spare capacity, and grows.
     Growing,
     /// Each position has the row of its number.
-    Roomy { start: Value },
+    Preallocated { start: Value },
     /// It keeps its size, by dropping some of the oldest rows after the step.
     Sliding { start: Value, dropped: Value },
 }
 
 /// The bound on the sequences' lengths, and whether all reach it without padding.
 ///
-/// Every layer asks this of the same values, and a stage is run only for the first.
+/// Every layer asks this of the same values, and only the first breaks the graph.
 fn survey(replay: &mut Replay, call: &Call, queries: &Dim) -> Result<(Dim, bool)> {
     let asked = [LAST_POSITIONS, TOTAL, QUERY_COUNTS].map(|position| call.optional(position));
     if let Some(found) = replay.total_lengths.get(&(asked, queries.clone())) {
@@ -92,7 +92,7 @@ fn lengths(b: &mut Tracer, call: &Call) -> Result<Value> {
     compute(b, of(last) + 1.0)
 }
 
-impl Step {
+impl DecodeStep {
     /// The step that has this many queries, and adds this many keys: as many, or none.
     pub fn new(replay: &mut Replay, call: &Call, [queries, added]: [&Dim; 2]) -> Result<Self> {
         let (total, is_full) = survey(replay, call, queries)?;
@@ -106,7 +106,7 @@ impl Step {
 
         if !slides && is_full && b.extents().equal(&rows, &total) {
             let first_query = b.extent(&(&rows - queries), DType::I64)?;
-            let (keys, layout) = (iota(b, rows, 3, 4)?, Layout::Growing);
+            let (keys, layout) = (iota(b, rows, 3, 4)?, CacheLayout::Growing);
             return Ok(Self { total, lengths, first_query, keys, is_ragged: false, layout });
         }
         let counts = call.optional(QUERY_COUNTS).map(|counts| per_entry(b, counts)).transpose()?;
@@ -120,18 +120,21 @@ impl Step {
             let start = compute(b, of(earlier) - origin)?;
             let dropped = compute(b, evicted(lengths, &held, window) - origin)?;
             let keys = of(iota(b, rows, 3, 4)?) + origin;
-            (compute(b, keys)?, Layout::Sliding { start, dropped })
+            (compute(b, keys)?, CacheLayout::Sliding { start, dropped })
         } else {
             let fits = counts.is_some() || b.extents().at_most(&total, &rows);
             ensure!(fits, Invalid, "{held} cached and {added} new tokens are fewer than {total}");
-            (iota(b, &total, 3, 4)?, Layout::Roomy { start: checked(b, earlier, &(held + 1))? })
+            (
+                iota(b, &total, 3, 4)?,
+                CacheLayout::Preallocated { start: checked(b, earlier, &(held + 1))? },
+            )
         };
         Ok(Self { total, lengths, first_query, keys, is_ragged: slides || !is_full, layout })
     }
 
     /// Whether a key's position may differ from its number.
     pub fn slides(&self) -> bool {
-        matches!(self.layout, Layout::Sliding { .. })
+        matches!(self.layout, CacheLayout::Sliding { .. })
     }
 
     /// Adds the `new` keys (side 0) or values (side 1) to their cache. Returns the cache, and
@@ -147,9 +150,11 @@ impl Step {
         let new = coding.map_or(Ok(new), |coding| coding.encode(b, new))?;
         let (past, read) = (call.optional(PAST + side), extent_of(b, self.keys, 3)?);
         let (all, present) = match self.layout {
-            Layout::Growing => after_past(b, past, new).map(|all| (all, all))?,
-            Layout::Roomy { start } => write(b, past, [new, start], &read).map(|all| (all, all))?,
-            Layout::Sliding { start, dropped } => {
+            CacheLayout::Growing => after_past(b, past, new).map(|all| (all, all))?,
+            CacheLayout::Preallocated { start } => {
+                write(b, past, [new, start], &read).map(|all| (all, all))?
+            }
+            CacheLayout::Sliding { start, dropped } => {
                 let all = write(b, past, [new, start], &read)?;
                 (all, rows_from(b, all, dropped, &(&read - extent_of(b, new, 2)?))?)
             }
@@ -207,12 +212,12 @@ struct Coding {
 
 impl Coding {
     fn of(b: &mut Tracer, call: &Call, side: usize, rows: Value) -> Result<Option<Self>> {
-        let [_, heads, _, depth] = shape_of(b, rows)?;
+        let [_, heads, _, head_size] = shape_of(b, rows)?;
         let kinds = [("NONE", None), ("PER_TENSOR", Some(false)), ("PER_CHANNEL", Some(true))];
         let shape = match call.choice(["k_quant_type", "v_quant_type"][side], &kinds)? {
             None => return Ok(None),
             Some(false) => vec![],
-            Some(true) => vec![heads, Dim::ONE, depth],
+            Some(true) => vec![heads, Dim::ONE, head_size],
         };
         let scale = b.reshape(call.input(SCALES + side)?, &shape)?;
         let bits = call.require("kv_cache_bit_width")?;

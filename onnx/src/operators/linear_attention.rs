@@ -49,12 +49,12 @@ pub fn attend_linearly(
         split(b, rate, own, heads)
     });
     let rate = rate.transpose()?;
-    let ([batch, readers, steps, depth], width) = (shape_of(b, q)?, extent_of(b, v, 3)?);
-    let scale = score_scale(b, call, &depth)?;
+    let ([batch, readers, steps, head_size], width) = (shape_of(b, q)?, extent_of(b, v, 3)?);
+    let scale = score_scale(b, call, &head_size)?;
 
     let state_type = b.dtype(call.optional(3).unwrap_or(query));
     let state = compute(b, call.optional(3).map_or(of(0.0), of).cast(DType::F32))?;
-    let mut state = b.broadcast(state, &[batch.clone(), heads.into(), depth, width.clone()])?;
+    let mut state = b.broadcast(state, &[batch.clone(), heads.into(), head_size, width.clone()])?;
     let mut outputs =
         vec![filled(b, DType::F32, 0.0, &[batch, readers.clone(), Dim::ZERO, width])?];
     let (steps, mut states) = (trips(b, &steps)?, Vec::new());

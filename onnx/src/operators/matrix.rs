@@ -1,4 +1,4 @@
-//! Matrix products.
+//! Matmuls, and the determinant.
 
 use graphc_frontend::Tracer;
 use graphc_frontend::emit::{
@@ -14,7 +14,7 @@ use crate::call::Call;
 use crate::operator::{ANY, Operator, one};
 
 pub const OPERATORS: &[Operator] = &[
-    one("MatMul", 2, "", |b, call| product(b, call.input(0)?, call.input(1)?)),
+    one("MatMul", 2, "", |b, call| matmul(b, call.input(0)?, call.input(1)?)),
     one("Gemm", 3, "alpha beta transA transB", gemm),
     one("Einsum", ANY, "equation", super::einsum::einsum),
     one("Det", 1, "", determinant),
@@ -30,11 +30,11 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// NumPy's `matmul`, in the type of its operands.
-pub fn product(b: &mut Tracer, left: Value, right: Value) -> Result<Value> {
+pub fn matmul(b: &mut Tracer, left: Value, right: Value) -> Result<Value> {
     let dtype = b.dtype(left);
     ensure!(dtype == b.dtype(right), Invalid, "{dtype} can't be multiplied by {}", b.dtype(right));
-    let sums = b.matmul(left, right)?;
-    b.cast(sums, dtype)
+    let accumulators = b.matmul(left, right)?;
+    b.cast(accumulators, dtype)
 }
 
 /// `x`, with its last two axes swapped if it has them and the attribute `name` says so.
@@ -46,13 +46,13 @@ fn gemm(b: &mut Tracer, call: &Call) -> Result<Value> {
     let left = oriented(b, call, call.input(0)?, "transA")?;
     let right = oriented(b, call, call.input(1)?, "transB")?;
     let (alpha, beta) = (call.get_or("alpha", 1.0)?, call.get_or("beta", 1.0)?);
-    let sums = b.matmul(left, right)?;
-    let is_exact = b.dtype(sums).is_float() || (alpha.fract(), beta.fract()) == (0.0, 0.0);
-    let wide = if is_exact { b.dtype(sums) } else { DType::F64 };
+    let accumulators = b.matmul(left, right)?;
+    let is_exact = b.dtype(accumulators).is_float() || (alpha.fract(), beta.fract()) == (0.0, 0.0);
+    let wide = if is_exact { b.dtype(accumulators) } else { DType::F64 };
     let bias = call.optional(2).filter(|_| beta != 0.0);
-    let bias = bias.map(|bias| b.aligned_to(bias, &b.shape(sums))).transpose()?;
+    let bias = bias.map(|bias| b.aligned_to(bias, &b.shape(accumulators))).transpose()?;
     let bias = bias.map(|bias| of(bias).cast(wide).scaled(beta));
-    compute(b, of(sums).cast(wide).scaled(alpha).plus(bias).cast(b.dtype(left)))
+    compute(b, of(accumulators).cast(wide).scaled(alpha).plus(bias).cast(b.dtype(left)))
 }
 
 fn fused_gemm(b: &mut Tracer, call: &Call) -> Result<Value> {
@@ -62,36 +62,37 @@ fn fused_gemm(b: &mut Tracer, call: &Call) -> Result<Value> {
 }
 
 fn fused_matmul(b: &mut Tracer, call: &Call) -> Result<Value> {
-    let mut factor = |position, batch: &str, matrix: &str| {
+    let mut operand = |position, batch: &str, matrix: &str| {
         let mut x = call.input(position)?;
         if call.flag(batch)? && b.rank(x) > 2 {
             x = b.move_axis(x, 0, b.rank(x) - 2)?;
         }
         oriented(b, call, x, matrix)
     };
-    let (left, right) = (factor(0, "transBatchA", "transA")?, factor(1, "transBatchB", "transB")?);
-    let sums = b.matmul(left, right)?;
-    compute(b, of(sums).scaled(call.get_or("alpha", 1.0)?).cast(b.dtype(left)))
+    let (left, right) =
+        (operand(0, "transBatchA", "transA")?, operand(1, "transBatchB", "transB")?);
+    let accumulators = b.matmul(left, right)?;
+    compute(b, of(accumulators).scaled(call.get_or("alpha", 1.0)?).cast(b.dtype(left)))
 }
 
 fn grouped_matmul(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [x, weights, groups] = call.inputs()?;
     let weights = oriented(b, call, weights, "transB")?;
     let ([tokens, _], [_, selections]) = (shape_of(b, x)?, shape_of(b, groups)?);
-    let [count, depth, width] = shape_of(b, weights)?;
+    let [count, k, width] = shape_of(b, weights)?;
     // Copy each token's matrices, or multiply by all and pick: whichever moves less memory.
     let chosen = if b.extents().at_most(&(&tokens * selections), &count) {
         let matrices = gather(b, weights, 0, groups)?;
-        let rows = b.reshape(x, &[tokens, 1.into(), 1.into(), depth])?;
-        let sums = b.matmul(rows, matrices)?;
-        remove_axis(b, sums, 2)?
+        let rows = b.reshape(x, &[tokens, 1.into(), 1.into(), k])?;
+        let accumulators = b.matmul(rows, matrices)?;
+        remove_axis(b, accumulators, 2)?
     } else {
         let rows = insert_axis(b, x, 0)?;
-        let sums = b.matmul(rows, weights)?;
-        let sums = b.reshape(sums, &[&count * &tokens, width])?;
+        let accumulators = b.matmul(rows, weights)?;
+        let accumulators = b.reshape(accumulators, &[&count * &tokens, width])?;
         let token = iota(b, &tokens, 0, 2)?;
         let positions = compute(b, of(groups).cast(DType::I64) * tokens + token)?;
-        gather(b, sums, 0, positions)?
+        gather(b, accumulators, 0, positions)?
     };
     let bias = call.optional(3).map(|bias| gather(b, bias, 0, groups)).transpose()?;
     let bias = bias.map(|bias| of(bias).cast(b.dtype(chosen)));

@@ -51,9 +51,9 @@ fn along_rows(b: &mut Tracer, call: &Call, function: AlongAxis) -> Result<Value>
 }
 
 /// `x` less its greatest element along an axis.
-fn below_peak(b: &mut Tracer, x: Value, axis: usize) -> Result<Value> {
-    let peak = b.reduce(Max, x, &[axis])?;
-    compute(b, of(x) - peak)
+fn minus_max(b: &mut Tracer, x: Value, axis: usize) -> Result<Value> {
+    let max = b.reduce(Max, x, &[axis])?;
+    compute(b, of(x) - max)
 }
 
 /// A row function of f32 along any axis.
@@ -69,7 +69,7 @@ pub fn softmax(b: &mut Tracer, x: Value, axis: usize) -> Result<Value> {
     if b.dtype(x) == DType::F32 {
         return along_axis(b, RowFunction::Softmax, x, axis);
     }
-    let shifted = below_peak(b, x, axis)?;
+    let shifted = minus_max(b, x, axis)?;
     let weights = b.map(Exp, &[shifted])?;
     let total = b.reduce(Sum, weights, &[axis])?;
     compute(b, of(weights) / total)
@@ -80,7 +80,7 @@ pub fn log_softmax(b: &mut Tracer, x: Value, axis: usize) -> Result<Value> {
     if b.dtype(x) == DType::F32 {
         return along_axis(b, RowFunction::LogSoftmax, x, axis);
     }
-    let shifted = below_peak(b, x, axis)?;
+    let shifted = minus_max(b, x, axis)?;
     let total = sum(b, of(shifted).then(Exp), &[axis])?;
     compute(b, of(shifted) - of(total).then(Log))
 }
@@ -255,9 +255,9 @@ pub fn root(x: Value, power: f64) -> Formula {
 /// that divisor, which is 1 where it would not be finite and positive.
 pub fn rescaled(b: &mut Tracer, x: Value, axes: &[usize]) -> Result<[Value; 2]> {
     let magnitudes = b.map(Abs, &[x])?;
-    let peak = b.reduce(Max, magnitudes, axes)?;
-    let is_usable = of(peak).above(0.0) & of(peak).below(f64::INFINITY);
-    let scale = compute(b, is_usable.select(peak, 1.0))?;
+    let absmax = b.reduce(Max, magnitudes, axes)?;
+    let is_usable = of(absmax).above(0.0) & of(absmax).below(f64::INFINITY);
+    let scale = compute(b, is_usable.select(absmax, 1.0))?;
     Ok([compute(b, of(x) / scale)?, scale])
 }
 

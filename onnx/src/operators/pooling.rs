@@ -54,7 +54,7 @@ fn slidings(b: &mut Tracer, call: &Call, x: Value) -> Result<[Sliding; 2]> {
         for (axis, extent) in extents.iter().enumerate() {
             let (stride, (before, after)) =
                 (stated.window.strides[axis], stated.window.padding[axis]);
-            let mut last = stated.slack(axis, extent).div_ceil(stride as i64);
+            let mut last = stated.last_start(axis, extent).div_ceil(stride as i64);
             // No window starts in the padding at the end.
             if b.extents().at_most(&(extent + before), &(&last * stride)) {
                 last = last - 1;
@@ -81,18 +81,18 @@ fn pool(b: &mut Tracer, reduction: Reduction, x: Value, sliding: &Sliding) -> Re
 fn max_pool(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {
     let x = call.input(0)?;
     let [_, sliding] = slidings(b, call, x)?;
-    let peaks = pool(b, Max, x, &sliding)?;
-    let mut outputs = vec![channels_first(b, peaks)?];
+    let maxima = pool(b, Max, x, &sliding)?;
+    let mut outputs = vec![channels_first(b, maxima)?];
     if call.wants(1) {
-        outputs.push(peak_positions(b, [x, outputs[0]], &sliding, call.flag("storage_order")?)?);
+        outputs.push(max_positions(b, [x, outputs[0]], &sliding, call.flag("storage_order")?)?);
     }
     Ok(outputs)
 }
 
-/// Where in the flattened `x` each of `peaks` is first met.
-fn peak_positions(
+/// Where in the flattened `x` each of `maxima` is first met.
+fn max_positions(
     b: &mut Tracer,
-    [x, peaks]: [Value; 2],
+    [x, maxima]: [Value; 2],
     sliding: &Sliding,
     is_column_major: bool,
 ) -> Result<Value> {
@@ -102,12 +102,12 @@ fn peak_positions(
     let planes = merge_axes(b, x, 2..axes + 2)?;
     let planes = merge_axes(b, planes, 0..2)?;
     let candidates = gather(b, planes, 1, positions)?;
-    let wanted = merge_axes(b, peaks, 0..2)?;
+    let wanted = merge_axes(b, maxima, 0..2)?;
     let wanted = regroup(b, wanted, 1..1, &vec![Dim::ONE; axes])?;
-    let is_peak = (of(candidates).equals(wanted) | !of(candidates).equals(candidates)) & is_inside;
-    let is_peak = compute(b, is_peak.cast(DType::U8))?;
-    let is_peak = merge_axes(b, is_peak, 1..axes + 1)?;
-    let tap = b.reduce(ArgMax, is_peak, &[1])?;
+    let is_max = (of(candidates).equals(wanted) | !of(candidates).equals(candidates)) & is_inside;
+    let is_max = compute(b, is_max.cast(DType::U8))?;
+    let is_max = merge_axes(b, is_max, 1..axes + 1)?;
+    let tap = b.reduce(ArgMax, is_max, &[1])?;
 
     if is_column_major {
         coordinates.reverse();
@@ -119,7 +119,7 @@ fn peak_positions(
     let plane = iota(b, &b.shape(planes)[0], 0, axes + 2)?;
     let positions = compute(b, of(plane) * extents.iter().product::<Dim>() + positions)?;
     let found = take_along(b, positions, 1, tap)?;
-    b.reshape(found, &b.shape(peaks))
+    b.reshape(found, &b.shape(maxima))
 }
 
 /// The node's average pool of `x`.

@@ -1,4 +1,4 @@
-//! Quantising, dequantising, and products of quantised tensors.
+//! Quantising, dequantising, and matmuls of quantised tensors.
 
 use graphc_frontend::Tracer;
 use graphc_frontend::emit::{along, as_constant, extent_of, gather, insert_axis, iota, split_axis};
@@ -134,53 +134,60 @@ pub fn quantize_dynamically(b: &mut Tracer, x: Value) -> Result<[Value; 3]> {
         b.reshape(extreme, &[])
     };
     let (least, greatest) = (bound(Reduction::Min)?, bound(Reduction::Max)?);
-    let depth = compute(b, of(0.0) - of(least).min(0.0))?;
-    let range = compute(b, of(greatest).max(0.0) + depth)?;
+    let below_zero = compute(b, of(0.0) - of(least).min(0.0))?;
+    let range = compute(b, of(greatest).max(0.0) + below_zero)?;
     let scale = compute(b, of(range).equals(0.0).select(1.0, of(range) / 255.0))?;
     let origin = b.scalar(DType::U8, 0.0)?;
-    let zero = b.map(Quantize, &[depth, scale, origin])?;
+    let zero = b.map(Quantize, &[below_zero, scale, origin])?;
     Ok([b.map(Quantize, &[x, scale, zero])?, scale, zero])
 }
 
-/// The zero points of a product's factors, unless both are omitted.
+/// The zero points of a matmul's operands, unless both are omitted.
 fn zeros_of(
     b: &mut Tracer,
-    factors: [Value; 2],
+    operands: [Value; 2],
     zeros: [Option<Value>; 2],
 ) -> Result<Option<[Value; 2]>> {
-    let are_bytes = factors.iter().all(|&x| matches!(b.dtype(x), DType::U8 | DType::I8));
-    ensure!(are_bytes, Unsupported, "its factors must be 8-bit integers");
+    let are_bytes = operands.iter().all(|&x| matches!(b.dtype(x), DType::U8 | DType::I8));
+    ensure!(are_bytes, Unsupported, "its operands must be 8-bit integers");
     if zeros == [None; 2] {
         return Ok(None);
     }
-    let first = zero_of(b, zeros[0], b.dtype(factors[0]))?;
-    Ok(Some([first, zero_of(b, zeros[1], b.dtype(factors[1]))?]))
+    let first = zero_of(b, zeros[0], b.dtype(operands[0]))?;
+    Ok(Some([first, zero_of(b, zeros[1], b.dtype(operands[1]))?]))
 }
 
-/// A parameter of a product's left factor. As a vector, it has an element for each row.
+/// A parameter of a matmul's left operand. As a vector, it has an element for each row.
 fn per_row(b: &mut Tracer, x: Value) -> Result<Value> {
     if b.rank(x) == 1 { b.reshape(x, &[extent_of(b, x, 0)?, Dim::ONE]) } else { Ok(x) }
 }
 
-/// The i32 product of two matrices of bytes, less their zero points.
-pub fn integer_product(
+/// The i32 matmul of two matrices of bytes, less their zero points.
+pub fn integer_matmul(
     b: &mut Tracer,
-    factors: [Value; 2],
+    operands: [Value; 2],
     zeros: [Option<Value>; 2],
 ) -> Result<Value> {
-    let zeros = match zeros_of(b, factors, zeros)? {
+    let zeros = match zeros_of(b, operands, zeros)? {
         Some([left, right]) => Some([per_row(b, left)?, right]),
         None => None,
     };
-    b.matmul_with_zeros(factors[0], factors[1], zeros)
+    b.matmul_with_zeros(operands[0], operands[1], zeros)
 }
 
-/// Integer sums as f32, times two scales that broadcast to them.
-pub fn rescale(b: &mut Tracer, sums: Value, [left, right]: [Value; 2]) -> Result<Value> {
+/// Integer accumulators as f32, times two scales that broadcast to them.
+pub fn rescale(b: &mut Tracer, accumulators: Value, [left, right]: [Value; 2]) -> Result<Value> {
     let (left, right) = (scale_of(b, left)?, scale_of(b, right)?);
-    let sums = of(sums).cast(DType::F32);
+    let accumulators = of(accumulators).cast(DType::F32);
     let are_both_vectors = b.rank(left) > 0 && b.rank(right) > 0;
-    compute(b, if are_both_vectors { sums * left * right } else { sums * (of(left) * right) })
+    compute(
+        b,
+        if are_both_vectors {
+            accumulators * left * right
+        } else {
+            accumulators * (of(left) * right)
+        },
+    )
 }
 
 /// `x` quantised by the node's inputs at `position` and after it: a scale and a zero point.
@@ -197,30 +204,30 @@ pub fn requantize(
 }
 
 fn matmul_integer(b: &mut Tracer, call: &Call) -> Result<Value> {
-    integer_product(b, call.inputs()?, [call.optional(2), call.optional(3)])
+    integer_matmul(b, call.inputs()?, [call.optional(2), call.optional(3)])
 }
 
 fn linear_matmul(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [left, left_scale, left_zero, right, right_scale, right_zero] = call.inputs()?;
-    let sums = integer_product(b, [left, right], [Some(left_zero), Some(right_zero)])?;
+    let accumulators = integer_matmul(b, [left, right], [Some(left_zero), Some(right_zero)])?;
     let left_scale = parameter(b, left_scale).and_then(|scale| per_row(b, scale))?;
-    let values = rescale(b, sums, [left_scale, right_scale])?;
+    let values = rescale(b, accumulators, [left_scale, right_scale])?;
     requantize(b, call, values, 6, b.dtype(left))
 }
 
 fn conv_integer(b: &mut Tracer, call: &Call) -> Result<Value> {
     let zeros = zeros_of(b, call.inputs()?, [call.optional(2), call.optional(3)])?;
-    let sums = convolve(b, call, call.inputs()?, zeros)?;
-    channels_first(b, sums)
+    let accumulators = convolve(b, call, call.inputs()?, zeros)?;
+    channels_first(b, accumulators)
 }
 
 /// The node's QLinearConv of `x [N, C, ..]`, with the channels last.
 pub fn quantized_conv(b: &mut Tracer, call: &Call, x: Value) -> Result<Value> {
     let [_, x_scale, x_zero, w, w_scale, w_zero] = call.inputs()?;
     let zeros = zeros_of(b, [x, w], [Some(x_zero), Some(w_zero)])?;
-    let sums = convolve(b, call, [x, w], zeros)?;
-    let sums = compute(b, of(sums).plus(call.optional(8)))?;
+    let accumulators = convolve(b, call, [x, w], zeros)?;
+    let accumulators = compute(b, of(accumulators).plus(call.optional(8)))?;
     let x_scale = b.reshape(x_scale, &[])?;
-    let values = rescale(b, sums, [x_scale, w_scale])?;
+    let values = rescale(b, accumulators, [x_scale, w_scale])?;
     requantize(b, call, values, 6, b.dtype(x))
 }

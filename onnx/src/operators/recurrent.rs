@@ -10,7 +10,7 @@ use graphc_ir::{Result, Value, ensure};
 use itertools::Itertools;
 
 use super::activation::activation;
-use super::fused_quantization::dynamic_product;
+use super::fused_quantization::dynamic_matmul;
 use super::indexing::checked_lengths;
 use super::linear_attention::linear_attention;
 use crate::call::Call;
@@ -99,15 +99,15 @@ fn activations<'a>(
     names.into_iter().map(with_parameters).collect()
 }
 
-/// One direction's weights, as `[depth, gates·hidden]`.
+/// One direction's weights, as `[K, gates·hidden]`.
 #[derive(Clone, Copy)]
-struct Weights {
+struct GateWeights {
     matrix: Value,
     /// The scale and zero point of 8-bit weights.
     quantization: Option<[Value; 2]>,
 }
 
-impl Weights {
+impl GateWeights {
     /// Those for the input, and those for the recurrence.
     fn of(b: &mut Tracer, call: &Call, direction: usize) -> Result<[Self; 2]> {
         let mut read = |position: usize, scale_position: usize| {
@@ -125,7 +125,7 @@ impl Weights {
 
     fn applied_to(self, b: &mut Tracer, x: Value) -> Result<Value> {
         match self.quantization {
-            Some([scale, zero]) => dynamic_product(b, [x, self.matrix, scale], Some(zero)),
+            Some([scale, zero]) => dynamic_matmul(b, [x, self.matrix, scale], Some(zero)),
             None => b.matmul(x, self.matrix),
         }
     }
@@ -136,7 +136,7 @@ struct Direction<'a> {
     call: &'a Call<'a>,
     activations: &'a [Activation<'a>],
     /// A GRU that resets first has its last gate's apart.
-    recurrence: Vec<Weights>,
+    recurrence: Vec<GateWeights>,
     /// What a GRU that resets afterwards adds to its recurrence.
     recurrent_bias: Option<Value>,
     peepholes: Option<[Value; 3]>,
@@ -223,14 +223,15 @@ fn prepare<'a>(
     activations: &'a [Activation],
     x: Value,
 ) -> Result<(Direction<'a>, Value)> {
-    let [weights, recurrence] = Weights::of(b, call, index)?;
+    let [weights, recurrence] = GateWeights::of(b, call, index)?;
     let resets_after = call.flag("linear_before_reset")?;
     let [hidden, _] = shape_of(b, recurrence.matrix)?;
     let matrices = match cell == Cell::Gru && !resets_after {
         true => cut(b, recurrence.matrix, 1, &[&hidden * 2, hidden])?,
         false => vec![recurrence.matrix],
     };
-    let recurrence = matrices.into_iter().map(|matrix| Weights { matrix, ..recurrence }).collect();
+    let recurrence =
+        matrices.into_iter().map(|matrix| GateWeights { matrix, ..recurrence }).collect();
     let (mut projection, mut recurrent_bias) = (of(weights.applied_to(b, x)?), None);
     if let Some(both) = own_part(b, call.optional(3), 0, index)? {
         let [first, second] = cut_evenly(b, both, 0)?;
@@ -257,7 +258,7 @@ fn layer(b: &mut Tracer, call: &Call, cell: Cell) -> Result<Vec<Value>> {
     let x = widen(b, call.input(0)?)?;
     let x = b.move_axis(x, major, 0)?;
     let [steps, batch, _] = shape_of(b, x)?;
-    let [_, recurrence] = Weights::of(b, call, 0)?;
+    let [_, recurrence] = GateWeights::of(b, call, 0)?;
     let (steps, shape) = (trips(b, &steps)?, [batch, extent_of(b, recurrence.matrix, 0)?]);
     let zeros = filled(b, b.dtype(x), 0.0, &shape)?;
     let column = |lengths| {

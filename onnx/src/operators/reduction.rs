@@ -96,8 +96,8 @@ fn log_sum(b: &mut Tracer, x: Value, axes: &[usize]) -> Result<Value> {
 
 fn log_sum_exp(b: &mut Tracer, x: Value, axes: &[usize]) -> Result<Value> {
     let x = as_real(b, x)?;
-    let peak = b.reduce(Max, x, axes)?;
-    let shift = compute(b, of(peak).then(Abs).below(f64::INFINITY).select(peak, 0.0))?;
+    let max = b.reduce(Max, x, axes)?;
+    let shift = compute(b, of(max).then(Abs).below(f64::INFINITY).select(max, 0.0))?;
     let total = sum(b, (of(x) - shift).then(Exp), axes)?;
     compute(b, of(total).then(Log) + shift)
 }

@@ -215,17 +215,17 @@ fn roi_align(b: &mut Tracer, call: &Call) -> Result<Value> {
         counts.push(of(count));
     }
 
-    let takes_peak = call.choice("mode", &[("avg", false), ("max", true)])?;
+    let takes_max = call.choice("mode", &[("avg", false), ("max", true)])?;
     let images = checked(b, images, &batch)?;
     let images = along(b, images, 0, 5)?;
-    let samples = interpolate(b, wide, images, &all_taps, if takes_peak { Max } else { Add })?;
+    let samples = interpolate(b, wide, images, &all_taps, if takes_max { Max } else { Add })?;
     let samples = b.move_axis(samples, 5, 0)?;
     let (reduction, nothing) =
-        if takes_peak { (Reduction::Max, f64::NEG_INFINITY) } else { (Reduction::Sum, 0.0) };
+        if takes_max { (Reduction::Max, f64::NEG_INFINITY) } else { (Reduction::Sum, 0.0) };
     let samples = compute(b, (is_sample.remove(0) & is_sample.remove(0)).select(samples, nothing))?;
     let (bins, count) =
         (of(b.reduce(reduction, samples, &[4, 5])?), counts.remove(0) * counts.remove(0));
-    let bins = if takes_peak { count.above(0.0).select(bins, 0.0) } else { bins / count.max(1.0) };
+    let bins = if takes_max { count.above(0.0).select(bins, 0.0) } else { bins / count.max(1.0) };
     let bins = compute(b, bins.cast(b.dtype(x)))?;
     let bins = regroup(b, bins, 4..6, &[])?;
     b.move_axis(bins, 0, 1)
@@ -271,9 +271,9 @@ fn deform_conv(b: &mut Tracer, call: &Call) -> Result<Value> {
     let w = merge_axes(b, w, 1..axes + 2)?;
     let w = split_axis(b, w, 0, groups)?;
     let w = swap_last(b, w)?;
-    let sums = b.matmul(columns, w)?;
-    let sums = b.move_axis(sums, 1, 2)?;
-    let sums = merge_axes(b, sums, 2..4)?;
-    let sums = regroup(b, sums, 1..2, &outputs)?;
-    finish(b, [x, sums], call.optional(3))
+    let accumulators = b.matmul(columns, w)?;
+    let accumulators = b.move_axis(accumulators, 1, 2)?;
+    let accumulators = merge_axes(b, accumulators, 2..4)?;
+    let accumulators = regroup(b, accumulators, 1..2, &outputs)?;
+    finish(b, [x, accumulators], call.optional(3))
 }

@@ -1,4 +1,4 @@
-//! Operators whose results have as many elements as the data decides. Each ends a stage.
+//! Operators whose results have as many elements as the data decides. Each is a graph break.
 
 use graphc_frontend::Tracer;
 use graphc_frontend::emit::{

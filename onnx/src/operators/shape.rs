@@ -148,8 +148,8 @@ fn concat(b: &mut Tracer, call: &Call) -> Result<Value> {
 fn without_strays(b: &mut Tracer, parts: Vec<Value>, axis: usize) -> Vec<Value> {
     let shapes = parts.iter().map(|&part| b.shape(part)).collect_vec();
     let extents = b.extents();
-    let typical = |shape: &Shape| shape.iter().map(|dim| extents.hint(dim)).collect_vec();
-    let sizes = shapes.iter().map(typical).collect_vec();
+    let hints = |shape: &Shape| shape.iter().map(|dim| extents.hint(dim)).collect_vec();
+    let sizes = shapes.iter().map(hints).collect_vec();
     let is_empty = |sizes: &[i64]| sizes.get(axis) == Some(&0);
     let Some(full) = sizes.iter().find(|sizes| !is_empty(sizes)) else { return parts };
     let fits =

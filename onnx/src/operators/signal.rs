@@ -15,7 +15,7 @@ use itertools::Itertools;
 use crate::call::Call;
 use crate::operator::{Operator, one};
 
-const BY_MATRIX: &str = "A matrix product, so time and memory grow as the square of the length.";
+const BY_MATRIX: &str = "A matmul, so time and memory grow as the square of the length.";
 const WINDOW: &str = "output_datatype periodic";
 
 pub const OPERATORS: &[Operator] = &[

@@ -17,22 +17,22 @@ use super::window::{AutoPad, Sliding, channels_last, per_axis, spatial_shape};
 use crate::call::Call;
 
 /// Adjacent phases of one axis that are computed together.
-struct Run {
+struct PhaseRun {
     phases: usize,
-    layout: Layout,
+    layout: PhaseTaps,
     /// For each phase in turn, its taps from the last to the first.
     taps: Vec<i64>,
 }
 
 /// Where the taps of a phase read: tap `t` reads input `m - delay - t·dilation`.
 #[derive(Clone, Copy, PartialEq)]
-struct Layout {
+struct PhaseTaps {
     taps: usize,
     delay: usize,
     dilation: usize,
 }
 
-fn runs(b: &Tracer, sliding: &Sliding, axis: usize) -> Result<Vec<Run>> {
+fn runs(b: &Tracer, sliding: &Sliding, axis: usize) -> Result<Vec<PhaseRun>> {
     let (stride, dilation) = (sliding.window.strides[axis], sliding.window.dilations[axis]);
     check_table(b, &[4, stride.max(sliding.kernel[axis])])?;
     let mut by_phase = vec![Vec::new(); stride];
@@ -41,13 +41,13 @@ fn runs(b: &Tracer, sliding: &Sliding, axis: usize) -> Result<Vec<Run>> {
     let layout_of = |taps: &&Vec<usize>| {
         let delay = taps.first().map_or(0, delay_of);
         let dilation = taps.get(1).map_or(1, |second| delay_of(second) - delay);
-        Layout { taps: taps.len(), delay, dilation }
+        PhaseTaps { taps: taps.len(), delay, dilation }
     };
     let runs = by_phase.iter().chunk_by(layout_of);
     let runs = runs.into_iter().map(|(layout, phases)| {
         let phases = phases.collect_vec();
         let taps = phases.iter().flat_map(|taps| taps.iter().rev()).map(|&tap| tap as i64);
-        Run { phases: phases.len(), layout, taps: taps.collect() }
+        PhaseRun { phases: phases.len(), layout, taps: taps.collect() }
     });
     Ok(runs.collect())
 }
@@ -59,21 +59,21 @@ struct Phases {
     /// `[groups, C / groups, O / groups, kernel..]`.
     w: Value,
     groups: usize,
-    runs: Vec<Vec<Run>>,
+    runs: Vec<Vec<PhaseRun>>,
     /// For each axis, how many more outputs each phase has than there are inputs.
     growth: Vec<usize>,
 }
 
 impl Phases {
     /// `[N, m₁, r₁, m₂, r₂, .., O]`, for the `chosen` runs of the first axes and all of the rest.
-    fn assemble(&self, b: &mut Tracer, chosen: &[&Run]) -> Result<Value> {
+    fn assemble(&self, b: &mut Tracer, chosen: &[&PhaseRun]) -> Result<Value> {
         let Some(runs) = self.runs.get(chosen.len()) else { return self.convolve(b, chosen) };
         let parts = runs.iter().map(|run| self.assemble(b, &[chosen, &[run]].concat()));
         let parts: Vec<_> = parts.try_collect()?;
         b.concat(&parts, 2 * chosen.len() + 2)
     }
 
-    fn convolve(&self, b: &mut Tracer, runs: &[&Run]) -> Result<Value> {
+    fn convolve(&self, b: &mut Tracer, runs: &[&PhaseRun]) -> Result<Value> {
         let (axes, input) = (runs.len(), b.shape(self.x));
         let per_group = extent_of(b, self.w, 2)?;
         let lengths = (0..axes).map(|axis| &input[axis + 1] + self.growth[axis]).collect_vec();
@@ -84,7 +84,7 @@ impl Phases {
             return filled(b, b.dtype(self.x).accumulator(), 0.0, &shape);
         }
 
-        let padding = runs.iter().zip(&self.growth).map(|(Run { layout, .. }, growth)| {
+        let padding = runs.iter().zip(&self.growth).map(|(PhaseRun { layout, .. }, growth)| {
             (
                 layout.delay + (layout.taps - 1) * layout.dilation,
                 growth.saturating_sub(layout.delay),
@@ -96,21 +96,21 @@ impl Phases {
             padding: padding.collect(),
         };
         let w = self.weights(b, runs)?;
-        let mut sums = b.add(Op::Conv { window, groups: self.groups }, &[self.x, w])?;
+        let mut accumulators = b.add(Op::Conv { window, groups: self.groups }, &[self.x, w])?;
         for (axis, length) in lengths.iter().enumerate() {
-            sums = b.slice_axis(sums, axis + 1, Span::whole(length))?;
+            accumulators = b.slice_axis(accumulators, axis + 1, Span::whole(length))?;
         }
         let phases = runs.iter().map(|run| run.phases.into());
         let channels = [self.groups.into()].into_iter().chain(phases).chain([per_group]);
-        let sums = regroup(b, sums, axes + 1..axes + 2, &channels.collect_vec())?;
+        let accumulators = regroup(b, accumulators, axes + 1..axes + 2, &channels.collect_vec())?;
         let spatial = (1..=axes).interleave(axes + 2..2 * axes + 2);
         let order = [0].into_iter().chain(spatial).chain([axes + 1, 2 * axes + 2]);
-        let sums = b.transpose(sums, &order.collect_vec())?;
-        b.reshape(sums, &shape)
+        let accumulators = b.transpose(accumulators, &order.collect_vec())?;
+        b.reshape(accumulators, &shape)
     }
 
     /// `[groups · phases.. · O / groups, taps.., C / groups]`.
-    fn weights(&self, b: &mut Tracer, runs: &[&Run]) -> Result<Value> {
+    fn weights(&self, b: &mut Tracer, runs: &[&PhaseRun]) -> Result<Value> {
         let mut w = self.w;
         for (axis, run) in runs.iter().enumerate() {
             let taps = integer_table(b, &run.taps)?;
@@ -173,13 +173,13 @@ pub fn conv_transpose(b: &mut Tracer, call: &Call) -> Result<Value> {
     let x = regroup(b, x, 1..2, &[extent_of(b, w, 0)?])?;
     let runs = (0..input.len()).map(|axis| runs(b, &sliding, axis)).try_collect()?;
     let (x, w) = (channels_last(b, x)?, split_axis(b, w, 0, groups)?);
-    let mut sums = Phases { x, w, groups, runs, growth }.assemble(b, &[])?;
+    let mut accumulators = Phases { x, w, groups, runs, growth }.assemble(b, &[])?;
 
     for axis in 1..=input.len() {
-        sums = merge_axes(b, sums, axis..axis + 2)?;
+        accumulators = merge_axes(b, accumulators, axis..axis + 2)?;
     }
     for (axis, span) in (1..).zip(spans) {
-        sums = b.slice_axis(sums, axis, span)?;
+        accumulators = b.slice_axis(accumulators, axis, span)?;
     }
-    finish(b, [x, sums], call.optional(2))
+    finish(b, [x, accumulators], call.optional(2))
 }

@@ -110,40 +110,40 @@ impl Sliding {
     }
 
     /// From the kernel's first tap to its last, both included.
-    pub fn reach(&self, axis: usize) -> usize {
+    pub fn window_size(&self, axis: usize) -> usize {
         (self.kernel[axis] - 1) * self.window.dilations[axis] + 1
     }
 
     /// The length that this many positions of the kernel cover.
     pub fn covered(&self, axis: usize, positions: &Dim) -> Dim {
-        (positions - 1) * self.window.strides[axis] + self.reach(axis)
+        (positions - 1) * self.window.strides[axis] + self.window_size(axis)
     }
 
     /// Refuses extents in which the kernel has no position, even with their padding.
     pub fn check_fit(&self, b: &mut Tracer, extents: &[Dim]) -> Result<()> {
         for (axis, extent) in extents.iter().enumerate() {
             ensure!(
-                b.extents().at_most(&Dim::ZERO, &self.slack(axis, extent)),
+                b.extents().at_most(&Dim::ZERO, &self.last_start(axis, extent)),
                 Invalid,
                 "axis {} has extent {}, which is too small for a kernel that spans {}",
                 axis + 2,
                 b.extents().hint(extent),
-                self.reach(axis)
+                self.window_size(axis)
             );
         }
         Ok(())
     }
 
     /// How far the kernel can move within an extent and its padding.
-    pub fn slack(&self, axis: usize, extent: &Dim) -> Dim {
+    pub fn last_start(&self, axis: usize, extent: &Dim) -> Dim {
         let (before, after) = self.window.padding[axis];
-        extent + before + after - self.reach(axis)
+        extent + before + after - self.window_size(axis)
     }
 
     /// The number of the kernel's positions along each axis.
     pub fn positions(&self, extents: &[Dim]) -> Vec<Dim> {
         let strides = self.window.strides.iter().zip(extents).enumerate();
-        strides.map(|(axis, (&by, n))| self.slack(axis, n).div_floor(by as i64) + 1).collect()
+        strides.map(|(axis, (&by, n))| self.last_start(axis, n).div_floor(by as i64) + 1).collect()
     }
 
     /// For each spatial axis, the coordinate that each tap reads at each position. They broadcast

@@ -1,4 +1,4 @@
-//! Functions, branches, loops and stages.
+//! Functions, branches, loops and graph breaks.
 
 use graphc_ir::DType::{Bool, F32};
 use graphc_ir::{Function, Limits, Op};
@@ -85,12 +85,13 @@ fn sequences_live_inside_a_model() {
 }
 
 #[test]
-fn a_later_stage_reuses_earlier_work_and_serves_every_count() {
+fn a_later_segment_reuses_earlier_work_and_serves_every_count() {
     let nodes = [node("t = Floor x"), node("at = NonZero t"), node("y = Gather t at")];
     let model = graph(nodes, "y").input("x", F32, "4").model().load().unwrap();
-    let Run { outputs, stages } = run(&model, &[floats(&[4], &[0.5, 2.5, 0.0, 7.0])]).unwrap();
+    let Outcome { outputs, segments } =
+        run(&model, &[floats(&[4], &[0.5, 2.5, 0.0, 7.0])]).unwrap();
     assert_eq!(outputs, [floats(&[1, 2], &[2.0, 7.0])]);
-    let [_, last] = &stages[..] else { panic!("there are {} stages", stages.len()) };
+    let [_, last] = &segments[..] else { panic!("there are {} segments", segments.len()) };
     let is_floor = |&value: &_| matches!(last[value].op, Op::Map(Function::Floor, _));
     assert!(!last.live_values().iter().any(is_floor));
     assert!((0..=4).all(|count| serves(last, &[("data 1", count)])));

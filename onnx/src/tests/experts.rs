@@ -51,9 +51,9 @@ fn the_last_of_equal_experts_wins_and_its_weight_may_be_normalised() {
 #[test]
 fn an_expert_works_on_no_more_rows_than_the_busiest_has() {
     let model = mixture(router().int("k", 2)).load().unwrap();
-    let graph = run(&model, &tokens(64)).unwrap().stages.pop().unwrap();
-    let products = graph.live_values().into_iter().filter(|&x| graph[x].op == Op::MatMul);
-    let rows: Vec<_> = products.map(|x| graph.extents().hint(&graph.shape(x)[0])).collect();
+    let graph = run(&model, &tokens(64)).unwrap().segments.pop().unwrap();
+    let matmuls = graph.live_values().into_iter().filter(|&x| graph[x].op == Op::MatMul);
+    let rows: Vec<_> = matmuls.map(|x| graph.extents().hint(&graph.shape(x)[0])).collect();
     assert_eq!(rows, [8; 2 * EXPERTS]);
 }
 

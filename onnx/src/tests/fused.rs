@@ -8,8 +8,8 @@ use super::support::*;
 #[test]
 fn four_bit_weights_stay_packed_and_are_shared_by_specialisations() {
     const WIDTH: usize = 4096;
-    let product = node("y = com.microsoft:MatMulNBits x w scales").int("block_size", 16);
-    let graph = graph([product.int("K", 16).int("N", WIDTH as i64)], "y").input("x", F32, "16");
+    let matmul = node("y = com.microsoft:MatMulNBits x w scales").int("block_size", 16);
+    let graph = graph([matmul.int("K", 16).int("N", WIDTH as i64)], "y").input("x", F32, "16");
     let graph = graph.constant("w", bytes_of(&[WIDTH, 1, 8], &[0x9a; 8 * WIDTH]));
     let model = graph.constant("scales", floats(&[WIDTH], &[0.5; WIDTH])).model().load().unwrap();
     let nibbles = |graph: &Graph| -> Option<Constant> {
@@ -21,7 +21,7 @@ fn four_bit_weights_stay_packed_and_are_shared_by_specialisations() {
     let [first, second] = [(); 2].map(|()| run(&model, &[counting(&[16])]).unwrap());
     // The even inputs add up to 56 and meet 10 - 8; the odd ones to 64, and meet 9 - 8.
     assert_eq!(first.outputs, [floats(&[WIDTH], &[88.0; WIDTH])]);
-    assert_eq!(nibbles(&first.stages[0]).unwrap(), nibbles(&second.stages[0]).unwrap());
+    assert_eq!(nibbles(&first.segments[0]).unwrap(), nibbles(&second.segments[0]).unwrap());
 }
 
 #[test]
@@ -49,7 +49,7 @@ fn a_skip_norm_also_gives_the_sum_that_it_normalised() {
 }
 
 #[test]
-fn a_product_takes_the_scales_of_its_columns_in_either_place() {
+fn a_matmul_takes_the_scales_of_its_columns_in_either_place() {
     let (ones, scales) =
         (bytes_of(&[2, 2], &[1; 4]), [floats(&[2], &[1.0, 4.0]), floats(&[], &[0.5])]);
     for [first, second] in [[0, 1], [1, 0]] {
@@ -61,27 +61,26 @@ fn a_product_takes_the_scales_of_its_columns_in_either_place() {
 
 #[test]
 fn group_indices_say_which_scale_and_zero_point_each_weight_has() {
-    let product =
-        node("y = com.microsoft:MatMulNBits x w scales zeros groups").int("block_size", 2);
+    let matmul = node("y = com.microsoft:MatMulNBits x w scales zeros groups").int("block_size", 2);
     let (x, weights) = (floats(&[4], &[1.0; 4]), bytes_of(&[1, 2, 1], &[0x21, 0x43]));
     // The weights 1, 2, 3 and 4 stand for themselves in group 0, and for 0 to 30 in group 1.
     let (scales, zeros) = (floats(&[2], &[1.0, 10.0]), bytes_of(&[1], &[0x10]));
     for (groups, sum) in [([0, 0, 1, 1], 53.0), ([1, 0, 1, 0], 26.0), ([0, 1, 1, 1], 61.0)] {
         let inputs =
             [x.clone(), weights.clone(), scales.clone(), zeros.clone(), lengths(&[4], &groups)];
-        assert_eq!(apply(product.clone().int("K", 4).int("N", 1), &inputs), floats(&[1], &[sum]));
+        assert_eq!(apply(matmul.clone().int("K", 4).int("N", 1), &inputs), floats(&[1], &[sum]));
     }
 }
 
 #[test]
 fn four_bit_floats_come_high_bits_first_in_blocks_that_span_rows() {
-    let product = node("y = com.microsoft:MatMulBnb4 x w peaks").int("K", 3).int("N", 2);
+    let matmul = node("y = com.microsoft:MatMulBnb4 x w peaks").int("K", 3).int("N", 2);
     let inputs = [
         floats(&[3], &[1.0, 10.0, 100.0]),
         bytes_of(&[3], &[0x35, 0x7d, 0x0f]),
         floats(&[2], &[1.0, 4.0]),
     ];
-    let y = |kind| apply(product.clone().int("block_size", 4).int("quant_type", kind), &inputs);
+    let y = |kind| apply(matmul.clone().int("block_size", 4).int("quant_type", kind), &inputs);
     assert_close(&y(0), &floats(&[2], &[31.0, -100.5]));
     assert_close(&y(1), &floats(&[2], &[-2.242_652, 360.562_62]));
 }
@@ -165,8 +164,8 @@ fn linear_attention_may_have_fewer_key_heads_than_value_heads() {
 
 #[test]
 fn a_bias_is_not_scaled_with_the_rows() {
-    let product = node("y = com.microsoft:MatMulIntegerToFloat a b sa sb _ _ bias");
-    let factors = [bytes_of(&[2, 1], &[1, 1]), bytes_of(&[1, 1], &[1])];
+    let matmul = node("y = com.microsoft:MatMulIntegerToFloat a b sa sb _ _ bias");
+    let operands = [bytes_of(&[2, 1], &[1, 1]), bytes_of(&[1, 1], &[1])];
     let rest = [floats(&[2, 1], &[1.0, 10.0]), floats(&[], &[1.0]), floats(&[1], &[100.0])];
-    assert_eq!(apply(product, &[&factors[..], &rest].concat()), floats(&[2, 1], &[101.0, 110.0]));
+    assert_eq!(apply(matmul, &[&operands[..], &rest].concat()), floats(&[2, 1], &[101.0, 110.0]));
 }

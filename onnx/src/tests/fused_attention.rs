@@ -32,10 +32,10 @@ fn grouped_query_attention_agrees_with_the_standard_operator() {
     let expected = try_apply(23, standard, &[0, 1, 1, 2, 2].map(|i| inputs[i].clone())).unwrap();
     assert_eq!(decoder(1).run(&inputs).unwrap(), expected);
 
-    // A cache with room to spare is written in place, and what lies beyond is not read.
-    let mut roomy = inputs[2].as_slice::<f32>().unwrap().to_vec();
-    roomy.resize(10, f32::NAN);
-    let outputs = decoder(1).run(&one_step(floats(&[1, 1, 5, 2], &roomy))).unwrap();
+    // A cache with spare capacity is written in place, and what lies beyond is not read.
+    let mut preallocated = inputs[2].as_slice::<f32>().unwrap().to_vec();
+    preallocated.resize(10, f32::NAN);
+    let outputs = decoder(1).run(&one_step(floats(&[1, 1, 5, 2], &preallocated))).unwrap();
     assert_close(&outputs[0], &expected[0]);
     assert_eq!(outputs[1].shape(), [1, 1, 5, 2]);
     assert!(outputs[1].bytes().starts_with(expected[1].bytes()));
@@ -56,12 +56,12 @@ fn an_empty_cache_need_not_know_its_width() {
 }
 
 #[test]
-fn all_layers_share_their_stages_and_the_lengths_stay_open() {
-    let stages = |layers| {
-        run(&decoder(layers).load().unwrap(), &one_step(mixed(&[1, 1, 2, 2], 3))).unwrap().stages
+fn all_layers_share_their_graph_breaks_and_the_lengths_stay_symbolic() {
+    let segments = |layers| {
+        run(&decoder(layers).load().unwrap(), &one_step(mixed(&[1, 1, 2, 2], 3))).unwrap().segments
     };
-    let deep = stages(4);
-    assert_eq!(deep.len(), stages(1).len());
+    let deep = segments(4);
+    assert_eq!(deep.len(), segments(1).len());
     assert!(serves(deep.last().unwrap(), &[("past", 0), ("new", 7), ("data 1", 7)]));
 }
 

@@ -1,4 +1,4 @@
-//! Shape arithmetic, and keeping extents open through it.
+//! Shape arithmetic, and keeping dimensions symbolic through it.
 
 use graphc_ir::DType::F32;
 use graphc_ir::{Graph, Tensor};
@@ -6,10 +6,11 @@ use graphc_ir::{Graph, Tensor};
 use super::support::*;
 use crate::proto;
 
-fn only_stage(graph: proto::Graph, inputs: &[Tensor]) -> (Graph, Tensor) {
-    let Run { mut outputs, mut stages } = run(&graph.model().load().unwrap(), inputs).unwrap();
-    assert_eq!(stages.len(), 1);
-    (stages.remove(0), outputs.remove(0))
+fn only_segment(graph: proto::Graph, inputs: &[Tensor]) -> (Graph, Tensor) {
+    let Outcome { mut outputs, mut segments } =
+        run(&graph.model().load().unwrap(), inputs).unwrap();
+    assert_eq!(segments.len(), 1);
+    (segments.remove(0), outputs.remove(0))
 }
 
 #[test]
@@ -24,7 +25,7 @@ fn an_exported_reshape_and_expand_pin_nothing() {
     ];
     let graph = graph(nodes, "y").input("x", F32, "batch length 6");
     let graph = graph.constant("heads", vector(&[2, -1])).constant("minus", vector(&[-1]));
-    let (graph, y) = only_stage(graph.constant("one", vector(&[1])), &[counting(&[1, 5, 6])]);
+    let (graph, y) = only_segment(graph.constant("one", vector(&[1])), &[counting(&[1, 5, 6])]);
     assert_eq!(y, counting(&[1, 5, 2, 3]));
     assert!(serves(&graph, &[("batch", 9), ("length", 1)]));
 }
@@ -42,7 +43,7 @@ fn a_cache_that_starts_empty_may_grow() {
     let graph = graph(nodes, "y").input("past", F32, "past").input("x", F32, "new");
     let graph = graph.constant("one", integers(&[], &[1])).constant("zero", vector(&[0]));
     let graph = graph.constant("end", vector(&[i64::MAX]));
-    let (graph, y) = only_stage(graph, &[counting(&[0]), counting(&[3])]);
+    let (graph, y) = only_segment(graph, &[counting(&[0]), counting(&[3])]);
     assert_eq!(y, counting(&[3]));
     assert!(graph.extents().guards().is_empty());
 }
@@ -51,7 +52,7 @@ fn a_cache_that_starts_empty_may_grow() {
 fn a_slice_of_a_table_holds_up_to_its_length() {
     let nodes = [node("length = Shape x"), node("y = Slice table zero length")];
     let graph = graph(nodes, "y").input("x", F32, "n").constant("table", counting(&[8]));
-    let (graph, _) = only_stage(graph.constant("zero", vector(&[0])), &[counting(&[3])]);
+    let (graph, _) = only_segment(graph.constant("zero", vector(&[0])), &[counting(&[3])]);
     assert_eq!([1, 8, 9].map(|n| serves(&graph, &[("n", n)])), [true, true, false]);
 }
 
@@ -59,7 +60,7 @@ fn a_slice_of_a_table_holds_up_to_its_length() {
 fn same_padding_depends_only_on_the_remainder_by_the_stride() {
     let conv = node("y = Conv x w").text("auto_pad", "SAME_UPPER").ints("strides", &[2]);
     let graph = graph([conv], "y").input("x", F32, "1 1 n").constant("w", counting(&[1, 1, 3]));
-    let (graph, y) = only_stage(graph, &[counting(&[1, 1, 4])]);
+    let (graph, y) = only_segment(graph, &[counting(&[1, 1, 4])]);
     assert_eq!(y, floats(&[1, 1, 2], &[5.0, 3.0]));
     assert_eq!([2, 100, 7].map(|n| serves(&graph, &[("n", n)])), [true, true, false]);
 }
@@ -124,7 +125,7 @@ fn arithmetic_on_32_bit_extents_holds_only_until_it_wraps() {
     ];
     let factor = Tensor::from_floats(graphc_ir::DType::I32, &[1], [-1e6]).unwrap();
     let graph = graph(nodes, "y").input("x", F32, "n").constant("factor", factor);
-    let (graph, _) = only_stage(graph, &[counting(&[3])]);
+    let (graph, _) = only_segment(graph, &[counting(&[3])]);
     assert_eq!([3, 2148].map(|n| serves(&graph, &[("n", n)])), [true, false]);
 }
 

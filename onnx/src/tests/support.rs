@@ -184,25 +184,25 @@ impl proto::Model {
     }
 }
 
-/// What a run gave, and the graph of each of its stages.
-pub struct Run {
+/// What a run gave, and the graph of each of its segments.
+pub struct Outcome {
     pub outputs: Vec<Tensor>,
-    pub stages: Vec<Graph>,
+    pub segments: Vec<Graph>,
 }
 
-/// Runs a model stage by stage, with its declared symbols left open.
-pub fn run(model: &Model, inputs: &[Tensor]) -> Result<Run> {
+/// Runs a model segment by segment, with its declared dimensions symbolic.
+pub fn run(model: &Model, inputs: &[Tensor]) -> Result<Outcome> {
     run_within(model, inputs, Limits::default())
 }
 
-pub fn run_within(model: &Model, inputs: &[Tensor], limits: Limits) -> Result<Run> {
+pub fn run_within(model: &Model, inputs: &[Tensor], limits: Limits) -> Result<Outcome> {
     let (mut bindings, mut given) = (Bindings::default(), HashMap::new());
     bindings.limits = limits;
     for (port, tensor) in model.inputs.iter().zip(inputs) {
         let mut shape = tensor.ty().shape;
         for (declared, own) in port.shape.iter().flatten().zip(&mut shape) {
             if let Some(symbol) = declared.as_symbol() {
-                bindings.typical.insert(symbol.clone(), own.constant_term());
+                bindings.size_hints.insert(symbol.clone(), own.constant_term());
                 *own = declared.clone();
             }
         }
@@ -210,23 +210,30 @@ pub fn run_within(model: &Model, inputs: &[Tensor], limits: Limits) -> Result<Ru
         given.insert(port.name.clone(), tensor.clone());
     }
     bindings.omitted.extend(inputs.len()..model.inputs.len());
-    let mut stages = Vec::new();
+    let mut segments = Vec::new();
     loop {
-        let stage = model.specialise(&bindings)?;
-        stage.graph.verify()?;
+        let segment = model.specialise(&bindings)?;
+        segment.graph.verify()?;
         let inputs: Vec<_> =
-            stage.graph.inputs().iter().map(|(name, _)| given[name].clone()).collect();
-        let outputs = interpret::run(&stage.graph, &inputs, &bindings.typical)?;
-        stages.push(stage.graph.clone());
-        let Some(probe) = stage.graph_break else { return Ok(Run { outputs, stages }) };
-        if probe.kind == BreakKind::Contents {
-            bindings.earlier.contents.insert(probe.name, outputs[0].clone());
+            segment.graph.inputs().iter().map(|(name, _)| given[name].clone()).collect();
+        let outputs = interpret::run(&segment.graph, &inputs, &bindings.size_hints)?;
+        segments.push(segment.graph.clone());
+        let Some(graph_break) = segment.graph_break else {
+            return Ok(Outcome { outputs, segments });
+        };
+        if graph_break.kind == BreakKind::Contents {
+            bindings.earlier.contents.insert(graph_break.name, outputs[0].clone());
         } else {
-            bindings.typical.insert(probe.name.as_str().into(), outputs[0].to_integers()?[0]);
-            bindings.earlier.extents.insert(probe.name.clone(), Dim::symbol(probe.name));
+            bindings
+                .size_hints
+                .insert(graph_break.name.as_str().into(), outputs[0].to_integers()?[0]);
+            bindings
+                .earlier
+                .extents
+                .insert(graph_break.name.clone(), Dim::symbol(graph_break.name));
         }
-        for ((name, _), tensor) in stage.graph.outputs().iter().zip(outputs).skip(1) {
-            bindings.earlier.carried.insert(name.clone());
+        for ((name, _), tensor) in segment.graph.outputs().iter().zip(outputs).skip(1) {
+            bindings.earlier.live_values.insert(name.clone());
             given.insert(name.clone(), tensor);
         }
     }

@@ -46,7 +46,7 @@ fn an_average_counts_stated_padding_if_asked_but_never_the_overhang() {
 }
 
 #[test]
-fn a_max_pool_finds_the_first_peak_and_never_the_padding() {
+fn a_max_pool_finds_the_first_maximum_and_never_the_padding() {
     let pool = node("y at = MaxPool x").ints("kernel_shape", &[2]).ints("pads", &[1, 0]);
     let x = floats(&[1, 2, 2], &[-3.0, -3.0, f32::NEG_INFINITY, 1.0]);
     let outputs = try_apply(23, pool, std::slice::from_ref(&x)).unwrap();
@@ -125,10 +125,10 @@ fn padding_and_overhang_make_room_for_the_kernel() {
 }
 
 #[test]
-fn code_for_an_open_extent_does_not_serve_one_smaller_than_the_kernel() {
+fn code_for_a_symbolic_dimension_does_not_serve_one_smaller_than_the_kernel() {
     let conv = graph([node("y = Conv x w")], "y").input("x", DType::F32, "1 1 n");
     let model = conv.constant("w", counting(&[1, 1, 3])).model().load().unwrap();
-    let graph = run(&model, &[counting(&[1, 1, 8])]).unwrap().stages.remove(0);
+    let graph = run(&model, &[counting(&[1, 1, 8])]).unwrap().segments.remove(0);
     assert!(serves(&graph, &[("n", 3)]) && !serves(&graph, &[("n", 2)]));
 }
 

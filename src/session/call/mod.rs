@@ -1,4 +1,4 @@
-//! One call: binding its inputs, and going from stage to stage.
+//! One call: binding its inputs, and running a segment for each graph break and one more.
 
 mod segment;
 mod start;
@@ -16,8 +16,8 @@ use super::blame::blame;
 use super::cache::{Progress, Request};
 use super::outputs::{Outputs, Sink};
 use super::signature::UNBOUND;
-use super::state::Kept;
-use super::{Compiled, Shared, Watcher, lock};
+use super::state::StateTensor;
+use super::{Compiled, SessionInner, Watcher, lock};
 use crate::{Tensor, TensorView};
 
 /// The memory that a call works in. It is kept for the next.
@@ -27,8 +27,8 @@ pub(super) struct Frame {
     sizes: Sizes,
     /// The symbols that random numbers depend on, if the model draws any.
     draws: Option<[(Symbol, i64); 2]>,
-    /// The capacities of carried tensors, beside `sizes`.
-    sizes_with_room: Sizes,
+    /// The capacities of state tensors, beside `sizes`.
+    sizes_and_capacities: Sizes,
     /// For each of the model's ports, its place among the caller's tensors.
     input_places: Vec<Option<usize>>,
     output_places: Vec<Option<usize>>,
@@ -41,16 +41,16 @@ pub(super) struct Frame {
     extents: Vec<usize>,
 }
 
-pub(super) struct Call<'a, 'data> {
-    pub session: &'a Shared,
+pub(super) struct SessionCall<'a, 'data> {
+    pub session: &'a SessionInner,
     pub inputs: &'a [(&'a str, TensorView<'data>)],
-    pub state: Option<&'a mut [Option<Kept>]>,
+    pub state: Option<&'a mut [Option<StateTensor>]>,
 }
 
-impl<'data> Call<'_, 'data> {
-    /// Runs every stage. Without a sink, the last one is only compiled.
+impl<'data> SessionCall<'_, 'data> {
+    /// Runs every segment. Without a sink, the last one is only compiled.
     pub fn run(mut self, sink: Option<Sink>, watcher: Option<&mut dyn Watcher>) -> Result<()> {
-        let Shared { signature, model, .. } = self.session;
+        let SessionInner { signature, model, .. } = self.session;
         let new_frame = || Frame {
             sizes: signature.symbols.clone(),
             draws: (model.0.ir.is_random)
@@ -66,8 +66,8 @@ impl<'data> Call<'_, 'data> {
     }
 
     fn drop_provisional(&mut self) {
-        for kept in self.state.iter_mut().flat_map(|state| state.iter_mut()) {
-            kept.take_if(|kept| kept.is_provisional);
+        for held in self.state.iter_mut().flat_map(|state| state.iter_mut()) {
+            held.take_if(|held| held.is_provisional);
         }
     }
 
@@ -80,7 +80,7 @@ impl<'data> Call<'_, 'data> {
         self.locate(frame)?;
         if let Some([(_, run), (_, seed)]) = &mut frame.draws {
             *run = self.session.runs.fetch_add(sink.is_some().into(), Ordering::Relaxed);
-            // A seed that the process kept would be shared by its forks.
+            // A seed stored in the process would be shared by its forks.
             let bits = (self.session.options.seed.map_or_else(getrandom::u64, Ok))
                 .map_err(|cause| error!(Io, "can't get a seed from the system: {cause}"))?;
             *seed = bits as i64 & i64::MAX;
@@ -88,23 +88,24 @@ impl<'data> Call<'_, 'data> {
         self.start(frame)?;
         self.bind(frame)?;
         let mut progress = Progress::default();
-        (self.run_stages(frame, &mut progress, sink, watcher))
+        (self.run_segments(frame, &mut progress, sink, watcher))
             .map_err(|error| blame(self.session, &self.request(frame, &progress), error))
     }
 
-    fn run_stages(
+    fn run_segments(
         &mut self,
         frame: &mut Frame,
         progress: &mut Progress,
         sink: Option<Sink>,
         mut watcher: Option<&mut dyn Watcher>,
     ) -> Result<()> {
-        let last = self.reach_last_stage(frame, progress, &mut watcher)?;
+        let last = self.run_to_last_segment(frame, progress, &mut watcher)?;
         match (sink, &mut watcher) {
-            (Some(sink), _) => self.run_stage(&last, frame, progress, sink, &mut watcher),
+            (Some(sink), _) => self.run_segment(&last, frame, progress, sink, &mut watcher),
             (None, Some(watcher)) => {
-                let inputs = self.stage_inputs(&last, &frame.inputs, &frame.input_places, progress);
-                watcher.stage(&last, &inputs.collect::<Vec<_>>(), &frame.sizes)
+                let inputs =
+                    self.segment_inputs(&last, &frame.inputs, &frame.input_places, progress);
+                watcher.segment(&last, &inputs.collect::<Vec<_>>(), &frame.sizes)
             }
             (None, None) => Ok(()),
         }
@@ -115,8 +116,8 @@ impl<'data> Call<'_, 'data> {
         Request { inputs: &frame.inputs, sizes: &frame.sizes, progress, has_state }
     }
 
-    /// Runs every stage but the last, and compiles that.
-    fn reach_last_stage(
+    /// Runs every segment but the last, and compiles that.
+    fn run_to_last_segment(
         &mut self,
         frame: &mut Frame,
         progress: &mut Progress,
@@ -128,9 +129,11 @@ impl<'data> Call<'_, 'data> {
             let Some(graph_break) = &compiled.graph_break else { return Ok(compiled) };
 
             let mut outputs = Outputs::default();
-            self.run_stage(&compiled, frame, progress, Sink::New(&mut outputs), watcher)?;
+            self.run_segment(&compiled, frame, progress, Sink::New(&mut outputs), watcher)?;
             let (name, Tensor(answer)) = outputs.0.remove(0);
-            progress.carried.extend(outputs.0.into_iter().map(|(name, tensor)| (name, tensor.0)));
+            progress
+                .live_values
+                .extend(outputs.0.into_iter().map(|(name, tensor)| (name, tensor.0)));
             if graph_break.kind == BreakKind::Contents {
                 progress.contents.insert(name, answer);
             } else {
@@ -142,19 +145,19 @@ impl<'data> Call<'_, 'data> {
         }
     }
 
-    /// The pairs that this call carries.
-    fn carried(&self) -> &[(usize, usize)] {
-        if self.state.is_some() { &self.session.signature.carried } else { &[] }
+    /// The inputs and outputs that are state in this call.
+    fn state_pairs(&self) -> &[(usize, usize)] {
+        if self.state.is_some() { &self.session.signature.state_pairs } else { &[] }
     }
 
     /// Finds each of the model's inputs among the caller's tensors or in the state.
     fn locate(&self, Frame { input_places, inputs, .. }: &mut Frame) -> Result<()> {
-        let is_carried = |position| self.carried().iter().any(|&(input, _)| input == position);
+        let is_state = |position| self.state_pairs().iter().any(|&(input, _)| input == position);
         let names = self.inputs.iter().map(|input| input.0);
-        self.session.signature.input_names.locate(names, is_carried, input_places)?;
+        self.session.signature.input_names.locate(names, is_state, input_places)?;
         inputs.clear();
         inputs.extend(self.given(input_places).map(|(position, _)| position));
-        inputs.extend(self.carried().iter().map(|&(input, _)| input));
+        inputs.extend(self.state_pairs().iter().map(|&(input, _)| input));
         inputs.sort_unstable();
         Ok(())
     }
@@ -168,8 +171,8 @@ impl<'data> Call<'_, 'data> {
         }
         (self.given(input_places))
             .try_for_each(|(input, view)| signature.bind(input, view.dtype, view.shape, sizes))?;
-        self.kept()
-            .try_for_each(|(input, kept)| signature.bind(input, kept.dtype, &kept.shape, sizes))
+        self.state_tensors()
+            .try_for_each(|(input, held)| signature.bind(input, held.dtype, &held.shape, sizes))
     }
 
     /// Finds the value of each symbol, and checks the inputs.
@@ -177,7 +180,7 @@ impl<'data> Call<'_, 'data> {
         self.bind_extents(frame)?;
         let check = |input, shape| self.session.signature.check(input, shape, &frame.sizes);
         self.given(&frame.input_places).try_for_each(|(input, view)| check(input, view.shape))?;
-        self.kept().try_for_each(|(input, kept)| check(input, &kept.shape))
+        self.state_tensors().try_for_each(|(input, held)| check(input, &held.shape))
     }
 
     /// The position and value of each input that the caller gave.
@@ -186,9 +189,9 @@ impl<'data> Call<'_, 'data> {
         places.filter_map(|(position, &place)| Some((position, self.inputs[place?].1)))
     }
 
-    /// The position and value of each carried input that has one.
-    fn kept(&self) -> impl Iterator<Item = (usize, &Kept)> {
-        let pairs = self.carried().iter().zip(self.state.iter().flat_map(|state| state.iter()));
-        pairs.filter_map(|(&(input, _), kept)| Some((input, kept.as_ref()?)))
+    /// The position and value of each state tensor that has a value.
+    fn state_tensors(&self) -> impl Iterator<Item = (usize, &StateTensor)> {
+        let pairs = self.state_pairs().iter().zip(self.state.iter().flat_map(|state| state.iter()));
+        pairs.filter_map(|(&(input, _), held)| Some((input, held.as_ref()?)))
     }
 }

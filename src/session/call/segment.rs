@@ -1,19 +1,19 @@
-//! Running one stage of a call: finding the memory of its inputs and outputs, and filling those.
+//! Running one segment of a call: finding the memory of its inputs and outputs, and filling those.
 
 use graphc_driver::Artifact;
 use graphc_ir::{DType, ErrorKind, List, Result, bail, ensure, error, interpret};
 use graphc_runtime::{Snapshot, Workspace};
 
-use super::{Call, Frame};
+use super::{Frame, SessionCall};
 use crate::session::cache::Progress;
 use crate::session::outputs::Sink;
 use crate::session::state::capacity_for;
 use crate::session::{Compiled, Watcher, lock};
 use crate::{Tensor, TensorView};
 
-impl Call<'_, '_> {
-    /// The inputs of a stage's graph, in order.
-    pub(super) fn stage_inputs<'s>(
+impl SessionCall<'_, '_> {
+    /// The inputs of a segment's graph, in order.
+    pub(super) fn segment_inputs<'s>(
         &'s self,
         compiled: &'s Compiled,
         positions: &'s [usize],
@@ -22,16 +22,18 @@ impl Call<'_, '_> {
     ) -> impl Iterator<Item = TensorView<'s>> {
         compiled.artifact.inputs.iter().enumerate().map(move |(index, (name, _))| {
             let Some(&position) = positions.get(index) else {
-                return TensorView::of(&progress.carried[name]);
+                return TensorView::of(&progress.live_values[name]);
             };
             match places[position] {
                 Some(place) => self.inputs[place].1,
-                None => self.kept().find(|x| x.0 == position).expect("it is carried").1.view(),
+                None => {
+                    self.state_tensors().find(|x| x.0 == position).expect("it is state").1.view()
+                }
             }
         })
     }
 
-    pub(super) fn run_stage(
+    pub(super) fn run_segment(
         &mut self,
         compiled: &Compiled,
         frame: &mut Frame,
@@ -39,13 +41,13 @@ impl Call<'_, '_> {
         mut sink: Sink,
         watcher: &mut Option<&mut dyn Watcher>,
     ) -> Result<()> {
-        frame.check_carried(&compiled.artifact, progress)?;
+        frame.check_live_values(&compiled.artifact, progress)?;
         frame.find_output_types(&compiled.artifact)?;
         if let Err(error) = self.allocate(compiled, frame, &mut sink) {
             if error.kind() != ErrorKind::Limit {
                 return Err(error);
             }
-            // The room that is kept for later calls may be just what this one lacks.
+            // The memory that is held for later calls may be just what this one lacks.
             frame.workspace = Workspace::default();
             lock(&self.session.idle).clear();
             self.allocate(compiled, frame, &mut sink)?;
@@ -53,10 +55,10 @@ impl Call<'_, '_> {
 
         let Frame { workspace, inputs, input_places, input_addresses, output_addresses, .. } =
             frame;
-        let sizes = if self.state.is_some() { &frame.sizes_with_room } else { &frame.sizes };
-        let inputs = || self.stage_inputs(compiled, inputs, input_places, progress);
+        let sizes = if self.state.is_some() { &frame.sizes_and_capacities } else { &frame.sizes };
+        let inputs = || self.segment_inputs(compiled, inputs, input_places, progress);
         if let Some(watcher) = watcher {
-            watcher.stage(compiled, &inputs().collect::<Vec<_>>(), sizes)?;
+            watcher.segment(compiled, &inputs().collect::<Vec<_>>(), sizes)?;
         }
         if let Some(executable) = &compiled.executable {
             input_addresses.clear();
@@ -91,19 +93,19 @@ impl Call<'_, '_> {
         }
 
         if let (Some(state), None) = (&mut self.state, &compiled.graph_break) {
-            let pairs = &self.session.signature.carried;
-            for (kept, &(_, output)) in state.iter_mut().flatten().zip(pairs) {
+            let pairs = &self.session.signature.state_pairs;
+            for (held, &(_, output)) in state.iter_mut().flatten().zip(pairs) {
                 let (dtype, shape) = frame.output_type(output);
-                kept.advance(dtype, shape);
+                held.advance(dtype, shape);
             }
         }
         Ok(())
     }
 
-    /// Finds or makes all the memory that a stage writes to.
+    /// Finds or makes all the memory that a segment writes to.
     fn allocate(&mut self, compiled: &Compiled, frame: &mut Frame, sink: &mut Sink) -> Result<()> {
-        self.make_room(compiled, frame)?;
-        let sizes = if self.state.is_some() { &frame.sizes_with_room } else { &frame.sizes };
+        self.lay_out_state(compiled, frame)?;
+        let sizes = if self.state.is_some() { &frame.sizes_and_capacities } else { &frame.sizes };
         // This enforces the memory limit, so it comes before any output is allocated.
         match &compiled.executable {
             Some(native) => {
@@ -117,22 +119,22 @@ impl Call<'_, '_> {
         self.place_outputs(compiled, frame, sink)
     }
 
-    /// Lays each carried tensor out as the stage expects it.
-    fn make_room(&mut self, compiled: &Compiled, frame: &mut Frame) -> Result<()> {
+    /// Lays each state tensor out as the segment expects it.
+    fn lay_out_state(&mut self, compiled: &Compiled, frame: &mut Frame) -> Result<()> {
         let Some(state) = &mut self.state else { return Ok(()) };
         // Unlike `extend`, `insert` allocates only for a new symbol.
         for (symbol, &size) in &frame.sizes {
-            frame.sizes_with_room.insert(symbol.clone(), size);
+            frame.sizes_and_capacities.insert(symbol.clone(), size);
         }
-        for (kept, &(input, output)) in
-            state.iter_mut().flatten().zip(&self.session.signature.carried)
+        for (held, &(input, output)) in
+            state.iter_mut().flatten().zip(&self.session.signature.state_pairs)
         {
             if let Some(append) = compiled.append(input) {
                 let capacity = capacity_for(frame.output_type(output).1[append.axis]);
-                frame.sizes_with_room.insert(append.capacity.clone(), capacity as i64);
-                kept.lay_out(Some((append.axis, capacity)))?;
+                frame.sizes_and_capacities.insert(append.capacity.clone(), capacity as i64);
+                held.lay_out(Some((append.axis, capacity)))?;
             } else if compiled.reads(input) {
-                kept.lay_out(None)?;
+                held.lay_out(None)?;
             }
         }
         Ok(())
@@ -146,12 +148,12 @@ impl Call<'_, '_> {
         sink: &mut Sink,
     ) -> Result<()> {
         let signature = &self.session.signature;
-        let carried = if self.state.is_some() && compiled.graph_break.is_none() {
-            &signature.carried[..]
+        let state_pairs = if self.state.is_some() && compiled.graph_break.is_none() {
+            &signature.state_pairs[..]
         } else {
             &[]
         };
-        let pair_of = |position| carried.iter().position(|&(_, output)| output == position);
+        let pair_of = |position| state_pairs.iter().position(|&(_, output)| output == position);
         if let Sink::Given(outputs) = &sink {
             let names = outputs.iter().map(|output| output.0);
             signature.output_names.locate(
@@ -164,9 +166,9 @@ impl Call<'_, '_> {
         frame.output_addresses.clear();
         for (position, (name, _)) in compiled.artifact.outputs.iter().enumerate() {
             let (dtype, shape) = frame.output_type(position);
-            let kept = pair_of(position).and_then(|pair| self.state.as_mut()?[pair].as_mut());
-            let address = match (kept, &mut *sink) {
-                (Some(kept), _) => kept.next_address(dtype, shape)?,
+            let held = pair_of(position).and_then(|pair| self.state.as_mut()?[pair].as_mut());
+            let address = match (held, &mut *sink) {
+                (Some(held), _) => held.next_address(dtype, shape)?,
                 (None, Sink::New(outputs)) => {
                     let mut tensor = Tensor::zeros(dtype, shape)?;
                     let address = tensor.view_mut()?.bytes.as_mut_ptr().expose_provenance();
@@ -189,10 +191,10 @@ impl Call<'_, '_> {
 }
 
 impl Frame {
-    /// Checks the values that earlier stages computed against the graph that reads them.
-    fn check_carried(&self, artifact: &Artifact, progress: &Progress) -> Result<()> {
+    /// Checks the live values of earlier segments against the graph that reads them.
+    fn check_live_values(&self, artifact: &Artifact, progress: &Progress) -> Result<()> {
         for (name, wanted) in &artifact.inputs[self.inputs.len()..] {
-            let tensor = &progress.carried[name];
+            let tensor = &progress.live_values[name];
             let fits = wanted.dtype == tensor.dtype()
                 && wanted.shape_at(&self.sizes).as_deref() == Some(tensor.shape());
             ensure!(fits, Internal, "{name} is {}, and not {wanted}", tensor.ty());

@@ -1,6 +1,6 @@
 //! The shapes of the zeros that a state starts from.
 //!
-//! An axis of a carried tensor either grows, as a cache's length does, and starts empty; or it is
+//! An axis of a state tensor either grows, as a cache's length does, and starts empty; or it is
 //! steady, as a batch is. An axis whose name another input has is usually steady, and any other
 //! usually grows. Names are unreliable, so a session tests that against what the model computes.
 
@@ -9,59 +9,60 @@ use std::collections::BTreeMap;
 use graphc_ir::{Graph, Op, Result, bail};
 use itertools::Itertools;
 
-use super::{Call, Frame};
+use super::{Frame, SessionCall};
 use crate::session::cache::Progress;
 use crate::session::compiled::specialise;
 use crate::session::lock;
 use crate::session::signature::UNBOUND;
-use crate::session::state::Kept;
+use crate::session::state::StateTensor;
 
 /// How many other ways to cast the roles are tried, if the model refuses the usual one.
 const MOST_SUPPOSITIONS: usize = 7;
 
-/// An axis of a carried tensor whose extent is not fixed.
+/// An axis of a state tensor whose extent is not fixed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::session) struct Axis {
+pub(in crate::session) struct StateAxis {
     input: usize,
     output: usize,
     index: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::session) enum Role {
+pub(in crate::session) enum AxisRole {
     Grows,
     Steady,
 }
 
-pub(in crate::session) type Roles = BTreeMap<Axis, Role>;
+pub(in crate::session) type Roles = BTreeMap<StateAxis, AxisRole>;
 
 /// What one call knows of the tensors that have no value.
 struct Unset {
     /// Their axes, each with the extent that other inputs give its name.
-    axes: BTreeMap<Axis, Option<usize>>,
-    /// What a steady axis without such a name may be: the given inputs' open extents, least first.
+    axes: BTreeMap<StateAxis, Option<usize>>,
+    /// What a steady axis without such a name may be: the given inputs' symbolic dimensions, least
+    /// first.
     guesses: Vec<usize>,
 }
 
 /// The extent that each axis starts with.
-type Start = BTreeMap<Axis, usize>;
+type Start = BTreeMap<StateAxis, usize>;
 
 impl Unset {
-    fn role(&self, axis: Axis, known: &Roles) -> Role {
-        let usual = if self.axes[&axis].is_some() { Role::Steady } else { Role::Grows };
+    fn role(&self, axis: StateAxis, known: &Roles) -> AxisRole {
+        let usual = if self.axes[&axis].is_some() { AxisRole::Steady } else { AxisRole::Grows };
         known.get(&axis).copied().unwrap_or(usual)
     }
 
     /// The axes whose extents must be guessed.
-    fn unnamed_steady(&self, known: &Roles) -> impl Iterator<Item = Axis> {
+    fn unnamed_steady(&self, known: &Roles) -> impl Iterator<Item = StateAxis> {
         let unnamed = self.axes.iter().filter(|(_, named)| named.is_none()).map(|(&axis, _)| axis);
-        unnamed.filter(|&axis| self.role(axis, known) == Role::Steady)
+        unnamed.filter(|&axis| self.role(axis, known) == AxisRole::Steady)
     }
 
     fn start(&self, known: &Roles, guess: usize) -> Start {
         let extent = |(&axis, named): (_, &Option<usize>)| match self.role(axis, known) {
-            Role::Grows => (axis, 0),
-            Role::Steady => (axis, named.unwrap_or(guess)),
+            AxisRole::Grows => (axis, 0),
+            AxisRole::Steady => (axis, named.unwrap_or(guess)),
         };
         self.axes.iter().map(extent).collect()
     }
@@ -76,8 +77,8 @@ impl Unset {
 
     /// `known`, and the unusual role for each axis at one of `indices` that it lacks.
     fn with_exceptions_at(&self, indices: &[usize], known: &Roles) -> Roles {
-        let unusual = |(&axis, named): (&Axis, &Option<_>)| {
-            (axis, if named.is_some() { Role::Grows } else { Role::Steady })
+        let unusual = |(&axis, named): (&StateAxis, &Option<_>)| {
+            (axis, if named.is_some() { AxisRole::Grows } else { AxisRole::Steady })
         };
         let exceptions =
             self.axes.iter().filter(|(axis, _)| indices.contains(&axis.index)).map(unusual);
@@ -85,10 +86,10 @@ impl Unset {
     }
 }
 
-impl Call<'_, '_> {
-    /// Gives each carried tensor that has no value its provisional zeros.
+impl SessionCall<'_, '_> {
+    /// Gives each state tensor that has no value its provisional zeros.
     pub(super) fn start(&mut self, frame: &mut Frame) -> Result<()> {
-        if self.kept().count() == self.carried().len() {
+        if self.state_tensors().count() == self.state_pairs().len() {
             return Ok(());
         }
         let unset = self.unset(frame)?;
@@ -107,7 +108,7 @@ impl Call<'_, '_> {
                 known = if found.is_some() { supposed } else { known };
             }
         }
-        if let (None, Some(Axis { input, index, .. })) =
+        if let (None, Some(StateAxis { input, index, .. })) =
             (&found, unset.unnamed_steady(&known).next())
         {
             let name = &self.session.signature.input_names.list[input];
@@ -123,16 +124,17 @@ impl Call<'_, '_> {
         let signature = &self.session.signature;
         self.bind_extents(frame)?;
         let mut axes = BTreeMap::new();
-        let kept = self.state.iter().flat_map(|state| state.iter());
-        for (_, &(input, output)) in kept.zip(self.carried()).filter(|(kept, _)| kept.is_none()) {
+        let held = self.state.iter().flat_map(|state| state.iter());
+        for (_, &(input, output)) in held.zip(self.state_pairs()).filter(|(held, _)| held.is_none())
+        {
             for (index, dim) in signature.declared(input)?.1.iter().enumerate() {
                 let named = dim.as_symbol().map(|name| usize::try_from(frame.sizes[name]).ok());
-                axes.extend(named.map(|named| (Axis { input, output, index }, named)));
+                axes.extend(named.map(|named| (StateAxis { input, output, index }, named)));
             }
         }
         let given = self.given(&frame.input_places);
         let guesses = given.flat_map(|(position, view)| {
-            signature.open_axes(position, &frame.sizes).map(|(index, _)| view.shape[index])
+            signature.symbolic_axes(position, &frame.sizes).map(|(index, _)| view.shape[index])
         });
         Ok(Unset { axes, guesses: guesses.sorted().dedup().collect() })
     }
@@ -156,42 +158,43 @@ impl Call<'_, '_> {
         self.fill(frame, start)?;
         self.bind(frame)?;
         let mut progress = Progress::default();
-        let last = self.reach_last_stage(frame, &mut progress, &mut None)?;
+        let last = self.run_to_last_segment(frame, &mut progress, &mut None)?;
         frame.find_output_types(&last.artifact)?;
-        let end = |axis: &Axis| frame.output_type(axis.output).1.get(axis.index).copied();
+        let end = |axis: &StateAxis| frame.output_type(axis.output).1.get(axis.index).copied();
         let ends: Start = start.keys().map(|axis| (*axis, end(axis).unwrap_or(0))).collect();
 
-        // An axis that stays empty may only have had nothing to add, which a graph with open extents tells.
+        // An axis that stays empty may only have had nothing to add, which a symbolic graph can
+        // tell.
         let request = self.request(frame, &progress);
         let is_unclear = |axis| !known.contains_key(axis) && start[axis] == 0 && ends[axis] == 0;
         let general = start.keys().any(is_unclear).then(|| {
             let bound = request.sizes.iter().filter(|&(_, &size)| size != UNBOUND);
             specialise(self.session, &request, &bound.map(|(name, _)| name.clone()).collect())
         });
-        let general = general.transpose()?.map(|stage| stage.graph);
+        let general = general.transpose()?.map(|segment| segment.graph);
         let swallows = |axis| general.as_ref().and_then(|x| self.swallows(x, &frame.inputs, axis));
         for (&axis, &extent) in start {
             known.entry(axis).or_insert_with(|| match extent {
-                _ if ends[&axis] > extent => Role::Grows,
-                0 if swallows(axis) != Some(true) => Role::Grows,
-                _ => Role::Steady,
+                _ if ends[&axis] > extent => AxisRole::Grows,
+                0 if swallows(axis) != Some(true) => AxisRole::Grows,
+                _ => AxisRole::Steady,
             });
         }
         Ok(ends)
     }
 
-    /// Whether `graph`, which has the model's `inputs`, mixes new elements into a carried tensor and
+    /// Whether `graph`, which has the model's `inputs`, mixes new elements into a state tensor and
     /// yet keeps its extent along `axis`. If that extent is 0, they are lost.
-    fn swallows(&self, graph: &Graph, inputs: &[usize], axis: Axis) -> Option<bool> {
+    fn swallows(&self, graph: &Graph, inputs: &[usize], axis: StateAxis) -> Option<bool> {
         let (_, before) = graph.inputs()[inputs.binary_search(&axis.input).ok()?];
         let &(_, after) = graph.outputs().get(axis.output)?;
         let dim = &graph.shape(before)[axis.index];
-        let is_kept = dim.as_constant().is_none() && graph.shape(after).get(axis.index)? == dim;
+        let is_steady = dim.as_constant().is_none() && graph.shape(after).get(axis.index)? == dim;
 
         let is_empty = |value| graph.shape(value).iter().any(|dim| *dim == 0);
-        let is_carried = |index| self.carried().iter().any(|x| inputs.get(index) == Some(&x.0));
-        let is_new = |value| matches!(graph[value].op, Op::Input(index, _) if !is_carried(index));
-        Some(is_kept && graph.ancestors([after], is_empty).into_iter().any(is_new))
+        let is_state = |index| self.state_pairs().iter().any(|x| inputs.get(index) == Some(&x.0));
+        let is_new = |value| matches!(graph[value].op, Op::Input(index, _) if !is_state(index));
+        Some(is_steady && graph.ancestors([after], is_empty).into_iter().any(is_new))
     }
 
     fn fill(&mut self, frame: &mut Frame, start: &Start) -> Result<()> {
@@ -199,15 +202,16 @@ impl Call<'_, '_> {
         self.drop_provisional();
         self.bind_extents(frame)?;
         let state = self.state.iter_mut().flat_map(|state| state.iter_mut());
-        for (kept, &(input, output)) in state.zip(&signature.carried).filter(|x| x.0.is_none()) {
+        for (held, &(input, output)) in state.zip(&signature.state_pairs).filter(|x| x.0.is_none())
+        {
             let (dtype, dims) = signature.declared(input)?;
-            let extent = |index| match start.get(&Axis { input, output, index }) {
+            let extent = |index| match start.get(&StateAxis { input, output, index }) {
                 Some(&extent) => extent,
                 None => dims[index].evaluate(&frame.sizes).map_or(0, |size| size.max(0) as usize),
             };
             let shape = (0..dims.len()).map(extent).collect_vec();
             signature.bind(input, dtype, &shape, &mut frame.sizes)?;
-            *kept = Some(Kept::provisional(dtype, &shape)?);
+            *held = Some(StateTensor::provisional(dtype, &shape)?);
         }
         Ok(())
     }

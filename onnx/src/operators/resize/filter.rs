@@ -2,7 +2,7 @@
 
 /// Where in the input an output lies.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Placement {
+pub enum CoordinateTransform {
     HalfPixel,
     HalfPixelSymmetric,
     PytorchHalfPixel,
@@ -14,7 +14,7 @@ pub enum Placement {
 
 /// Which input is the nearest.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Rounding {
+pub enum NearestMode {
     TiesDown,
     TiesUp,
     Down,
@@ -26,7 +26,7 @@ pub enum Rounding {
 /// How the inputs around a position make one output.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Filter {
-    Nearest(Rounding),
+    Nearest(NearestMode),
     Linear,
     Cubic { sharpness: f64 },
 }
@@ -39,7 +39,7 @@ pub struct Geometry {
     pub region: [f64; 2],
 }
 
-impl Placement {
+impl CoordinateTransform {
     /// The position in the input of this position in the output.
     ///
     /// For the nearest input, each step is rounded to f32, as in PyTorch and ONNX Runtime. The f32
@@ -66,7 +66,7 @@ impl Placement {
     }
 }
 
-impl Rounding {
+impl NearestMode {
     /// How near a half ONNX Runtime takes a rounded position to be a tie.
     const TIE: f64 = 1e-6;
 
@@ -93,8 +93,8 @@ impl Filter {
 }
 
 /// Whether enlarging by a whole factor repeats each element that many times.
-pub fn repeats(filter: Filter, placement: Placement) -> bool {
-    use {Filter::Nearest, Placement::*, Rounding::*};
+pub fn repeats(filter: Filter, placement: CoordinateTransform) -> bool {
+    use {CoordinateTransform::*, Filter::Nearest, NearestMode::*};
     matches!(
         (filter, placement),
         (Nearest(Down | ByDirection), Asymmetric | TensorflowHalfPixel)

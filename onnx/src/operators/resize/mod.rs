@@ -11,7 +11,7 @@ use graphc_ir::Function::Round;
 use graphc_ir::{DType, Dim, Result, Tensor, Value, bail, ensure};
 use itertools::Itertools;
 
-use self::filter::{Filter, Geometry, Placement, Rounding, repeats};
+use self::filter::{CoordinateTransform, Filter, Geometry, NearestMode, repeats};
 use crate::arguments::non_empty;
 use crate::call::Call;
 use crate::operator::{Operator, one};
@@ -29,7 +29,7 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// What becomes of one axis.
-struct Target {
+struct AxisResize {
     axis: usize,
     size: Dim,
     /// Unless it is just the new size over the old.
@@ -38,8 +38,8 @@ struct Target {
     region: [f64; 2],
 }
 
-fn method(call: &Call) -> Result<(Filter, Placement)> {
-    use {Placement::*, Rounding::*};
+fn method(call: &Call) -> Result<(Filter, CoordinateTransform)> {
+    use {CoordinateTransform::*, NearestMode::*};
     let roundings = [
         ("round_prefer_floor", TiesDown),
         ("round_prefer_ceil", TiesUp),
@@ -118,8 +118,8 @@ fn targets(
     b: &mut Tracer,
     call: &Call,
     shape: &[Dim],
-    placement: Placement,
-) -> Result<Vec<Target>> {
+    placement: CoordinateTransform,
+) -> Result<Vec<AxisResize>> {
     let axes = match call.get("axes")? {
         Some(axes) => axes_in(axes, shape.len())?,
         None => (0..shape.len()).collect(),
@@ -127,7 +127,7 @@ fn targets(
     let sizes = new_sizes(b, call, &axes.iter().map(|&axis| shape[axis].clone()).collect_vec())?;
     let count = axes.len();
     let bounds = match placement {
-        Placement::Crop => known_floats(b, call.input(1)?)?,
+        CoordinateTransform::Crop => known_floats(b, call.input(1)?)?,
         _ => [vec![0.0; count], vec![1.0; count]].concat(),
     };
     ensure!(
@@ -135,7 +135,7 @@ fn targets(
         Invalid,
         "its lists differ in length"
     );
-    let target = |(index, (axis, (size, scale)))| Target {
+    let target = |(index, (axis, (size, scale)))| AxisResize {
         axis,
         size,
         scale,
@@ -149,7 +149,7 @@ fn resize(b: &mut Tracer, call: &Call) -> Result<Value> {
     let (shape, dtype) = (b.shape(x), b.dtype(x));
     let targets = targets(b, call, &shape, placement)?;
     // PyTorch and ONNX Runtime leave an image alone if its scales are too near 1 to change its size.
-    if placement != Placement::Crop
+    if placement != CoordinateTransform::Crop
         && targets.iter().any(|target| target.scale.is_some())
         && targets.iter().all(|target| b.extents().equal(&target.size, &shape[target.axis]))
     {
@@ -188,7 +188,7 @@ fn resample(
     b: &mut Tracer,
     call: &Call,
     (x, axis): (Value, usize),
-    (filter, placement): (Filter, Placement),
+    (filter, placement): (Filter, CoordinateTransform),
     geometry: &Geometry,
 ) -> Result<Value> {
     let (count, last) = (geometry.new as usize, (geometry.old - 1.0).max(0.0));
@@ -234,7 +234,7 @@ fn resample(
         (1..2 * radius).try_fold(first, |sum, tap| term(b, tap, Some(sum)))?
     };
     let is_outside = |source: &f64| !(0.0..=last).contains(source);
-    if placement == Placement::Crop && sources.iter().any(is_outside) {
+    if placement == CoordinateTransform::Crop && sources.iter().any(is_outside) {
         let mask = table(b, DType::Bool, &mut sources.iter().map(|at| f64::from(is_outside(at))))?;
         y = compute(b, of(mask).select(call.get_or("extrapolation_value", 0.0)?, y))?;
     }
