@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
-use graphc_ir::Constant;
+use graphc_ir::{Constant, Result, Tensor, bail};
 
 /// Stands for one name of one graph or function call.
 ///
@@ -80,6 +80,19 @@ impl Body {
 }
 
 impl Node {
+    /// The value of this node, which is a Constant.
+    pub fn constant_value(&self) -> Result<Constant> {
+        let tensor = match &self.attributes[..] {
+            [(_, Attribute::Tensor(constant))] => return Ok(constant.clone()),
+            [(_, Attribute::Int(int))] => Tensor::from_slice(&[], &[*int]),
+            [(_, Attribute::Float(float))] => Tensor::from_slice(&[], &[*float]),
+            [(_, Attribute::Ints(ints))] => Tensor::from_slice(&[ints.len()], ints),
+            [(_, Attribute::Floats(floats))] => Tensor::from_slice(&[floats.len()], floats),
+            _ => bail!(Unsupported, "it must have one value, made of numbers"),
+        };
+        Ok(tensor?.into())
+    }
+
     /// Every slot that the node or its subgraphs read.
     pub fn reads(&self) -> impl Iterator<Item = Slot> {
         let captures = self.attributes.iter().flat_map(|(_, attribute)| match attribute {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use graphc_ir::{Constant, Limits, Result, Tensor, bail, ensure, error};
+use graphc_ir::{Constant, Limits, Result, bail, ensure, error};
 use itertools::Itertools;
 use prost::bytes::Bytes;
 
@@ -195,7 +195,7 @@ impl<'a> Resolver<'a, '_> {
         let node = Node { attributes, ..plain_node(operator, node, scope, inputs, outputs) };
         match (operator.name, &node.outputs[..]) {
             ("Constant", &[slot]) if slot != ABSENT => {
-                self.constants[slot] = Some(constant_value(&node)?);
+                self.constants[slot] = Some(node.constant_value()?);
             }
             _ => nodes.push(node),
         }
@@ -322,17 +322,4 @@ fn plain_node(
     let (attributes, last_reads) = Default::default();
     let (opset, label) = (scope.opset, label(source));
     Node { operator, opset, label, inputs, outputs, attributes, last_reads }
-}
-
-/// The value of a Constant node.
-pub fn constant_value(node: &Node) -> Result<Constant> {
-    let tensor = match &node.attributes[..] {
-        [(_, Attribute::Tensor(constant))] => return Ok(constant.clone()),
-        [(_, Attribute::Int(int))] => Tensor::from_slice(&[], &[*int]),
-        [(_, Attribute::Float(float))] => Tensor::from_slice(&[], &[*float]),
-        [(_, Attribute::Ints(ints))] => Tensor::from_slice(&[ints.len()], ints),
-        [(_, Attribute::Floats(floats))] => Tensor::from_slice(&[floats.len()], floats),
-        _ => bail!(Unsupported, "it must have one value, made of numbers"),
-    };
-    Ok(tensor?.into())
 }

@@ -21,12 +21,6 @@ pub const CONV: &str = "auto_pad dilations group kernel_shape pads strides";
 
 pub const OPERATORS: &[Operator] = &[
     one("Conv", 3, CONV, conv),
-    one(
-        "ConvTranspose",
-        3,
-        "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
-        super::transposed_convolution::conv_transpose,
-    ),
     many("CausalConvWithState", 4, "activation dilation", |b, call| {
         convolve_causally(b, call, call.input(0)?, call.optional(3))
     }),

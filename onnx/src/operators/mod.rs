@@ -60,6 +60,7 @@ pub const FAMILIES: &[(&str, &[Operator])] = &[
     ("Normalisation", normalization::OPERATORS),
     ("Matrices", matrix::OPERATORS),
     ("Convolution", convolution::OPERATORS),
+    ("Transposed convolution", transposed_convolution::OPERATORS),
     ("Pooling", pooling::OPERATORS),
     ("Resizing", resize::OPERATORS),
     ("Sampling", sampling::OPERATORS),

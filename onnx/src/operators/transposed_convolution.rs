@@ -15,6 +15,14 @@ use itertools::Itertools;
 use super::convolution::{finish, fixed_weights};
 use super::window::{AutoPad, Sliding, channels_last, per_axis, spatial_shape};
 use crate::call::Call;
+use crate::operator::{Operator, one};
+
+pub const OPERATORS: &[Operator] = &[one(
+    "ConvTranspose",
+    3,
+    "auto_pad dilations group kernel_shape output_padding output_shape pads strides",
+    conv_transpose,
+)];
 
 /// Adjacent phases of one axis that are computed together.
 struct PhaseRun {
@@ -155,8 +163,7 @@ fn wanted_spans(
     Ok(spans)
 }
 
-/// The ConvTranspose operator.
-pub fn conv_transpose(b: &mut Tracer, call: &Call) -> Result<Value> {
+fn conv_transpose(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [x, w] = call.inputs()?;
     let (input, (w, kernel)) = (spatial_shape(b, x)?, fixed_weights(b, call, w)?);
     ensure!(kernel.len() == input.len(), Invalid, "its input and weights differ in rank");

@@ -11,7 +11,6 @@ use graphc_ir::{Constant, DType, Dim, Op, Result, Value, ensure};
 
 use crate::call::Call;
 use crate::operator::{Operator, many, one};
-use crate::resolve::constant_value;
 use crate::tensors::dtype_of;
 
 pub const OPERATORS: &[Operator] = &[
@@ -19,7 +18,7 @@ pub const OPERATORS: &[Operator] = &[
         "Constant",
         0,
         "value sparse_value value_float value_floats value_int value_ints",
-        |b, call| b.constant(constant_value(call.node)?),
+        |b, call| b.constant(call.node.constant_value()?),
     ),
     one("ConstantOfShape", 1, "value", constant_of_shape),
     one("EyeLike", 1, "dtype k", eye_like),
