@@ -9,12 +9,18 @@ impl Graph {
     pub fn is_discontinuous(&self, value: Value) -> bool {
         let node = &self[value];
         let reads_floats = node.operands.first().is_some_and(|&x| self[x].ty.dtype.is_float());
+        let gives_integers = !node.ty.dtype.is_float();
+        let Op::Map(function, _) = node.op else { return reads_floats && gives_integers };
         reads_floats
-            && match node.op {
-                Op::Map(IsNan, _) => false,
-                Op::Map(Floor | Ceil | Round | Sign | Rem, _) => true,
-                Op::Map(Less | LessEqual, _) => !self.is_hinge(value),
-                _ => !node.ty.dtype.is_float(),
+            && match function {
+                IsNan => false,
+                Floor | Ceil | Round | Sign | Rem => true,
+                Less | LessEqual => !self.is_hinge(value),
+                Neg | Abs | Sqrt | Exp | Log | Log1p | Erf | Tanh | Sigmoid | Sin | Cos | Tan
+                | Asin | Acos | Atan | Sinh | Cosh | Asinh | Acosh | Atanh | Gelu | GeluTanh
+                | Silu | Not | Add | Sub | Mul | Div | Pow | Min | Max | And | Or | Xor | Shl
+                | Shr | Equal | SiluMul | MulAdd | Select | Cast | Bitcast | Quantize
+                | Dequantize => gives_integers,
             }
     }
 

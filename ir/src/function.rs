@@ -98,16 +98,48 @@ pub enum Function {
     Dequantize,
 }
 
+/// The subject types that a function exists for.
+enum Subjects {
+    All,
+    /// All but `bool`.
+    Numbers,
+    Floats,
+    Integers,
+    /// Integers and `bool`.
+    Bits,
+    /// Integers of up to 32 bits.
+    Quantized,
+}
+
 impl Function {
+    /// The arity, the subject types, and the result's type unless that is the subject.
+    const fn typing(self) -> (usize, Subjects, Option<DType>) {
+        use Function::*;
+        use Subjects::*;
+        match self {
+            Floor | Ceil | Round | Sqrt | Exp | Log | Log1p | Erf | Tanh | Sigmoid | Sin | Cos
+            | Tan | Asin | Acos | Atan | Sinh | Cosh | Asinh | Acosh | Atanh | Gelu | GeluTanh
+            | Silu => (1, Floats, None),
+            IsNan => (1, Floats, Some(DType::Bool)),
+            Neg | Abs | Sign | Bitcast => (1, Numbers, None),
+            Not => (1, Bits, None),
+            Cast => (1, All, None),
+            Add | Sub | Mul | Div | Rem | Pow | Min | Max => (2, Numbers, None),
+            SiluMul => (2, Floats, None),
+            And | Or | Xor => (2, Bits, None),
+            Shl | Shr => (2, Integers, None),
+            Equal => (2, All, Some(DType::Bool)),
+            Less | LessEqual => (2, Numbers, Some(DType::Bool)),
+            MulAdd => (3, Numbers, None),
+            Select => (3, All, None),
+            Quantize => (3, Quantized, None),
+            Dequantize => (3, Quantized, Some(DType::F32)),
+        }
+    }
+
     /// The number of operands.
     pub const fn arity(self) -> usize {
-        use Function::*;
-        match self {
-            Add | Sub | Mul | Div | Rem | Pow | Min | Max | And | Or | Xor | Shl | Shr | Equal
-            | Less | LessEqual | SiluMul => 2,
-            MulAdd | Select | Quantize | Dequantize => 3,
-            _ => 1,
-        }
+        self.typing().0
     }
 
     /// Whether the result's type is a free choice, and not implied by the operands.
@@ -141,24 +173,21 @@ impl Function {
 
     /// Whether the function exists for this subject type.
     pub const fn is_defined_for(self, subject: DType) -> bool {
-        use Function::*;
-        match self {
-            Equal | Select | Cast => true,
-            Not | And | Or | Xor => !subject.is_float(),
-            Shl | Shr => subject.is_integer(),
-            Quantize | Dequantize => subject.is_integer() && subject.size() <= 4,
-            Neg | Abs | Sign | Add | Sub | Mul | Div | Rem | Pow | Min | Max | Less | LessEqual
-            | MulAdd | Bitcast => !matches!(subject, DType::Bool),
-            _ => subject.is_float(),
+        match self.typing().1 {
+            Subjects::All => true,
+            Subjects::Numbers => !matches!(subject, DType::Bool),
+            Subjects::Floats => subject.is_float(),
+            Subjects::Integers => subject.is_integer(),
+            Subjects::Bits => !subject.is_float(),
+            Subjects::Quantized => subject.is_integer() && subject.size() <= 4,
         }
     }
 
     /// The result's type. For a conversion, that of the one that changes nothing.
     pub const fn result_type(self, subject: DType) -> DType {
-        match self {
-            Self::IsNan | Self::Equal | Self::Less | Self::LessEqual => DType::Bool,
-            Self::Dequantize => DType::F32,
-            _ => subject,
+        match self.typing().2 {
+            Some(dtype) => dtype,
+            None => subject,
         }
     }
 }

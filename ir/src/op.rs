@@ -203,7 +203,24 @@ impl Op {
             Self::Pad(widths) => {
                 widths.iter_mut().flat_map(|(before, after)| [before, after]).collect()
             }
-            _ => Vec::new(),
+            Self::Constant(_)
+            | Self::Map(..)
+            | Self::Reduce { .. }
+            | Self::Scan { .. }
+            | Self::Sort { .. }
+            | Self::MatMul
+            | Self::Conv { .. }
+            | Self::Pool { .. }
+            | Self::Transpose(_)
+            | Self::Concat { .. }
+            | Self::Gather { .. }
+            | Self::Scatter { .. }
+            | Self::Suppress
+            | Self::Norm(_)
+            | Self::Row(_)
+            | Self::Attention(_)
+            | Self::RowScale(_)
+            | Self::QuantizeRows(..) => Vec::new(),
         };
         dims.into_iter().for_each(|dim| *dim = replace(dim));
         op
