@@ -10,8 +10,8 @@ mod attention;
 mod estimate;
 mod maps;
 mod passes;
+mod reductions;
 mod sensitivity;
-mod sums;
 mod trace;
 
 use std::collections::HashMap;

@@ -8,7 +8,7 @@ use graphc_ir::{
 };
 
 use crate::estimate::{ANYTHING, Estimate, epsilon};
-use crate::{attention, maps, sums};
+use crate::{attention, maps, reductions};
 
 pub(crate) struct Trace {
     pub graph: Graph,
@@ -108,9 +108,9 @@ impl Trace {
             Op::Map(function, _) => {
                 maps::slack(function, &operands, &result, self.is_inside_kernel)?
             }
-            Op::Sort { axis, .. } => sums::positions(operands[0], &[axis], &result)?,
+            Op::Sort { axis, .. } => reductions::positions(operands[0], &[axis], &result)?,
             Op::Reduce { ref axes, .. } if !ty.dtype.is_float() => {
-                sums::positions(operands[0], axes, &result)?
+                reductions::positions(operands[0], axes, &result)?
             }
             // Integers wrap, so one that is in doubt can make anything of a sum.
             Op::MatMul
@@ -126,13 +126,13 @@ impl Trace {
             Op::MatMul | Op::Conv { .. } => {
                 let narrows = self.is_inside_kernel && self.narrows_attention;
                 let narrowing = if narrows { epsilon(DType::BF16) / 2.0 } else { 0.0 };
-                sums::product(op, [operands[0], operands[1]], &result, narrowing)?
+                reductions::product(op, [operands[0], operands[1]], &result, narrowing)?
             }
             Op::Reduce { reduction, .. }
             | Op::Scan { reduction, .. }
             | Op::Pool { reduction, .. }
             | Op::Scatter { combine: Some(reduction) } => {
-                sums::reduction(op, reduction, &operands, &result)?
+                reductions::reduction(op, reduction, &operands, &result)?
             }
             Op::Input(..)
             | Op::Iota(_)

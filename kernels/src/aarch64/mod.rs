@@ -1,12 +1,12 @@
 //! The rows for AArch64.
 
 #[cfg(target_arch = "aarch64")]
-mod neon;
+mod inner_loops;
 #[cfg(target_arch = "aarch64")]
-mod products;
+mod neon;
 
 #[cfg(target_arch = "aarch64")]
-use {neon::Neon, products::*};
+use {inner_loops::*, neon::Neon};
 
 use crate::table::Rows;
 

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use graphc_ir::Element;
 
-use super::product::{Operands, Product, Sums};
+use super::inner_loop::{Operands, Product, Sums};
 use crate::abi::BlockArgs;
 use crate::memory::disguised;
 use crate::simd::Simd;

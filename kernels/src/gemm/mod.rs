@@ -5,9 +5,9 @@
 //! earlier of two nibbles lower, and their zero points are moved to match.
 
 pub mod floats;
+pub mod inner_loop;
+pub mod microkernel;
 pub mod pack;
-pub mod product;
-pub mod tile;
 
 use graphc_ir::DType;
 use graphc_plan::machine::{EpilogueOp, Microkernel, Packing, Routine};
@@ -56,7 +56,7 @@ macro_rules! tiles {
                 $rows,
                 graphc_ir::DType::$activations,
                 packing!($encoding / $interleave, $vectors x $lanes),
-            ) => $crate::gemm::tile::tile::<_, $product, $rows, $vectors>;
+            ) => $crate::gemm::microkernel::tile::<_, $product, $rows, $vectors>;
         )*}
     };
 }

@@ -3,7 +3,7 @@
 use graphc_ir::{DType, Element};
 use half::{bf16, f16};
 
-use crate::gemm::product::dot_product;
+use crate::gemm::inner_loop::dot_product;
 use crate::simd::{MAX_LANES, Simd, Token};
 
 /// Vectors of `N` lanes, on any CPU.

@@ -5,10 +5,10 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 #[cfg(target_arch = "x86_64")]
-mod products;
+mod inner_loops;
 
 #[cfg(target_arch = "x86_64")]
-use {crate::gemm::floats::Floats, avx2::Avx2, avx512::*, products::*};
+use {crate::gemm::floats::Floats, avx2::Avx2, avx512::*, inner_loops::*};
 
 use crate::table::Rows;
 

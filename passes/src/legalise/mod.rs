@@ -3,8 +3,8 @@
 //! Afterwards rows lie along the last axis, windows have no padding, and a product's operands
 //! have the types that a tile takes.
 
-mod factors;
-mod product;
+mod gemm;
+mod operands;
 mod rows;
 
 use graphc_ir::{
@@ -14,7 +14,7 @@ use graphc_ir::{
 use crate::Context;
 
 pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
-    let mut products = product::Products::new(graph, context.settings);
+    let mut products = gemm::Products::new(graph, context.settings);
     graph.rebuild(|b, value, replaced| {
         let node = &graph[value];
         let operands = replaced.of(&node.operands);

@@ -1,9 +1,9 @@
 //! Random graphs. Each grows by a few *moves*: single ops, or whole patterns that passes look for.
 
+mod gemms;
 mod images;
 mod ops;
 mod patterns;
-mod products;
 
 use fastrand::Rng;
 use graphc_ir::{

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use graphc_ir::Function::{Add, Cast, Dequantize, Mul};
 use graphc_ir::{Builder, DType, Graph, Node, Op, Result, Value};
 
-use super::products::sums_fit;
+use super::gemm::sums_fit;
 use super::scales::Scales;
 use crate::Context;
 use crate::matching::is_byte;

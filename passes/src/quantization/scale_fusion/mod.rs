@@ -3,7 +3,7 @@
 
 mod dequantized;
 mod epilogue;
-mod products;
+mod gemm;
 mod requantize;
 mod scales;
 
@@ -32,7 +32,7 @@ fn use_integers(graph: &Graph, context: &mut Context) -> Result<Graph> {
         let (node, operands) = (&graph[value], new.of(&graph[value].operands));
         let rewritten = match node.op {
             Op::MatMul | Op::Conv { .. } => {
-                products::rewrite(builder, &mut tracker, node, &operands, context)?
+                gemm::rewrite(builder, &mut tracker, node, &operands, context)?
             }
             Op::Map(Function::Quantize, _) => {
                 let x = new[requantize::without_implied_clamps(graph, value)];

@@ -6,7 +6,7 @@ use graphc_ir::{DType, Element};
 use graphc_plan::machine::MAX_MR;
 use half::{bf16, f16};
 
-use super::product::{Operands, Product, Sums};
+use super::inner_loop::{Operands, Product, Sums};
 use crate::abi::{Block, GemmArgs};
 use crate::memory::{Cache, prefetch};
 use crate::simd::{MAX_LANES, Simd, Token};

@@ -11,7 +11,7 @@ use graphc_ir::{
 };
 use graphc_plan::machine::Microkernel;
 
-use super::factors::Factors;
+use super::operands::Factors;
 use crate::{GemmSelector, Settings, matching};
 
 /// So many products of 8-bit differences still add up exactly in f32.

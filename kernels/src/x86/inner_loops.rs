@@ -9,7 +9,7 @@ use std::mem::transmute;
 use half::bf16;
 
 use super::{Avx2, Avx512, Avx512Bf16};
-use crate::gemm::product::dot_product;
+use crate::gemm::inner_loop::dot_product;
 use crate::simd::Simd;
 
 token! {

@@ -105,7 +105,7 @@ macro_rules! dot_product {
         $(#[$doc])*
         pub struct $name;
 
-        impl $crate::gemm::product::Product for $name {
+        impl $crate::gemm::inner_loop::Product for $name {
             type Token = $token;
             type Simd = $simd;
             type Activation = $activation;
@@ -116,8 +116,8 @@ macro_rules! dot_product {
             #[inline(always)]
             unsafe fn step<const ROWS: usize, const VECTORS: usize>(
                 s: $simd,
-                sums: &mut $crate::gemm::product::Sums<$simd, VECTORS>,
-                operands: &$crate::gemm::product::Operands,
+                sums: &mut $crate::gemm::inner_loop::Sums<$simd, VECTORS>,
+                operands: &$crate::gemm::inner_loop::Operands,
             ) {
                 let (mut weights, $s) = ([s.zero(); VECTORS], s);
                 // SAFETY: the caller vouches for the instructions and the operands.

@@ -7,7 +7,7 @@ use bytemuck::must_cast as cast;
 use half::bf16;
 
 use super::neon::{Neon, Vector};
-use crate::gemm::product::{Operands, Product, Sums, dot_product};
+use crate::gemm::inner_loop::{Operands, Product, Sums, dot_product};
 use crate::simd::Simd;
 
 token! {
