@@ -33,7 +33,7 @@ fn classifier() -> Result<Model> {
 }
 
 fn main() -> Result<()> {
-    // With the batch left open, one compilation serves every size.
+    // With a symbolic batch, one compilation serves every size.
     let session = Session::new(&classifier()?, &Options::new().open_dim("batch"))?;
 
     let (shape, features) = ([4, FEATURES], wave(4 * FEATURES));

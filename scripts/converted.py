@@ -59,7 +59,7 @@ def embed(run: Run) -> Results:
 
 
 def predict(run: Run) -> Results:
-    """Read a text in two long pieces and then token by token, carrying the cache."""
+    """Read a text in two long pieces and then token by token, through a KV cache."""
     empty = np.zeros((1, 3, 0, 64), np.float32)
     cache = {f"past_key_values.{n}.{kind}": empty for n in range(30) for kind in ("key", "value")}
     for start, stop in (0, 48), (48, 77), (77, 78), (78, 79), (79, 80):

@@ -10,7 +10,7 @@ use graphc_ir::{
 use crate::{Extent, Model, TensorView};
 
 /// What a named extent is taken to be while shapes are checked. Each gets a size of its own.
-const FIRST_TYPICAL_SIZE: i64 = 17;
+const FIRST_SIZE_HINT: i64 = 17;
 
 /// A tensor of a graph that is being built.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -68,7 +68,7 @@ impl Builder {
         let dim = |extent: &Extent| match extent {
             Extent::Fixed(size) => Dim::from(*size),
             Extent::Named(name) => extents
-                .declare(name.as_str().into(), FIRST_TYPICAL_SIZE + extents.symbols().len() as i64),
+                .declare(name.as_str().into(), FIRST_SIZE_HINT + extents.symbols().len() as i64),
         };
         shape.iter().map(dim).collect()
     }
@@ -121,7 +121,7 @@ impl Builder {
         self.apply([x], |graph, [x]| graph.cast(x, dtype))
     }
 
-    /// NumPy's `matmul`. Products of 8-bit integers are i32, and those of 16-bit floats are f32.
+    /// NumPy's `matmul`. 8-bit integers give i32, and 16-bit floats give f32.
     pub fn matmul(&mut self, a: Value, b: Value) -> Result<Value> {
         self.apply([a, b], |graph, [a, b]| graph.matmul(a, b))
     }

@@ -46,7 +46,7 @@ impl fmt::Display for Extent {
 pub struct Port {
     /// Its name.
     pub name: String,
-    /// The type of its elements. An output may leave that open.
+    /// The type of its elements. An output may not declare that.
     pub dtype: Option<DType>,
     /// Its axes, if it declares them.
     pub shape: Option<Vec<Extent>>,

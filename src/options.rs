@@ -28,14 +28,14 @@ fn choices(topic: Topic) -> Vec<String> {
         Topic::PadMm => names(&["none", "pad", "pad-input", "pad-output"]),
         Topic::NormStrategy => NormStrategy::VARIANTS.iter().map(ToString::to_string).collect(),
         Topic::GemmTile => {
-            let tiles = graphc_kernels::table().filter_map(|kernel| match kernel.routine {
+            let shapes = graphc_kernels::table().filter_map(|kernel| match kernel.routine {
                 Routine::Gemm(gemm) => Some((gemm.mr, gemm.packing.nr)),
                 _ => None,
             });
-            tiles.sorted().dedup().map(|(rows, columns)| format!("{rows}x{columns}")).collect()
+            shapes.sorted().dedup().map(|(rows, columns)| format!("{rows}x{columns}")).collect()
         }
         Topic::GemmBlocking => itertools::iproduct!([96, 384, 1536], ["all", "1024", "512", "256"])
-            .map(|(rows, depth)| format!("{rows}x{depth}"))
+            .map(|(rows, kc)| format!("{rows}x{kc}"))
             .collect(),
         Topic::Threads => names(&["one", "all"]),
         _ => Vec::new(),
@@ -134,7 +134,7 @@ impl Options {
         self
     }
 
-    /// Leaves a named extent open from the start, and not only once it is seen to change.
+    /// Makes a named dimension symbolic from the start, and not only once it is seen to change.
     pub fn open_dim(mut self, name: impl Into<String>) -> Self {
         self.open_dims.insert(name.into());
         self

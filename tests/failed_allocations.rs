@@ -94,8 +94,8 @@ fn while_making_weights() {
         let body = format!("%a = constant f32[1, 65536] random(1, 0, 1)\n{op}\n%y = neg(%b)");
         fail_each_allocation(&body, &options);
     }
-    let product = "%w = constant f32[512, 512] random(1, -1, 1)\n%v = mul(%w, 3.0)
+    let matmul = "%w = constant f32[512, 512] random(1, -1, 1)\n%v = mul(%w, 3.0)
         %a = pad(%x, 1.0, after=[0, 511])\n%y = matmul(%a, %v)";
-    fail_each_allocation(product, &options);
-    fail_each_allocation(product, &options.quantize(Quantization::W8A8));
+    fail_each_allocation(matmul, &options);
+    fail_each_allocation(matmul, &options.quantize(Quantization::W8A8));
 }

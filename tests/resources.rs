@@ -72,7 +72,7 @@ fn running_into_the_callers_tensors_allocates_nothing_after_the_first_run() {
 }
 
 #[test]
-fn decoding_allocates_only_when_the_state_outgrows_its_room() {
+fn decoding_allocates_only_when_the_state_outgrows_its_capacity() {
     let _turn = take_turn();
     for isa in graphc_kernels::host_isas() {
         let options = Options::new().isa(isa).carry("present.*", "past.*");

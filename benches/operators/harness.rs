@@ -27,12 +27,12 @@ pub fn note_fallback(operator: &str, wanted: &[Isa]) {
 }
 
 /// The cases of one operator.
-pub struct Group<'a> {
+pub struct OperatorGroup<'a> {
     group: BenchmarkGroup<'a, WallTime>,
     shape: String,
 }
 
-impl<'a> Group<'a> {
+impl<'a> OperatorGroup<'a> {
     pub fn new(criterion: &'a mut Criterion, name: &str) -> Self {
         Self { group: criterion.benchmark_group(name), shape: String::new() }
     }
@@ -49,19 +49,19 @@ impl<'a> Group<'a> {
         self.group.bench_function(BenchmarkId::new(variant, &self.shape), |bencher| {
             // Cases that a filter leaves out are never compiled.
             let case =
-                ready.get_or_insert_with(|| Case::new(source, &options).expect("it compiles"));
+                ready.get_or_insert_with(|| BenchCase::new(source, &options).expect("it compiles"));
             case.time(bencher);
         });
     }
 }
 
-struct Case {
+struct BenchCase {
     session: Session,
     inputs: Vec<(String, Tensor)>,
     output: Tensor,
 }
 
-impl Case {
+impl BenchCase {
     fn new(source: &str, options: &Options) -> Result<Self> {
         let model = Model::from_gir(&format!("gir 1\n{source}\noutput y = %y"))?;
         let session = Session::new(&model, options)?;

@@ -9,10 +9,10 @@ mod harness;
 use criterion::{Criterion, criterion_group, criterion_main};
 use graphc::{Isa, Options, Precision, Quantization, Topic};
 
-use self::harness::{Group, note_fallback};
+use self::harness::{OperatorGroup, note_fallback};
 
 /// M, K and N: one token, a few, an encoder's layers, and a square.
-const PRODUCTS: [[usize; 3]; 5] =
+const MATMULS: [[usize; 3]; 5] =
     [[1, 1024, 4096], [16, 768, 768], [128, 384, 1536], [128, 3072, 768], [512, 512, 512]];
 
 const INT8: [Isa; 3] = [Isa::AvxVnni, Isa::Avx512Vnni, Isa::NeonDotprod];
@@ -24,8 +24,8 @@ fn linear([m, k, n]: [usize; 3], result: &str) -> String {
         "input x : f32[{m}, {k}]
          %w = constant f32[{k}, {n}] random(1, -0.1, 0.1)
          %bias = constant f32[1, {n}] random(2, -1, 1)
-         %product = matmul(%x, %w)
-         %biased = add(%product, %bias)
+         %matmul = matmul(%x, %w)
+         %biased = add(%matmul, %bias)
          %y = cast(%biased, to={result})"
     )
 }
@@ -33,8 +33,8 @@ fn linear([m, k, n]: [usize; 3], result: &str) -> String {
 fn matmul(criterion: &mut Criterion) {
     note_fallback("matmul/f32", &VECTORS);
     note_fallback("matmul/bf16", &BF16);
-    let mut group = Group::new(criterion, "matmul");
-    for shape in PRODUCTS {
+    let mut group = OperatorGroup::new(criterion, "matmul");
+    for shape in MATMULS {
         group.case(&shape, 2 * shape.iter().product::<usize>());
         let source = linear(shape, "f32");
         group.time("f32", &source, Options::new());
@@ -50,8 +50,8 @@ fn scaled_linear([m, k, n]: [usize; 3], activations: &str, zero: u8) -> String {
          %w = constant i8[{k}, {n}] random(1, -127, 128)
          %column_scale = constant f32[1, {n}] random(2, 0.001, 0.002)
          %bias = constant f32[1, {n}] random(3, -1, 1)
-         %sums = matmul(%x, %w, {activations} {zero}, i8 0)
-         %floats = cast(%sums, to=f32)
+         %accumulators = matmul(%x, %w, {activations} {zero}, i8 0)
+         %floats = cast(%accumulators, to=f32)
          %by_row = mul(%floats, %row_scale)
          %scaled = mul(%by_row, %column_scale)
          %biased = add(%scaled, %bias)
@@ -61,8 +61,8 @@ fn scaled_linear([m, k, n]: [usize; 3], activations: &str, zero: u8) -> String {
 
 fn qlinear(criterion: &mut Criterion) {
     note_fallback("qlinear", &INT8);
-    let mut group = Group::new(criterion, "qlinear");
-    for shape in PRODUCTS {
+    let mut group = OperatorGroup::new(criterion, "qlinear");
+    for shape in MATMULS {
         group.case(&shape, 2 * shape.iter().product::<usize>());
         for (name, source, options) in [
             ("w8a8", linear(shape, "bf16"), Options::new().quantize(Quantization::W8A8)),
@@ -77,21 +77,21 @@ fn qlinear(criterion: &mut Criterion) {
 
 fn qconv(criterion: &mut Criterion) {
     note_fallback("qconv", &INT8);
-    let mut group = Group::new(criterion, "qconv");
+    let mut group = OperatorGroup::new(criterion, "qconv");
     let shapes =
         [[56, 64, 64, 3, 1], [14, 256, 256, 3, 1], [28, 128, 512, 1, 1], [56, 96, 96, 3, 96]];
     for shape @ [side, channels, outputs, kernel, groups] in shapes {
-        let (depth, border) = (channels / groups, kernel / 2);
-        group.case(&shape, 2 * side * side * outputs * kernel * kernel * depth);
+        let (group_inputs, border) = (channels / groups, kernel / 2);
+        group.case(&shape, 2 * side * side * outputs * kernel * kernel * group_inputs);
         for (activations, zero) in [("u8", 128), ("i8", 0)] {
             let source = format!(
                 "input x : {activations}[1, {side}, {side}, {channels}]
-                 %w = constant i8[{outputs}, {kernel}, {kernel}, {depth}] random(1, -127, 128)
+                 %w = constant i8[{outputs}, {kernel}, {kernel}, {group_inputs}] random(1, -127, 128)
                  %scale = constant f32[1, 1, 1, {outputs}] random(2, 0.0001, 0.0002)
                  %bias = constant f32[1, 1, 1, {outputs}] random(3, -1, 1)
-                 %sums = conv(%x, %w, {activations} {zero}, i8 0, groups={groups},
+                 %accumulators = conv(%x, %w, {activations} {zero}, i8 0, groups={groups},
                      before=[{border}, {border}], after=[{border}, {border}])
-                 %floats = cast(%sums, to=f32)
+                 %floats = cast(%accumulators, to=f32)
                  %scaled = mul(%floats, %scale)
                  %biased = add(%scaled, %bias)
                  %y = quantize(%biased, 0.05, {activations} {zero})"
@@ -102,7 +102,7 @@ fn qconv(criterion: &mut Criterion) {
 }
 
 /// Times the default, and then each choice.
-fn choices(group: &mut Group, source: &str, topic: Topic, names: [&str; 4]) {
+fn choices(group: &mut OperatorGroup, source: &str, topic: Topic, names: [&str; 4]) {
     group.time("default", source, Options::new());
     for name in names {
         group.time(name, source, Options::new().force(topic, name));
@@ -112,7 +112,7 @@ fn choices(group: &mut Group, source: &str, topic: Topic, names: [&str; 4]) {
 fn norms(criterion: &mut Criterion) {
     note_fallback("norms", &VECTORS);
     for norm in ["layer_norm", "rms_norm"] {
-        let mut group = Group::new(criterion, norm);
+        let mut group = OperatorGroup::new(criterion, norm);
         for shape @ [rows, width] in
             [[1024, 8], [256, 32], [128, 384], [1, 768], [32, 4096], [8, 32768]]
         {
@@ -134,7 +134,7 @@ fn norms(criterion: &mut Criterion) {
 /// The matmul lies between a producer and a consumer, which can use its padded rows in place.
 fn pad_mm(criterion: &mut Criterion) {
     note_fallback("pad-mm", &VECTORS);
-    let mut group = Group::new(criterion, "pad-mm");
+    let mut group = OperatorGroup::new(criterion, "pad-mm");
     let tails = [[127, 255, 129], [512, 27, 100], [7, 769, 771], [256, 64, 1001], [1024, 16, 3001]];
     let strides = [[256, 1024, 64], [384, 32, 1024], [128, 1024, 1024]];
     let computed = [[4, 512, 1024], [64, 128, 2048], [197, 64, 197]];
@@ -149,8 +149,8 @@ fn pad_mm(criterion: &mut Criterion) {
             "input x : f32[{m}, {k}]
              {weights}
              %active = max(%x, 0)
-             %product = matmul(%active, %w)
-             %y = reduce_max(%product, axes=[1])"
+             %matmul = matmul(%active, %w)
+             %y = reduce_max(%matmul, axes=[1])"
         );
         choices(&mut group, &source, Topic::PadMm, ["none", "pad", "pad-input", "pad-output"]);
     }

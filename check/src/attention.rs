@@ -26,13 +26,13 @@ pub(crate) fn allow_skipping(
     };
     let [count, width] = [weights, &result.value].map(|x| x.shape()[3].max(1));
     let (masks, weights) = (spread(&mask.value, weights.shape())?, weights.to_floats()?);
-    let mut slacks = result.slack_tensor()?.to_floats()?;
-    for (slacks, weights, masks) in
-        izip!(slacks.chunks_mut(width), weights.chunks(count), masks.chunks(count))
+    let mut bounds = result.bound_tensor()?.to_floats()?;
+    for (bounds, weights, masks) in
+        izip!(bounds.chunks_mut(width), weights.chunks(count), masks.chunks(count))
     {
         if rests_on_masked_key(weights, masks) {
-            slacks.fill(ANYTHING);
+            bounds.fill(ANYTHING);
         }
     }
-    Estimate::new(result.value, slacks)
+    Estimate::new(result.value, bounds)
 }

@@ -5,8 +5,8 @@ use std::fmt;
 use graphc_ir::{DType, List, Op, Result, Sizes, Tensor, Type, interpret};
 use itertools::izip;
 
-/// The slack of an element that could be anything, NaN included. It is finite, so that a product
-/// with 0 is 0, and so large that a product with the least f32 is still [`UNBOUNDED_FROM`].
+/// The error bound of an element that could be anything, NaN included. It is finite, so that a
+/// product with 0 is 0, and so large that a product with the least f32 is still [`UNBOUNDED_FROM`].
 pub(crate) const ANYTHING: f64 = 1e150;
 pub(crate) const UNBOUNDED_FROM: f64 = 1e60;
 
@@ -39,7 +39,7 @@ pub(crate) fn doubles(shape: &[usize], all: impl IntoIterator<Item = f64>) -> Re
     Tensor::from_floats(DType::F64, shape, all)
 }
 
-/// Applies an op that has no open extent.
+/// Applies an op that has no symbolic dimension.
 pub(crate) fn apply(
     op: &Op,
     operands: &[&Tensor],
@@ -61,42 +61,42 @@ pub(crate) fn spread(tensor: &Tensor, shape: &[usize]) -> Result<Vec<f64>> {
 #[derive(Clone)]
 pub(crate) struct Estimate {
     pub value: Tensor,
-    /// For each element, as f64. `None` means that the very bits are known: with a slack of 0,
-    /// the sign of a zero and the payload of a NaN are not.
-    pub slack: Option<Tensor>,
+    /// For each element, as f64. `None` means that the very bits are known: with a bound of 0, the
+    /// sign of a zero and the payload of a NaN are not.
+    pub bound: Option<Tensor>,
 }
 
 impl From<Tensor> for Estimate {
     fn from(value: Tensor) -> Self {
-        Self { value, slack: None }
+        Self { value, bound: None }
     }
 }
 
 impl Estimate {
-    pub fn new(value: Tensor, slack: Vec<f64>) -> Result<Self> {
-        if !value.dtype().is_float() && slack.iter().all(|&slack| slack == 0.0) {
+    pub fn new(value: Tensor, bound: Vec<f64>) -> Result<Self> {
+        if !value.dtype().is_float() && bound.iter().all(|&bound| bound == 0.0) {
             return Ok(value.into());
         }
         let (_, greatest) = normal_range(value.dtype());
-        let settle = |(x, slack): (f64, f64)| {
-            let may_overflow = x.is_finite() && x.abs() + slack > greatest;
-            if slack < UNBOUNDED_FROM && !may_overflow { slack } else { ANYTHING }
+        let settle = |(x, bound): (f64, f64)| {
+            let may_overflow = x.is_finite() && x.abs() + bound > greatest;
+            if bound < UNBOUNDED_FROM && !may_overflow { bound } else { ANYTHING }
         };
-        let slack = doubles(value.shape(), value.to_floats()?.into_iter().zip(slack).map(settle))?;
-        Ok(Self { value, slack: Some(slack) })
+        let bound = doubles(value.shape(), value.to_floats()?.into_iter().zip(bound).map(settle))?;
+        Ok(Self { value, bound: Some(bound) })
     }
 
-    pub fn slack_tensor(&self) -> Result<Tensor> {
-        self.slack.clone().map_or_else(|| Tensor::zeros(DType::F64, self.value.shape()), Ok)
+    pub fn bound_tensor(&self) -> Result<Tensor> {
+        self.bound.clone().map_or_else(|| Tensor::zeros(DType::F64, self.value.shape()), Ok)
     }
 
     /// Whether some element may have another value.
     pub fn is_doubtful(&self) -> bool {
-        self.slacks().iter().any(|&slack| slack > 0.0)
+        self.bounds().iter().any(|&bound| bound > 0.0)
     }
 
-    fn slacks(&self) -> &[f64] {
-        self.slack.as_ref().and_then(Tensor::as_slice).unwrap_or_default()
+    fn bounds(&self) -> &[f64] {
+        self.bound.as_ref().and_then(Tensor::as_slice).unwrap_or_default()
     }
 
     pub fn is_finite(&self) -> Result<bool> {
@@ -105,22 +105,22 @@ impl Estimate {
 
     /// The same, but that the elements for which `holds` could be anything.
     pub fn unbounded_where(self, holds: impl Fn(f64) -> bool) -> Result<Self> {
-        let pairs = self.value.to_floats()?.into_iter().zip(self.slack_tensor()?.to_floats()?);
+        let pairs = self.value.to_floats()?.into_iter().zip(self.bound_tensor()?.to_floats()?);
         Self::new(
             self.value,
-            pairs.map(|(x, slack)| if holds(x) { ANYTHING } else { slack }).collect(),
+            pairs.map(|(x, bound)| if holds(x) { ANYTHING } else { bound }).collect(),
         )
     }
 
     /// The number of elements that could be anything.
     pub fn unbounded(&self) -> usize {
-        self.slacks().iter().filter(|&&slack| slack == ANYTHING).count()
+        self.bounds().iter().filter(|&&bound| bound == ANYTHING).count()
     }
 
     /// Whether most elements are known to within a few percent.
     pub fn is_sharp(&self) -> Result<bool> {
-        let is_vague = |(x, slack): &(f64, &f64)| **slack > (0.03 * x.abs()).min(UNBOUNDED_FROM);
-        let vague = self.value.to_floats()?.into_iter().zip(self.slacks()).filter(is_vague).count();
+        let is_vague = |(x, bound): &(f64, &f64)| **bound > (0.03 * x.abs()).min(UNBOUNDED_FROM);
+        let vague = self.value.to_floats()?.into_iter().zip(self.bounds()).filter(is_vague).count();
         Ok(2 * vague <= self.value.elements())
     }
 
@@ -132,10 +132,10 @@ impl Estimate {
         let dtype = self.value.dtype();
         let bits = self.value.bytes().chunks(dtype.size());
         let are_same = bits.zip(actual.value.bytes().chunks(dtype.size())).map(|(a, b)| a == b);
-        let slack = |x: &Self, index: usize| x.slacks().get(index).copied().unwrap_or(0.0);
+        let bound = |x: &Self, index: usize| x.bounds().get(index).copied().unwrap_or(0.0);
         let mut wrong = izip!(0.., are_same, self.value.to_floats()?, actual.value.to_floats()?)
             .filter(|&(_, are_same, ..)| !are_same)
-            .map(|(index, _, a, b)| (index, a, b, slack(self, index) + slack(actual, index)))
+            .map(|(index, _, a, b)| (index, a, b, bound(self, index) + bound(actual, index)))
             // Large integers that differ can be the same f64.
             .filter(|&(_, a, b, allowed)| {
                 distance(a, b) > allowed || (allowed == 0.0 && !dtype.is_float())

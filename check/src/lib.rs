@@ -32,7 +32,7 @@ use self::trace::Trace;
 /// What a check that found no fault has looked at.
 #[derive(Debug, Default)]
 pub struct Report {
-    /// The passes that were judged, over all stages.
+    /// The passes that were judged, over all segments of the model.
     pub passes: usize,
     /// The steps that were judged.
     pub steps: usize,
@@ -51,7 +51,7 @@ impl Report {
             ensure!(
                 deviation.worst <= sensitivity.tolerance(),
                 Internal,
-                "output {} is off by {:.1e} of its peak, though each step is within its bound; \
+                "output {} is off by {:.1e} of its absmax, though each step is within its bound; \
                  the model may magnify rounding errors",
                 Name(name),
                 deviation.worst
@@ -76,36 +76,36 @@ pub fn deviation(expected: &Tensor, actual: &Tensor) -> Result<Deviation> {
     if expected.ty() != actual.ty() {
         return Ok(Deviation { worst: f64::INFINITY, typical: f64::INFINITY });
     }
-    let (mut peak, mut worst, mut squares, mut errors) = (0.0_f64, 0.0_f64, 0.0, 0.0);
+    let (mut absmax, mut worst, mut squares, mut errors) = (0.0_f64, 0.0_f64, 0.0, 0.0);
     for (expected, actual) in expected.to_floats()?.into_iter().zip(actual.to_floats()?) {
         let error = distance(expected, actual);
         worst = worst.max(if error == ANYTHING { f64::INFINITY } else { error });
         if expected.is_finite() && actual.is_finite() {
-            peak = peak.max(expected.abs());
+            absmax = absmax.max(expected.abs());
             (squares, errors) = (squares + expected * expected, errors + error * error);
         }
     }
     let share = |part: f64, whole: f64| if part == 0.0 { 0.0 } else { part / whole };
-    Ok(Deviation { worst: share(worst, peak), typical: share(errors, squares).sqrt() })
+    Ok(Deviation { worst: share(worst, absmax), typical: share(errors, squares).sqrt() })
 }
 
 /// Is shown each segment and step of a run, and fails at the first whose result is wrong.
 pub struct Judge<'a> {
     settings: &'a Settings,
-    /// The current stage, with each value that a step has left in memory pinned.
+    /// The current segment, with each value that a step has left in memory pinned.
     trace: Option<Trace>,
-    /// What earlier stages computed, by name.
+    /// What earlier segments computed, by name.
     earlier: HashMap<String, Sensitivity>,
     /// That of the shapes and branches which they decided, and which every output rests on.
-    of_probes: Sensitivity,
+    of_conditions: Sensitivity,
     report: Report,
 }
 
 impl<'a> Judge<'a> {
     /// A judge of what is compiled under `settings`.
     pub fn new(settings: &'a Settings) -> Self {
-        let (earlier, of_probes, report) = Default::default();
-        Self { settings, trace: None, earlier, of_probes, report }
+        let (earlier, of_conditions, report) = Default::default();
+        Self { settings, trace: None, earlier, of_conditions, report }
     }
 
     /// Judges the passes of a segment that is about to run. A KV cache among its inputs may have
@@ -128,14 +128,14 @@ impl<'a> Judge<'a> {
         let names = artifact.outputs.iter().map(|(name, _)| name.clone());
         if is_last {
             self.report.sensitivities =
-                names.zip(own.iter().map(|own| own.or(self.of_probes))).collect();
+                names.zip(own.iter().map(|own| own.or(self.of_conditions))).collect();
         } else {
-            self.of_probes = self.of_probes.or(own[0]);
+            self.of_conditions = self.of_conditions.or(own[0]);
             self.earlier.extend(names.zip(own));
         }
         let mut trace = Trace::new(graph.clone(), sizes);
         for value in graph.values().filter(|&value| graph[value].is_constant) {
-            // A product of weights may be compiled too, and so summed in any order.
+            // A matmul of weights may be compiled too, and so summed in any order.
             let node = &graph[value];
             if node.op != Op::MatMul
                 && node.operands.iter().all(|x| trace.exact_constants.contains(x))

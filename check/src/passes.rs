@@ -43,7 +43,7 @@ pub(crate) fn judge(
             before: Trace::new(before, sizes),
             after: Trace::new(after, sizes),
             known,
-            carried: Values::new(),
+            passed_on: Values::new(),
             twins: HashSet::new(),
             suspects: HashMap::new(),
             spreads_nan,
@@ -52,7 +52,7 @@ pub(crate) fn judge(
             let node = describe(&graph, originals[value.index()]);
             return Err(error!(Internal, "the pass {} changes {node}: {difference}", pass.name));
         }
-        known = comparison.carried;
+        known = comparison.passed_on;
         graph = with_labels_restored(&comparison.after.graph, &mut known, |number| {
             graph[originals[number]].label.clone()
         })?;
@@ -123,7 +123,7 @@ struct Comparison {
     after: Trace,
     /// A value for each node before the pass, and the same for its twin after it.
     known: Values,
-    carried: Values,
+    passed_on: Values,
     /// The pairs that agree.
     twins: HashSet<(Value, Value)>,
     /// The nodes that differ from their likely twins, or are computed from such nodes. The pairing
@@ -191,7 +191,7 @@ impl Comparison {
         if let Some(tensor) = self.known.get(&old) {
             self.before.pin(old, tensor.clone());
             self.after.pin(new, tensor.clone());
-            self.carried.insert(new, tensor.clone());
+            self.passed_on.insert(new, tensor.clone());
         } else {
             self.before.exact_constants.insert(old);
             self.after.exact_constants.insert(new);

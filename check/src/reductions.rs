@@ -1,4 +1,4 @@
-//! The slack of ops that combine many elements, in any order.
+//! The error bounds of ops that combine many elements, in any order.
 //!
 //! Each bound is the op itself, applied to magnitudes.
 
@@ -7,15 +7,15 @@ use itertools::izip;
 
 use crate::estimate::{ANYTHING, Estimate, apply, doubles, epsilon, normal_range, spread};
 
-/// `change(x, slack)` for each element.
+/// `change(x, bound)` for each element.
 fn each(x: &Estimate, change: impl Fn(f64, f64) -> f64) -> Result<Tensor> {
-    let pairs = x.value.to_floats()?.into_iter().zip(x.slack_tensor()?.to_floats()?);
-    doubles(x.value.shape(), pairs.map(|(x, slack)| change(x, slack)))
+    let pairs = x.value.to_floats()?.into_iter().zip(x.bound_tensor()?.to_floats()?);
+    doubles(x.value.shape(), pairs.map(|(x, bound)| change(x, bound)))
 }
 
 /// The greatest magnitude that an element may have, if it is finite. The others add no error.
-fn finite_magnitude(x: f64, slack: f64) -> f64 {
-    if x.is_finite() { x.abs() + slack } else { 0.0 }
+fn finite_magnitude(x: f64, bound: f64) -> f64 {
+    if x.is_finite() { x.abs() + bound } else { 0.0 }
 }
 
 /// The error of a sum of `terms`, whose magnitudes add up to `magnitude`, as a `dtype`.
@@ -29,8 +29,8 @@ fn rounding(terms: usize, magnitude: f64, dtype: DType) -> f64 {
     }
 }
 
-/// A float matmul or conv. Each factor may first be rounded by the share `narrowing` of itself.
-pub(crate) fn product(
+/// A float matmul or conv. Each operand may first be rounded by the share `narrowing` of itself.
+pub(crate) fn gemm(
     op: &Op,
     [a, b]: [&Estimate; 2],
     result: &Tensor,
@@ -39,21 +39,21 @@ pub(crate) fn product(
     let multiply =
         |a: Tensor, b: Tensor| apply(op, &[&a, &b], DType::F64, result.shape())?.to_floats();
     let terms = match (op, b.value.shape()) {
-        (Op::MatMul, [.., depth, _]) => *depth,
+        (Op::MatMul, [.., k, _]) => *k,
         (_, shape) => shape[1..].iter().product(),
     };
     let magnitudes = multiply(each(a, finite_magnitude)?, each(b, finite_magnitude)?)?;
     let own = |sum: f64| rounding(terms, sum, result.dtype()) + narrowing * (2.0 + narrowing) * sum;
-    let mut slacks: Vec<_> = magnitudes.into_iter().map(own).collect();
-    let magnitude = |x: &Estimate| each(x, |x, slack| (x.abs() + slack).min(ANYTHING));
-    let mut add = |more: Vec<f64>| izip!(&mut slacks, more).for_each(|(sum, more)| *sum += more);
+    let mut bounds: Vec<_> = magnitudes.into_iter().map(own).collect();
+    let magnitude = |x: &Estimate| each(x, |x, bound| (x.abs() + bound).min(ANYTHING));
+    let mut add = |more: Vec<f64>| izip!(&mut bounds, more).for_each(|(sum, more)| *sum += more);
     if a.is_doubtful() {
-        add(multiply(a.slack_tensor()?, magnitude(b)?)?);
+        add(multiply(a.bound_tensor()?, magnitude(b)?)?);
     }
     if b.is_doubtful() {
-        add(multiply(magnitude(a)?, b.slack_tensor()?)?);
+        add(multiply(magnitude(a)?, b.bound_tensor()?)?);
     }
-    Ok(slacks)
+    Ok(bounds)
 }
 
 /// A reduction, scan, pool or scatter that combines floats `by` a function.
@@ -75,14 +75,14 @@ pub(crate) fn reduction(
     };
     let (sum, greatest) = (with_reduction(op, Reduction::Sum), with_reduction(op, Reduction::Max));
     let doubts =
-        || Ok(over(&greatest, &|_, slack| slack)?.into_iter().map(|x| x.max(0.0)).collect());
+        || Ok(over(&greatest, &|_, bound| bound)?.into_iter().map(|x| x.max(0.0)).collect());
     if matches!(by, Reduction::Min | Reduction::Max) {
         return doubts();
     }
     let counts = over(&sum, &|_, _| 1.0)?;
     if by == Reduction::Sum {
-        let parts = izip!(counts, over(op, &finite_magnitude)?, over(op, &|_, slack| slack)?);
-        return Ok(parts.map(|(n, sum, slack)| rounding(n as usize, sum, dtype) + slack).collect());
+        let parts = izip!(counts, over(op, &finite_magnitude)?, over(op, &|_, bound| bound)?);
+        return Ok(parts.map(|(n, sum, bound)| rounding(n as usize, sum, dtype) + bound).collect());
     }
     let (least_normal, most) = normal_range(dtype);
     let bound = |(count, largest, least, shares, y): (f64, f64, f64, f64, f64)| {
@@ -97,9 +97,9 @@ pub(crate) fn reduction(
     };
     let parts = izip!(
         counts,
-        over(op, &|x, slack| finite_magnitude(x, slack).max(1.0))?,
+        over(op, &|x, bound| finite_magnitude(x, bound).max(1.0))?,
         over(op, &|x, _| if x == 0.0 { 1.0 } else { x.abs().min(1.0) })?,
-        over(&sum, &|x, slack| if slack == 0.0 { 0.0 } else { slack / finite_magnitude(x, 0.0) })?,
+        over(&sum, &|x, bound| if bound == 0.0 { 0.0 } else { bound / finite_magnitude(x, 0.0) })?,
         result.to_floats()?,
     );
     Ok(parts.map(bound).collect())
@@ -122,6 +122,6 @@ pub(crate) fn positions(x: &Estimate, axes: &[usize], result: &Tensor) -> Result
     let mut shape = x.value.shape().to_vec();
     axes.iter().for_each(|&axis| shape[axis] = 1);
     let op = Op::Reduce { reduction: Reduction::Sum, axes: axes.to_vec() };
-    let rows = spread(&apply(&op, &[&x.slack_tensor()?], DType::F64, &shape)?, result.shape())?;
-    Ok(rows.into_iter().map(|slack| if slack > 0.0 { ANYTHING } else { 0.0 }).collect())
+    let rows = spread(&apply(&op, &[&x.bound_tensor()?], DType::F64, &shape)?, result.shape())?;
+    Ok(rows.into_iter().map(|bound| if bound > 0.0 { ANYTHING } else { 0.0 }).collect())
 }

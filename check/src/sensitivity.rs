@@ -20,7 +20,7 @@ pub enum Sensitivity {
 }
 
 impl Sensitivity {
-    /// How far an f32 model's output may be from the interpreter's, as a share of its peak.
+    /// How far an f32 model's output may be from the interpreter's, as a share of its absmax.
     const TOLERANCE: f64 = 1e-3;
 
     /// The distance allowed between two results, as a share of the greatest element.
@@ -37,7 +37,7 @@ impl Sensitivity {
     }
 }
 
-/// That of each output of `graph`, given that of the inputs which earlier stages computed.
+/// That of each output of `graph`, given that of the inputs which earlier segments computed.
 pub(crate) fn of_outputs(
     graph: &Graph,
     earlier: &HashMap<String, Sensitivity>,

@@ -16,7 +16,7 @@ pub(crate) struct Trace {
     estimates: HashMap<Value, Estimate>,
     /// The constants that are just what the interpreter makes of them.
     pub exact_constants: HashSet<Value>,
-    /// Whether attention rounds the factors of its products to bf16.
+    /// Whether attention rounds the operands of its matmuls to bf16.
     pub narrows_attention: bool,
     /// Whether the graph is the definition of a composite.
     is_inside_kernel: bool,
@@ -65,7 +65,7 @@ impl Trace {
 
     fn evaluate(&self, Node { op, operands, ty, .. }: &Node) -> Result<Estimate> {
         let operands: Vec<_> = operands.iter().map(|x| &self.estimates[x]).collect();
-        let are_exact = operands.iter().all(|x| x.slack.is_none());
+        let are_exact = operands.iter().all(|x| x.bound.is_none());
         let is_bit_exact = are_exact && matches!(op, Op::RowScale(_) | Op::QuantizeRows(..));
         let is_empty = ty.shape_at(&self.sizes).is_some_and(|shape| shape.contains(&0));
         if op.is_composite() && !is_bit_exact && !is_empty {
@@ -91,7 +91,7 @@ impl Trace {
         let has_doubtful_indices =
             matches!(op, Op::Gather { .. } | Op::Scatter { .. }) && operands[1].is_doubtful();
         let anything = || vec![ANYTHING; result.elements()];
-        let slack = match *op {
+        let bound = match *op {
             _ if has_doubtful_indices => anything(),
             Op::Constant(_)
             | Op::Reshape(_)
@@ -101,12 +101,12 @@ impl Trace {
             | Op::Pad(_)
             | Op::Concat { .. }
             | Op::Gather { .. }
-            | Op::Scatter { combine: None } => self.moved_slack(op, &operands, &result)?,
+            | Op::Scatter { combine: None } => self.moved_bounds(op, &operands, &result)?,
             Op::Map(graphc_ir::Function::Cast, _) if are_exact && are_integers => {
                 return Ok(result.into());
             }
             Op::Map(function, _) => {
-                maps::slack(function, &operands, &result, self.is_inside_kernel)?
+                maps::bound(function, &operands, &result, self.is_inside_kernel)?
             }
             Op::Sort { axis, .. } => reductions::positions(operands[0], &[axis], &result)?,
             Op::Reduce { ref axes, .. } if !ty.dtype.is_float() => {
@@ -126,7 +126,7 @@ impl Trace {
             Op::MatMul | Op::Conv { .. } => {
                 let narrows = self.is_inside_kernel && self.narrows_attention;
                 let narrowing = if narrows { epsilon(DType::BF16) / 2.0 } else { 0.0 };
-                reductions::product(op, [operands[0], operands[1]], &result, narrowing)?
+                reductions::gemm(op, [operands[0], operands[1]], &result, narrowing)?
             }
             Op::Reduce { reduction, .. }
             | Op::Scan { reduction, .. }
@@ -143,17 +143,17 @@ impl Trace {
             | Op::RowScale(_)
             | Op::QuantizeRows(..) => bail!(Internal, "{} is exact or has a definition", op.name()),
         };
-        Estimate::new(result, slack)
+        Estimate::new(result, bound)
     }
 
-    /// Each element's slack goes where the element goes.
-    fn moved_slack(&self, op: &Op, operands: &[&Estimate], result: &Tensor) -> Result<Vec<f64>> {
-        let mut slacks = operands.iter().map(|x| x.slack_tensor()).collect::<Result<Vec<_>>>()?;
+    /// Each element's error bound goes where the element goes.
+    fn moved_bounds(&self, op: &Op, operands: &[&Estimate], result: &Tensor) -> Result<Vec<f64>> {
+        let mut bounds = operands.iter().map(|x| x.bound_tensor()).collect::<Result<Vec<_>>>()?;
         if matches!(op, Op::Gather { .. } | Op::Scatter { .. }) {
-            slacks[1] = operands[1].value.clone();
+            bounds[1] = operands[1].value.clone();
         }
         let ty = graphc_ir::Type { dtype: DType::F64, ..result.ty() };
-        interpret::evaluate(op, &slacks.iter().collect::<Vec<_>>(), &ty, &self.sizes)?.to_floats()
+        interpret::evaluate(op, &bounds.iter().collect::<Vec<_>>(), &ty, &self.sizes)?.to_floats()
     }
 
     fn composite(&self, op: &Op, operands: &[&Estimate]) -> Result<Estimate> {

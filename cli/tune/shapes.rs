@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use graphc_heuristics::Topic;
-use graphc_tune::{Probe, Product, RowOp};
+use graphc_tune::{Matmul, Probe, RowOp};
 
 /// The bits of activations and of weights, each as often as it is drawn. On a CPU without bf16
 /// products, the last comes out as the one before it.
@@ -24,14 +24,14 @@ pub(super) fn draw(topic: Topic, rng: &mut Rng) -> Probe {
                 let op = RowOp::Maps(rng.usize(1..=4));
                 rows(rng, op, 2048, 1 << 18)
             }
-            _ => Probe::Product(product(rng, [256, 1024, 1024], 1 << 23)),
+            _ => Probe::Matmul(product(rng, [256, 1024, 1024], 1 << 23)),
         },
         Topic::PadMm => {
             let product = product(rng, [2048, 4096, 4096], 1 << 26);
-            let Product { activation_bits, weight_bits, m, k, n, .. } = product;
+            let Matmul { activation_bits, weight_bits, m, k, n, .. } = product;
             let constant_weights = activation_bits != weight_bits || rng.u8(..4) > 0;
             let is_batched = !constant_weights && m * k * n <= 1 << 22;
-            Probe::Product(Product {
+            Probe::Matmul(Matmul {
                 batch: if is_batched { rng.usize(1..=12) } else { 1 },
                 result_bits: if activation_bits == 8 && rng.bool() { 8 } else { 32 },
                 constant_weights,
@@ -41,7 +41,7 @@ pub(super) fn draw(topic: Topic, rng: &mut Rng) -> Probe {
                 ..product
             })
         }
-        _ => Probe::Product(product(rng, [4096, 8192, 4096], 1 << 28)),
+        _ => Probe::Matmul(product(rng, [4096, 8192, 4096], 1 << 28)),
     }
 }
 
@@ -57,13 +57,13 @@ fn rows(rng: &mut Rng, op: RowOp, widest: usize, most_elements: usize) -> Probe 
     Probe::Rows { rows: extent(rng, 1, (most_elements / width).min(2048)), width, op }
 }
 
-fn product(rng: &mut Rng, [m, k, n]: [usize; 3], most_products: usize) -> Product {
+fn product(rng: &mut Rng, [m, k, n]: [usize; 3], most_products: usize) -> Matmul {
     let [activation_bits, weight_bits] = TYPES[rng.usize(..TYPES.len())];
     let most_products = most_products * 32 / activation_bits;
     loop {
         let [m, k, n] = [extent(rng, 1, m), extent(rng, 8, k), extent(rng, 8, n)];
         if m * k * n <= most_products && (m * k).max(k * n).max(m * n) <= 1 << 22 {
-            return Product {
+            return Matmul {
                 batch: 1,
                 m,
                 k,

@@ -170,7 +170,7 @@ fn reductions_scans_and_sorts() {
 }
 
 #[test]
-fn products_and_pools() {
+fn matmuls_convs_and_pools() {
     check(
         0.0,
         "

@@ -1,7 +1,7 @@
 //! Times every row of the table that this CPU can run, on operands that fit its L2 cache.
 //!
-//! A tile's throughput counts arithmetic operations, and any other kernel's counts elements.
-//! `GRAPHC_SHAPE=ROWSxCOLUMNS` sets another shape, which for a tile is rows by depth.
+//! A microkernel's throughput counts arithmetic operations, and any other kernel's counts elements.
+//! `GRAPHC_SHAPE=ROWSxCOLUMNS` sets another shape, which for a microkernel is M by K.
 
 use std::time::Duration;
 
@@ -13,9 +13,9 @@ use half::{bf16, f16};
 
 /// Memory that starts on a cache line.
 #[derive(Default)]
-struct Buffers(Vec<Vec<u8>>);
+struct Allocations(Vec<Vec<u8>>);
 
-impl Buffers {
+impl Allocations {
     /// A dense block of small positive values.
     fn block(&mut self, dtype: DType, rows: usize, columns: usize) -> Block {
         let size = dtype.size();
@@ -38,9 +38,9 @@ impl Buffers {
         Block { data, row_stride: (columns * size) as isize, column_stride: size as isize }
     }
 
-    /// Room for a panel, which reads as ordinary numbers in every encoding.
-    fn panel(&mut self, depth: usize, columns: usize) -> Block {
-        self.block(DType::BF16, 2 * depth + 8, columns)
+    /// Memory for a panel, which reads as ordinary numbers in every encoding.
+    fn panel(&mut self, k: usize, columns: usize) -> Block {
+        self.block(DType::BF16, 2 * k + 8, columns)
     }
 }
 
@@ -50,7 +50,7 @@ fn shape(usual: (usize, usize)) -> (usize, usize) {
     parsed.expect("GRAPHC_SHAPE is ROWSxCOLUMNS")
 }
 
-fn block_arguments(routine: Routine, buffers: &mut Buffers) -> BlockArgs {
+fn block_arguments(routine: Routine, buffers: &mut Allocations) -> BlockArgs {
     use DType::{F32, I64, U8, U16, U32, U64};
     let (mut rows, mut columns) = shape((32, 256));
     if let Routine::Pack { packing, .. } | Routine::Widen { packing } = routine {
@@ -112,7 +112,7 @@ fn block_arguments(routine: Routine, buffers: &mut Buffers) -> BlockArgs {
         Routine::Widen { .. } => {
             (vec![buffers.panel(rows, columns)], vec![buffers.panel(rows, columns)], vec![32])
         }
-        Routine::Gemm(_) => unreachable!("a tile has arguments of its own"),
+        Routine::Gemm(_) => unreachable!("a microkernel has arguments of its own"),
     };
     inputs.resize(4, Block::ABSENT);
     BlockArgs {
@@ -124,13 +124,15 @@ fn block_arguments(routine: Routine, buffers: &mut Buffers) -> BlockArgs {
     }
 }
 
-fn tile_arguments(tile: Microkernel, buffers: &mut Buffers) -> GemmArgs {
+fn gemm_arguments(microkernel: Microkernel, buffers: &mut Allocations) -> GemmArgs {
     // The usual panel outgrows L1, so it streams from L2.
-    let (rows, depth) =
-        shape((tile.mr, (128 << 13) / tile.packing.nr / tile.packing.encoding.bits()));
-    let (rows, depth, columns) =
-        (rows.clamp(1, tile.mr), depth.next_multiple_of(32), tile.packing.nr);
-    let a = buffers.block(tile.activations, rows, depth + 16);
+    let (rows, k) = shape((
+        microkernel.mr,
+        (128 << 13) / microkernel.packing.nr / microkernel.packing.encoding.bits(),
+    ));
+    let (rows, k, columns) =
+        (rows.clamp(1, microkernel.mr), k.next_multiple_of(32), microkernel.packing.nr);
+    let a = buffers.block(microkernel.activations, rows, k + 16);
     let per_column = buffers.block(DType::F32, 1, columns);
     GemmArgs {
         rows,
@@ -138,10 +140,10 @@ fn tile_arguments(tile: Microkernel, buffers: &mut Buffers) -> GemmArgs {
         activations: std::array::from_fn(|row| {
             a.data.wrapping_add(row * a.row_stride as usize).cast_const()
         }),
-        depth,
-        panel: buffers.panel(depth, columns).data,
+        k,
+        panel: buffers.panel(k, columns).data,
         group: 32,
-        column_scale: if tile.activations.is_float() { Block::ABSENT } else { per_column },
+        column_scale: if microkernel.activations.is_float() { Block::ABSENT } else { per_column },
         bias: per_column,
         output: buffers.block(DType::F32, rows, columns),
         ..GemmArgs::EMPTY
@@ -165,13 +167,13 @@ fn main() {
         .configure_from_args();
     for kernel in graphc_kernels::table() {
         let Some(entry) = graphc_kernels::entry(kernel) else { continue };
-        let (name, buffers) = (kernel.to_string(), &mut Buffers::default());
-        if let Routine::Gemm(tile) = kernel.routine {
-            if let Some(peak) = graphc_kernels::peak(kernel.isa, tile.activations) {
+        let (name, buffers) = (kernel.to_string(), &mut Allocations::default());
+        if let Routine::Gemm(microkernel) = kernel.routine {
+            if let Some(peak) = graphc_kernels::peak(kernel.isa, microkernel.activations) {
                 eprintln!("the peak for {name} is {:.0} Gop/s", peak / 1e9);
             }
-            let it = tile_arguments(tile, buffers);
-            time(criterion, &name, entry, &it, 2 * it.rows * it.columns * it.depth);
+            let it = gemm_arguments(microkernel, buffers);
+            time(criterion, &name, entry, &it, 2 * it.rows * it.columns * it.k);
             continue;
         }
         let mut it = block_arguments(kernel.routine, buffers);

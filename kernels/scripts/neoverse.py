@@ -1,4 +1,4 @@
-"""Estimates how well the inner loops of the AArch64 tiles use the multiply pipes.
+"""Estimates how well the inner loops of the AArch64 microkernels use the multiply pipes.
 
 Needs llvm-mca-22, llvm-cxxfilt-22 and Rust's aarch64-unknown-linux-gnu target. It marks each
 loop that falls under 85%, and fails if one touches the stack.
@@ -10,8 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-# Each product at its largest shape, its multiply instruction, and the CPUs that would run it.
-TILES = [
+# Each inner loop at its largest shape, its multiply instruction, and the CPUs that would run it.
+MICROKERNELS = [
     (r"FloatLanes, 6, 4", "fmla", ["neoverse-n1", "neoverse-v2"]),
     (r"BytePairs, 5, 4", "smull", ["neoverse-n1", "neoverse-v2"]),
     (r"ByteQuads, 6, 4", "sdot", ["neoverse-n1", "neoverse-v2"]),
@@ -41,14 +41,14 @@ def assembly() -> str:
 
 
 def inner_loops(code: str, shape: str, instruction: str) -> list[list[str]]:
-    """The shape's loops along the depth: with prefetching and without."""
+    """The shape's loops along K: with prefetching and without."""
     function = re.search(rf"^<.*::run::<.*{shape}>.*:\n((?:.*\n)*?).*\.cfi_endproc", code, re.M)
     if function is None:
         sys.exit(f"no code for {shape}")
     loops = re.finditer(r"^(\.LBB\w+):\n((?:\t.*\n)*?\tb\.\w+\t\1\n)", function[1], re.M)
     bodies = [[line.strip() for line in loop[2].splitlines()] for loop in loops]
     counts = [sum(line.startswith(instruction) for line in body) for body in bodies]
-    # The shorter ones only finish a depth that is not a whole number of bursts.
+    # The shorter ones only finish a K that is not a whole number of bursts.
     return [body for body, count in zip(bodies, counts, strict=True) if count == max(counts)]
 
 
@@ -62,7 +62,7 @@ def cycles(lines: list[str], cpu: str) -> float:
 def main() -> None:
     """Prints a line for each loop and CPU."""
     code, passed = assembly(), True
-    for shape, instruction, cpus in TILES:
+    for shape, instruction, cpus in MICROKERNELS:
         loops = inner_loops(code, shape, instruction)
         passed &= len(loops) == 2
         for loop in loops:

@@ -1,15 +1,16 @@
 //! How generated code calls a kernel.
 //!
-//! Every kernel takes one pointer to its arguments, which the caller keeps on its stack and
-//! updates in place between calls. A kernel touches no byte outside the elements that its
-//! arguments describe, needs no more than element alignment, never allocates and never panics.
-//! An element's result does not depend on its row's position in a block or on the block's height,
-//! nor (in a `Map` or a tile) on its column, so splitting work among threads changes no bit.
+//! Every kernel takes one pointer to its arguments, which the caller keeps on its stack and updates
+//! in place between calls. A kernel touches no byte outside the elements that its arguments
+//! describe, needs no more than element alignment, never allocates and never panics. An element's
+//! result does not depend on its row's position in a block or on the block's height, nor (in a
+//! `Map` or a microkernel) on its column, so splitting work among threads changes no bit.
 
 use graphc_ir::DType;
 use graphc_plan::machine::MAX_MR;
 
-/// A kernel. Its argument points to [`GemmArgs`] for a tile, and to [`BlockArgs`] otherwise.
+/// A kernel. Its argument points to [`GemmArgs`] for a GEMM microkernel, and to [`BlockArgs`]
+/// otherwise.
 pub type Entry = unsafe extern "C" fn(*const u8);
 
 /// A strided matrix in memory.
@@ -48,18 +49,18 @@ pub struct BlockArgs {
     pub parameters: [i32; 6],
 }
 
-/// The arguments of a GEMM tile.
+/// The arguments of a GEMM microkernel.
 ///
-/// Each sum runs along the depth in one fixed order, so cutting the depth into pieces that are
-/// chained through `partial` changes no bit. A stage whose block is absent is skipped. Per-row
-/// blocks are read through their row stride, and per-column blocks through their column stride,
-/// which is the element's size or 0.
+/// Each accumulator goes along K in one fixed order, so cutting K into KC blocks that are chained
+/// through `partial` changes no bit. An op of the epilogue whose block is absent is skipped.
+/// Per-row blocks are read through their row stride, and per-column blocks through their column
+/// stride, which is the element's size or 0.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct GemmArgs {
-    /// From 1 to the tile's rows.
+    /// From 1 to MR.
     pub rows: usize,
-    /// From 1 to the packing's columns: all that this panel has.
+    /// From 1 to NR: all that this panel has.
     pub columns: usize,
     /// Where each of the first `rows` rows of activations starts.
     pub activations: [*const u8; MAX_MR],
@@ -68,16 +69,17 @@ pub struct GemmArgs {
     /// For each run, its distance in bytes from the row's start.
     pub segment_offsets: *const isize,
     /// The elements in each run: a multiple of the packing's interleave, and perhaps 0.
-    pub depth: usize,
-    /// The weights, for `segments · depth` rows.
+    pub k: usize,
+    /// The weights, for `segments · k` rows.
     pub panel: *const u8,
-    /// For a scaled encoding, the rows that share a scale. It divides `depth`.
+    /// For a scaled encoding, the rows that share a scale. It divides `k`.
     pub group: usize,
     /// Memory to fetch into cache during the call, at an even pace. It need not be valid.
     pub prefetch: *const u8,
-    /// How much of it. A tile may fetch less where that would slow it.
+    /// How much of it. A microkernel may fetch less where that would slow it.
     pub prefetch_bytes: usize,
-    /// Raw sums to start from, in place of zeros. It may be the very block of `output`.
+    /// The accumulators of earlier KC blocks to start from, in place of zeros. It may be the very
+    /// block of `output`.
     pub partial: Block,
     /// Per row, i32. Present exactly when `column_sums` is.
     pub row_zero: Block,
@@ -105,19 +107,19 @@ pub struct GemmArgs {
     pub output_scale: f32,
     /// For an 8-bit output, its zero point.
     pub output_zero: i32,
-    /// The type of the results. With `I32`, no f32 stage is present.
+    /// The type of the results. With `I32`, the epilogue has no f32 op.
     pub output_type: DType,
 }
 
 impl GemmArgs {
-    /// No rows, columns or depth, in one segment, with no stage and an f32 output.
+    /// M, N and K of 0, in one segment, with no epilogue and an f32 output.
     pub const EMPTY: Self = Self {
         rows: 0,
         columns: 0,
         activations: [std::ptr::null(); MAX_MR],
         segments: 1,
         segment_offsets: &0,
-        depth: 0,
+        k: 0,
         panel: std::ptr::null(),
         group: 1,
         prefetch: std::ptr::null(),

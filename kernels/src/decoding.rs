@@ -34,7 +34,7 @@ pub fn decoding_slowdown(target: &Target) -> Option<f64> {
         rows: mr,
         columns: packing.nr,
         activations: [operands.as_ptr().cast(); MAX_MR],
-        depth: K,
+        k: K,
         panel: operands.as_ptr().cast(),
         output: Block {
             data: results.as_mut_ptr().cast(),

@@ -7,8 +7,8 @@
 //! |---|---|
 //! | `simd` | the vector trait, and the tokens that prove a CPU feature |
 //! | `vector` | kernels written once over that trait |
-//! | `gemm` | the frame of every tile, and weight packing |
-//! | `reference`, `x86`, `aarch64` | each one's rows, vectors and inner products |
+//! | `gemm` | what all microkernels share, and weight packing |
+//! | `reference`, `x86`, `aarch64` | each one's rows, vectors and inner loops |
 
 #[macro_use]
 mod simd;

@@ -7,8 +7,8 @@ use graphc_plan::machine::Isa;
 
 use crate::host;
 
-/// A loop of the instructions that a tile is made of, on registers only.
-struct Probe {
+/// A loop of the instructions that a microkernel is made of, on registers only.
+struct PeakLoop {
     isa: Isa,
     activations: DType,
     /// The multiplications and additions in one turn.
@@ -17,15 +17,15 @@ struct Probe {
     run: unsafe fn(turns: usize),
 }
 
-/// Declares probes, one `isa, activations, feature, products = instructions;` each. The
+/// Declares the loops, one `isa, activations, feature, products = instructions;` each. The
 /// instructions repeat for enough accumulators `\i` to hide their latency.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-macro_rules! probes {
+macro_rules! peak_loops {
     (
         $count:literal accumulators $accumulators:literal, clear $clear:literal, count $counter:tt by $repeat:literal, leave $leave:literal;
         $($isa:ident, $activations:ident, $feature:literal, $products:literal = $instructions:literal;)*
     ) => {
-        &[$(Probe {
+        &[$(PeakLoop {
             isa: Isa::$isa,
             activations: DType::$activations,
             operations: 2 * $products * $count,
@@ -53,7 +53,7 @@ macro_rules! probes {
 }
 
 #[cfg(target_arch = "x86_64")]
-const PROBES: &[Probe] = probes! {
+const PEAK_LOOPS: &[PeakLoop] = peak_loops! {
     12 accumulators "0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11",
     clear r"vpxor xmm\i, xmm\i, xmm\i", count "rcx" by "dec rcx; jnz 2b", leave "vzeroupper";
     Avx2, F32, "fma", 8 = r"vfmadd231ps ymm\i, ymm14, ymm15";
@@ -67,7 +67,7 @@ const PROBES: &[Probe] = probes! {
 };
 
 #[cfg(target_arch = "aarch64")]
-const PROBES: &[Probe] = probes! {
+const PEAK_LOOPS: &[PeakLoop] = peak_loops! {
     20 accumulators "0, 1, 2, 3, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27",
     clear r"movi v\i\().16b, #0", count "x0" by "subs x0, x0, #1\nb.ne 2b", leave "";
     Neon, F32, "neon", 4 = r"fmla v\i\().4s, v14.4s, v15.4s";
@@ -78,22 +78,23 @@ const PROBES: &[Probe] = probes! {
 };
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-const PROBES: &[Probe] = &[];
+const PEAK_LOOPS: &[PeakLoop] = &[];
 
-/// The operations per second that one core reaches with the instructions of the best tile for
-/// these activations within `isa`. Measuring takes about 20 ms.
+/// The operations per second that one core reaches with the instructions of the best microkernel
+/// for these activations within `isa`. Measuring takes about 20 ms.
 ///
-/// It is `None` if this CPU lacks `isa`, or if only a reference tile takes such activations.
+/// It is `None` if this CPU lacks `isa`, or if only a reference microkernel takes such activations.
 pub fn peak(isa: Isa, activations: DType) -> Option<f64> {
     const TURNS: usize = 20_000;
-    let probe = PROBES.iter().rfind(|it| it.activations == activations && isa.includes(it.isa));
-    let probe = probe.filter(|_| host::has(isa))?;
+    let peak_loop =
+        PEAK_LOOPS.iter().rfind(|it| it.activations == activations && isa.includes(it.isa));
+    let peak_loop = peak_loop.filter(|_| host::has(isa))?;
     let (start, mut best) = (Instant::now(), Duration::MAX);
     while best == Duration::MAX || start.elapsed() < Duration::from_millis(20) {
         let round = Instant::now();
-        // SAFETY: this CPU has `isa`, which includes the probe's.
-        unsafe { (probe.run)(TURNS) };
+        // SAFETY: this CPU has `isa`, which includes the loop's.
+        unsafe { (peak_loop.run)(TURNS) };
         best = best.min(round.elapsed());
     }
-    (!best.is_zero()).then(|| (probe.operations * TURNS) as f64 / best.as_secs_f64())
+    (!best.is_zero()).then(|| (peak_loop.operations * TURNS) as f64 / best.as_secs_f64())
 }

@@ -8,10 +8,10 @@ use crate::abi::Entry;
 use crate::{aarch64, host, reference, x86};
 
 /// Each kernel, with its entry point if it was compiled for this architecture.
-pub type Rows = Vec<(Kernel, Option<Entry>)>;
+pub type Table = Vec<(Kernel, Option<Entry>)>;
 
-static ROWS: LazyLock<Rows> = LazyLock::new(|| {
-    let mut rows = Rows::with_capacity(1024);
+static ROWS: LazyLock<Table> = LazyLock::new(|| {
+    let mut rows = Table::with_capacity(1024);
     reference::declare(&mut rows);
     x86::declare(&mut rows);
     aarch64::declare(&mut rows);

@@ -14,7 +14,7 @@ pub enum Precision {
     /// As the model says.
     #[default]
     Full,
-    /// Operands are rounded to bf16 where the CPU has bf16 dot products. Sums stay f32.
+    /// Operands are rounded to bf16 where the CPU has bf16 dot products. Accumulators stay f32.
     Bf16,
 }
 

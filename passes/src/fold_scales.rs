@@ -1,4 +1,5 @@
-//! `fold-scales`: gives a product the form that its tiles compute in registers.
+//! `fold-scales`: turns the constant arithmetic after a matmul or conv into one scale and one bias,
+//! which an epilogue can apply.
 //!
 //! Arithmetic with a constant per output channel, such as a batch norm, becomes one scale and then
 //! one bias. Zeros that are padded on before a conv become its own padding.
@@ -14,20 +15,20 @@ use crate::matching::{is_per_column, number, replace, small_constant};
 
 enum Folded {
     /// The chain that ends here.
-    Chain { product: Value, affine: Affine },
+    Chain { gemm: Value, affine: Affine },
     /// This conv, on other operands.
     Conv { op: Op, operands: Vec<Value> },
 }
 
 pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
     let mut matches = BTreeMap::new();
-    for product in graph.computed_values() {
-        let node = &graph[product];
-        matches.extend(with_own_padding(graph, product).map(|conv| (product, conv)));
+    for gemm in graph.computed_values() {
+        let node = &graph[gemm];
+        matches.extend(with_own_padding(graph, gemm).map(|conv| (gemm, conv)));
         if !matches!(node.op, Op::MatMul | Op::Conv { .. }) || node.ty.dtype != DType::F32 {
             continue;
         }
-        let (mut end, mut affine, mut functions) = (product, Affine::identity(), Vec::new());
+        let (mut end, mut affine, mut functions) = (gemm, Affine::identity(), Vec::new());
         while let Some((next, function, constant)) = step_after(graph, end) {
             let Some(longer) = affine.followed_by(function, &constant) else {
                 let why = "a constant is not finite, or a scale is 0";
@@ -39,11 +40,11 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
         }
         // A lone division is left, since its reciprocal would save no step and would round.
         if !matches!(functions[..], [] | [Mul] | [Add] | [Div] | [Mul, Add]) {
-            matches.insert(end, Folded::Chain { product, affine });
+            matches.insert(end, Folded::Chain { gemm, affine });
         }
     }
     replace(graph, &matches, |builder, _, folded, replaced| match folded {
-        Folded::Chain { product, affine } => affine.build(builder, replaced[*product]),
+        Folded::Chain { gemm, affine } => affine.build(builder, replaced[*gemm]),
         Folded::Conv { op, operands } => builder.add(op.clone(), &replaced.of(operands)),
     })
 }

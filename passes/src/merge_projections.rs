@@ -18,7 +18,7 @@ const COLUMN_MULTIPLE: usize = 16;
 
 /// What projections must have in common to be merged.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Shared {
+struct MergeKey {
     input: Value,
     input_zero: Option<Value>,
     weight_type: DType,
@@ -59,8 +59,8 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
     })
 }
 
-fn projection(graph: &Graph, product: Value) -> Option<(Shared, Projection)> {
-    let node = &graph[product];
+fn projection(graph: &Graph, matmul: Value) -> Option<(MergeKey, Projection)> {
+    let node = &graph[matmul];
     let (Op::MatMul, &[input, weight, ref zeros @ ..]) = (&node.op, &node.operands[..]) else {
         return None;
     };
@@ -73,8 +73,8 @@ fn projection(graph: &Graph, product: Value) -> Option<(Shared, Projection)> {
         return None;
     }
 
-    let cast = graph.sole_user(product).filter(|&x| graph[x].op == Op::Map(Cast, DType::F32));
-    let mut end = cast.unwrap_or(product);
+    let cast = graph.sole_user(matmul).filter(|&x| graph[x].op == Op::Map(Cast, DType::F32));
+    let mut end = cast.unwrap_or(matmul);
     let (mut row_scale, mut scale, mut bias) = (None, None, None);
     if graph[end].ty.dtype == DType::F32 {
         let step = |x: Value, function: Function| {
@@ -100,7 +100,7 @@ fn projection(graph: &Graph, product: Value) -> Option<(Shared, Projection)> {
     }
     let (weight_type, becomes_float) = (graph[weight].ty.dtype, cast.is_some());
     Some((
-        Shared { input, input_zero, weight_type, becomes_float, row_scale },
+        MergeKey { input, input_zero, weight_type, becomes_float, row_scale },
         Projection { weight, weight_zero, scale, bias, columns: columns.as_usize()?, end },
     ))
 }
@@ -139,14 +139,14 @@ fn gated_pair(graph: &Graph, value: Value) -> Option<[Value; 2]> {
 fn build(
     builder: &mut Builder,
     graph: &Graph,
-    shared: &Shared,
+    shared: &MergeKey,
     members: &[Projection],
     replaced: &Replacements,
 ) -> Result<Value> {
     let weights = members.iter().map(|member| copy_constant(builder, graph, member.weight));
     let weights = weights.collect::<Result<Vec<_>>>()?;
     let mut operands = vec![replaced[shared.input], builder.concat(&weights, 1)?];
-    let columns = Columns { graph, members };
+    let columns = MergedColumns { graph, members };
     if let Some(zero) = shared.input_zero {
         operands.push(replaced[zero]);
         operands.extend(columns.joined(builder, |member| member.weight_zero, 0.0, 2)?);
@@ -170,12 +170,12 @@ fn build(
     Ok(x)
 }
 
-struct Columns<'a> {
+struct MergedColumns<'a> {
     graph: &'a Graph,
     members: &'a [Projection],
 }
 
-impl Columns<'_> {
+impl MergedColumns<'_> {
     /// One element for each merged column, if any member has this `part`. The rest get `neutral`.
     fn joined(
         &self,

@@ -43,7 +43,11 @@ pub const PASSES: &[Pass] = &[
     Pass::optional("rotary", crate::rotary::run, "finds rotary embeddings"),
     Pass::optional("attention", crate::attention::run, "finds attention and its masks"),
     Pass::optional("sink-views", crate::sink_views::run, "moves views later, until they cancel"),
-    Pass::optional("fold-scales", crate::fold_scales::run, "gives a product one scale and bias"),
+    Pass::optional(
+        "fold-scales",
+        crate::fold_scales::run,
+        "gives a matmul or conv one scale and bias",
+    ),
     Pass::optional(
         "quantize",
         crate::quantization::weights::run,
@@ -52,7 +56,7 @@ pub const PASSES: &[Pass] = &[
     Pass::optional(
         "scale-fusion",
         crate::quantization::scale_fusion::run,
-        "computes on integers, and applies scales after the sums",
+        "computes on integers, and applies scales in the epilogue",
     ),
     // Projections are merged only if their zero points and row scales are the very same nodes.
     CSE,
@@ -68,9 +72,13 @@ pub const PASSES: &[Pass] = &[
         crate::split_taps::run,
         "fills the vectors of convs with few outputs",
     ),
-    Pass::optional("winograd", crate::winograd::run, "takes products out of large 3×3 convs"),
+    Pass::optional(
+        "winograd",
+        crate::winograd::run,
+        "takes multiplications out of large 3×3 convs",
+    ),
     Pass::optional("pad-mm", crate::pad_mm::run, "pads matmuls to whole tiles and good strides"),
-    Pass::optional("precision", crate::precision::run, "rounds products' operands, on request"),
+    Pass::optional("precision", crate::precision::run, "rounds the operands of GEMMs, on request"),
     Pass {
         is_required: true,
         ..Pass::optional("legalise", crate::legalise::run, "suits each op to the target's kernels")

@@ -1,4 +1,5 @@
-//! `precision`: rounds the operands of float products to bf16, when the user asks for that.
+//! `precision`: rounds the operands of float matmuls and convs to bf16, when the user asks for
+//! that.
 
 use std::collections::HashMap;
 

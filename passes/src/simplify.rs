@@ -10,7 +10,7 @@ use egg::{CostFunction, Extractor, Id, Language};
 use graphc_ir::{Builder, DType, Function, Graph, Op, Result, Value, bail};
 use rustc_hash::FxHashMap;
 
-use crate::algebra::{Expression, Forms, Head, Rule, Term, calculated, rule, saturate};
+use crate::algebra::{ENode, Expression, Forms, Head, Rule, calculated, rule, saturate};
 use crate::matching::{number, replace};
 use crate::{Context, views};
 
@@ -99,12 +99,12 @@ fn exact_reciprocal(divisor: f64) -> Option<f64> {
     F16_EXPONENTS.map(|n| 2_f64.powi(n)).any(|power| power == divisor.abs()).then(|| 1.0 / divisor)
 }
 
-struct Work;
+struct OpCost;
 
-impl CostFunction<Term> for Work {
+impl CostFunction<ENode> for OpCost {
     type Cost = u64;
 
-    fn cost<C: FnMut(Id) -> u64>(&mut self, term: &Term, mut of_child: C) -> u64 {
+    fn cost<C: FnMut(Id) -> u64>(&mut self, term: &ENode, mut of_child: C) -> u64 {
         let own = match term.head {
             Head::Map(Function::Pow) => 1000,
             Head::Map(Function::Div) => 4,
@@ -120,13 +120,13 @@ impl CostFunction<Term> for Work {
 
 /// A tree of maps of one type, whose inner values nothing else reads.
 #[derive(Default)]
-struct Region {
+struct MapTree {
     expression: Expression,
     leaves: Vec<Value>,
     members: Vec<Value>,
 }
 
-impl Region {
+impl MapTree {
     const MOST_MEMBERS: usize = 12;
 
     /// Adds the map `value`. The recursion is no deeper than the region is large.
@@ -144,7 +144,7 @@ impl Region {
             };
             children.push(child);
         }
-        self.expression.add(Term::new(Head::Map(function), &children))
+        self.expression.add(ENode::new(Head::Map(function), &children))
     }
 
     fn add_leaf(&mut self, graph: &Graph, value: Value) -> Id {
@@ -158,7 +158,7 @@ impl Region {
                 Head::Leaf(self.leaves.iter().take_while(|&&leaf| leaf != value).count())
             }
         };
-        self.expression.add(Term::new(head, &[]))
+        self.expression.add(ENode::new(head, &[]))
     }
 }
 
@@ -176,8 +176,8 @@ fn cheaper(expression: &Expression, domain: Domain) -> Option<Rc<Expression>> {
     let mut forms = Forms::default();
     let root = forms.add_expr(expression);
     saturate(&mut forms, domain.rules(), |_| false);
-    let (cost, best) = Extractor::new(&forms, Work).find_best(root);
-    (cost < Work.cost_rec(expression)).then(|| Rc::new(best))
+    let (cost, best) = Extractor::new(&forms, OpCost).find_best(root);
+    (cost < OpCost.cost_rec(expression)).then(|| Rc::new(best))
 }
 
 fn build(
@@ -207,7 +207,7 @@ pub(crate) fn run(graph: &Graph, _: &mut Context) -> Result<Graph> {
         let Some(function) = function_of(graph, root).filter(|_| !is_taken[root.index()]) else {
             continue;
         };
-        let mut region = Region::default();
+        let mut region = MapTree::default();
         region.add_member(graph, root, function);
         region.members.iter().for_each(|member| is_taken[member.index()] = true);
         let best = (solved.entry((region.expression, Domain::of(graph[root].ty.dtype))))

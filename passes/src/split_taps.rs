@@ -15,12 +15,12 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
     let convs = graph.values().filter_map(|conv| Some((conv, suited(graph, conv, lanes)?)));
     matching::replace(graph, &convs.collect::<BTreeMap<_, _>>(), |b, conv, found, replaced| {
         let operands = replaced.of(&graph[conv].operands);
-        let sums = split(b, [operands[0], operands[1]], found)?;
-        b.reshape(sums, graph.shape(conv))
+        let result = split(b, [operands[0], operands[1]], found)?;
+        b.reshape(result, graph.shape(conv))
     })
 }
 
-/// The window and the kernel's width, if splitting at least halves the vectors of products.
+/// The window and the kernel's width, if splitting at least halves the vector multiply-adds.
 fn suited(graph: &Graph, conv: Value, lanes: usize) -> Option<(&Window, usize)> {
     let node = &graph[conv];
     let (Op::Conv { window, groups: 1 }, &[_, w]) = (&node.op, &node.operands[..]) else {

@@ -1,6 +1,6 @@
-//! `scale-fusion` on random spellings of quantised products.
+//! `scale-fusion` on random spellings of quantised matmuls.
 //!
-//! The scales are powers of two and the sums are short, so every order of operations is exact.
+//! The scales are powers of two and K is short, so every order of operations is exact.
 
 use fastrand::Rng;
 use graphc_ir::Function::{Add, Dequantize, Max, Mul, Quantize};
@@ -11,13 +11,13 @@ use graphc_ir::{
 use graphc_passes::{Context, PASSES, Settings};
 use graphc_plan::machine::{Caches, Target};
 
-struct Generator {
+struct QuantizedGenerator {
     builder: Builder,
     rng: Rng,
     inputs: Vec<Tensor>,
 }
 
-impl Generator {
+impl QuantizedGenerator {
     /// An input or a constant, with elements from `choices`.
     fn tensor(&mut self, dtype: DType, shape: &[Dim], choices: &[f64]) -> Result<Value> {
         let shape: Vec<_> = shape.iter().filter_map(Dim::as_usize).collect();
@@ -137,14 +137,15 @@ impl Generator {
 }
 
 #[test]
-fn random_quantized_products_keep_their_values() {
+fn random_quantized_matmuls_keep_their_values() {
     const GRAPHS: u64 = 1000;
     let settings = Settings::new(Target::new([], Caches::default()));
     let pass = PASSES.iter().find(|pass| pass.name == "scale-fusion").unwrap();
-    let mut integer_products = 0;
+    let mut integer_gemms = 0;
     for seed in 0..GRAPHS {
         let builder = Builder::new(Extents::default(), Limits::default());
-        let generator = Generator { builder, rng: Rng::with_seed(seed), inputs: Vec::new() };
+        let generator =
+            QuantizedGenerator { builder, rng: Rng::with_seed(seed), inputs: Vec::new() };
         let (before, inputs) = generator.graph().unwrap();
         let after = (pass.run)(&before, &mut Context::new(&settings))
             .unwrap_or_else(|error| panic!("{error}\n{before}"));
@@ -153,7 +154,7 @@ fn random_quantized_products_keep_their_values() {
             interpret::run(graph, &inputs, &Sizes::new()).unwrap()[0].to_floats().unwrap()
         });
         assert_eq!(expected, actual, "{before}\n{after}");
-        integer_products += u64::from(after.values().any(|x| after[x].ty.dtype == DType::I32));
+        integer_gemms += u64::from(after.values().any(|x| after[x].ty.dtype == DType::I32));
     }
-    assert!(integer_products > GRAPHS / 10, "only {integer_products} became integer products");
+    assert!(integer_gemms > GRAPHS / 10, "only {integer_gemms} became integer GEMMs");
 }

@@ -15,7 +15,7 @@ fn sizes(n: i64) -> Sizes {
     Sizes::from([("n".into(), n)])
 }
 
-/// The prime and open factors of `shape`, in order or shuffled, grouped into other axes.
+/// The prime and symbolic factors of `shape`, in order or shuffled, grouped into other axes.
 fn regrouped(random: &mut Rng, shape: &[Dim]) -> Shape {
     let mut factors = Vec::new();
     for extent in shape {
@@ -75,8 +75,8 @@ fn step(random: &mut Rng, b: &mut Builder, earlier: &[Value]) -> Result<Value> {
         }
         10 => b.concat(&[x, other], axis),
         11 => {
-            let peak = b.reduce(Reduction::Max, other, &[axis])?;
-            b.map(Function::Sub, &[x, peak])
+            let max = b.reduce(Reduction::Max, other, &[axis])?;
+            b.map(Function::Sub, &[x, max])
         }
         12 => {
             let mut varying = vec![1; shape.len()];

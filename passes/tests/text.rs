@@ -36,14 +36,14 @@ use itertools::Itertools;
 const MARKER: &str = "# expect:";
 const UNCHANGED: &str = "# expect: unchanged\n";
 
-struct Options {
+struct Directives {
     passes: String,
     settings: Settings,
     tolerance: f64,
     inputs: Option<(f64, f64)>,
 }
 
-impl Options {
+impl Directives {
     fn read(source: &str, folder: &str) -> Self {
         let header = source.lines().take_while(|line| !line.starts_with("gir"));
         let options = header.filter_map(|line| line.strip_prefix("# ")?.split_once(": "));
@@ -123,15 +123,15 @@ fn refusals(notes: &[Note]) -> String {
     notes.iter().filter_map(line).collect()
 }
 
-/// The typical sizes, and a few others at which the graph's guards hold.
+/// The size hints, and a few others at which the graph's guards hold.
 fn sizes_to_try(graph: &Graph) -> Vec<Sizes> {
     const MOST: usize = 6;
-    let (typical, guards) = (graph.extents().symbols(), graph.extents().guards());
+    let (hints, guards) = (graph.extents().symbols(), graph.extents().guards());
     let changes: [fn(i64) -> i64; 5] = [|n| n, |n| n + 1, |_| 1, |n| 2 * n + 3, |n| 2 * n];
     let together =
-        changes.map(|change| typical.iter().map(|(name, &n)| (name.clone(), change(n))).collect());
-    let alone = itertools::iproduct!(changes, typical).map(|(change, (name, &n))| {
-        typical.clone().into_iter().chain([(name.clone(), change(n))]).collect()
+        changes.map(|change| hints.iter().map(|(name, &n)| (name.clone(), change(n))).collect());
+    let alone = itertools::iproduct!(changes, hints).map(|(change, (name, &n))| {
+        hints.clone().into_iter().chain([(name.clone(), change(n))]).collect()
     });
     let holds = |sizes: &Sizes| guards.iter().all(|guard| guard.holds(sizes));
     together.into_iter().chain(alone).filter(holds).unique().take(MOST).collect()
@@ -158,16 +158,17 @@ fn compare(expected: &Tensor, actual: &Tensor, tolerance: f64) -> Result<()> {
         ensure!(expected == actual, Internal, "{expected:?} became {actual:?}");
     }
     let (expected, actual) = (expected.to_floats()?, actual.to_floats()?);
-    let peak = expected.iter().filter(|x| x.is_finite()).fold(0.0, |peak, x| x.abs().max(peak));
+    let absmax =
+        expected.iter().filter(|x| x.is_finite()).fold(0.0, |absmax, x| x.abs().max(absmax));
     for (index, (old, new)) in expected.into_iter().zip(actual).enumerate() {
         let is_same = old == new || (old.is_nan() && new.is_nan());
-        let is_near = (old - new).abs() <= tolerance * peak;
+        let is_near = (old - new).abs() <= tolerance * absmax;
         ensure!(is_same || is_near, Internal, "element {index} was {old} and became {new}");
     }
     Ok(())
 }
 
-fn check_meaning(before: &Graph, after: &Graph, options: &Options) -> Result<()> {
+fn check_meaning(before: &Graph, after: &Graph, options: &Directives) -> Result<()> {
     for sizes in sizes_to_try(before) {
         let inputs = seeded_inputs(before, &sizes, options.inputs)?;
         let expected = interpret::run(before, &inputs, &sizes)?;
@@ -184,7 +185,7 @@ fn check_meaning(before: &Graph, after: &Graph, options: &Options) -> Result<()>
 fn check_file(path: &Path) -> Result<()> {
     let (source, folder) = (fs::read_to_string(path).unwrap(), path.parent().unwrap());
     let (input, expected) = source.split_at(source.find(MARKER).unwrap_or(source.len()));
-    let options = Options::read(input, folder.file_name().unwrap().to_str().unwrap());
+    let options = Directives::read(input, folder.file_name().unwrap().to_str().unwrap());
     let before = text::parse(input, Some(&mut graphc_ir::DataFolder::of(path)), Limits::default())?;
     let mut context = Context::new(&options.settings);
     let lowers = options.passes == "lower";

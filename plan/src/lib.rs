@@ -34,7 +34,7 @@ pub enum Storage {
     /// The caller's, for the output at this position.
     Output(usize),
     /// This slot of the arena. A slot is as large as the largest of its buffers in each call, so
-    /// slots never overlap, whatever the open extents are.
+    /// slots never overlap, whatever the symbolic dimensions are.
     Arena(usize),
     /// The weight store's, for the weight at this position in the plan's table.
     Weight(usize),
@@ -60,7 +60,7 @@ pub struct Address {
 /// What a step computes, for those who judge its speed.
 #[derive(Clone, Debug, Default)]
 pub struct Cost {
-    /// Multiplications and additions in GEMM tiles, and the type of their activations.
+    /// Multiplications and additions in GEMM microkernels, and the type of their activations.
     pub arithmetic: Option<(Dim, DType)>,
     /// A rough count of CPU cycles, times [`Cost::PER_CYCLE`].
     pub effort: Dim,
@@ -82,7 +82,7 @@ pub struct Step {
     pub cost: Cost,
     /// The effort from which a call is spread over threads.
     pub threads_from: i64,
-    /// The graph nodes that it carries out. A step that only moves data may have none.
+    /// The graph nodes that it computes. A step that only moves data may have none.
     pub nodes: Vec<Value>,
     /// The graph values that it leaves in memory.
     pub results: Vec<(Value, View)>,
@@ -90,9 +90,10 @@ pub struct Step {
     pub label: Option<Arc<str>>,
 }
 
-/// An output that is an input with more elements along one axis, and is kept in the same memory.
+/// An output that is an input with more elements along one axis, in the same memory, as a KV cache
+/// is.
 ///
-/// That memory is the output's. It is dense but for the axis, which has room for `capacity`.
+/// That memory is the output's. It is dense but for the axis, which is allocated to `capacity`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub struct Append {

@@ -121,7 +121,8 @@ pub struct Widening {
 /// A matmul, or a conv as an implicit GEMM. A work item is a block of rows times a panel of NR
 /// columns.
 ///
-/// Every operand but the two named here has the axes `[batch.., M, N]`.
+/// The nest's operands are A at [`ACTIVATIONS`](Self::ACTIVATIONS), B at [`PANELS`](Self::PANELS),
+/// and then those of the epilogue and the program, which have the result's axes `[batch.., M, N]`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub struct GemmLoop {
@@ -134,9 +135,9 @@ pub struct GemmLoop {
     pub group: usize,
     /// M is shared evenly among this many blocks.
     pub m_blocks: Dim,
-    /// The most rows of a block.
+    /// MC: the most rows of a block.
     pub mc: usize,
-    /// If set, K is cut into blocks of at most this, none of which spans two segments.
+    /// KC: the most of K in one call. No KC block spans two segments. `None` is all of K.
     pub kc: Option<usize>,
     /// An operand with a bool for each row. A tile in which none is set is skipped, program and all.
     pub predicate: Option<usize>,
@@ -148,10 +149,12 @@ pub struct GemmLoop {
 }
 
 impl GemmLoop {
-    /// The left operand, `[batch.., M.., K]`. A conv's M takes several axes, and its K comes in
-    /// *segments* of adjacent elements, one for each position of the operand's window.
+    /// A, the left operand: `[batch.., M.., K]`. For a conv, M is the output's pixels and takes
+    /// several axes. Its K is not adjacent in memory, but comes in *segments*: one run of channels
+    /// for each position of the operand's window.
     pub const ACTIVATIONS: usize = 0;
-    /// The packed right operand, as bytes. Its window is the bytes of one column.
+    /// B, the right operand, packed into panels and addressed as bytes. Its window covers the bytes
+    /// that one column takes.
     pub const PANELS: usize = 1;
 
     /// The number of work items along each axis.

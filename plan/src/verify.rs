@@ -22,7 +22,7 @@ impl Plan {
     ///
     /// - every element of every operand lies inside its buffer, and is aligned;
     /// - packing reads nothing outside its recipes' results;
-    /// - each kernel gets the types that it takes, and each tile its own packing;
+    /// - each kernel gets the types that it takes, and each microkernel its own packing;
     /// - no input or weight is written;
     /// - the arena is written before it is read;
     /// - buffers that share a slot are never live at the same time, but for the one step that

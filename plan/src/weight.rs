@@ -1,4 +1,4 @@
-//! What a constant buffer holds: a recipe's result, plain or packed for a tile.
+//! What a constant buffer holds: a recipe's result, plain or packed for a microkernel.
 
 use graphc_ir::{Dim, Recipe};
 
@@ -15,7 +15,7 @@ pub struct Matrices {
     pub axes: Vec<Axis>,
 }
 
-/// Matrices laid out for a GEMM tile: all the panels of each in turn, then any column sums.
+/// Matrices laid out for a GEMM microkernel: all the panels of each in turn, then any column sums.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Packed {
     /// The [`Pack`](crate::machine::Routine::Pack) kernel.
@@ -32,13 +32,13 @@ impl Packed {
     /// The argument that each of the sources is.
     pub const SOURCES: [Argument; 3] = [Argument::X, Argument::Scale, Argument::Zero];
 
-    /// The number of matrices, and the depth and columns of each.
+    /// The number of matrices, and the K and N of each.
     pub fn extents(&self) -> [usize; 3] {
         let extent = |axis: &Axis| axis.extent.as_usize().expect("weights have constant shapes");
-        let [batch @ .., depth, columns] = &self.sources[0].axes[..] else {
+        let [batch @ .., k, columns] = &self.sources[0].axes[..] else {
             unreachable!("matrices have two axes")
         };
-        [batch.iter().map(extent).product(), extent(depth), extent(columns)]
+        [batch.iter().map(extent).product(), extent(k), extent(columns)]
     }
 
     /// The bytes of one column of a panel.
@@ -72,7 +72,7 @@ impl Packed {
 pub enum Weight {
     /// A dense tensor.
     Plain(Recipe),
-    /// Panels for a GEMM tile.
+    /// Panels for a GEMM microkernel.
     Packed(Packed),
 }
 

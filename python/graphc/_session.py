@@ -193,7 +193,7 @@ class InferenceSession:
 
 
 class State:
-    """Tensors that are kept from one run to the next, such as a decoder's cache.
+    """Tensors that are kept from one run to the next, such as a decoder's KV cache.
 
     :meth:`InferenceSession.new_state` makes one. Its runs take only the other inputs and give only
     the other outputs, and one that raises leaves it as it was. A copy is a branch.
@@ -220,7 +220,7 @@ class State:
             raise
 
     def reset(self) -> None:
-        """Forget every carried tensor."""
+        """Forget every tensor."""
         self._state.reset()
 
     def get(self, input_name: str) -> NDArray[Any] | None:

@@ -45,12 +45,12 @@ pub fn raise_warnings(py: Python) -> PyResult<()> {
 
 /// This module has a copy of `tracing` to itself, so nobody else has set a subscriber.
 pub fn collect_warnings() {
-    _ = tracing::subscriber::set_global_default(Collector);
+    _ = tracing::subscriber::set_global_default(EventCollector);
 }
 
-struct Collector;
+struct EventCollector;
 
-impl Subscriber for Collector {
+impl Subscriber for EventCollector {
     fn enabled(&self, metadata: &Metadata) -> bool {
         metadata.is_event() && *metadata.level() <= Level::WARN
     }

@@ -86,7 +86,7 @@ impl Model {
 
 /// The keyword options of `InferenceSession`.
 #[derive(FromPyObject)]
-struct Settings {
+struct Keywords {
     threads: usize,
     isa: Option<String>,
     precision: String,
@@ -97,7 +97,7 @@ struct Settings {
     seed: Option<u64>,
 }
 
-impl Settings {
+impl Keywords {
     fn options(self) -> PyResult<Options> {
         let refusal = |option: &str, given: &str, choices: &str| {
             InputError::new_err(format!("{option} is {given:?}, and not {choices}"))
@@ -157,7 +157,7 @@ pub struct Session {
 #[pymethods]
 impl Session {
     #[new]
-    fn new(py: Python, model: &Model, settings: Settings, convert: Py<PyAny>) -> PyResult<Self> {
+    fn new(py: Python, model: &Model, settings: Keywords, convert: Py<PyAny>) -> PyResult<Self> {
         let options = settings.options()?;
         Ok(Self { session: detached(py, || graphc::Session::new(&model.0, &options))?, convert })
     }

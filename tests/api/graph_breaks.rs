@@ -30,7 +30,7 @@ fn doubled_non_zeros() -> Model {
 }
 
 #[test]
-fn each_stage_is_compiled_for_what_the_data_says() {
+fn each_segment_is_compiled_for_what_the_data_says() {
     let session = Session::new(&doubled_non_zeros(), &Options::new().paranoid(true)).unwrap();
     let mut rng = fastrand::Rng::with_seed(0);
     for length in [5, 5, 0, 1].into_iter().chain(2..40) {

@@ -44,7 +44,7 @@ fn a_spelled_out_norm_is_recognised() {
 }
 
 #[test]
-fn integer_sums_are_scaled_before_they_are_rounded() {
+fn integer_accumulators_are_scaled_before_they_are_rounded() {
     let body = "%half = cast(%x, to=f16)\n%y = mul(%half, f16 0.0009765625)";
     assert_eq!(outcome(DType::I32, &[102_400.0, -2048.0], body), [100.0, -2.0]);
 }

@@ -1,9 +1,9 @@
-//! Integer products at the very limits of the shortcuts that AVX2 takes.
+//! Integer GEMMs at the very limits of the shortcuts that AVX2 takes.
 
 use graphc::{Isa, Model, Options, Session, Tensor};
 
-/// Checks the sums on every instruction set, and that AVX2 uses `kernel` for them.
-fn assert_sums(body: &str, x: &Tensor, expected: &[i32], kernel: &str) {
+/// Checks the accumulators on every instruction set, and that AVX2 uses `kernel` for them.
+fn assert_accumulators(body: &str, x: &Tensor, expected: &[i32], kernel: &str) {
     let source = format!("gir 1\ninput x : {}{:?}\n{body}\noutput y = %y", x.dtype(), x.shape());
     let (model, inputs) = (Model::from_gir(&source).unwrap(), [("x", x.view())]);
     for isa in graphc_kernels::host_isas() {
@@ -27,12 +27,12 @@ fn only_weights_of_seven_bits_are_summed_in_pairs() {
             %w = concat(%first, %rest, axis=0)
             %y = matmul(%x, %w)"
         );
-        assert_sums(&body, &x, &[255 * (first + 9 * rest); 7 * 20], kernel);
+        assert_accumulators(&body, &x, &[255 * (first + 9 * rest); 7 * 20], kernel);
     }
 }
 
 #[test]
-fn winograd_takes_only_sums_that_fit_26_bits() {
+fn winograd_takes_only_accumulators_that_fit_26_bits() {
     for (channels, weight, kernel) in
         [(114, -128, "i16x16"), (115, -128, "i8x"), (115, 127, "i16x16"), (116, 127, "i8x")]
     {
@@ -43,7 +43,7 @@ fn winograd_takes_only_sums_that_fit_26_bits() {
                 %y = conv(%x, %w, u8 {zero}, i8 0)"
             );
             let sum = (i32::from(level) - zero) * weight * 9 * channels as i32;
-            assert_sums(&body, &x, &[sum; 256 * 64], kernel);
+            assert_accumulators(&body, &x, &[sum; 256 * 64], kernel);
         }
     }
 }
@@ -59,5 +59,5 @@ fn winograds_greatest_transformed_input_fits_16_bits() {
         taps.map(|(y, x)| 64 * 127 * i32::from(level(y, x))).sum()
     });
     let body = "%w = constant i8[64, 3, 3, 64] splat(127)\n%y = conv(%x, %w)";
-    assert_sums(body, &x, &sums.collect::<Vec<_>>(), "i16x16");
+    assert_accumulators(body, &x, &sums.collect::<Vec<_>>(), "i16x16");
 }

@@ -44,7 +44,7 @@ fn changing_shapes_compile_a_few_times() {
 }
 
 #[test]
-fn extents_that_are_declared_open_compile_once() {
+fn dimensions_that_are_declared_symbolic_compile_once() {
     let session = session(false, Options::new().open_dim("batch").open_dim("length"));
     for (batch, length) in [(2, 9), (1, 1), (0, 4), (3, 0), (5, 130)] {
         assert_eq!(run(&session, &tokens(batch, length, 0)).shape(), [batch, length, WIDTH]);

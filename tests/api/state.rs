@@ -1,4 +1,4 @@
-//! Carried state, which must give what one run on all the tokens does.
+//! The KV cache and other state, which must give what one run on all the tokens does.
 
 use graphc::{ErrorKind, Model, Options, Session, State, Tensor, TensorView};
 

@@ -96,7 +96,7 @@ fn constants_that_are_moved_by_the_folder_the_interpreter_or_generated_code() {
 }
 
 #[test]
-fn integer_products_with_few_or_many_scales() {
+fn integer_matmuls_with_few_or_many_scales() {
     for (dtype, columns) in iproduct!(["f16", "f32"], [4096, 4097, 262_144, 262_145]) {
         let body = format!(
             "%q = constant i8[4, {columns}] random(1, -128, 128)
@@ -111,16 +111,16 @@ fn integer_products_with_few_or_many_scales() {
 }
 
 #[test]
-fn depths_around_each_block() {
-    for (depth, choice) in iproduct!([256, 257, 512, 513, 1024, 1025], ["96x256", "96xall"]) {
-        let body = format!("%w = constant f32[{depth}, 33] random(1, -1, 1)\n%y = matmul(%x, %w)");
+fn k_around_each_kc_block() {
+    for (k, choice) in iproduct!([256, 257, 512, 513, 1024, 1025], ["96x256", "96xall"]) {
+        let body = format!("%w = constant f32[{k}, 33] random(1, -1, 1)\n%y = matmul(%x, %w)");
         let options = Options::new().force(graphc::Topic::GemmBlocking, choice);
-        assert_right_with(&options, DType::F32, &[97, depth], &body);
+        assert_right_with(&options, DType::F32, &[97, k], &body);
     }
 }
 
 #[test]
-fn integer_depthwise_kernels_whose_sums_fit_f32_or_not() {
+fn integer_depthwise_kernels_whose_accumulators_fit_f32_or_not() {
     for (taps, weights) in iproduct!([258, 259], ["random(1, 0, 256)", "splat(255)"]) {
         let body = format!("%w = constant u8[3, {taps}, 1] {weights}\n%y = conv(%x, %w, groups=3)");
         assert_right_with(&Options::new(), DType::U8, &[1, 270, 3], &body);
@@ -128,7 +128,7 @@ fn integer_depthwise_kernels_whose_sums_fit_f32_or_not() {
 }
 
 #[test]
-fn integer_winograd_sums_that_fit_26_bits_or_not() {
+fn integer_winograd_accumulators_that_fit_26_bits_or_not() {
     for channels in [112, 114, 116] {
         let body = format!(
             "%full = or(%x, u8 254)

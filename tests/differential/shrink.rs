@@ -11,7 +11,7 @@ enum Cut {
     Input(Value),
     /// Uses the second value in place of the first.
     Bypass(Value, Value),
-    /// Fixes the open extents at their typical sizes.
+    /// Fixes the symbolic dimensions at their size hints.
     Close,
 }
 
@@ -52,21 +52,21 @@ fn apply(graph: &Graph, cut: Cut) -> Result<Graph> {
         Cut::DropOutput(value) => outputs.retain(|output| output.1 != value),
         _ => {}
     }
-    let typical = graph.extents().symbols();
-    let (open, closed) = match cut {
+    let hints = graph.extents().symbols();
+    let (symbolic, fixed) = match cut {
         Cut::Close => {
-            (Default::default(), typical.iter().map(|(s, &n)| (s.clone(), n.into())).collect())
+            (Default::default(), hints.iter().map(|(s, &n)| (s.clone(), n.into())).collect())
         }
-        _ => (typical.clone(), Default::default()),
+        _ => (hints.clone(), Default::default()),
     };
-    // The first input gives the open extents their sizes.
-    let sizes = graph.inputs().first().map(|input| input.1).filter(|_| !open.is_empty());
-    let mut builder = Builder::new(Extents::new(open), *graph.limits());
+    // The first input gives the symbolic dimensions their sizes.
+    let sizes = graph.inputs().first().map(|input| input.1).filter(|_| !symbolic.is_empty());
+    let mut builder = Builder::new(Extents::new(symbolic), *graph.limits());
     let mut new = Replacements::new(graph);
     let is_cut = |value| matches!(cut, Cut::Input(x) if x == value);
     for value in graph.ancestors(outputs.iter().map(|output| output.1).chain(sizes), is_cut) {
         let node = &graph[value];
-        let ty = Type::new(node.ty.dtype, node.ty.shape.iter().map(|dim| dim.substitute(&closed)));
+        let ty = Type::new(node.ty.dtype, node.ty.shape.iter().map(|dim| dim.substitute(&fixed)));
         let replacement = match (&node.op, cut) {
             (Op::Input(position, _), _) => builder.input(&graph.inputs()[*position].0, ty)?,
             _ if is_cut(value) => {
@@ -74,7 +74,7 @@ fn apply(graph: &Graph, cut: Cut) -> Result<Graph> {
             }
             (_, Cut::Bypass(x, operand)) if x == value => new[operand],
             (op, _) => {
-                builder.add(op.map_dims(|dim| dim.substitute(&closed)), &new.of(&node.operands))?
+                builder.add(op.map_dims(|dim| dim.substitute(&fixed)), &new.of(&node.operands))?
             }
         };
         new.set(value, replacement);

@@ -80,15 +80,15 @@ pub fn run(graph: &Graph, seed: u64, tally: &mut Tally) -> Result<(), String> {
 
 fn run_at_some_sizes(graph: &Graph, seed: u64, tally: &mut Tally) -> Result<()> {
     let rng = &mut Rng::with_seed(seed);
-    let (mut options, typical) = (options(seed, rng), graph.extents().symbols());
-    let mut all_sizes = vec![typical.clone()];
-    if !typical.is_empty() && rng.u8(..3) > 0 {
-        options = typical.keys().fold(options, |options, symbol| options.open_dim(&**symbol));
+    let (mut options, hints) = (options(seed, rng), graph.extents().symbols());
+    let mut all_sizes = vec![hints.clone()];
+    if !hints.is_empty() && rng.u8(..3) > 0 {
+        options = hints.keys().fold(options, |options, symbol| options.open_dim(&**symbol));
         for choices in [&[0, 1, 1][..], &[2, 3, 7, 16, 17, 33, 65, 70]] {
             let resize = |(symbol, &size): (&graphc_ir::Symbol, _)| {
                 (symbol.clone(), if rng.u8(..4) > 0 { *rng.choice(choices).unwrap() } else { size })
             };
-            all_sizes.push(typical.iter().map(resize).collect());
+            all_sizes.push(hints.iter().map(resize).collect());
         }
         all_sizes.rotate_left(if rng.u8(..4) == 0 { 1 } else { 0 });
     }

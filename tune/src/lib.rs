@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 pub use self::measure::Stopwatch;
-pub use self::probe::{Probe, Product, RowOp};
+pub use self::probe::{Matmul, Probe, RowOp};
 use graphc_heuristics::{Autotune, Machine};
 use graphc_plan::machine::{Isa, Target};
 use itertools::Itertools;

@@ -15,7 +15,7 @@ use graphc_plan::machine::Target;
 use graphc_runtime::{Executable, Memory, Pool, Snapshot, WeightStore, Workspace};
 use itertools::Itertools;
 
-use crate::probe::{Probe, Product, SUBJECT};
+use crate::probe::{Matmul, Probe, SUBJECT};
 
 /// A race goes on beyond the least number of rounds while there is time.
 const LEAST_ROUNDS: usize = 7;
@@ -84,7 +84,7 @@ impl<'a> Stopwatch<'a> {
             outputs: memory_for(&plan.outputs)?,
             pool,
             // A model with weights of this size has too many of them for L2.
-            has_cold_weights: matches!(probe, Probe::Product(_))
+            has_cold_weights: matches!(probe, Probe::Matmul(_))
                 && weight_bytes >= self.target.caches.l2 / 16,
             // Padding moves work into the steps before and after.
             times_every_step: topic == Topic::PadMm,
@@ -99,7 +99,7 @@ impl<'a> Stopwatch<'a> {
         let disabled = PASSES.iter().map(|pass| pass.name).filter(|pass| !is_needed(pass));
         let disabled = disabled.map(str::to_owned).collect();
         let mut settings = Settings { threads, disabled, ..Settings::new(self.target.clone()) };
-        if let Probe::Product(Product { weight_bits: 16, activation_bits, .. }) = *probe {
+        if let Probe::Matmul(Matmul { weight_bits: 16, activation_bits, .. }) = *probe {
             if activation_bits == 16 {
                 settings.precision = Precision::Bf16;
             }
@@ -170,7 +170,8 @@ fn asked(artifact: &Artifact, topic: Topic) -> Option<&Question> {
 
 fn memory_for(ports: &[(String, Type)]) -> Result<Vec<Memory>> {
     let filled = |(_, ty): &(String, Type)| {
-        let mut memory = Memory::new(ty.bytes().as_usize().expect("a probe has no open extent"))?;
+        let mut memory =
+            Memory::new(ty.bytes().as_usize().expect("a probe has no symbolic dimension"))?;
         memory.bytes_mut().fill(FILLING);
         Ok(memory)
     };

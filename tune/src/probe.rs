@@ -1,4 +1,4 @@
-//! Small graphs that raise a question, so that its candidates can be timed.
+//! Probes: microbenchmarks that raise one heuristic question, so that its candidates can be timed.
 
 use graphc_heuristics::{Question, Topic};
 use graphc_plan::Cost;
@@ -8,12 +8,12 @@ pub(super) const SUBJECT: &str = "subject";
 
 /// Larger cases would take seconds to time, so they are left to the cost model.
 const MOST_ELEMENTS: f64 = (1 << 26) as f64;
-const MOST_PRODUCTS: f64 = (1_u64 << 34) as f64;
+const MOST_MULTIPLY_ADDS: f64 = (1_u64 << 34) as f64;
 
 /// A matmul with a bias. The fields are the features of the same names.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
-pub struct Product {
+pub struct Matmul {
     pub batch: usize,
     pub m: usize,
     pub k: usize,
@@ -44,7 +44,7 @@ pub enum RowOp {
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
 pub enum Probe {
-    Product(Product),
+    Matmul(Matmul),
     Rows { rows: usize, width: usize, op: RowOp },
 }
 
@@ -62,6 +62,9 @@ impl Probe {
             Topic::Threads if size("k").is_none() => {
                 let (rows, width) = (size("m")?, size("n")?);
                 let effort = size("cycles")?.checked_mul(Cost::PER_CYCLE as usize)? / rows / width;
+                // The question gives a cost and names no op. Ops that cost alike gain alike from
+                // threads, so one of about that effort per element stands in. The cost model
+                // charges 40 for a norm, 64 for a softmax and 20 for a cheap map.
                 let op = match effort {
                     30..55 if rows > 1 => RowOp::Norm { centered: true },
                     55..90 if rows > 1 => RowOp::Softmax,
@@ -69,19 +72,23 @@ impl Probe {
                 };
                 Self::Rows { rows, width, op }
             }
-            _ => Self::Product(Product {
-                batch: size("batch").unwrap_or(1),
-                m: size("m")?,
-                k: size("k")?,
-                n: size("n")?,
-                activation_bits: size("activation_bits")?,
-                weight_bits: size("weight_bits").or(size("activation_bits"))?,
-                result_bits: size("result_bits").unwrap_or(32),
-                constant_weights: flag("constant_weights").unwrap_or(true),
-                copies_input: flag("copies_input").unwrap_or(false),
-                copies_output: flag("copies_output").unwrap_or(true),
-                aligns_output: size("output_alignment") >= Some(64) && size("n")? % 16 != 0,
-            }),
+            Topic::PadMm | Topic::GemmTile | Topic::GemmBlocking | Topic::Threads => {
+                Self::Matmul(Matmul {
+                    batch: size("batch").unwrap_or(1),
+                    m: size("m")?,
+                    k: size("k")?,
+                    n: size("n")?,
+                    activation_bits: size("activation_bits")?,
+                    weight_bits: size("weight_bits").or(size("activation_bits"))?,
+                    result_bits: size("result_bits").unwrap_or(32),
+                    constant_weights: flag("constant_weights").unwrap_or(true),
+                    copies_input: flag("copies_input").unwrap_or(false),
+                    copies_output: flag("copies_output").unwrap_or(true),
+                    aligns_output: size("output_alignment") >= Some(64) && size("n")? % 16 != 0,
+                })
+            }
+            // `Topic` is non-exhaustive. The cost model answers a question that has no probe.
+            _ => return None,
         };
         probe.is_affordable().then_some(probe)
     }
@@ -89,10 +96,10 @@ impl Probe {
     fn is_affordable(&self) -> bool {
         match *self {
             Self::Rows { rows, width, .. } => rows as f64 * width as f64 <= MOST_ELEMENTS,
-            Self::Product(Product { batch, m, k, n, .. }) => {
+            Self::Matmul(Matmul { batch, m, k, n, .. }) => {
                 let [batch, m, k, n] = [batch, m, k, n].map(|size| size as f64);
                 batch * (m * k + k * n + m * n) <= MOST_ELEMENTS
-                    && batch * m * k * n <= MOST_PRODUCTS
+                    && batch * m * k * n <= MOST_MULTIPLY_ADDS
             }
         }
     }
@@ -100,7 +107,7 @@ impl Probe {
     /// The graph, as text. Its constants repeat one value, which takes no time to make.
     pub(super) fn source(&self) -> String {
         let body = match *self {
-            Self::Product(product) => product.source(),
+            Self::Matmul(matmul) => matmul.source(),
             Self::Rows { rows, width, op } => rows_source(rows, width, op),
         };
         format!("gir 1\n{body}\noutput y = %y\n")
@@ -142,7 +149,7 @@ fn rows_source(rows: usize, width: usize, op: RowOp) -> String {
     )
 }
 
-impl Product {
+impl Matmul {
     /// Eight-bit activations may have been widened to 16 bits.
     fn is_integer(&self) -> bool {
         self.activation_bits < 32 && self.weight_bits == 8
@@ -152,14 +159,14 @@ impl Product {
         let Self { batch, m, k, n, .. } = *self;
         let dtype = if self.is_integer() { "u8" } else { "f32" };
         let activations = self.operand("a", dtype, &format!("{batch}, {m}, {k}"));
-        let sums = match self.is_integer() {
+        let result = match self.is_integer() {
             true => format!(
                 "%integers = matmul(%a, %w, u8 128, i8 0) @{SUBJECT}
                  %floats = cast(%integers, to=f32)
                  %scale = constant f32[1, 1, {n}] splat(0.001)
-                 %sums = mul(%floats, %scale)"
+                 %matmul = mul(%floats, %scale)"
             ),
-            false => format!("%sums = matmul(%a, %w) @{SUBJECT}"),
+            false => format!("%matmul = matmul(%a, %w) @{SUBJECT}"),
         };
         let store = match self.result_bits {
             8 => "quantize(%biased, 0.5, u8 128)",
@@ -175,9 +182,9 @@ impl Product {
         format!(
             "{activations}
              {}
-             {sums}
+             {result}
              %bias = constant f32[1, 1, {n}] splat(0.5)
-             %biased = add(%sums, %bias)
+             %biased = add(%matmul, %bias)
              {ending}",
             self.weights()
         )

@@ -2,14 +2,14 @@
 
 use graphc_heuristics::{Question, Topic};
 use graphc_kernels::{host_caches, host_isas};
-use graphc_tune::{Probe, Product, RowOp, Stopwatch};
+use graphc_tune::{Matmul, Probe, RowOp, Stopwatch};
 
 #[test]
 fn a_question_rebuilds_the_probe_that_raised_it() {
     let target = graphc_kernels::target(&host_isas(), host_caches());
     let stopwatch = Stopwatch::new(&target);
-    let product = |[activation_bits, weight_bits, result_bits]: [usize; 3], is_batched: bool| {
-        Probe::Product(Product {
+    let matmul = |[activation_bits, weight_bits, result_bits]: [usize; 3], is_batched: bool| {
+        Probe::Matmul(Matmul {
             batch: if is_batched { 3 } else { 1 },
             m: 101,
             k: 320,
@@ -25,11 +25,10 @@ fn a_question_rebuilds_the_probe_that_raised_it() {
     };
     let types = [[32, 32, 32], [32, 16, 16], [32, 8, 32], [32, 4, 32], [8, 8, 8], [16, 16, 32]];
     let topics = [Topic::PadMm, Topic::GemmBlocking];
-    let mut cases: Vec<_> =
-        itertools::iproduct!(types.map(|x| product(x, false)), topics).collect();
-    cases.extend([[32, 32, 32], [8, 8, 32]].map(|bits| (product(bits, true), Topic::PadMm)));
+    let mut cases: Vec<_> = itertools::iproduct!(types.map(|x| matmul(x, false)), topics).collect();
+    cases.extend([[32, 32, 32], [8, 8, 32]].map(|bits| (matmul(bits, true), Topic::PadMm)));
     // This question gives only the outline of a step, which is all there is to a plain one.
-    cases.push((product([32, 32, 32], false), Topic::Threads));
+    cases.push((matmul([32, 32, 32], false), Topic::Threads));
     let norm = Probe::Rows { rows: 64, width: 100, op: RowOp::Norm { centered: false } };
     cases.extend((target.isa.lanes() > 1).then_some((norm, Topic::NormStrategy)));
 

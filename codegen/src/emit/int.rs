@@ -7,12 +7,12 @@ use cranelift_codegen::ir::{InstBuilder, Value, types};
 use cranelift_frontend::FunctionBuilder;
 
 /// Lets an [`Int`] append instructions, without naming the builder's lifetime.
-pub(super) trait Append {
+pub(super) trait Inserter {
     fn append(&self, emit: &mut dyn FnMut(&mut FunctionBuilder) -> Value) -> Value;
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Form {
+pub(super) enum IntForm {
     Known(i64),
     Computed(Value),
 }
@@ -20,22 +20,22 @@ pub(super) enum Form {
 /// An i64 or an address. Conditions are 0 or 1.
 #[derive(Clone, Copy)]
 pub(crate) struct Int<'e> {
-    pub(super) code: &'e dyn Append,
-    pub(super) form: Form,
+    pub(super) code: &'e dyn Inserter,
+    pub(super) form: IntForm,
 }
 
 /// What can stand on the right of an operator.
-pub(crate) trait Operand: Copy {
+pub(crate) trait IntoInt: Copy {
     fn beside<'e>(self, left: Int<'e>) -> Int<'e>;
 }
 
-impl Operand for Int<'_> {
+impl IntoInt for Int<'_> {
     fn beside<'e>(self, left: Int<'e>) -> Int<'e> {
         Int { form: self.form, ..left }
     }
 }
 
-impl Operand for usize {
+impl IntoInt for usize {
     fn beside<'e>(self, left: Int<'e>) -> Int<'e> {
         left.constant(self as i64)
     }
@@ -43,23 +43,23 @@ impl Operand for usize {
 
 impl<'e> Int<'e> {
     pub fn known(self) -> Option<i64> {
-        if let Form::Known(value) = self.form { Some(value) } else { None }
+        if let IntForm::Known(value) = self.form { Some(value) } else { None }
     }
 
     pub fn constant(self, value: i64) -> Self {
-        Self { form: Form::Known(value), ..self }
+        Self { form: IntForm::Known(value), ..self }
     }
 
     pub(super) fn value(self, builder: &mut FunctionBuilder) -> Value {
         match self.form {
-            Form::Known(value) => builder.ins().iconst(types::I64, value),
-            Form::Computed(value) => value,
+            IntForm::Known(value) => builder.ins().iconst(types::I64, value),
+            IntForm::Computed(value) => value,
         }
     }
 
     fn combine(
         self,
-        other: impl Operand,
+        other: impl IntoInt,
         fold: impl Fn(i64, i64) -> i64,
         emit: impl Fn(&mut FunctionBuilder, Value, Value) -> Value,
     ) -> Self {
@@ -71,10 +71,10 @@ impl<'e> Int<'e> {
             let (a, b) = (self.value(builder), other.value(builder));
             emit(builder, a, b)
         });
-        Self { form: Form::Computed(value), ..self }
+        Self { form: IntForm::Computed(value), ..self }
     }
 
-    fn compare(self, condition: IntCC, other: impl Operand, fold: fn(&i64, &i64) -> bool) -> Self {
+    fn compare(self, condition: IntCC, other: impl IntoInt, fold: fn(&i64, &i64) -> bool) -> Self {
         let emit = |builder: &mut FunctionBuilder, a, b| {
             let holds = builder.ins().icmp(condition, a, b);
             builder.ins().uextend(types::I64, holds)
@@ -82,15 +82,15 @@ impl<'e> Int<'e> {
         self.combine(other, |a, b| fold(&a, &b).into(), emit)
     }
 
-    pub fn is(self, other: impl Operand) -> Self {
+    pub fn is(self, other: impl IntoInt) -> Self {
         self.compare(IntCC::Equal, other, i64::eq)
     }
 
-    pub fn is_not(self, other: impl Operand) -> Self {
+    pub fn is_not(self, other: impl IntoInt) -> Self {
         self.compare(IntCC::NotEqual, other, i64::ne)
     }
 
-    pub fn is_below(self, other: impl Operand) -> Self {
+    pub fn is_below(self, other: impl IntoInt) -> Self {
         self.compare(IntCC::SignedLessThan, other, i64::lt)
     }
 
@@ -100,30 +100,30 @@ impl<'e> Int<'e> {
     }
 
     /// `yes` if this condition holds, and else `no`.
-    pub fn choose(self, yes: impl Operand, no: impl Operand) -> Self {
+    pub fn choose(self, yes: impl IntoInt, no: impl IntoInt) -> Self {
         let (yes, no) = (yes.beside(self), no.beside(self));
         match self.form {
-            Form::Known(0) => no,
-            Form::Computed(holds) if yes.form != no.form => {
+            IntForm::Known(0) => no,
+            IntForm::Computed(holds) if yes.form != no.form => {
                 let value = self.code.append(&mut |builder| {
                     let (yes, no) = (yes.value(builder), no.value(builder));
                     builder.ins().select(holds, yes, no)
                 });
-                Self { form: Form::Computed(value), ..self }
+                Self { form: IntForm::Computed(value), ..self }
             }
             _ => yes,
         }
     }
 
-    pub fn min(self, other: impl Operand) -> Self {
+    pub fn min(self, other: impl IntoInt) -> Self {
         self.combine(other, i64::min, |builder, a, b| builder.ins().smin(a, b))
     }
 
-    pub fn max(self, other: impl Operand) -> Self {
+    pub fn max(self, other: impl IntoInt) -> Self {
         self.combine(other, i64::max, |builder, a, b| builder.ins().smax(a, b))
     }
 
-    pub fn div_ceil(self, divisor: impl Operand) -> Self {
+    pub fn div_ceil(self, divisor: impl IntoInt) -> Self {
         let divisor = divisor.beside(self);
         (self + (divisor - 1)) / divisor
     }
@@ -140,7 +140,7 @@ impl<'e> Int<'e> {
     }
 }
 
-impl<T: Operand> ops::Add<T> for Int<'_> {
+impl<T: IntoInt> ops::Add<T> for Int<'_> {
     type Output = Self;
     fn add(self, other: T) -> Self {
         match (self.known(), other.beside(self).known()) {
@@ -151,7 +151,7 @@ impl<T: Operand> ops::Add<T> for Int<'_> {
     }
 }
 
-impl<T: Operand> ops::Sub<T> for Int<'_> {
+impl<T: IntoInt> ops::Sub<T> for Int<'_> {
     type Output = Self;
     fn sub(self, other: T) -> Self {
         match other.beside(self).known() {
@@ -161,7 +161,7 @@ impl<T: Operand> ops::Sub<T> for Int<'_> {
     }
 }
 
-impl<T: Operand> ops::Mul<T> for Int<'_> {
+impl<T: IntoInt> ops::Mul<T> for Int<'_> {
     type Output = Self;
     fn mul(self, other: T) -> Self {
         match (self.known(), other.beside(self).known()) {
@@ -173,7 +173,7 @@ impl<T: Operand> ops::Mul<T> for Int<'_> {
 }
 
 /// Neither operand is negative. A divisor of 0, which only empty loops have, counts as 1.
-impl<T: Operand> ops::Div<T> for Int<'_> {
+impl<T: IntoInt> ops::Div<T> for Int<'_> {
     type Output = Self;
     fn div(self, divisor: T) -> Self {
         let divisor = divisor.beside(self).max(1);

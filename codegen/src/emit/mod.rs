@@ -15,7 +15,7 @@ use graphc_plan::machine::Kernel;
 
 pub(crate) use self::arguments::{Arguments, Strided};
 pub(crate) use self::int::Int;
-use self::int::{Append, Form};
+use self::int::{Inserter, IntForm};
 
 /// The signature of a function that takes and returns this many 64-bit integers.
 pub(crate) fn signature(convention: CallConv, parameters: usize, results: usize) -> Signature {
@@ -44,7 +44,7 @@ pub(crate) struct Emitter<'a> {
     scratch_bytes: RefCell<Dim>,
 }
 
-impl Append for Emitter<'_> {
+impl Inserter for Emitter<'_> {
     fn append(&self, emit: &mut dyn FnMut(&mut FunctionBuilder) -> Value) -> Value {
         emit(&mut self.builder.borrow_mut())
     }
@@ -95,11 +95,11 @@ impl<'a> Emitter<'a> {
     }
 
     pub fn int(&self, value: usize) -> Int<'_> {
-        Int { code: self, form: Form::Known(value as i64) }
+        Int { code: self, form: IntForm::Known(value as i64) }
     }
 
     fn computed(&self, emit: impl FnOnce(&mut FunctionBuilder) -> Value) -> Int<'_> {
-        Int { code: self, form: Form::Computed(emit(&mut self.builder.borrow_mut())) }
+        Int { code: self, form: IntForm::Computed(emit(&mut self.builder.borrow_mut())) }
     }
 
     /// Word `index` of the table that is parameter `table`. It can be hoisted out of any loop.
@@ -198,10 +198,10 @@ impl<'a> Emitter<'a> {
         self.computed(|b| b.use_var(found)).is_not(0)
     }
 
-    /// Runs `body` for each unit that this call is given, with its index along each axis.
+    /// Runs `body` for each work item that this call is given, with its index along each axis.
     pub fn for_work_items<'e>(&'e self, counts: &[Dim], body: impl FnOnce(Int<'e>, Vec<Int<'e>>)) {
         let [begin, end] = [3, 4].map(|position| self.computed(|_| self.parameters[position]));
-        self.for_range(begin, end, |unit| body(unit.is(begin), self.unravel(unit, counts)));
+        self.for_range(begin, end, |item| body(item.is(begin), self.unravel(item, counts)));
     }
 
     /// The index along each axis of row-major position `flat`.

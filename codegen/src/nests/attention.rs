@@ -10,7 +10,7 @@ use graphc_plan::machine::{Packing, Scalars};
 use graphc_plan::{AttentionLoop, Epilogue};
 
 use super::memory::{Operands, clipped};
-use super::microkernel::{self, TileOperands, for_tiles};
+use super::microkernel::{self, GemmOperands, for_tiles};
 use super::program::ProgramCode;
 use crate::emit::{Emitter, Int, Strided};
 
@@ -31,10 +31,10 @@ struct AttentionCode<'e, 'a> {
     /// `None` if the values are a panel as they are.
     packed_values: Option<Int<'e>>,
     scores: Strided<'e>,
-    /// The queries of a block and then its softmax weights, if the tile takes bf16.
+    /// The queries of a block and then its softmax weights, if the microkernel takes bf16.
     narrowed: Strided<'e>,
     /// One over each row's sum of weights.
-    factors: Strided<'e>,
+    row_factors: Strided<'e>,
     /// The first live key, and one past the last.
     live: Int<'e>,
     /// A segment offset of 0.
@@ -47,10 +47,10 @@ pub(super) fn emit<'e, 'a>(
     work: &'e AttentionLoop,
     counts: &[Dim],
 ) {
-    let tile = work.kernels.microkernel.gemm();
-    let (packing, size) = (tile.packing, tile.activations.size());
+    let microkernel = work.kernels.microkernel.gemm();
+    let (packing, size) = (microkernel.packing, microkernel.activations.size());
     let extent = |operand: usize, axis: usize| &operands.list[operand].axes[axis].extent;
-    let (keys, depth, width) = (extent(KEYS, 3), extent(KEYS, 4), extent(VALUES, 4));
+    let (keys, k, width) = (extent(KEYS, 3), extent(KEYS, 4), extent(VALUES, 4));
     let padded = |extent: &Dim| extent.div_ceil(packing.nr as i64) * packing.nr;
     // The odd cache line keeps the rows of a block out of each other's cache sets.
     let rows_of = |row_bytes: Dim, size| {
@@ -69,18 +69,18 @@ pub(super) fn emit<'e, 'a>(
         packing,
         size,
         keys: e.dim(keys),
-        packed_keys: e.scratch(padded(keys) * depth * size),
+        packed_keys: e.scratch(padded(keys) * k * size),
         packed_values: packs_values.then(|| e.scratch(padded(keys) * padded(width) * size)),
         scores: rows_of(padded(keys) * 4, 4),
         narrowed: rows_of(
             if work.kernels.narrow.is_some() {
-                (padded(keys) + padded(depth)) * size
+                (padded(keys) + padded(k)) * size
             } else {
                 Dim::ZERO
             },
             size,
         ),
-        factors: Strided::rows(e.scratch((4 * work.block_rows).into()), e.int(4), 4),
+        row_factors: Strided::rows(e.scratch((4 * work.block_rows).into()), e.int(4), 4),
         live: e.scratch(16.into()),
         no_offset: operands.tap_table(QUERIES),
     };
@@ -136,14 +136,10 @@ impl<'e> AttentionCode<'e, '_> {
                 Scalars::Group(1),
             )
         };
-        let (keys, depth) =
+        let (keys, k) =
             (self.operands.block(KEYS, head).transposed(), self.operands.extent(KEYS, 4));
         self.for_panels([zero, self.keys], self.keys, |first, columns| {
-            pack(
-                [depth, columns],
-                keys.at(zero, first),
-                self.packed_keys + first * depth * self.size,
-            );
+            pack([k, columns], keys.at(zero, first), self.packed_keys + first * k * self.size);
         });
 
         let Some(packed_values) = self.packed_values else { return };
@@ -171,18 +167,18 @@ impl<'e> AttentionCode<'e, '_> {
         });
     }
 
-    /// `block` in the type that the tile takes.
+    /// `block` in the type that the microkernel takes.
     fn as_activations(&self, block: Strided<'e>, size: [Int<'e>; 2]) -> Strided<'e> {
         let Some((cast, _)) = self.work.kernels.narrow else { return block };
         self.e.call(cast, size, [(X, block), (Y, self.narrowed)], Scalars::None);
         self.narrowed
     }
 
-    /// Multiplies `[rows, depth]` activations by a panel of `columns`, and scales each row.
+    /// Multiplies `[rows, k]` activations by a panel of `columns`, and scales each row.
     fn multiply(
         &self,
         x: Strided<'e>,
-        [rows, depth, columns]: [Int<'e>; 3],
+        [rows, k, columns]: [Int<'e>; 3],
         panel: Int<'e>,
         scales: Option<Strided<'e>>,
         output: Strided<'e>,
@@ -190,13 +186,13 @@ impl<'e> AttentionCode<'e, '_> {
         let (e, zero, most) = (self.e, self.e.int(0), self.work.kernels.microkernel.gemm().mr);
         for_tiles(e, rows, e.int(most), |_, row, rows| {
             let first = x.at(row, zero);
-            let factors = TileOperands {
+            let gemm = GemmOperands {
                 rows,
                 columns,
                 activations: (0..most).map(|row| first.data + x.row_stride * row).collect(),
                 segments: e.int(1),
                 segment_offsets: self.no_offset,
-                depth,
+                k,
                 panel,
                 group: 1,
                 prefetch: zero,
@@ -205,16 +201,16 @@ impl<'e> AttentionCode<'e, '_> {
             };
             // With no keys, the sum of weights is 0 and the result is plain zeros.
             let scales = scales.map(|block| Strided {
-                data: depth.is(0).choose(0, block.at(row, zero).data),
+                data: k.is(0).choose(0, block.at(row, zero).data),
                 ..block
             });
             let epilogue = Epilogue { row_scale: scales.map(|_| 0), ..Epilogue::NONE };
             let output = (output.at(row, zero), DType::F32);
             microkernel::arguments(
                 e,
-                &factors,
+                &gemm,
                 &epilogue,
-                |_| scales.expect("it is the one stage"),
+                |_| scales.expect("it is the epilogue's one operand"),
                 output,
             )
             .call(self.work.kernels.microkernel);
@@ -232,22 +228,17 @@ impl<'e> AttentionCode<'e, '_> {
             None => (zero, self.keys),
         };
 
-        let depth = operands.extent(QUERIES, 4);
-        let queries = self.as_activations(operands.block(QUERIES, position), [rows, depth]);
+        let k = operands.extent(QUERIES, 4);
+        let queries = self.as_activations(operands.block(QUERIES, position), [rows, k]);
         self.for_panels([begin, end], self.keys, |first, columns| {
-            let panel = self.packed_keys + first * depth * self.size;
-            self.multiply(
-                queries,
-                [rows, depth, columns],
-                panel,
-                None,
-                self.scores.at(zero, first),
-            );
+            let panel = self.packed_keys + first * k * self.size;
+            self.multiply(queries, [rows, k, columns], panel, None, self.scores.at(zero, first));
         });
 
         let (scores, live) = (self.scores.at(zero, begin), end - begin);
         let mask = mask.map(|mask| (Mask, mask.at(zero, begin)));
-        let blocks = [(X, scores), (Y, scores), (RowFactor, self.factors)].into_iter().chain(mask);
+        let blocks =
+            [(X, scores), (Y, scores), (RowFactor, self.row_factors)].into_iter().chain(mask);
         e.call(work.kernels.softmax, [rows, live], blocks, Scalars::Attention(work.attributes));
 
         let (weights, padded) =
@@ -266,7 +257,7 @@ impl<'e> AttentionCode<'e, '_> {
                 weights,
                 [rows, padded, columns],
                 panel,
-                Some(self.factors),
+                Some(self.row_factors),
                 result.at(zero, first),
             );
         });

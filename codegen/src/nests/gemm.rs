@@ -1,7 +1,7 @@
-//! The loops of a matmul or conv: blocks of rows, panels, pieces of the depth, tiles.
+//! The loops of a matmul or conv: blocks of rows, panels, KC blocks, tiles.
 //!
-//! A k_block of a panel stays in cache while every tile of the block passes over it, and each of
-//! those tiles prefetches its share of the next k_block.
+//! A KC block of a panel stays in cache while every tile of the block passes over it, and each of
+//! those tiles prefetches its share of the next KC block.
 
 use graphc_heuristics::tuning::gemm::STREAMING_BYTES;
 use graphc_ir::Dim;
@@ -9,7 +9,7 @@ use graphc_plan::machine::{Argument, Scalars};
 use graphc_plan::{Epilogue, GemmLoop};
 
 use super::memory::{Operands, clipped};
-use super::microkernel::{self, TileOperands, even_shares, for_tiles};
+use super::microkernel::{self, GemmOperands, even_shares, for_tiles};
 use super::program::ProgramCode;
 use crate::emit::{Arguments, Emitter, Int, Strided};
 
@@ -21,10 +21,10 @@ struct GemmCode<'e, 'a> {
     operands: &'e Operands<'e, 'a>,
     work: &'e GemmLoop,
     program: ProgramCode<'e, 'a>,
-    /// The depth of one segment.
-    depth: Dim,
+    /// The length along K of one segment.
+    k: Dim,
     segment_offsets: Int<'e>,
-    /// The sums of the pieces so far.
+    /// The accumulators, between one KC block and the next.
     partial: Option<Strided<'e>>,
     widened: Option<Int<'e>>,
 }
@@ -38,21 +38,21 @@ struct WorkItem<'e> {
     columns: Int<'e>,
 }
 
-/// A run of the depth.
+/// The part of K that one call of the microkernel covers.
 struct KcBlock<'e> {
     first_segment: Int<'e>,
     segments: Int<'e>,
     /// Within each of those segments.
     start: Int<'e>,
-    depth: Int<'e>,
+    k: Int<'e>,
     is_first: Int<'e>,
     is_last: Int<'e>,
 }
 
 pub(super) fn emit<'e, 'a>(e: &'e Emitter<'a>, operands: &'e Operands<'e, 'a>, work: &'e GemmLoop) {
     let (activations, panel) = (&operands.list[ACTIVATIONS], work.microkernel.gemm().packing.nr);
-    let depth = activations.axes[activations.axes.len() - 1].extent.clone();
-    let kc = work.kc.map_or(activations.taps() * &depth, Dim::from);
+    let k = activations.axes[activations.axes.len() - 1].extent.clone();
+    let kc = work.kc.map_or(activations.taps() * &k, Dim::from);
     let code = GemmCode {
         e,
         operands,
@@ -63,7 +63,7 @@ pub(super) fn emit<'e, 'a>(e: &'e Emitter<'a>, operands: &'e Operands<'e, 'a>, w
             &work.program,
             [tallest_tile(work).into(), panel.into()],
         ),
-        depth,
+        k,
         segment_offsets: operands.tap_table(ACTIVATIONS),
         partial: work
             .kc
@@ -98,8 +98,7 @@ impl<'e> GemmCode<'e, '_> {
 
     fn item(&self, item: &WorkItem<'e>) {
         let e = self.e;
-        let (segments, depth) =
-            (e.dim(&self.operands.list[ACTIVATIONS].taps()), e.dim(&self.depth));
+        let (segments, k) = (e.dim(&self.operands.list[ACTIVATIONS].taps()), e.dim(&self.k));
         let (zero, one) = (e.int(0), e.int(1));
         let Some(most) = self.work.kc else {
             return self.k_block(
@@ -108,32 +107,32 @@ impl<'e> GemmCode<'e, '_> {
                     first_segment: zero,
                     segments,
                     start: zero,
-                    depth,
+                    k,
                     is_first: one,
                     is_last: one,
                 },
             );
         };
-        // Even an empty depth has one k_block, which writes the results.
-        let per_segment = depth.div_ceil(most).max(1);
+        // Even a K of 0 has one KC block, which writes the results.
+        let per_segment = k.div_ceil(most).max(1);
         e.repeat(segments * per_segment, |index| {
             let first_segment = index / per_segment;
             let start = (index - first_segment * per_segment) * most;
             let (is_first, is_last) = (index.is(0), index.is(segments * per_segment - 1));
-            let depth = (depth - start).min(most);
+            let k = (k - start).min(most);
             self.k_block(
                 item,
-                &KcBlock { first_segment, segments: one, start, depth, is_first, is_last },
+                &KcBlock { first_segment, segments: one, start, k, is_first, is_last },
             );
         });
     }
 
-    /// The bytes of `depth` rows of the item's panel.
-    fn panel_bytes(&self, item: &WorkItem<'e>, depth: Int<'e>) -> Int<'e> {
+    /// The bytes of `k` rows of the item's panel.
+    fn panel_bytes(&self, item: &WorkItem<'e>, k: Int<'e>) -> Int<'e> {
         let packing = self.work.microkernel.gemm().packing;
         let quantum =
             if packing.encoding.is_scaled() { self.work.group } else { packing.interleave };
-        depth / quantum
+        k / quantum
             * packing.column_bytes(quantum, quantum)
             * item.columns.next_multiple_of(packing.lanes)
     }
@@ -141,16 +140,16 @@ impl<'e> GemmCode<'e, '_> {
     fn k_block(&self, item: &WorkItem<'e>, k_block: &KcBlock<'e>) {
         let Self { e, operands, work, .. } = *self;
         let position = [&item.outer[..], &[e.int(0), item.first_column]].concat();
-        let depth_before = k_block.first_segment * e.dim(&self.depth) + k_block.start;
-        let packed = operands.element(PANELS, &position) + self.panel_bytes(item, depth_before);
-        let packed_bytes = self.panel_bytes(item, k_block.segments * k_block.depth);
+        let k_before = k_block.first_segment * e.dim(&self.k) + k_block.start;
+        let packed = operands.element(PANELS, &position) + self.panel_bytes(item, k_before);
+        let packed_bytes = self.panel_bytes(item, k_block.segments * k_block.k);
 
         let (mut panel, mut tile_rows, mut widens) =
             (packed, e.int(work.microkernel.gemm().mr), e.int(0));
         if let (Some(widening), Some(widened)) = (&work.widening, self.widened) {
             widens = e.int(widening.from_rows - 1).is_below(item.rows);
             let (size, [from, to]) = (
-                [k_block.segments * k_block.depth, item.columns],
+                [k_block.segments * k_block.k, item.columns],
                 [packed, widened].map(Strided::opaque),
             );
             e.when(widens, || {
@@ -180,13 +179,13 @@ impl<'e> GemmCode<'e, '_> {
         let distance = tile_rows.is_below(item.rows).choose(packed_bytes, STREAMING_BYTES);
         for_tiles(e, item.rows, tile_rows, |index, row, rows| {
             let partial = self.partial.map(|block| block.at(row, e.int(0)));
-            let factors = TileOperands {
+            let gemm = GemmOperands {
                 rows,
                 columns: item.columns,
                 activations: self.row_addresses(item, k_block, item.first_row + row),
                 segments: k_block.segments,
                 segment_offsets: self.segment_offsets + k_block.first_segment * 8,
-                depth: k_block.depth,
+                k: k_block.k,
                 panel,
                 group: work.group,
                 prefetch: packed + distance + index * prefetch_bytes,
@@ -199,22 +198,22 @@ impl<'e> GemmCode<'e, '_> {
             let finish = || {
                 let output =
                     (self.program.block(work.output, &position), self.program.dtype(work.output));
-                call(microkernel::arguments(e, &factors, &work.epilogue, block, output));
+                call(microkernel::arguments(e, &gemm, &work.epilogue, block, output));
                 self.program.run(&position, [rows, item.columns]);
             };
-            let carry_on = || {
+            let store_partial = || {
                 let output = (
-                    partial.expect("there are pieces"),
+                    partial.expect("there are several KC blocks"),
                     work.microkernel.gemm().activations.accumulator(),
                 );
-                call(microkernel::arguments(e, &factors, &Epilogue::NONE, block, output));
+                call(microkernel::arguments(e, &gemm, &Epilogue::NONE, block, output));
             };
             let is_wanted = self.is_wanted(item, item.first_row + row, rows);
-            e.when(is_wanted, || e.either(k_block.is_last, finish, carry_on));
+            e.when(is_wanted, || e.either(k_block.is_last, finish, store_partial));
         });
     }
 
-    /// Where the k_block starts in each row of a tile. Rows that the tile lacks are never read.
+    /// Where the KC block starts in each row of a tile. Rows that the tile lacks are never read.
     fn row_addresses(
         &self,
         item: &WorkItem<'e>,

@@ -4,7 +4,7 @@ use graphc_plan::{Axis, Operand};
 
 use crate::emit::{Emitter, Int, Strided};
 
-/// The length of the piece of `0..extent` that begins at `start`, a multiple of `most`.
+/// The length of the block of `0..extent` that begins at `start`, a multiple of `most`.
 pub(super) fn clipped<'e>(start: Int<'e>, most: usize, extent: Int<'e>) -> Int<'e> {
     match extent.known() {
         Some(extent) if extent % most as i64 == 0 => start.constant(most as i64),
@@ -26,7 +26,7 @@ impl<'e, 'a> Operands<'e, 'a> {
         self.e.dim(&self.list[operand].axes[axis].extent)
     }
 
-    /// The bytes between the elements of `operand` along one of its axes or its reach.
+    /// The bytes between the elements of `operand` along one of its axes or of its window.
     pub fn stride(&self, operand: usize, axis: &Axis) -> Int<'e> {
         self.e.dim(&(&axis.stride * self.list[operand].dtype.size()))
     }
@@ -65,7 +65,7 @@ impl<'e, 'a> Operands<'e, 'a> {
         }
     }
 
-    /// Writes the byte offset of each position of an operand's reach to scratch memory.
+    /// Writes the byte offset of each position of an operand's window to scratch memory.
     pub fn tap_table(&self, operand: usize) -> Int<'e> {
         let (e, taps) = (self.e, self.list[operand].taps());
         let table = e.scratch(&taps * 8);

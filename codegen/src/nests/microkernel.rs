@@ -1,4 +1,4 @@
-//! Calls of GEMM tiles.
+//! Calls of GEMM microkernels.
 
 use std::mem::offset_of;
 
@@ -34,14 +34,14 @@ pub(super) fn even_shares<'e>(rows: Int<'e>, count: Int<'e>) -> impl Fn(Int<'e>)
     }
 }
 
-/// What a tile multiplies. The fields are those of [`GemmArgs`].
-pub(super) struct TileOperands<'e> {
+/// What a microkernel multiplies. The fields are those of [`GemmArgs`].
+pub(super) struct GemmOperands<'e> {
     pub rows: Int<'e>,
     pub columns: Int<'e>,
     pub activations: Vec<Int<'e>>,
     pub segments: Int<'e>,
     pub segment_offsets: Int<'e>,
-    pub depth: Int<'e>,
+    pub k: Int<'e>,
     pub panel: Int<'e>,
     pub group: usize,
     pub prefetch: Int<'e>,
@@ -49,10 +49,11 @@ pub(super) struct TileOperands<'e> {
     pub partial: Option<Strided<'e>>,
 }
 
-/// The arguments of a tile that stores `output_type`. `block` locates the epilogue's operands.
+/// The arguments of a microkernel that stores `output_type`. `block` locates the epilogue's
+/// operands.
 pub(super) fn arguments<'e, 'a>(
     e: &'e Emitter<'a>,
-    factors: &TileOperands<'e>,
+    gemm: &GemmOperands<'e>,
     epilogue: &Epilogue,
     block: impl Fn(usize) -> Strided<'e>,
     (output, output_type): (Strided<'e>, DType),
@@ -64,15 +65,15 @@ pub(super) fn arguments<'e, 'a>(
             $set;
         })*};
     }
-    set_each!(rows, columns, segments, segment_offsets, depth, panel, prefetch, prefetch_bytes
-        => |offset, value| arguments.set(offset, value), from factors);
+    set_each!(rows, columns, segments, segment_offsets, k, panel, prefetch, prefetch_bytes
+        => |offset, value| arguments.set(offset, value), from gemm);
     set_each!(row_zero, column_sums, row_sums, column_zero, row_scale, column_scale, bias, residual
         => |offset, operand| arguments.set_block(offset, operand.map(&block)), from epilogue);
-    for (row, &address) in factors.activations.iter().enumerate() {
+    for (row, &address) in gemm.activations.iter().enumerate() {
         arguments.set(offset_of!(GemmArgs, activations) + 8 * row, address);
     }
-    arguments.set(offset_of!(GemmArgs, group), e.int(factors.group));
-    arguments.set_block(offset_of!(GemmArgs, partial), factors.partial);
+    arguments.set(offset_of!(GemmArgs, group), e.int(gemm.group));
+    arguments.set_block(offset_of!(GemmArgs, partial), gemm.partial);
     arguments.set_block(offset_of!(GemmArgs, output), Some(output));
 
     let (scale, zero) = epilogue.quantize.map_or((1.0, 0), |(scale, zero)| (scale.0, zero));

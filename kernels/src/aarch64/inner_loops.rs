@@ -1,4 +1,5 @@
-//! Dot and matrix products of int8 and bf16. Stable Rust has no intrinsics for most of them.
+//! Inner loops on dot-product and matrix instructions, for int8 and bf16. Stable Rust has no
+//! intrinsics for most of them.
 
 use std::arch::aarch64::*;
 use std::arch::asm;
@@ -7,7 +8,7 @@ use bytemuck::must_cast as cast;
 use half::bf16;
 
 use super::neon::{Neon, Vector};
-use crate::gemm::inner_loop::{Operands, Product, Sums, dot_product};
+use crate::gemm::inner_loop::{Accumulators, Cursor, InnerLoop, dot_product};
 use crate::simd::Simd;
 
 token! {
@@ -50,9 +51,9 @@ instruction!(bfmmla, "bf16", "bfmmla {:v}.4s, {:v}.8h, {:v}.8h");
 
 /// The vector of weights that is `index` vectors on from this step's first.
 #[inline(always)]
-unsafe fn weights(operands: &Operands, index: usize) -> Vector {
+unsafe fn weights(cursor: &Cursor, index: usize) -> Vector {
     // SAFETY: the caller vouches for it.
-    unsafe { operands.weights.cast::<Vector>().add(index).read_unaligned() }
+    unsafe { cursor.weights.cast::<Vector>().add(index).read_unaligned() }
 }
 
 dot_product! {
@@ -65,7 +66,7 @@ dot_product! {
     }
 }
 
-/// The items of a [`Product`] that has a function `steps`, and takes `bytes` of each row in a
+/// The items of an [`InnerLoop`] that has a function `steps`, and takes `bytes` of each row in a
 /// step. A burst takes a whole vector of each.
 macro_rules! by_steps {
     ($token:ty, $element:ty, $bytes:literal) => {
@@ -79,28 +80,28 @@ macro_rules! by_steps {
         #[inline(always)]
         unsafe fn step<const ROWS: usize, const VECTORS: usize>(
             s: Neon,
-            sums: &mut Sums<Neon, VECTORS>,
-            operands: &Operands,
+            acc: &mut Accumulators<Neon, VECTORS>,
+            cursor: &Cursor,
         ) {
             // SAFETY: the caller vouches for that many steps.
-            unsafe { Self::steps::<1, ROWS, VECTORS>(s, sums, operands) }
+            unsafe { Self::steps::<1, ROWS, VECTORS>(s, acc, cursor) }
         }
 
         #[inline(always)]
         unsafe fn burst<const ROWS: usize, const VECTORS: usize>(
             s: Neon,
-            sums: &mut Sums<Neon, VECTORS>,
-            operands: &Operands,
+            acc: &mut Accumulators<Neon, VECTORS>,
+            cursor: &Cursor,
         ) {
             // SAFETY: the caller vouches for that many steps.
-            unsafe { Self::steps::<{ 16 / $bytes }, ROWS, VECTORS>(s, sums, operands) }
+            unsafe { Self::steps::<{ 16 / $bytes }, ROWS, VECTORS>(s, acc, cursor) }
         }
     };
 }
 
-/// Declares a product whose instruction takes one lane of activations, so that one load serves
+/// Declares an inner loop whose instruction takes one lane of activations, so that one load serves
 /// four steps.
-macro_rules! lane_product {
+macro_rules! lane_loop {
     ($(#[$doc:meta])* $name:ident: $token:ty, $element:ty, $instruction:ident) => {
         $(#[$doc])*
         pub struct $name;
@@ -109,16 +110,16 @@ macro_rules! lane_product {
             /// The step that is `LANE` steps on, with its activations in that lane.
             #[inline(always)]
             unsafe fn by_lane<const LANE: i32, const ROWS: usize, const VECTORS: usize>(
-                sums: &mut Sums<Neon, VECTORS>,
+                acc: &mut Accumulators<Neon, VECTORS>,
                 rows: [Vector; ROWS],
-                operands: &Operands,
+                cursor: &Cursor,
             ) {
                 // SAFETY: the caller vouches for the instruction and the operands.
                 unsafe {
                     unrolled!(for vector in 0..VECTORS => {
-                        let columns = weights(operands, LANE as usize * VECTORS + vector);
-                        for (sums, row) in sums.iter_mut().zip(rows) {
-                            sums[vector] = $instruction::<LANE>(sums[vector], columns, row);
+                        let columns = weights(cursor, LANE as usize * VECTORS + vector);
+                        for (acc, row) in acc.iter_mut().zip(rows) {
+                            acc[vector] = $instruction::<LANE>(acc[vector], columns, row);
                         }
                     });
                 }
@@ -127,23 +128,23 @@ macro_rules! lane_product {
             #[inline(always)]
             unsafe fn steps<const STEPS: usize, const ROWS: usize, const VECTORS: usize>(
                 s: Neon,
-                sums: &mut Sums<Neon, VECTORS>,
-                operands: &Operands,
+                acc: &mut Accumulators<Neon, VECTORS>,
+                cursor: &Cursor,
             ) {
                 // SAFETY: the caller vouches for the instruction and the operands.
                 unsafe {
-                    let rows = load_rows(s, operands, STEPS);
-                    Self::by_lane::<0, ROWS, VECTORS>(sums, rows, operands);
+                    let rows = load_rows(s, cursor, STEPS);
+                    Self::by_lane::<0, ROWS, VECTORS>(acc, rows, cursor);
                     if const { STEPS == 4 } {
-                        Self::by_lane::<1, ROWS, VECTORS>(sums, rows, operands);
-                        Self::by_lane::<2, ROWS, VECTORS>(sums, rows, operands);
-                        Self::by_lane::<3, ROWS, VECTORS>(sums, rows, operands);
+                        Self::by_lane::<1, ROWS, VECTORS>(acc, rows, cursor);
+                        Self::by_lane::<2, ROWS, VECTORS>(acc, rows, cursor);
+                        Self::by_lane::<3, ROWS, VECTORS>(acc, rows, cursor);
                     }
                 }
             }
         }
 
-        impl Product for $name {
+        impl InnerLoop for $name {
             by_steps!($token, $element, 4);
         }
     };
@@ -151,24 +152,20 @@ macro_rules! lane_product {
 
 /// The next `lanes` times 4 bytes of each row's activations.
 #[inline(always)]
-unsafe fn load_rows<const ROWS: usize>(
-    s: Neon,
-    operands: &Operands,
-    lanes: usize,
-) -> [Vector; ROWS] {
+unsafe fn load_rows<const ROWS: usize>(s: Neon, cursor: &Cursor, lanes: usize) -> [Vector; ROWS] {
     let mut rows = [s.zero(); ROWS];
     // SAFETY: the caller vouches for them.
     unsafe {
-        unrolled!(for row in 0..ROWS => rows[row] = s.load(operands.activations::<f32>(row), lanes))
+        unrolled!(for row in 0..ROWS => rows[row] = s.load(cursor.activations::<f32>(row), lanes))
     };
     rows
 }
 
-lane_product! {
+lane_loop! {
     /// `fmla`.
     FloatLanes: Neon, f32, fmla
 }
-lane_product! {
+lane_loop! {
     /// `sdot`.
     ByteQuads: NeonDotprod, i8, sdot
 }
@@ -189,11 +186,11 @@ fn zip_halves(_: Neon, a: Vector, mut b: Vector) -> [Vector; 2] {
     [low, b]
 }
 
-/// Declares a product whose instruction takes 8 bytes from each of two rows and two columns.
+/// Declares an inner loop whose instruction takes 8 bytes from each of two rows and two columns.
 ///
 /// The registers of two rows then hold 2 × 2 squares: the first those of each vector's first
 /// two columns, and the second those of its last two. An odd row is paired with itself.
-macro_rules! square_product {
+macro_rules! square_loop {
     ($(#[$doc:meta])* $name:ident: $token:ty, $element:ty, $instruction:ident) => {
         $(#[$doc])*
         pub struct $name;
@@ -202,20 +199,20 @@ macro_rules! square_product {
             #[inline(always)]
             unsafe fn steps<const STEPS: usize, const ROWS: usize, const VECTORS: usize>(
                 s: Neon,
-                sums: &mut Sums<Neon, VECTORS>,
-                operands: &Operands,
+                acc: &mut Accumulators<Neon, VECTORS>,
+                cursor: &Cursor,
             ) {
                 let mut pairs = [[s.zero(); 2]; ROWS];
                 // SAFETY: the caller vouches for the instruction and the operands.
                 unsafe {
-                    let rows = load_rows::<ROWS>(s, operands, 2 * STEPS);
+                    let rows = load_rows::<ROWS>(s, cursor, 2 * STEPS);
                     for pair in 0..ROWS.div_ceil(2) {
                         pairs[pair] = zip_halves(s, rows[2 * pair], rows[(2 * pair + 1).min(ROWS - 1)]);
                     }
                     unrolled!(for step in 0..STEPS => unrolled!(for index in 0..2 * VECTORS => {
-                        let columns = weights(operands, step * 2 * VECTORS + index);
+                        let columns = weights(cursor, step * 2 * VECTORS + index);
                         for pair in 0..ROWS.div_ceil(2) {
-                            let sum = &mut sums[2 * pair + index % 2][index / 2];
+                            let sum = &mut acc[2 * pair + index % 2][index / 2];
                             *sum = $instruction(*sum, pairs[pair][step], columns);
                         }
                     }));
@@ -223,12 +220,12 @@ macro_rules! square_product {
             }
         }
 
-        impl Product for $name {
+        impl InnerLoop for $name {
             by_steps!($token, $element, 8);
 
             #[inline(always)]
-            fn rearrange<const ROWS: usize, const VECTORS: usize>(s: Neon, sums: &mut Sums<Neon, VECTORS>) {
-                for [upper, lower] in sums.as_chunks_mut().0.iter_mut().take(ROWS.div_ceil(2)) {
+            fn rearrange<const ROWS: usize, const VECTORS: usize>(s: Neon, acc: &mut Accumulators<Neon, VECTORS>) {
+                for [upper, lower] in acc.as_chunks_mut().0.iter_mut().take(ROWS.div_ceil(2)) {
                     for (upper, lower) in upper.iter_mut().zip(lower) {
                         [*upper, *lower] = zip_halves(s, *upper, *lower);
                     }
@@ -238,11 +235,11 @@ macro_rules! square_product {
     };
 }
 
-square_product! {
+square_loop! {
     /// `smmla`.
     ByteSquares: NeonI8mm, i8, smmla
 }
-square_product! {
+square_loop! {
     /// `bfmmla`, which takes denormal numbers for 0 and rounds to odd.
     Bf16Squares: NeonBf16, bf16, bfmmla
 }

@@ -8,10 +8,10 @@ mod neon;
 #[cfg(target_arch = "aarch64")]
 use {inner_loops::*, neon::Neon};
 
-use crate::table::Rows;
+use crate::table::Table;
 
 /// Adds them to the table.
-pub fn declare(table: &mut Rows) {
+pub fn declare(table: &mut Table) {
     vector_rows!([table, Neon, Neon, target_arch = "aarch64"]);
     narrow_rows! { [table, Neon, Neon, target_arch = "aarch64"] Neon, 4 or 3 x 4 x 4 }
     packs! { [table, Neon, Neon, target_arch = "aarch64"]
@@ -21,11 +21,11 @@ pub fn declare(table: &mut Rows) {
         I8 / 8, 4 x 4;
         BF16 / 4, 4 x 4;
     }
-    tiles! { [table, Neon, Neon, target_arch = "aarch64"]
+    microkernels! { [table, Neon, Neon, target_arch = "aarch64"]
         F32 * F32 / 1, 6 x 4 x 4 => FloatLanes;
         I8 * I8 / 2, 5 x 4 x 4 => BytePairs;
     }
-    tiles! { [table, NeonDotprod, Neon, target_arch = "aarch64"] I8 * I8 / 4, 6 x 4 x 4 => ByteQuads; }
-    tiles! { [table, NeonI8mm, Neon, target_arch = "aarch64"] I8 * I8 / 8, 6 x 4 x 4 => ByteSquares; }
-    tiles! { [table, NeonBf16, Neon, target_arch = "aarch64"] BF16 * BF16 / 4, 6 x 4 x 4 => Bf16Squares; }
+    microkernels! { [table, NeonDotprod, Neon, target_arch = "aarch64"] I8 * I8 / 4, 6 x 4 x 4 => ByteQuads; }
+    microkernels! { [table, NeonI8mm, Neon, target_arch = "aarch64"] I8 * I8 / 8, 6 x 4 x 4 => ByteSquares; }
+    microkernels! { [table, NeonBf16, Neon, target_arch = "aarch64"] BF16 * BF16 / 4, 6 x 4 x 4 => Bf16Squares; }
 }

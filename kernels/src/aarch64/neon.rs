@@ -17,12 +17,12 @@ token! {
 
 /// Four lanes.
 pub type Vector = float32x4_t;
-type Mask = uint32x4_t;
+type LaneMask = uint32x4_t;
 
 impl Simd for Neon {
     const LANES: usize = 4;
     type Vector = Vector;
-    type Mask = Mask;
+    type Mask = LaneMask;
 
     #[inline(always)]
     unsafe fn load<T: Element>(self, from: *const T, count: usize) -> Vector {
@@ -107,13 +107,13 @@ impl Simd for Neon {
         fn shift_right(x: Vector, bits: i32) -> Vector = cast(vshlq_s32(cast(x), vdupq_n_s32(-bits)));
         fn int_to_float(x: Vector) -> Vector = vcvtq_f32_s32(cast(x));
         fn truncate_to_int(x: Vector) -> Vector = cast(vcvtq_s32_f32(x));
-        fn less(a: Vector, b: Vector) -> Mask = vcltq_f32(a, b);
-        fn less_equal(a: Vector, b: Vector) -> Mask = vcleq_f32(a, b);
-        fn equal(a: Vector, b: Vector) -> Mask = vceqq_f32(a, b);
-        fn is_nan(x: Vector) -> Mask = vmvnq_u32(vceqq_f32(x, x));
-        fn first(count: usize) -> Mask = vcltq_u32(cast([0, 1, 2, 3]), vdupq_n_u32(count as u32));
-        fn select(mask: Mask, a: Vector, b: Vector) -> Vector = vbslq_f32(mask, a, b);
-        fn bits(mask: Mask) -> u32 = vaddvq_u32(vandq_u32(mask, cast([1, 2, 4, 8])));
+        fn less(a: Vector, b: Vector) -> LaneMask = vcltq_f32(a, b);
+        fn less_equal(a: Vector, b: Vector) -> LaneMask = vcleq_f32(a, b);
+        fn equal(a: Vector, b: Vector) -> LaneMask = vceqq_f32(a, b);
+        fn is_nan(x: Vector) -> LaneMask = vmvnq_u32(vceqq_f32(x, x));
+        fn first(count: usize) -> LaneMask = vcltq_u32(cast([0, 1, 2, 3]), vdupq_n_u32(count as u32));
+        fn select(mask: LaneMask, a: Vector, b: Vector) -> Vector = vbslq_f32(mask, a, b);
+        fn bits(mask: LaneMask) -> u32 = vaddvq_u32(vandq_u32(mask, cast([1, 2, 4, 8])));
         fn total(x: Vector) -> f32 = vaddvq_f32(x);
         fn totals(x: [Vector; 4]) -> [f32; 4] = cast(vpaddq_f32(vpaddq_f32(x[0], x[1]), vpaddq_f32(x[2], x[3])));
         fn greatest(x: Vector) -> f32 = vmaxvq_f32(x);

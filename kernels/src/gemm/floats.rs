@@ -4,12 +4,12 @@ use std::marker::PhantomData;
 
 use graphc_ir::Element;
 
-use super::inner_loop::{Operands, Product, Sums};
+use super::inner_loop::{Accumulators, Cursor, InnerLoop};
 use crate::abi::BlockArgs;
 use crate::memory::disguised;
 use crate::simd::Simd;
 
-/// An encoding that stands for f32 weights. A tile and `Widen` decode it alike, to the bit.
+/// An encoding that stands for f32 weights. A microkernel and `Widen` decode it alike, to the bit.
 pub trait Weights {
     /// The rows in one step.
     const INTERLEAVE: usize = 1;
@@ -62,7 +62,8 @@ impl Weights for Bf16Pairs {
         row: usize,
         column: usize,
     ) -> S::Vector {
-        // A tall tile has no registers to keep the pairs in, so the second row loads them again.
+        // A tall microkernel has no registers to keep the pairs in, so the second row loads them
+        // again.
         let step = if row == 0 { step } else { disguised(step) };
         // SAFETY: the caller vouches for the step.
         let pairs = unsafe { s.load(step.cast::<u32>().add(column), S::LANES) };
@@ -101,10 +102,10 @@ impl<const PER_BYTE: usize> Weights for Scaled<PER_BYTE> {
     }
 }
 
-/// The product of f32 activations and `W`, by multiply-add.
+/// The inner loop for f32 activations and weights in `W`, by multiply-add.
 pub struct Floats<S, W>(PhantomData<(S, W)>);
 
-impl<S: Simd, W: Weights> Product for Floats<S, W> {
+impl<S: Simd, W: Weights> InnerLoop for Floats<S, W> {
     type Token = S;
     type Simd = S;
     type Activation = f32;
@@ -115,20 +116,20 @@ impl<S: Simd, W: Weights> Product for Floats<S, W> {
     #[inline(always)]
     unsafe fn step<const ROWS: usize, const VECTORS: usize>(
         s: S,
-        sums: &mut Sums<S, VECTORS>,
-        operands: &Operands,
+        acc: &mut Accumulators<S, VECTORS>,
+        cursor: &Cursor,
     ) {
-        let (panel, width) = ((operands.weights, operands.header), VECTORS * S::LANES);
+        let (panel, width) = ((cursor.weights, cursor.header), VECTORS * S::LANES);
         let mut weights = [s.zero(); VECTORS];
         // SAFETY: the caller vouches for the operands.
         unsafe {
-            for depth in 0..W::INTERLEAVE {
+            for inner in 0..W::INTERLEAVE {
                 for (vector, weights) in weights.iter_mut().enumerate() {
-                    *weights = W::decode(s, panel, width, depth, vector * S::LANES);
+                    *weights = W::decode(s, panel, width, inner, vector * S::LANES);
                 }
                 unrolled!(for row in 0..ROWS => {
-                    let activation = *operands.activations::<f32>(row).add(depth);
-                    for (sum, &weights) in sums[row].iter_mut().zip(&weights) {
+                    let activation = *cursor.activations::<f32>(row).add(inner);
+                    for (sum, &weights) in acc[row].iter_mut().zip(&weights) {
                         *sum = s.scale_add(weights, activation, *sum);
                     }
                 });
@@ -143,7 +144,7 @@ pub unsafe fn widen<S: Simd, W: Weights>(s: S, arguments: &BlockArgs) {
     let (width, mut left) = (arguments.columns.next_multiple_of(S::LANES), arguments.rows);
     let group = if W::SCALED { arguments.parameters[0] as usize } else { left };
     let (mut from, mut to) = (arguments.inputs[0].row::<u8>(0), arguments.outputs[0].row::<f32>(0));
-    // SAFETY: by the contract, both panels have this width and depth.
+    // SAFETY: by the contract, both panels have this width and K.
     unsafe {
         while left > 0 && width > 0 {
             let header = from;

@@ -1,16 +1,16 @@
-//! What an instruction set supplies to make a tile.
+//! What an instruction set supplies to make a microkernel: one step of its loop along K.
 
 use graphc_ir::Element;
 use graphc_plan::machine::MAX_MR;
 
 use crate::simd::{Simd, Token};
 
-/// A tile's sums. The rows that a shape does not use are compiled away.
-pub type Sums<S, const VECTORS: usize> = [[<S as Simd>::Vector; VECTORS]; MAX_MR];
+/// A microkernel's accumulators. The rows that a shape does not use are compiled away.
+pub type Accumulators<S, const VECTORS: usize> = [[<S as Simd>::Vector; VECTORS]; MAX_MR];
 
-/// Where one step along the depth finds its operands.
+/// Where one step along K finds its operands.
 #[derive(Clone, Copy)]
-pub struct Operands {
+pub struct Cursor {
     /// Where each row of activations starts.
     pub rows: [*const u8; MAX_MR],
     /// The bytes from there to this step's activations.
@@ -21,31 +21,31 @@ pub struct Operands {
     pub header: *const u8,
 }
 
-impl Operands {
+impl Cursor {
     /// This step's activations in one row.
     #[inline(always)]
     pub fn activations<T>(&self, row: usize) -> *const T {
         self.rows[row].wrapping_add(self.offset).cast()
     }
 
-    /// Moves on along the depth, in a panel of this many vectors.
+    /// Moves on along K, in a panel of this many vectors.
     #[inline(always)]
-    pub fn advance<P: Product + ?Sized>(&mut self, steps: usize, vectors: usize) {
+    pub fn advance<L: InnerLoop + ?Sized>(&mut self, steps: usize, vectors: usize) {
         self.weights =
-            self.weights.wrapping_add(steps * vectors * P::Simd::LANES * P::COLUMN_BYTES);
-        self.offset = self.offset.wrapping_add(steps * P::INTERLEAVE * size_of::<P::Activation>());
+            self.weights.wrapping_add(steps * vectors * L::Simd::LANES * L::COLUMN_BYTES);
+        self.offset = self.offset.wrapping_add(steps * L::INTERLEAVE * size_of::<L::Activation>());
     }
 }
 
-/// The arithmetic at the heart of a tile.
-pub trait Product {
+/// A microkernel's arithmetic: the body of its loop along K.
+pub trait InnerLoop {
     /// What its instructions need.
     type Token: Token;
     /// Its vectors, which a CPU with `Token` has.
     type Simd: Simd;
-    /// The type of the activations. Sums are f32 if it is a float, and otherwise i32.
+    /// The type of the activations. Accumulators are f32 if it is a float, and otherwise i32.
     type Activation: Element;
-    /// The depth of one step.
+    /// How far one step goes along K.
     const INTERLEAVE: usize;
     /// The bytes that one column takes in one step.
     const COLUMN_BYTES: usize;
@@ -54,44 +54,45 @@ pub trait Product {
     /// The steps in a [`burst`](Self::burst).
     const BURST: usize = 1;
 
-    /// Adds one step's products to the sums.
+    /// Adds one step's products to the accumulators.
     ///
     /// # Safety
     /// The CPU has `Token`, and the operands can be read for this shape.
     unsafe fn step<const ROWS: usize, const VECTORS: usize>(
         s: Self::Simd,
-        sums: &mut Sums<Self::Simd, VECTORS>,
-        operands: &Operands,
+        acc: &mut Accumulators<Self::Simd, VECTORS>,
+        cursor: &Cursor,
     );
 
-    /// Takes several steps in fewer instructions, and to the same sums.
+    /// Takes several steps in fewer instructions, with the same result.
     ///
     /// # Safety
     /// As for that many of [`step`](Self::step).
     #[inline(always)]
     unsafe fn burst<const ROWS: usize, const VECTORS: usize>(
         s: Self::Simd,
-        sums: &mut Sums<Self::Simd, VECTORS>,
-        operands: &Operands,
+        acc: &mut Accumulators<Self::Simd, VECTORS>,
+        cursor: &Cursor,
     ) {
-        let mut operands = *operands;
+        let mut cursor = *cursor;
         unrolled!(for _step in 0..Self::BURST => {
             // SAFETY: the caller vouches for each step.
-            unsafe { Self::step::<ROWS, VECTORS>(s, sums, &operands) };
-            operands.advance::<Self>(1, VECTORS);
+            unsafe { Self::step::<ROWS, VECTORS>(s, acc, &cursor) };
+            cursor.advance::<Self>(1, VECTORS);
         });
     }
 
-    /// Turns sums by row into the order that `step` keeps them in, and back again.
+    /// Turns accumulators from row order into the order that `step` keeps them in, and back again.
     #[inline(always)]
     fn rearrange<const ROWS: usize, const VECTORS: usize>(
         _: Self::Simd,
-        _: &mut Sums<Self::Simd, VECTORS>,
+        _: &mut Accumulators<Self::Simd, VECTORS>,
     ) {
     }
 }
 
-/// Declares a [`Product`] whose step takes one instruction or so for each vector of sums.
+/// Declares an [`InnerLoop`] whose step takes one instruction or so for each vector of
+/// accumulators.
 macro_rules! dot_product {
     (
         $(#[$doc:meta])*
@@ -105,7 +106,7 @@ macro_rules! dot_product {
         $(#[$doc])*
         pub struct $name;
 
-        impl $crate::gemm::inner_loop::Product for $name {
+        impl $crate::gemm::inner_loop::InnerLoop for $name {
             type Token = $token;
             type Simd = $simd;
             type Activation = $activation;
@@ -116,21 +117,21 @@ macro_rules! dot_product {
             #[inline(always)]
             unsafe fn step<const ROWS: usize, const VECTORS: usize>(
                 s: $simd,
-                sums: &mut $crate::gemm::inner_loop::Sums<$simd, VECTORS>,
-                operands: &$crate::gemm::inner_loop::Operands,
+                acc: &mut $crate::gemm::inner_loop::Accumulators<$simd, VECTORS>,
+                cursor: &$crate::gemm::inner_loop::Cursor,
             ) {
                 let (mut weights, $s) = ([s.zero(); VECTORS], s);
                 // SAFETY: the caller vouches for the instructions and the operands.
                 unsafe {
                     unrolled!(for vector in 0..VECTORS => {
                         let skipped = vector * <$simd>::LANES * Self::COLUMN_BYTES;
-                        let $columns = operands.weights.add(skipped).cast::<$weight>();
+                        let $columns = cursor.weights.add(skipped).cast::<$weight>();
                         weights[vector] = $weights;
                     });
                     unrolled!(for row in 0..ROWS => {
-                        let $row = operands.activations::<$activation>(row);
+                        let $row = cursor.activations::<$activation>(row);
                         let $a = $activations;
-                        for ($sum, $b) in sums[row].iter_mut().zip(weights) {
+                        for ($sum, $b) in acc[row].iter_mut().zip(weights) {
                             *$sum = {
                                 let $sum = *$sum;
                                 $add

@@ -1,4 +1,4 @@
-//! What all tiles share: the choice of a shape, the loop along the depth, and the epilogue.
+//! What all microkernels share: the choice of a shape, the loop along K, and the epilogue.
 
 use std::mem::MaybeUninit;
 
@@ -6,31 +6,32 @@ use graphc_ir::{DType, Element};
 use graphc_plan::machine::MAX_MR;
 use half::{bf16, f16};
 
-use super::inner_loop::{Operands, Product, Sums};
+use super::inner_loop::{Accumulators, Cursor, InnerLoop};
 use crate::abi::{Block, GemmArgs};
 use crate::memory::{Cache, prefetch};
 use crate::simd::{MAX_LANES, Simd, Token};
 use crate::vector::convert;
 
-/// No tile has more vectors in a row.
+/// No microkernel's NR is more vectors than this.
 const MAX_VECTORS: usize = 4;
 
-/// A shallower tile is over before the lines arrive.
-const LEAST_DEPTH_TO_PREFETCH_RESULTS: usize = 128;
+/// With a shorter K, the call is over before the lines arrive.
+const LEAST_K_TO_PREFETCH_RESULTS: usize = 128;
 
-/// One shape of a tile. It writes 32-bit results to the block.
-type Shape = unsafe fn(&GemmArgs, &Block);
+/// A microkernel's code for one number of rows and vectors. It writes 32-bit results to the block.
+type ShapeFn = unsafe fn(&GemmArgs, &Block);
 
-/// A tile of up to `ROWS × VECTORS`. Results that are not 32-bit sums are converted by `s`.
+/// A microkernel whose MR is `ROWS` and whose NR is `VECTORS` vectors. Results of another type than
+/// the accumulators' are converted by `s`.
 #[inline(always)]
-pub unsafe fn tile<S: Simd, P: Product, const ROWS: usize, const VECTORS: usize>(
+pub unsafe fn run<S: Simd, L: InnerLoop, const ROWS: usize, const VECTORS: usize>(
     s: S,
     arguments: &GemmArgs,
 ) {
-    let shapes = &const { shapes::<P, ROWS, VECTORS>() };
+    let shapes = &const { shapes::<L, ROWS, VECTORS>() };
     let last_vector = (arguments.columns - 1) / S::LANES;
     let shape = shapes[(arguments.rows - 1) % MAX_MR][last_vector % MAX_VECTORS];
-    let raw = const { P::Activation::DTYPE.accumulator() };
+    let raw = const { L::Activation::DTYPE.accumulator() };
     // SAFETY: the contract is the same.
     unsafe {
         if arguments.output_type == DType::F32 || arguments.output_type == raw {
@@ -42,64 +43,66 @@ pub unsafe fn tile<S: Simd, P: Product, const ROWS: usize, const VECTORS: usize>
 }
 
 /// Each shape by its rows and vectors. One that is too large is never called, nor compiled.
-const fn shapes<P: Product, const ROWS: usize, const VECTORS: usize>()
--> [[Shape; MAX_VECTORS]; MAX_MR] {
+const fn shapes<L: InnerLoop, const ROWS: usize, const VECTORS: usize>()
+-> [[ShapeFn; MAX_VECTORS]; MAX_MR] {
     macro_rules! by_rows {
         ($($rows:literal)*) => { [$(by_vectors!($rows: 1 2 3 4)),*] };
     }
     macro_rules! by_vectors {
         ($rows:literal: $($vectors:literal)*) => {[$(
             match $rows <= ROWS && $vectors <= VECTORS {
-                true => shape::<P, $rows, $vectors>,
-                false => shape::<P, 1, 1>,
+                true => shape::<L, $rows, $vectors>,
+                false => shape::<L, 1, 1>,
             }
         ),*]};
     }
     by_rows!(1 2 3 4 5 6 7 8)
 }
 
-unsafe fn shape<P: Product, const ROWS: usize, const VECTORS: usize>(
+unsafe fn shape<L: InnerLoop, const ROWS: usize, const VECTORS: usize>(
     arguments: &GemmArgs,
     output: &Block,
 ) {
-    // SAFETY: a tile is entered only on a CPU that has its product, and with valid arguments.
+    // SAFETY: a microkernel is entered only on a CPU that has its instructions, and with valid
+    // arguments.
     unsafe {
-        P::Token::new().enabled(
+        L::Token::new().enabled(
             #[inline(always)]
             move || {
-                let s = P::Simd::new();
-                let last = arguments.columns - (VECTORS - 1) * P::Simd::LANES;
-                let sums = [[s.zero(); VECTORS]; MAX_MR];
-                let mut tile = Registers::<_, ROWS, VECTORS> { s, sums, last };
-                tile.multiply::<P>(arguments);
-                tile.finish::<P>(arguments);
+                let s = L::Simd::new();
+                let last = arguments.columns - (VECTORS - 1) * L::Simd::LANES;
+                let acc = [[s.zero(); VECTORS]; MAX_MR];
+                let mut tile = Tile::<_, ROWS, VECTORS> { s, acc, last };
+                tile.multiply::<L>(arguments);
+                tile.finish::<L>(arguments);
                 tile.store(*output);
             },
         );
     }
 }
 
-/// The sums of one shape. Its methods are unsafe as they trust the blocks that they are given.
-struct Registers<S: Simd, const ROWS: usize, const VECTORS: usize> {
+/// A block of the result, in accumulators. Its methods are unsafe as they trust the blocks that
+/// they are given.
+struct Tile<S: Simd, const ROWS: usize, const VECTORS: usize> {
     s: S,
-    sums: Sums<S, VECTORS>,
+    acc: Accumulators<S, VECTORS>,
     /// The columns in the last vector.
     last: usize,
 }
 
-/// Replaces each sum with an expression of it, its row and its vector.
+/// Replaces each accumulator with an expression of it, its row and its vector.
 macro_rules! update {
     ($tile:ident, |$sum:pat_param, $row:ident, $vector:ident| $value:expr) => {
         unrolled!(for $row in 0..ROWS => for $vector in 0..VECTORS {
-            let $sum = $tile.sums[$row][$vector];
-            $tile.sums[$row][$vector] = $value;
+            let $sum = $tile.acc[$row][$vector];
+            $tile.acc[$row][$vector] = $value;
         })
     };
 }
 
 // Rows and vectors index several arrays at once, which iterators would only obscure.
 #[allow(clippy::needless_range_loop)]
-impl<S: Simd, const ROWS: usize, const VECTORS: usize> Registers<S, ROWS, VECTORS> {
+impl<S: Simd, const ROWS: usize, const VECTORS: usize> Tile<S, ROWS, VECTORS> {
     #[inline(always)]
     fn count(&self, vector: usize) -> usize {
         if vector + 1 == VECTORS { self.last } else { S::LANES }
@@ -116,7 +119,7 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize> Registers<S, ROWS, VECTOR
         unrolled!(for row in 0..ROWS => unrolled!(for vector in 0..VECTORS => {
             let to = block.row::<f32>(row).wrapping_add(vector * S::LANES);
             // SAFETY: the caller vouches for the block.
-            unsafe { self.s.store(to, self.count(vector), self.sums[row][vector]) };
+            unsafe { self.s.store(to, self.count(vector), self.acc[row][vector]) };
         }));
     }
 
@@ -139,25 +142,25 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize> Registers<S, ROWS, VECTOR
     }
 
     #[inline(always)]
-    unsafe fn multiply<P: Product<Simd = S>>(&mut self, arguments: &GemmArgs) {
-        // SAFETY: by the contract, any partial sums have this shape.
+    unsafe fn multiply<L: InnerLoop<Simd = S>>(&mut self, arguments: &GemmArgs) {
+        // SAFETY: by the contract, any partial results have this shape.
         unsafe {
             if arguments.partial.is_present() {
                 update!(self, |_, row, vector| self.load(arguments.partial, row, vector));
-                P::rearrange::<ROWS, VECTORS>(self.s, &mut self.sums);
+                L::rearrange::<ROWS, VECTORS>(self.s, &mut self.acc);
             }
             match arguments.prefetch_bytes {
-                0 => self.walk_depth::<P, false>(arguments),
+                0 => self.walk_k::<L, false>(arguments),
                 _ => {
-                    if arguments.depth >= LEAST_DEPTH_TO_PREFETCH_RESULTS {
+                    if arguments.k >= LEAST_K_TO_PREFETCH_RESULTS {
                         Self::prefetch_block(arguments.output, arguments.output_type.size());
                         Self::prefetch_block(arguments.residual, 4);
                     }
-                    self.walk_depth::<P, true>(arguments);
+                    self.walk_k::<L, true>(arguments);
                 }
             }
         }
-        P::rearrange::<ROWS, VECTORS>(self.s, &mut self.sums);
+        L::rearrange::<ROWS, VECTORS>(self.s, &mut self.acc);
     }
 
     /// Fetches what the epilogue will touch, which in a large matrix is rarely in cache.
@@ -171,50 +174,50 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize> Registers<S, ROWS, VECTOR
     }
 
     #[inline(always)]
-    unsafe fn walk_depth<P: Product<Simd = S>, const FETCH: bool>(&mut self, arguments: &GemmArgs) {
+    unsafe fn walk_k<L: InnerLoop<Simd = S>, const FETCH: bool>(&mut self, arguments: &GemmArgs) {
         let width = VECTORS * S::LANES;
-        let burst_bytes = P::BURST * P::INTERLEAVE * size_of::<P::Activation>();
+        let burst_bytes = L::BURST * L::INTERLEAVE * size_of::<L::Activation>();
         // A burst fetches at most as many lines as a step reads.
-        let lines = if FETCH { (width * P::COLUMN_BYTES).div_ceil(64) } else { 0 };
-        let fetches = arguments.segments * (arguments.depth / P::INTERLEAVE / P::BURST) * lines;
+        let lines = if FETCH { (width * L::COLUMN_BYTES).div_ceil(64) } else { 0 };
+        let fetches = arguments.segments * (arguments.k / L::INTERLEAVE / L::BURST) * lines;
         let pace = arguments.prefetch_bytes.div_ceil(fetches.max(1)).min(64);
         let mut ahead = arguments.prefetch;
         // A short tile is bound by memory, and is about to read what it fetches.
         let level = if ROWS <= 4 { Cache::L1 } else { Cache::L2 };
 
         let (rows, weights) = (arguments.activations, arguments.panel);
-        let mut operands = Operands { rows, offset: 0, weights, header: weights };
-        let group = if P::SCALED { arguments.group } else { arguments.depth };
+        let mut cursor = Cursor { rows, offset: 0, weights, header: weights };
+        let group = if L::SCALED { arguments.group } else { arguments.k };
         for segment in 0..arguments.segments {
             // SAFETY: by the contract, there is an offset for each segment.
-            operands.offset = unsafe { *arguments.segment_offsets.add(segment) } as usize;
+            cursor.offset = unsafe { *arguments.segment_offsets.add(segment) } as usize;
             let mut done = 0;
-            while done < arguments.depth {
-                if P::SCALED {
-                    operands.header = operands.weights;
-                    operands.weights = operands.weights.wrapping_add(width * 8);
+            while done < arguments.k {
+                if L::SCALED {
+                    cursor.header = cursor.weights;
+                    cursor.weights = cursor.weights.wrapping_add(width * 8);
                 }
-                let (steps, mut at) = (group / P::INTERLEAVE, operands);
-                // SAFETY: by the contract, the rows and the panel reach this deep.
+                let (steps, mut at) = (group / L::INTERLEAVE, cursor);
+                // SAFETY: by the contract, the rows and the panel are this long along K.
                 unsafe {
-                    let bursts_end = at.offset.wrapping_add(steps / P::BURST * burst_bytes);
+                    let bursts_end = at.offset.wrapping_add(steps / L::BURST * burst_bytes);
                     while at.offset != bursts_end {
                         for _ in 0..lines {
                             prefetch(ahead, level);
                             ahead = ahead.wrapping_add(pace);
                         }
-                        P::burst::<ROWS, VECTORS>(self.s, &mut self.sums, &at);
-                        at.advance::<P>(P::BURST, VECTORS);
+                        L::burst::<ROWS, VECTORS>(self.s, &mut self.acc, &at);
+                        at.advance::<L>(L::BURST, VECTORS);
                     }
-                    if const { P::BURST > 1 } {
-                        for step in steps - steps % P::BURST..steps {
-                            let mut at = operands;
-                            at.advance::<P>(step, VECTORS);
-                            P::step::<ROWS, VECTORS>(self.s, &mut self.sums, &at);
+                    if const { L::BURST > 1 } {
+                        for step in steps - steps % L::BURST..steps {
+                            let mut at = cursor;
+                            at.advance::<L>(step, VECTORS);
+                            L::step::<ROWS, VECTORS>(self.s, &mut self.acc, &at);
                         }
                     }
                 }
-                operands.advance::<P>(steps, VECTORS);
+                cursor.advance::<L>(steps, VECTORS);
                 done += group;
             }
         }
@@ -240,13 +243,13 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize> Registers<S, ROWS, VECTOR
         }
     }
 
-    /// Applies every stage before the store.
+    /// Applies the epilogue, up to the store.
     #[inline(always)]
-    unsafe fn finish<P: Product>(&mut self, arguments: &GemmArgs) {
+    unsafe fn finish<L: InnerLoop>(&mut self, arguments: &GemmArgs) {
         let s = self.s;
         // SAFETY: by the contract, each block that is present has this shape.
         unsafe {
-            if const { !P::Activation::DTYPE.is_float() } {
+            if const { !L::Activation::DTYPE.is_float() } {
                 if arguments.row_zero.is_present() {
                     self.correct(arguments.row_zero, arguments.column_sums);
                 }
@@ -287,7 +290,7 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize> Registers<S, ROWS, VECTOR
 
 /// Runs a shape into a buffer on the stack, and converts from there. All shapes share this code.
 #[inline(never)]
-unsafe fn converted<S: Simd>(s: S, shape: Shape, arguments: &GemmArgs) {
+unsafe fn converted<S: Simd>(s: S, shape: ShapeFn, arguments: &GemmArgs) {
     #[repr(align(64))]
     struct Row(#[expect(dead_code)] [f32; MAX_VECTORS * MAX_LANES]);
 

@@ -1,8 +1,8 @@
-//! GEMM tiles, and the packing of their weights.
+//! GEMM microkernels, and the packing of their weights.
 //!
-//! Every panel has the same layout: step by step along the depth, then column by column, the
-//! `interleave` weights of that step and column. Scaled weights are stored without sign, the
-//! earlier of two nibbles lower, and their zero points are moved to match.
+//! Every panel has the same layout: step by step along K, then column by column, the `interleave`
+//! weights of that step and column. Scaled weights are stored without sign, the earlier of two
+//! nibbles lower, and their zero points are moved to match.
 
 pub mod floats;
 pub mod inner_loop;
@@ -12,7 +12,7 @@ pub mod pack;
 use graphc_ir::DType;
 use graphc_plan::machine::{EpilogueOp, Microkernel, Packing, Routine};
 
-/// Every tile shares one epilogue, of which float tiles skip the first two stages.
+/// All microkernels share one epilogue. Those for floats lack its first two ops.
 static EPILOGUE: [EpilogueOp; 13] = [
     EpilogueOp::RowZero,
     EpilogueOp::ColumnZero,
@@ -29,7 +29,7 @@ static EPILOGUE: [EpilogueOp; 13] = [
     EpilogueOp::Store(DType::U8),
 ];
 
-/// The description of a tile.
+/// The description of a microkernel.
 pub fn describe(mr: usize, activations: DType, packing: Packing) -> Routine {
     let epilogue = if packing.encoding.is_integer() { &EPILOGUE } else { &EPILOGUE[2..] };
     Routine::Gemm(Microkernel { mr, activations, packing, epilogue })
@@ -47,16 +47,16 @@ macro_rules! packing {
     };
 }
 
-/// Declares tiles, one `activations * encoding / interleave, rows x vectors x lanes => product;`
-/// each.
-macro_rules! tiles {
-    ($set:tt $($activations:ident * $encoding:ident / $interleave:literal, $rows:literal x $vectors:literal x $lanes:literal => $product:ty;)*) => {
+/// Declares microkernels, one `activations * encoding / interleave, MR x vectors x lanes => inner
+/// loop;` each. NR is `vectors × lanes`.
+macro_rules! microkernels {
+    ($set:tt $($activations:ident * $encoding:ident / $interleave:literal, $rows:literal x $vectors:literal x $lanes:literal => $inner_loop:ty;)*) => {
         rows! { $set $(
             $crate::gemm::describe(
                 $rows,
                 graphc_ir::DType::$activations,
                 packing!($encoding / $interleave, $vectors x $lanes),
-            ) => $crate::gemm::microkernel::tile::<_, $product, $rows, $vectors>;
+            ) => $crate::gemm::microkernel::run::<_, $inner_loop, $rows, $vectors>;
         )*}
     };
 }
@@ -98,8 +98,9 @@ macro_rules! packs {
     };
 }
 
-/// Declares the tiles that take f32 activations and narrow weights, and how to pack and widen
-/// those. Decoding needs registers, so the 16-bit ones have `few` rows and the scaled `fewer`.
+/// Declares the microkernels that take f32 activations and narrow weights, and how to pack and
+/// widen those. Decoding needs registers, so the 16-bit ones have `few` rows and the scaled
+/// `fewer`.
 macro_rules! narrow_rows {
     ($set:tt $simd:ty, $few:literal or $fewer:literal x $vectors:literal x $lanes:literal) => {
         narrow_rows! { @narrow $set $simd, $vectors x $lanes:
@@ -110,7 +111,7 @@ macro_rules! narrow_rows {
         }
     };
     (@narrow $set:tt $simd:ty, $vectors:literal x $lanes:literal: $($encoding:ident / $interleave:literal, $rows:literal => $weights:ty;)*) => {$(
-        tiles! { $set F32 * $encoding / $interleave, $rows x $vectors x $lanes => $crate::gemm::floats::Floats<$simd, $weights>; }
+        microkernels! { $set F32 * $encoding / $interleave, $rows x $vectors x $lanes => $crate::gemm::floats::Floats<$simd, $weights>; }
         packs! { $set $encoding / $interleave, $vectors x $lanes; }
         rows! { $set
             graphc_plan::machine::Routine::Widen { packing: packing!($encoding / $interleave, $vectors x $lanes) } =>

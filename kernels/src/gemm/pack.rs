@@ -1,6 +1,6 @@
 //! Lays weights out as panels.
 //!
-//! Whatever its strides and type, the source is read in patches of [`DEPTH`] rows by one vector
+//! Whatever its strides and type, the source is read in patches of [`PATCH_ROWS`] rows by one vector
 //! of columns, and each encoding only says how the rows of one step become bytes.
 
 use graphc_ir::{DType, Element};
@@ -11,9 +11,9 @@ use crate::simd::{MAX_LANES, Simd};
 use crate::vector::{convert, copy};
 
 /// The rows in a patch: a multiple of every interleave and of every count of lanes.
-const DEPTH: usize = MAX_LANES;
+const PATCH_ROWS: usize = MAX_LANES;
 
-type Patch<S> = [<S as Simd>::Vector; DEPTH];
+type PackPatch<S> = [<S as Simd>::Vector; PATCH_ROWS];
 
 /// Reads `rows × columns` of `b`, and fills the rest of the patch with zeros. It is out of line
 /// so that all encodings share it.
@@ -22,7 +22,7 @@ unsafe fn read_patch<S: Simd, T: Element>(
     s: S,
     b: &Block,
     (rows, columns): (usize, usize),
-    patch: &mut Patch<S>,
+    patch: &mut PackPatch<S>,
 ) {
     let size = size_of::<T>() as isize;
     s.enabled(
@@ -65,17 +65,17 @@ unsafe fn for_steps<S: Simd, T: Element, const INTERLEAVE: usize>(
 ) {
     // The inner loop follows the source's memory.
     let by_columns = b.row_stride.unsigned_abs() < b.column_stride.unsigned_abs();
-    let (down, across) = (rows.div_ceil(DEPTH), columns.div_ceil(S::LANES));
-    let mut patch = [s.zero(); DEPTH];
+    let (down, across) = (rows.div_ceil(PATCH_ROWS), columns.div_ceil(S::LANES));
+    let mut patch = [s.zero(); PATCH_ROWS];
     for outer in 0..if by_columns { across } else { down } {
         for inner in 0..if by_columns { down } else { across } {
             let (row, column) = if by_columns { (inner, outer) } else { (outer, inner) };
-            let (row, column) = (row * DEPTH, column * S::LANES);
-            let shape = (DEPTH.min(rows - row), S::LANES.min(columns - column));
+            let (row, column) = (row * PATCH_ROWS, column * S::LANES);
+            let shape = (PATCH_ROWS.min(rows - row), S::LANES.min(columns - column));
             let corner = Block { data: b.at(row, column), ..b };
             // The lines of a strided source are too far apart for the CPU to foresee.
             let lines = if by_columns { corner.transposed() } else { corner };
-            (DEPTH..2 * DEPTH).for_each(|line| prefetch(lines.row(line), Cache::L1));
+            (PATCH_ROWS..2 * PATCH_ROWS).for_each(|line| prefetch(lines.row(line), Cache::L1));
             // SAFETY: the caller vouches for the block, and the patch was cut to fit it.
             unsafe { read_patch::<S, T>(s, &corner, shape, &mut patch) };
             let steps = patch.as_chunks().0.iter().take(shape.0.div_ceil(INTERLEAVE));
@@ -127,7 +127,7 @@ pub unsafe fn floats<S: Simd, T: Element, E: Element, const INTERLEAVE: usize>(
     const { assert!(INTERLEAVE == 1 || matches!(E::DTYPE, DType::BF16)) };
     let panel = arguments.outputs[0].row::<E>(0);
     let width = arguments.columns.next_multiple_of(S::LANES);
-    // SAFETY: by the contract, the source has this shape, and the panel has room for it.
+    // SAFETY: by the contract, the source has this shape, and the panel can hold it.
     unsafe {
         for_steps::<S, T, INTERLEAVE>(
             s,
@@ -156,7 +156,7 @@ pub unsafe fn integers<S: Simd, T: Element, E, const INTERLEAVE: usize>(
 ) {
     let (panel, columns) = (arguments.outputs[0].row::<E>(0), arguments.columns);
     let (width, mut sums) = (columns.next_multiple_of(S::LANES), [s.zero(); 4]);
-    // SAFETY: by the contract, the source has this shape, and the outputs have room for it.
+    // SAFETY: by the contract, the source has this shape, and the outputs can hold it.
     unsafe {
         for_steps::<S, T, INTERLEAVE>(
             s,
@@ -195,8 +195,8 @@ pub unsafe fn scaled<S: Simd, T: Element + Into<f32>, E, const PER_BYTE: usize>(
     let offset = if T::DTYPE == DType::I8 { 1 << (bits - 1) } else { 0 };
     let mut header = arguments.outputs[0].row::<f32>(0);
     for index in 0..arguments.rows / group {
-        // SAFETY: by the contract, each input that is present has this group, and the panel has
-        // room for it.
+        // SAFETY: by the contract, each input that is present has this group, and the panel can
+        // hold it.
         unsafe {
             for column in 0..width {
                 let (mut scale, mut zero) = (0.0, offset as f32);

@@ -6,7 +6,7 @@ use super::Portable;
 use crate::abi::BlockArgs;
 
 /// Computes `count` adjacent results from adjacent operands, none of which overlaps the results.
-pub type Run = fn(results: *mut u8, operands: [*const u8; 3], count: usize);
+pub type MapFn = fn(results: *mut u8, operands: [*const u8; 3], count: usize);
 
 /// The most elements in a run that needs an operand staged.
 const STAGED: usize = 256;
@@ -16,8 +16,8 @@ const STAGED: usize = 256;
 /// An operand that is repeated, or about to be overwritten, is first staged on the stack. So each
 /// function needs only one simple loop, which the compiler can vectorise.
 #[inline(never)]
-pub unsafe fn map(arguments: &BlockArgs, sizes: &[usize], result_size: usize, run: Run) {
-    let mut stage = MaybeUninit::<[[u64; STAGED]; 3]>::uninit();
+pub unsafe fn map(arguments: &BlockArgs, sizes: &[usize], result_size: usize, run: MapFn) {
+    let mut staging = MaybeUninit::<[[u64; STAGED]; 3]>::uninit();
     for row in 0..arguments.rows {
         for column in (0..arguments.columns).step_by(STAGED) {
             let count = STAGED.min(arguments.columns - column);
@@ -26,10 +26,10 @@ pub unsafe fn map(arguments: &BlockArgs, sizes: &[usize], result_size: usize, ru
             for (index, (operand, &size)) in operands.iter_mut().zip(sizes).enumerate() {
                 let block = arguments.inputs[index];
                 let from = block.at::<u8>(row, column);
-                // SAFETY: by the contract, the operand has these columns, or one if its stride
-                // is 0. The stage has room for a run of any type.
+                // SAFETY: by the contract, the operand has these columns, or one if its stride is
+                // 0. The staging buffer holds a run of any type.
                 unsafe {
-                    let staged = stage.as_mut_ptr().cast::<u64>().add(index * STAGED);
+                    let staged = staging.as_mut_ptr().cast::<u64>().add(index * STAGED);
                     *operand = staged.cast();
                     if block.column_stride == 0 {
                         if column == 0 {

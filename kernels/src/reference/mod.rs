@@ -15,9 +15,9 @@ use number::{Integer, gelu, gelu_tanh, sigmoid};
 use portable::{Bf16Singles, Portable, SignedBytes, UnsignedBytes};
 
 use crate::gemm::floats::Floats;
-use crate::table::Rows;
+use crate::table::Table;
 use crate::vector::{norm, window};
-pub use number::Number;
+pub use number::Primitive;
 
 /// Declares maps, one `Function(operands) -> result = expression;` each.
 macro_rules! maps {
@@ -55,7 +55,7 @@ macro_rules! for_types {
 }
 
 /// Adds them to the table.
-pub fn declare(table: &mut Rows) {
+pub fn declare(table: &mut Table) {
     declare_casts(table);
     declare_arithmetic(table);
     declare_integer_functions(table);
@@ -80,7 +80,7 @@ pub fn declare(table: &mut Rows) {
         BF16 / 1, 1 x 8;
         I8 / 1, 1 x 8;
     }
-    tiles! { [table, Reference, Portable<8>, all()]
+    microkernels! { [table, Reference, Portable<8>, all()]
         F32 * F32 / 1, 4 x 1 x 8 => Floats<Portable<8>, f32>;
         BF16 * BF16 / 1, 2 x 1 x 8 => Bf16Singles;
         U8 * I8 / 1, 4 x 1 x 8 => UnsignedBytes;
@@ -88,7 +88,7 @@ pub fn declare(table: &mut Rows) {
     }
 }
 
-fn declare_casts(table: &mut Rows) {
+fn declare_casts(table: &mut Table) {
     for_types!(X in [bool, u8, u16, u32, u64, i8, i16, i32, i64, f16, bf16, f32, f64] {
         for_types!(Y in [bool, u8, u16, u32, u64, i8, i16, i32, i64, f16, bf16, f32, f64] {
             maps! { table, X: Cast(x: X) -> Y = cast::cast(x); }
@@ -96,7 +96,7 @@ fn declare_casts(table: &mut Rows) {
     });
 }
 
-fn declare_arithmetic(table: &mut Rows) {
+fn declare_arithmetic(table: &mut Table) {
     for_types!(T in [bool, u8, u16, u32, u64, i8, i16, i32, i64, f32, f64] {
         maps! { table, T:
             Equal(a: T, b: T) -> bool = a == b;
@@ -113,7 +113,7 @@ fn declare_arithmetic(table: &mut Rows) {
     });
 }
 
-fn declare_integer_functions(table: &mut Rows) {
+fn declare_integer_functions(table: &mut Table) {
     for_types!(T in [bool, u8, u16, u32, u64, i8, i16, i32, i64] {
         maps! { table, T:
             Not(x: T) -> T = !x;
@@ -148,7 +148,7 @@ fn declare_integer_functions(table: &mut Rows) {
 
 // The composite functions work in f64, which for one of the two types needs no conversion.
 #[allow(clippy::useless_conversion, clippy::unnecessary_cast)]
-fn declare_float_functions(table: &mut Rows) {
+fn declare_float_functions(table: &mut Table) {
     for_types!(T in [f32, f64] {
         maps! { table, T:
             Neg(x: T) -> T = -x;
@@ -191,7 +191,7 @@ fn declare_float_functions(table: &mut Rows) {
     });
 }
 
-fn declare_reductions(table: &mut Rows) {
+fn declare_reductions(table: &mut Table) {
     use Reduction::*;
     use Routine::{Reduce, Scan, Sort, Top};
     for_types!(T in [u8, u16, u32, u64, i8, i16, i32, i64, f32, f64] {

@@ -3,7 +3,7 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
 
 /// An integer, f32 or f64.
-pub trait Number: Copy + PartialOrd {
+pub trait Primitive: Copy + PartialOrd {
     /// What sums and products run in.
     type Total: Copy;
     /// The least value, or minus infinity.
@@ -54,7 +54,7 @@ macro_rules! integers {
     ($($type:ty),*) => {$(
         impl Integer for $type {}
 
-        impl Number for $type {
+        impl Primitive for $type {
             type Total = Self;
             const LEAST: Self = Self::MIN;
             const GREATEST: Self = Self::MAX;
@@ -85,7 +85,7 @@ macro_rules! integers {
 
 macro_rules! floats {
     ($($type:ty),*) => {$(
-        impl Number for $type {
+        impl Primitive for $type {
             type Total = f64;
             const LEAST: Self = Self::NEG_INFINITY;
             const GREATEST: Self = Self::INFINITY;

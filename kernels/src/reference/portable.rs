@@ -205,7 +205,7 @@ dot_product! {
     }
 }
 
-macro_rules! byte_products {
+macro_rules! byte_loops {
     ($($name:ident: $activation:ty),*) => {$(
         dot_product! {
             #[doc = concat!("`", stringify!($activation), "` times `i8`.")]
@@ -218,4 +218,4 @@ macro_rules! byte_products {
     )*};
 }
 
-byte_products!(UnsignedBytes: u8, SignedBytes: i8);
+byte_loops!(UnsignedBytes: u8, SignedBytes: i8);

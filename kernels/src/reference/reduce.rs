@@ -1,6 +1,6 @@
 //! Reductions and scans along rows.
 
-use super::{Number, Portable};
+use super::{Portable, Primitive};
 use crate::abi::BlockArgs;
 
 /// A reduction of elements `T`, one at a time.
@@ -23,7 +23,7 @@ macro_rules! totals {
         $(#[$doc])*
         pub struct $name;
 
-        impl<T: Number> Fold<T> for $name {
+        impl<T: Primitive> Fold<T> for $name {
             type State = T::Total;
             type Outcome = T;
             const START: T::Total = T::EMPTY[$empty];
@@ -49,7 +49,7 @@ totals! {
 /// `Max` or `Min`.
 pub struct Extreme<const MAX: bool>;
 
-impl<T: Number, const MAX: bool> Fold<T> for Extreme<MAX> {
+impl<T: Primitive, const MAX: bool> Fold<T> for Extreme<MAX> {
     type State = T;
     type Outcome = T;
     const START: T = if MAX { T::LEAST } else { T::GREATEST };
@@ -66,7 +66,7 @@ impl<T: Number, const MAX: bool> Fold<T> for Extreme<MAX> {
 /// `ArgMax` or `ArgMin`.
 pub struct Position<const MAX: bool>;
 
-impl<T: Number, const MAX: bool> Fold<T> for Position<MAX> {
+impl<T: Primitive, const MAX: bool> Fold<T> for Position<MAX> {
     type State = (T, usize);
     type Outcome = i64;
     const START: (T, usize) = (<Extreme<MAX> as Fold<T>>::START, 0);
@@ -82,7 +82,7 @@ impl<T: Number, const MAX: bool> Fold<T> for Position<MAX> {
 }
 
 /// `Scan` if `RUNNING`, and otherwise `Reduce`.
-pub unsafe fn reduce<T: Number, F: Fold<T>, const RUNNING: bool>(
+pub unsafe fn reduce<T: Primitive, F: Fold<T>, const RUNNING: bool>(
     _: Portable<1>,
     arguments: &BlockArgs,
 ) {

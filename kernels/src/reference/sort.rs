@@ -1,10 +1,10 @@
 //! Putting rows in order.
 
-use super::{Number, Portable};
+use super::{Portable, Primitive};
 use crate::abi::BlockArgs;
 
 /// `Sort`.
-pub unsafe fn sort<T: Number, const DESCENDING: bool>(_: Portable<1>, arguments: &BlockArgs) {
+pub unsafe fn sort<T: Primitive, const DESCENDING: bool>(_: Portable<1>, arguments: &BlockArgs) {
     if arguments.columns == 0 {
         return;
     }
@@ -32,7 +32,7 @@ fn order(positions: &mut [u64], size: usize, rank: &dyn Fn(u64) -> u64) {
 }
 
 /// `Top`.
-pub unsafe fn top<T: Number, const DESCENDING: bool>(_: Portable<1>, arguments: &BlockArgs) {
+pub unsafe fn top<T: Primitive, const DESCENDING: bool>(_: Portable<1>, arguments: &BlockArgs) {
     let (count, columns) = (arguments.parameters[0] as usize, arguments.columns);
     if count == 0 {
         return;
@@ -57,7 +57,7 @@ pub unsafe fn top<T: Number, const DESCENDING: bool>(_: Portable<1>, arguments: 
 }
 
 /// Fills `heap` with the entries of least key. The worst is on top, and few elements beat it.
-fn select<T: Number, const DESCENDING: bool, Key: Ord>(
+fn select<T: Primitive, const DESCENDING: bool, Key: Ord>(
     x: &[T],
     heap: &mut [u64],
     entry: impl Fn(u64) -> u64,

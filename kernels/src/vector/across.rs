@@ -25,24 +25,24 @@ impl LaneFold for Sum {
 
     #[inline(always)]
     fn next<S: Simd>(s: S, state: [S::Vector; 2], x: S::Vector, column: usize) -> [S::Vector; 2] {
-        const PIECE: usize = 128;
-        let [piece, earlier] = state;
-        match column % PIECE {
-            0 => [x, s.add(earlier, piece)],
-            _ => [s.add(piece, x), earlier],
+        const CHUNK: usize = 128;
+        let [chunk, earlier] = state;
+        match column % CHUNK {
+            0 => [x, s.add(earlier, chunk)],
+            _ => [s.add(chunk, x), earlier],
         }
     }
 
     #[inline(always)]
-    fn outcome<S: Simd>(s: S, [piece, earlier]: [S::Vector; 2]) -> S::Vector {
-        s.add(earlier, piece)
+    fn outcome<S: Simd>(s: S, [chunk, earlier]: [S::Vector; 2]) -> S::Vector {
+        s.add(earlier, chunk)
     }
 }
 
 /// `Max` or `Min`.
-pub struct Extreme<const MAX: bool>;
+pub struct LaneExtreme<const MAX: bool>;
 
-impl<const MAX: bool> LaneFold for Extreme<MAX> {
+impl<const MAX: bool> LaneFold for LaneExtreme<MAX> {
     const START: f32 = if MAX { f32::NEG_INFINITY } else { f32::INFINITY };
 
     #[inline(always)]
@@ -62,9 +62,9 @@ impl<const MAX: bool> LaneFold for Extreme<MAX> {
 }
 
 /// `ArgMax`, or `ArgMin` as that of the negated row.
-pub struct Position<const MAX: bool>;
+pub struct LanePosition<const MAX: bool>;
 
-impl<const MAX: bool> LaneFold for Position<MAX> {
+impl<const MAX: bool> LaneFold for LanePosition<MAX> {
     const START: f32 = f32::NEG_INFINITY;
     const IS_POSITION: bool = true;
 

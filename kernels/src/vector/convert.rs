@@ -99,7 +99,8 @@ pub unsafe fn add_quantized<S: Simd, T: Element>(s: S, arguments: &BlockArgs) {
 /// `QuantizeRows`.
 #[inline(always)]
 pub unsafe fn quantize_rows<S: Simd>(s: S, arguments: &BlockArgs) {
-    let (levels, least_peak, columns) = (arguments.float(0), arguments.float(1), arguments.columns);
+    let (levels, least_absmax, columns) =
+        (arguments.float(0), arguments.float(1), arguments.columns);
     let [_, _, low, high, shift, nan] = arguments.parameters;
     let (x, [q, scales, ..]) = (arguments.inputs[0], arguments.outputs);
     let mut batch_scales = [0.0; reduce::BATCH];
@@ -107,7 +108,7 @@ pub unsafe fn quantize_rows<S: Simd>(s: S, arguments: &BlockArgs) {
         // SAFETY: by the contract, each row has these columns and a place for its scale.
         unsafe {
             for (row, scale) in batch.clone().zip(&mut batch_scales) {
-                let peaks = reduce::fold::<S>(
+                let magnitudes = reduce::fold::<S>(
                     columns,
                     s.zero(),
                     #[inline(always)]
@@ -116,8 +117,8 @@ pub unsafe fn quantize_rows<S: Simd>(s: S, arguments: &BlockArgs) {
                     #[inline(always)]
                     |a, b| s.int_max(a, b),
                 );
-                let peak = reduce::greatest_or_nan(s, peaks);
-                *scale = if peak < least_peak { least_peak } else { peak } / levels;
+                let absmax = reduce::greatest_or_nan(s, magnitudes);
+                *scale = if absmax < least_absmax { least_absmax } else { absmax } / levels;
             }
             for (row, &scale) in batch.zip(&batch_scales) {
                 let (x, q) = (x.row::<f32>(row), q.row::<u8>(row));

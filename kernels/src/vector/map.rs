@@ -12,7 +12,7 @@ pub trait Subject {
 }
 
 /// A tuple of `N` operand types.
-pub trait Operands<const N: usize> {
+pub trait OperandTypes<const N: usize> {
     /// The size of each.
     const SIZES: [usize; N];
 
@@ -26,7 +26,7 @@ macro_rules! operands {
             type Type = $last;
         }
 
-        impl<$($type: Element),*> Operands<$arity> for ($($type,)*) {
+        impl<$($type: Element),*> OperandTypes<$arity> for ($($type,)*) {
             const SIZES: [usize; $arity] = [$(size_of::<$type>()),*];
 
             #[inline(always)]
@@ -47,7 +47,7 @@ operands!(3, C: A 0, B 1, C 2);
 
 /// A `Map` from operands `X` to results `Y`.
 #[inline(always)]
-pub unsafe fn map<S: Simd, X: Operands<N>, Y: Element, const N: usize>(
+pub unsafe fn map<S: Simd, X: OperandTypes<N>, Y: Element, const N: usize>(
     s: S,
     arguments: &BlockArgs,
     function: impl Fn([S::Vector; N]) -> S::Vector,

@@ -32,10 +32,10 @@ macro_rules! block_rows {
             AddQuantized { dtype: U8 } => $crate::vector::convert::add_quantized::<_, u8>;
             AddQuantized { dtype: I8 } => $crate::vector::convert::add_quantized::<_, i8>;
             ReduceAcross { reduction: Reduction::Sum } => $crate::vector::across::reduce::<_, $crate::vector::across::Sum>;
-            ReduceAcross { reduction: Reduction::Min } => $crate::vector::across::reduce::<_, $crate::vector::across::Extreme<false>>;
-            ReduceAcross { reduction: Reduction::Max } => $crate::vector::across::reduce::<_, $crate::vector::across::Extreme<true>>;
-            ReduceAcross { reduction: Reduction::ArgMin } => $crate::vector::across::reduce::<_, $crate::vector::across::Position<false>>;
-            ReduceAcross { reduction: Reduction::ArgMax } => $crate::vector::across::reduce::<_, $crate::vector::across::Position<true>>;
+            ReduceAcross { reduction: Reduction::Min } => $crate::vector::across::reduce::<_, $crate::vector::across::LaneExtreme<false>>;
+            ReduceAcross { reduction: Reduction::Max } => $crate::vector::across::reduce::<_, $crate::vector::across::LaneExtreme<true>>;
+            ReduceAcross { reduction: Reduction::ArgMin } => $crate::vector::across::reduce::<_, $crate::vector::across::LanePosition<false>>;
+            ReduceAcross { reduction: Reduction::ArgMax } => $crate::vector::across::reduce::<_, $crate::vector::across::LanePosition<true>>;
             Norm { centered: true, strategy: AlongRow } => $crate::vector::norm::along_row::<_, true>;
             Norm { centered: false, strategy: AlongRow } => $crate::vector::norm::along_row::<_, false>;
             Norm { centered: true, strategy: AcrossRows } => $crate::vector::norm::across_rows::<_, true>;

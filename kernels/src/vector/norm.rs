@@ -49,13 +49,13 @@ impl PerRow {
 
 /// Some rows of f32.
 #[derive(Clone, Copy)]
-struct Rows {
+struct RowBlock {
     block: Block,
     rows: usize,
     columns: usize,
 }
 
-impl Rows {
+impl RowBlock {
     #[inline(always)]
     fn cut(self, columns: Range<usize>) -> Self {
         let data = self.block.data.wrapping_add(columns.start * size_of::<f32>());
@@ -97,8 +97,8 @@ fn tally<S: Simd, const PASS: u8>(
 
 /// A way to sum rows.
 trait Strategy {
-    /// A row is measured in pieces of this many elements per lane, to bound the error of a sum.
-    const PIECE: usize;
+    /// A row is measured in chunks of this many elements per lane, to bound the error of a sum.
+    const CHUNK: usize;
 
     /// How many rows to take at once.
     #[inline(always)]
@@ -107,7 +107,7 @@ trait Strategy {
     }
 
     /// Makes one pass over a batch.
-    unsafe fn sum<S: Simd, const PASS: u8>(s: S, x: Rows, sums: &mut Sums);
+    unsafe fn sum<S: Simd, const PASS: u8>(s: S, x: RowBlock, sums: &mut Sums);
 }
 
 struct AlongRow;
@@ -116,7 +116,7 @@ impl AlongRow {
     #[inline(always)]
     unsafe fn totals<S: Simd, const PASS: u8, const ROWS: usize>(
         s: S,
-        x: Rows,
+        x: RowBlock,
         first: usize,
         centres: &PerRow,
     ) -> [[f32; GROUP]; 2] {
@@ -133,10 +133,10 @@ impl AlongRow {
 }
 
 impl Strategy for AlongRow {
-    const PIECE: usize = 512;
+    const CHUNK: usize = 512;
 
     #[inline(always)]
-    unsafe fn sum<S: Simd, const PASS: u8>(s: S, x: Rows, sums: &mut Sums) {
+    unsafe fn sum<S: Simd, const PASS: u8>(s: S, x: RowBlock, sums: &mut Sums) {
         let (plain, squares) = (sums.plain.0.as_chunks_mut(), sums.squares.0.as_chunks_mut());
         for (group, totals) in plain.0.iter_mut().zip(squares.0).take(x.rows / GROUP).enumerate() {
             // SAFETY: the caller vouches for the rows.
@@ -154,7 +154,7 @@ impl Strategy for AlongRow {
 struct AcrossRows;
 
 impl Strategy for AcrossRows {
-    const PIECE: usize = 64;
+    const CHUNK: usize = 64;
 
     #[inline(always)]
     fn batch(columns: usize) -> usize {
@@ -162,7 +162,7 @@ impl Strategy for AcrossRows {
     }
 
     #[inline(always)]
-    unsafe fn sum<S: Simd, const PASS: u8>(s: S, x: Rows, sums: &mut Sums) {
+    unsafe fn sum<S: Simd, const PASS: u8>(s: S, x: RowBlock, sums: &mut Sums) {
         for first in (0..x.rows).step_by(S::LANES) {
             let (rows, centre) = (S::LANES.min(x.rows - first), sums.centres.get(s, first));
             let (mut plain, mut squares) = (s.zero(), s.zero());
@@ -184,7 +184,7 @@ impl Strategy for AcrossRows {
 struct Blocked;
 
 impl Strategy for Blocked {
-    const PIECE: usize = 256;
+    const CHUNK: usize = 256;
 
     #[inline(always)]
     fn batch(_: usize) -> usize {
@@ -192,7 +192,7 @@ impl Strategy for Blocked {
     }
 
     #[inline(always)]
-    unsafe fn sum<S: Simd, const PASS: u8>(s: S, x: Rows, sums: &mut Sums) {
+    unsafe fn sum<S: Simd, const PASS: u8>(s: S, x: RowBlock, sums: &mut Sums) {
         let (row, centre) = (x.block.row::<f32>(0), sums.centres.splat(s, 0));
         let whole = x.columns - x.columns % (4 * S::LANES);
         let (mut plain, mut squares) = ([s.zero(); 4], [s.zero(); 4]);
@@ -216,7 +216,7 @@ impl Strategy for Blocked {
 }
 
 #[inline(always)]
-unsafe fn pass<S: Simd, W: Strategy, const PASS: u8>(s: S, x: &Rows, sums: &mut Sums) {
+unsafe fn pass<S: Simd, W: Strategy, const PASS: u8>(s: S, x: &RowBlock, sums: &mut Sums) {
     s.enabled(
         #[inline(always)]
         // SAFETY: the caller vouches for the rows.
@@ -233,12 +233,12 @@ struct Moments {
 }
 
 impl Moments {
-    /// Takes in one more piece of a batch, after `before` columns.
+    /// Takes in one more chunk of a batch, after `before` columns.
     #[inline(always)]
     unsafe fn absorb<S: Simd, W: Strategy, const CENTERED: bool>(
         &mut self,
         s: S,
-        x: Rows,
+        x: RowBlock,
         before: usize,
         sums: &mut Sums,
     ) {
@@ -284,7 +284,7 @@ impl Moments {
 
 /// What the last pass needs. The weight and bias are read through their column strides.
 struct Output<'a> {
-    x: Rows,
+    x: RowBlock,
     weight: Block,
     bias: Block,
     y: Block,
@@ -319,7 +319,7 @@ impl Output<'_> {
         s: S,
         first: usize,
     ) {
-        let &Self { x: Rows { block: x, columns, .. }, weight, bias, y, moments } = self;
+        let &Self { x: RowBlock { block: x, columns, .. }, weight, bias, y, moments } = self;
         let mut rows = [(x.row::<f32>(0), y.row::<f32>(0), [s.zero(); 3]); ROWS];
         for (row, prepared) in (first..).zip(&mut rows) {
             let (mean, factor) = (moments.mean.splat(s, row), moments.spread.splat(s, row));
@@ -355,7 +355,7 @@ fn or_neutral(block: Block, first: usize, neutral: &'static [f32; MAX_LANES]) ->
 }
 
 #[inline(always)]
-unsafe fn add_rows<S: Simd>(s: S, x: Rows, residual: Block, sum: Block) {
+unsafe fn add_rows<S: Simd>(s: S, x: RowBlock, residual: Block, sum: Block) {
     for row in 0..x.rows {
         let (a, b, sum) = (x.block.row::<f32>(row), residual.row::<f32>(row), sum.row::<f32>(row));
         // SAFETY: the caller vouches for the rows.
@@ -389,21 +389,21 @@ unsafe fn norm<S: Simd, W: Strategy, const CENTERED: bool>(s: S, arguments: &Blo
     let ([x, residual, weight, bias], [y, sum, means, factors]) =
         (&arguments.inputs, &arguments.outputs);
     let (columns, epsilon, zeros) = (arguments.columns, s.splat(arguments.float(0)), PerRow::ZEROS);
-    let (batch, piece) = (W::batch(columns), W::PIECE * S::LANES);
+    let (batch, chunk) = (W::batch(columns), W::CHUNK * S::LANES);
     let mut sums = Sums { centres: zeros, plain: zeros, squares: zeros };
     let mut moments = Moments { mean: zeros, rest: zeros, spread: zeros };
     let mut first = 0;
     while first < arguments.rows {
         let rows = batch.min(arguments.rows - first);
-        let mut x = Rows { block: x.skip_rows(first), rows, columns };
+        let mut x = RowBlock { block: x.skip_rows(first), rows, columns };
         // SAFETY: by the contract, each block that is present has these rows.
         unsafe {
             if residual.is_present() {
                 add_rows(s, x, residual.skip_rows(first), sum.skip_rows(first));
                 x.block = sum.skip_rows(first);
             }
-            for start in (0..columns.max(1)).step_by(piece) {
-                let part = x.cut(start..columns.min(start + piece));
+            for start in (0..columns.max(1)).step_by(chunk) {
+                let part = x.cut(start..columns.min(start + chunk));
                 moments.absorb::<S, W, CENTERED>(s, part, start, &mut sums);
             }
             for row in (0..rows).step_by(S::LANES) {

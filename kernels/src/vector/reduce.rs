@@ -34,21 +34,21 @@ pub fn fold<S: Simd>(
 #[inline(always)]
 pub fn total<S: Simd>(s: S, columns: usize, term: impl Fn(usize, usize) -> S::Vector) -> f32 {
     // Short f32 sums feed one in f64, so the error does not grow with the row.
-    let piece = 256 * S::LANES;
+    let chunk = 256 * S::LANES;
     let (mut all, mut start) = (0.0, 0);
     loop {
         let sum = s.total(fold::<S>(
-            piece.min(columns - start),
+            chunk.min(columns - start),
             s.zero(),
             #[inline(always)]
             |column, count| term(start + column, count),
             #[inline(always)]
             |a, b| s.add(a, b),
         ));
-        if columns <= piece {
+        if columns <= chunk {
             return sum;
         }
-        (all, start) = (all + f64::from(sum), start + piece);
+        (all, start) = (all + f64::from(sum), start + chunk);
         if start >= columns {
             return all as f32;
         }

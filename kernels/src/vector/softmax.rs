@@ -9,7 +9,7 @@ use crate::simd::Simd;
 
 /// The greatest `term(column, count)` in a row. It may overlook a NaN, which the sum then finds.
 #[inline(always)]
-fn peak<S: Simd>(s: S, columns: usize, term: impl Fn(usize, usize) -> S::Vector) -> f32 {
+fn max_of<S: Simd>(s: S, columns: usize, term: impl Fn(usize, usize) -> S::Vector) -> f32 {
     let least = s.splat(f32::NEG_INFINITY);
     s.greatest(reduce::fold::<S>(
         columns,
@@ -22,8 +22,8 @@ fn peak<S: Simd>(s: S, columns: usize, term: impl Fn(usize, usize) -> S::Vector)
 }
 
 #[inline(always)]
-unsafe fn row_peak<S: Simd>(s: S, x: *const f32, columns: usize) -> f32 {
-    peak(
+unsafe fn row_max<S: Simd>(s: S, x: *const f32, columns: usize) -> f32 {
+    max_of(
         s,
         columns,
         #[inline(always)]
@@ -32,13 +32,13 @@ unsafe fn row_peak<S: Simd>(s: S, x: *const f32, columns: usize) -> f32 {
     )
 }
 
-/// Writes `y = 2^((x − peak) · rate)`, and returns its sum.
+/// Writes `y = 2^((x − max) · rate)`, and returns its sum.
 #[inline(always)]
 unsafe fn exponentiate<S: Simd>(
     s: S,
     (x, y): (*const f32, *mut f32),
     columns: usize,
-    peak: f32,
+    max: f32,
     rate: f32,
 ) -> f32 {
     reduce::total(
@@ -47,7 +47,7 @@ unsafe fn exponentiate<S: Simd>(
         #[inline(always)]
         // SAFETY: the caller vouches for both rows.
         |column, count| unsafe {
-            let below = s.sub(s.load(x.add(column), count), s.splat(peak));
+            let below = s.sub(s.load(x.add(column), count), s.splat(max));
             let weight = s.decay(s.keep(count, below, s.zero()), rate);
             s.store(y.add(column), count, weight);
             s.keep(count, weight, s.zero())
@@ -63,8 +63,8 @@ pub unsafe fn softmax<S: Simd>(s: S, arguments: &BlockArgs) {
     for batch in reduce::batches(arguments) {
         // SAFETY: by the contract, both blocks have these rows and columns.
         unsafe {
-            for (row, peak) in batch.clone().zip(&mut numbers) {
-                *peak = row_peak(s, x.row(row), columns);
+            for (row, max) in batch.clone().zip(&mut numbers) {
+                *max = row_max(s, x.row(row), columns);
             }
             for (row, number) in batch.clone().zip(&mut numbers) {
                 *number = 1.0 / exponentiate(s, (x.row(row), y.row(row)), columns, *number, LOG2_E);
@@ -89,7 +89,7 @@ pub unsafe fn log_softmax<S: Simd>(s: S, arguments: &BlockArgs) {
         // number of vectors.
         unsafe {
             for (row, max) in batch.clone().zip(&mut maxima) {
-                *max = row_peak(s, x.row(row), columns);
+                *max = row_max(s, x.row(row), columns);
             }
             for ((row, &max), sum) in batch.clone().zip(&maxima).zip(&mut logarithms) {
                 *sum = exponentiate(s, (x.row(row), y.row(row)), columns, max, LOG2_E);
@@ -107,12 +107,12 @@ pub unsafe fn log_softmax<S: Simd>(s: S, arguments: &BlockArgs) {
     }
 }
 
-/// Scales and masks a row of attention scores in place, and returns their peak.
+/// Scales and masks a row of attention scores in place, and returns their maximum.
 #[inline(always)]
 unsafe fn adjust_scores<S: Simd>(s: S, arguments: &BlockArgs, row: usize) -> f32 {
     let (scores, masks) = (arguments.outputs[0].row::<f32>(row), arguments.inputs[1]);
     let (scale, mask_replaces) = (s.splat(arguments.float(0)), arguments.parameters[1] != 0);
-    peak(
+    max_of(
         s,
         arguments.columns,
         #[inline(always)]
@@ -140,19 +140,19 @@ pub unsafe fn attention_weights<S: Simd>(s: S, arguments: &BlockArgs) {
     // Such a scale keeps the scores' order and overflows none, so it can join the exponent's rate.
     let defers_scale = !arguments.inputs[1].is_present() && (1e-6..=1.0).contains(&scale);
     let rate = if defers_scale { scale * LOG2_E } else { LOG2_E };
-    let mut peaks = [0.0; BATCH];
+    let mut maxima = [0.0; BATCH];
     for batch in reduce::batches(arguments) {
         // SAFETY: by the contract, each row has these columns and a place for its factor.
         unsafe {
-            for (row, peak) in batch.clone().zip(&mut peaks) {
-                *peak = match defers_scale {
-                    true => row_peak(s, weights.row(row), columns),
+            for (row, max) in batch.clone().zip(&mut maxima) {
+                *max = match defers_scale {
+                    true => row_max(s, weights.row(row), columns),
                     false => adjust_scores(s, arguments, row),
                 };
             }
-            for (row, &peak) in batch.zip(&peaks) {
+            for (row, &max) in batch.zip(&maxima) {
                 let scores = weights.row::<f32>(row);
-                let sum = exponentiate(s, (scores, scores), columns, peak, rate);
+                let sum = exponentiate(s, (scores, scores), columns, max, rate);
                 *factors.row(row) =
                     if sum > 0.0 { 1.0 / sum } else { void(scores, columns, zero_nan) };
             }

@@ -3,7 +3,7 @@
 use graphc_ir::Element;
 
 use crate::abi::BlockArgs;
-use crate::reference::Number;
+use crate::reference::Primitive;
 use crate::simd::Simd;
 
 /// The byte offsets of a window's taps.
@@ -115,7 +115,7 @@ pub unsafe fn weighted<S: Simd, T: Element>(s: S, arguments: &BlockArgs) {
 
 /// The `Max` window of any type, in runs of up to `RUN` channels that the compiler vectorises.
 #[inline(always)]
-pub unsafe fn plain_max<S, T: Number, const RUN: usize>(_: S, arguments: &BlockArgs) {
+pub unsafe fn plain_max<S, T: Primitive, const RUN: usize>(_: S, arguments: &BlockArgs) {
     // SAFETY: the contract is the same, and each run fits.
     unsafe {
         match arguments.columns {
@@ -127,7 +127,7 @@ pub unsafe fn plain_max<S, T: Number, const RUN: usize>(_: S, arguments: &BlockA
 }
 
 #[inline(always)]
-unsafe fn max_in_runs<T: Number, const RUN: usize>(arguments: &BlockArgs) {
+unsafe fn max_in_runs<T: Primitive, const RUN: usize>(arguments: &BlockArgs) {
     for row in 0..arguments.rows {
         let (x, y) = (arguments.inputs[0].row::<T>(row), arguments.outputs[0].row::<T>(row));
         for column in (0..arguments.columns).step_by(RUN) {

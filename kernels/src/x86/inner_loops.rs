@@ -1,4 +1,4 @@
-//! Dot products of integers and of bf16.
+//! Inner loops on dot-product instructions, for integers and bf16.
 //!
 //! Without VNNI, bytes are widened to 16 bits. `vpmaddubsw` is faster, but saturates unless the
 //! weights are small.
@@ -21,7 +21,7 @@ token! {
     Avx512Vnni = "avx512f,avx512bw,avx512dq,avx512vl,bmi2,avx512vnni"
 }
 
-/// Adds the products of pairs of i16 to i32 sums.
+/// Adds the products of pairs of i16 to i32 accumulators.
 #[target_feature(enable = "avx2")]
 #[inline]
 fn add_products(sum: __m256, a: __m256i, b: __m256i) -> __m256 {

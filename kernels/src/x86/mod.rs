@@ -10,10 +10,10 @@ mod inner_loops;
 #[cfg(target_arch = "x86_64")]
 use {crate::gemm::floats::Floats, avx2::Avx2, avx512::*, inner_loops::*};
 
-use crate::table::Rows;
+use crate::table::Table;
 
 /// Adds them to the table.
-pub fn declare(table: &mut Rows) {
+pub fn declare(table: &mut Table) {
     vector_rows!([table, Avx2, Avx2, target_arch = "x86_64"]);
     narrow_rows! { [table, Avx2, Avx2, target_arch = "x86_64"] Avx2, 4 or 3 x 2 x 8 }
     packs! { [table, Avx2, Avx2, target_arch = "x86_64"]
@@ -23,7 +23,7 @@ pub fn declare(table: &mut Rows) {
         I7 / 4, 2 x 8;
         I16 / 2, 2 x 8;
     }
-    tiles! { [table, Avx2, Avx2, target_arch = "x86_64"]
+    microkernels! { [table, Avx2, Avx2, target_arch = "x86_64"]
         F32 * F32 / 1, 6 x 2 x 8 => Floats<Avx2, f32>;
         I16 * I8 / 2, 6 x 2 x 8 => WordPairs256;
         I16 * I16 / 2, 6 x 2 x 8 => WideWordPairs256;
@@ -32,7 +32,7 @@ pub fn declare(table: &mut Rows) {
     vector_maps! { [table, Avx2, Avx2, target_arch = "x86_64"]
         Shr(x: i32, bits: i32) -> i32 = |s| s.shift_each_right(x, bits);
     }
-    tiles! { [table, AvxVnni, Avx2, target_arch = "x86_64"]
+    microkernels! { [table, AvxVnni, Avx2, target_arch = "x86_64"]
         U8 * I8 / 4, 6 x 2 x 8 => ByteQuads256;
     }
 
@@ -46,18 +46,19 @@ pub fn declare(table: &mut Rows) {
         I8 / 4, 4 x 16;
         I8 / 4, 3 x 16;
     }
-    tiles! { [table, Avx512, Avx512, target_arch = "x86_64"]
+    microkernels! { [table, Avx512, Avx512, target_arch = "x86_64"]
         F32 * F32 / 1, 6 x 4 x 16 => Floats<Avx512, f32>;
         F32 * F32 / 1, 8 x 3 x 16 => Floats<Avx512, f32>;
         I16 * I8 / 2, 6 x 4 x 16 => WordPairs512;
     }
-    tiles! { [table, Avx512Vnni, Avx512, target_arch = "x86_64"]
+    microkernels! { [table, Avx512Vnni, Avx512, target_arch = "x86_64"]
         U8 * I8 / 4, 6 x 4 x 16 => ByteQuads512;
         U8 * I8 / 4, 8 x 3 x 16 => ByteQuads512;
     }
 
-    // The int8 tiles share their loops with the two above, and differ in how they store bf16.
-    tiles! { [table, Avx512Bf16, Avx512Bf16, target_arch = "x86_64"]
+    // The int8 microkernels share their loops with the two above, and differ in how they store
+    // bf16.
+    microkernels! { [table, Avx512Bf16, Avx512Bf16, target_arch = "x86_64"]
         U8 * I8 / 4, 6 x 4 x 16 => ByteQuads512;
         U8 * I8 / 4, 8 x 3 x 16 => ByteQuads512;
         BF16 * BF16 / 2, 6 x 4 x 16 => Bf16Pairs512;

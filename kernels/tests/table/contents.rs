@@ -36,12 +36,12 @@ fn the_best_instruction_set_is_the_expected_one() {
 }
 
 #[test]
-fn a_peak_is_known_for_each_tuned_tile_that_can_run() {
-    let tiles = table().filter_map(|kernel| match kernel.routine {
-        Routine::Gemm(tile) => Some((kernel.isa, tile.activations)),
+fn a_peak_is_known_for_each_tuned_microkernel_that_can_run() {
+    let microkernels = table().filter_map(|kernel| match kernel.routine {
+        Routine::Gemm(microkernel) => Some((kernel.isa, microkernel.activations)),
         _ => None,
     });
-    for (isa, activations) in tiles.unique() {
+    for (isa, activations) in microkernels.unique() {
         let is_measurable = isa != Isa::Reference && host_isas().contains(&isa);
         assert_eq!(graphc_kernels::peak(isa, activations).is_some(), is_measurable, "{isa}");
     }
@@ -91,13 +91,13 @@ fn the_reference_accepts_everything() {
 }
 
 #[test]
-fn every_tile_can_be_fed() {
+fn every_microkernel_can_be_fed() {
     for &best in Isa::VARIANTS {
         let target = target(best);
         assert_eq!(target.isa, best);
-        for (isa, tile) in target.microkernels().map(|kernel| (kernel.isa, kernel.gemm())) {
-            let packing = tile.packing;
-            assert!(tile.mr <= MAX_MR && packing.nr % packing.lanes == 0);
+        for (isa, microkernel) in target.microkernels().map(|kernel| (kernel.isa, kernel.gemm())) {
+            let packing = microkernel.packing;
+            assert!(microkernel.mr <= MAX_MR && packing.nr % packing.lanes == 0);
             let sources: &[DType] = match packing.encoding {
                 Encoding::I8 | Encoding::I7 => &[DType::I8],
                 Encoding::I16 => &[DType::I16],
@@ -106,10 +106,10 @@ fn every_tile_can_be_fed() {
             };
             assert!(
                 sources.iter().all(|&from| target.find(Routine::Pack { packing, from }).is_some()),
-                "{tile}"
+                "{microkernel}"
             );
-            if tile.activations == DType::F32 && packing.encoding != Encoding::F32 {
-                assert!(target.find(Routine::Widen { packing }).is_some(), "{tile}");
+            if microkernel.activations == DType::F32 && packing.encoding != Encoding::F32 {
+                assert!(target.find(Routine::Widen { packing }).is_some(), "{microkernel}");
                 assert!(
                     target
                         .microkernels()

@@ -1,32 +1,35 @@
-//! Tiles, and the packing that feeds them. A panel's layout is judged by what a tile makes of it.
+//! Microkernels, and the packing that feeds them. A panel's layout is judged by what a microkernel
+//! makes of it.
 
 use graphc_ir::DType::{self, BF16, F16, F32, I8, I16, I32, U8};
 use graphc_kernels::abi::{Block, GemmArgs};
 use graphc_plan::machine::{Encoding, EpilogueOp, Kernel, Microkernel, Packing, Routine};
 use itertools::{Itertools, iproduct};
 
-use crate::Subject;
+use crate::Tested;
 use crate::matrix::{Matrix, block, maybe};
-use crate::value::{Float, Int, Value, is_close};
+use crate::value::{Float, Int, Sample, is_close};
 
-fn runnable(wanted: impl Fn(Routine) -> bool) -> Vec<Subject> {
+fn runnable(wanted: impl Fn(Routine) -> bool) -> Vec<Tested> {
     let kernels = graphc_kernels::table().filter(|kernel| wanted(kernel.routine));
     kernels
-        .filter_map(|kernel| Some(Subject { kernel, entry: graphc_kernels::entry(kernel)? }))
+        .filter_map(|kernel| Some(Tested { kernel, entry: graphc_kernels::entry(kernel)? }))
         .collect()
 }
 
-fn tiles_of(packing: Packing) -> Vec<Subject> {
-    runnable(|routine| matches!(routine, Routine::Gemm(tile) if tile.packing == packing))
+fn microkernels_of(packing: Packing) -> Vec<Tested> {
+    runnable(
+        |routine| matches!(routine, Routine::Gemm(microkernel) if microkernel.packing == packing),
+    )
 }
 
-fn packs_of(wanted: Packing) -> Vec<Subject> {
+fn packs_of(wanted: Packing) -> Vec<Tested> {
     runnable(|routine| matches!(routine, Routine::Pack { packing, .. } if packing == wanted))
 }
 
-fn description(subject: Subject) -> Microkernel {
-    let Kernel { routine: Routine::Gemm(tile), .. } = subject.kernel else { unreachable!() };
-    tile
+fn description(subject: Tested) -> Microkernel {
+    let Kernel { routine: Routine::Gemm(microkernel), .. } = subject.kernel else { unreachable!() };
+    microkernel
 }
 
 /// The counts of columns around each vector's edge.
@@ -44,29 +47,29 @@ struct Panel {
 }
 
 impl Panel {
-    fn room(packing: Packing, (depth, columns): (usize, usize), group: usize) -> Matrix {
-        let bytes = packing.column_bytes(depth, group) * columns.next_multiple_of(packing.lanes);
+    fn memory_for(packing: Packing, (k, columns): (usize, usize), group: usize) -> Matrix {
+        let bytes = packing.column_bytes(k, group) * columns.next_multiple_of(packing.lanes);
         Matrix::dense(U8, (1, bytes))
     }
 
-    fn new(pack: Subject, shape: (usize, usize), group: usize) -> Self {
+    fn new(pack: Tested, shape: (usize, usize), group: usize) -> Self {
         let Routine::Pack { packing, from } = pack.kernel.routine else { unreachable!() };
-        let (depth, columns) = (shape.0 as isize, shape.1 as isize);
-        let strides = [(columns + 1, 1), (1, depth + 1), (-2 * columns, 2)][fastrand::usize(..3)];
+        let (k, columns) = (shape.0 as isize, shape.1 as isize);
+        let strides = [(columns + 1, 1), (1, k + 1), (-2 * columns, 2)][fastrand::usize(..3)];
         let level = |_, _| match (packing.encoding, from) {
             (Encoding::Scaled4, U8) => Int(fastrand::i128(0..16)),
             (Encoding::Scaled4, _) => Int(fastrand::i128(-8..8)),
-            (Encoding::I7, _) => Int(Value::ordinary(from).int().clamp(-64, 64)),
-            _ => Value::ordinary(from),
+            (Encoding::I7, _) => Int(Sample::ordinary(from).int().clamp(-64, 64)),
+            _ => Sample::ordinary(from),
         };
         let b = Matrix::strided(from, shape, strides).with(level);
         let (groups, is_scaled) = ((shape.0 / group, shape.1), packing.encoding.is_scaled());
-        let strides = [(columns, 1), (1, depth), (0, 0)][fastrand::usize(..3)];
+        let strides = [(columns, 1), (1, k), (0, 0)][fastrand::usize(..3)];
         let scales = is_scaled.then(|| Matrix::strided(F32, groups, strides).ordinary());
         let zeros = maybe(|| Matrix::input(from, groups).with(level)).filter(|_| is_scaled);
         let sums =
             maybe(|| Matrix::new(I32, (1, shape.1))).filter(|_| packing.encoding.is_integer());
-        let bytes = Self::room(packing, shape, group);
+        let bytes = Self::memory_for(packing, shape, group);
         let inputs = [b.block, block(&scales), block(&zeros)];
         pack.call(shape, &inputs, &[bytes.block, block(&sums)], &[group as i32]);
 
@@ -93,15 +96,15 @@ impl Panel {
         Self { packing, group, bytes, weights }
     }
 
-    fn widened(&self, widen: Subject) -> Self {
+    fn widened(&self, widen: Tested) -> Self {
         let (packing, shape) = (self.packing.widened(), self.weights.shape);
-        let bytes = Self::room(packing, shape, 1);
+        let bytes = Self::memory_for(packing, shape, 1);
         widen.call(shape, &[self.bytes.block], &[bytes.block], &[self.group as i32]);
         let weights = Matrix::dense(F32, shape).with(|row, column| self.weights.get(row, column));
         Self { packing, group: 1, bytes, weights }
     }
 
-    /// The arguments for the raw sums of the whole panel.
+    /// The arguments for the whole panel, with no epilogue.
     fn arguments(&self, a: &Matrix, output: &Matrix) -> GemmArgs {
         GemmArgs {
             rows: output.shape.0,
@@ -110,7 +113,7 @@ impl Panel {
                 true => a.from(row, 0).data.cast_const(),
                 false => std::ptr::null(),
             }),
-            depth: a.shape.1,
+            k: a.shape.1,
             panel: self.bytes.block.data,
             group: self.group,
             prefetch_bytes: maybe(|| fastrand::usize(..5000)).unwrap_or(0),
@@ -120,10 +123,10 @@ impl Panel {
         }
     }
 
-    /// The raw sums of `a` times the panel, once they are known to be right.
-    fn times(&self, tile: Subject, a: &Matrix) -> Matrix {
+    /// The accumulators of `a` times the panel, once they are known to be right.
+    fn times(&self, microkernel: Tested, a: &Matrix) -> Matrix {
         let sums = Matrix::new(a.dtype.accumulator(), (a.shape.0, self.weights.shape.1));
-        call(tile, &self.arguments(a, &sums));
+        call(microkernel, &self.arguments(a, &sums));
         for (row, column) in sums.positions() {
             let terms = (0..a.shape.1).map(|at| a.float(row, at) * self.weights.float(at, column));
             let (expected, size) =
@@ -143,78 +146,79 @@ impl Panel {
     }
 }
 
-fn call(tile: Subject, arguments: &GemmArgs) {
+fn call(microkernel: Tested, arguments: &GemmArgs) {
     // SAFETY: the arguments describe matrices that are alive.
-    unsafe { (tile.entry)(std::ptr::from_ref(arguments).cast()) }
+    unsafe { (microkernel.entry)(std::ptr::from_ref(arguments).cast()) }
 }
 
-fn activations(tile: Microkernel, shape: (usize, usize)) -> Matrix {
-    let are_widened = (tile.activations, tile.packing.encoding) == (I16, Encoding::I8);
-    let narrow = if are_widened { [U8, I8][fastrand::usize(..2)] } else { tile.activations };
-    Matrix::new(tile.activations, shape).with(|_, _| Value::ordinary(narrow))
+fn activations(microkernel: Microkernel, shape: (usize, usize)) -> Matrix {
+    let are_widened =
+        (microkernel.activations, microkernel.packing.encoding) == (I16, Encoding::I8);
+    let narrow = if are_widened { [U8, I8][fastrand::usize(..2)] } else { microkernel.activations };
+    Matrix::new(microkernel.activations, shape).with(|_, _| Sample::ordinary(narrow))
 }
 
-/// A depth and a group for it.
-fn depths(packing: Packing) -> (usize, usize) {
+/// A K and a group for it.
+fn k_and_group(packing: Packing) -> (usize, usize) {
     let group = packing.interleave * fastrand::usize(1..=(20 / packing.interleave));
     (group * fastrand::usize(..4), group)
 }
 
-pub fn pack(subject: Subject) {
+pub fn pack(subject: Tested) {
     let Routine::Pack { packing, .. } = subject.kernel.routine else { unreachable!() };
     for (columns, _) in iproduct!(widths(packing), 0..4) {
-        let (depth, group) = depths(packing);
-        let panel = Panel::new(subject, (depth, columns), group);
-        for tile in tiles_of(packing) {
-            panel.times(tile, &activations(description(tile), (1, depth)));
+        let (k, group) = k_and_group(packing);
+        let panel = Panel::new(subject, (k, columns), group);
+        for microkernel in microkernels_of(packing) {
+            panel.times(microkernel, &activations(description(microkernel), (1, k)));
         }
     }
 }
 
-pub fn widen(subject: Subject) {
+pub fn widen(subject: Tested) {
     let Routine::Widen { packing } = subject.kernel.routine else { unreachable!() };
-    let on_floats = |&tile: &Subject| description(tile).activations == F32;
-    let narrow = tiles_of(packing).into_iter().find(on_floats).unwrap();
-    let wide = tiles_of(packing.widened())[0];
+    let on_floats = |&microkernel: &Tested| description(microkernel).activations == F32;
+    let narrow = microkernels_of(packing).into_iter().find(on_floats).unwrap();
+    let wide = microkernels_of(packing.widened())[0];
     for (columns, pack) in iproduct!(widths(packing), packs_of(packing)) {
-        let (depth, group) = depths(packing);
-        let panel = Panel::new(pack, (depth, columns), group);
-        let a = Matrix::new(F32, (2, depth)).ordinary();
+        let (k, group) = k_and_group(packing);
+        let panel = Panel::new(pack, (k, columns), group);
+        let a = Matrix::new(F32, (2, k)).ordinary();
         panel.widened(subject).times(wide, &a).assert_part_of(&panel.times(narrow, &a), (0, 0));
     }
 }
 
-pub fn tile(subject: Subject) {
-    let tile = description(subject);
-    let packs = packs_of(tile.packing);
-    let stores = tile.epilogue.iter().filter_map(|stage| match stage {
+pub fn microkernel(subject: Tested) {
+    let microkernel = description(subject);
+    let packs = packs_of(microkernel.packing);
+    let stores = microkernel.epilogue.iter().filter_map(|op| match op {
         EpilogueOp::Store(dtype) => Some(*dtype),
         _ => None,
     });
     let stores = stores.collect_vec();
-    for (rows, columns) in iproduct!(1..=tile.mr, widths(tile.packing)) {
-        let (depth, group) = depths(tile.packing);
-        let panel = Panel::new(packs[fastrand::usize(..packs.len())], (depth, columns), group);
-        let a = activations(tile, (rows, depth));
+    for (rows, columns) in iproduct!(1..=microkernel.mr, widths(microkernel.packing)) {
+        let (k, group) = k_and_group(microkernel.packing);
+        let panel = Panel::new(packs[fastrand::usize(..packs.len())], (k, columns), group);
+        let a = activations(microkernel, (rows, k));
         let a = if fastrand::u8(..4) == 0 { a.spoiled() } else { a };
         let sums = panel.times(subject, &a);
-        check_pieces(subject, &panel, &a, &sums);
+        check_kc_blocks(subject, &panel, &a, &sums);
         for &store in &stores {
-            check_stages(subject, &panel, &a, &sums, store);
+            check_epilogue(subject, &panel, &a, &sums, store);
         }
     }
 }
 
-/// No bit changes with a row's position, or with a depth cut into segments or into calls.
-fn check_pieces(subject: Subject, panel: &Panel, a: &Matrix, sums: &Matrix) {
-    let ((rows, depth), group) = (a.shape, panel.group);
+/// No bit changes with a row's position, or with K cut into segments or into KC blocks.
+fn check_kc_blocks(subject: Tested, panel: &Panel, a: &Matrix, sums: &Matrix) {
+    let ((rows, k), group) = (a.shape, panel.group);
     let last = Matrix::new(sums.dtype, (1, sums.shape.1));
     let mut arguments = panel.arguments(a, &last);
     arguments.activations[0] = arguments.activations[rows - 1];
     call(subject, &arguments);
     last.assert_part_of(sums, (rows - 1, 0));
 
-    let (segments, segment_bytes) = (depth / group, (group * a.dtype.size()) as isize);
+    let (segments, segment_bytes) = (k / group, (group * a.dtype.size()) as isize);
     let backwards = Matrix::new(a.dtype, a.shape)
         .with(|row, at| a.get(row, (segments - 1 - at / group) * group + at % group));
     let offsets = (0..segments as isize).map(|segment| -segment * segment_bytes).collect_vec();
@@ -222,20 +226,17 @@ fn check_pieces(subject: Subject, panel: &Panel, a: &Matrix, sums: &Matrix) {
     let mut arguments = panel.arguments(&backwards, &segmented);
     arguments.activations =
         arguments.activations.map(|row| row.wrapping_offset(-offsets.last().unwrap_or(&0)));
-    call(
-        subject,
-        &GemmArgs { segments, segment_offsets: offsets.as_ptr(), depth: group, ..arguments },
-    );
+    call(subject, &GemmArgs { segments, segment_offsets: offsets.as_ptr(), k: group, ..arguments });
     segmented.assert_part_of(sums, (0, 0));
 
     let (chained, cut) =
         (Matrix::new(sums.dtype, sums.shape), fastrand::usize(..=segments) * group);
     let arguments = panel.arguments(a, &chained);
-    call(subject, &GemmArgs { depth: cut, ..arguments });
+    call(subject, &GemmArgs { k: cut, ..arguments });
     let skipped =
         panel.packing.column_bytes(cut, group) * sums.shape.1.next_multiple_of(panel.packing.lanes);
     let rest = GemmArgs {
-        depth: depth - cut,
+        k: k - cut,
         activations: arguments.activations.map(|row| row.wrapping_add(cut * a.dtype.size())),
         panel: arguments.panel.wrapping_add(skipped),
         partial: chained.block,
@@ -245,15 +246,15 @@ fn check_pieces(subject: Subject, panel: &Panel, a: &Matrix, sums: &Matrix) {
     chained.assert_part_of(sums, (0, 0));
 }
 
-/// Given the raw sums, each stage is one exactly rounded operation.
-fn check_stages(subject: Subject, panel: &Panel, a: &Matrix, sums: &Matrix, store: DType) {
-    let (stages, shape) = (description(subject).epilogue, sums.shape);
-    let wants = |stage| stages.contains(&stage) && fastrand::bool();
+/// Given the accumulators, each op of the epilogue is one exactly rounded operation.
+fn check_epilogue(subject: Tested, panel: &Panel, a: &Matrix, sums: &Matrix, store: DType) {
+    let (ops, shape) = (description(subject).epilogue, sums.shape);
+    let wants = |op| ops.contains(&op) && fastrand::bool();
     let per_row = |dtype| Matrix::strided(dtype, shape, (fastrand::isize(0..3), 0)).ordinary();
     let per_column = |dtype| Matrix::strided(dtype, shape, (0, fastrand::isize(0..2))).ordinary();
     let corrections = [EpilogueOp::RowZero, EpilogueOp::ColumnZero]
-        .map(|stage| wants(stage).then(|| (per_row(I32), per_column(I32))));
-    let wants = |stage| store != I32 && wants(stage);
+        .map(|op| wants(op).then(|| (per_row(I32), per_column(I32))));
+    let wants = |op| store != I32 && wants(op);
     let row_scale = wants(EpilogueOp::RowScale).then(|| per_row(F32));
     let column_scale = wants(EpilogueOp::ColumnScale).then(|| per_column(F32));
     let bias = wants(EpilogueOp::Bias).then(|| per_column(F32));

@@ -21,12 +21,12 @@ const WIDTHS: [usize; 20] =
 
 /// A kernel under test.
 #[derive(Clone, Copy)]
-struct Subject {
+struct Tested {
     kernel: Kernel,
     entry: Entry,
 }
 
-impl Subject {
+impl Tested {
     /// Calls a kernel on blocks. Those that are not listed are absent.
     fn call(self, shape: (usize, usize), inputs: &[Block], outputs: &[Block], parameters: &[i32]) {
         let four =
@@ -82,17 +82,17 @@ tests! {
     attention_weights: AttentionWeights => norms::softmax;
     packs: Pack { .. } => gemm::pack;
     widenings: Widen { .. } => gemm::widen;
-    microkernels: Gemm(_) => gemm::tile;
+    microkernels: Gemm(_) => gemm::microkernel;
 }
 
-fn run(test: &str, check: fn(Subject)) {
+fn run(test: &str, check: fn(Tested)) {
     let mut checked = 0;
     for kernel in graphc_kernels::table().filter(|kernel| test_of(kernel.routine) == test) {
         if let Some(entry) = graphc_kernels::entry(kernel) {
             // A failure, or a fault on a guard page, follows the name of its kernel.
             println!("{kernel}");
             fastrand::seed(1);
-            check(Subject { kernel, entry });
+            check(Tested { kernel, entry });
             checked += 1;
         }
     }

@@ -8,8 +8,8 @@ use graphc_plan::machine::{Isa, Kernel, Routine};
 use itertools::Itertools;
 
 use crate::matrix::Matrix;
-use crate::value::{Float, Int, Value, is_close, ulp};
-use crate::{Subject, WIDTHS, bits};
+use crate::value::{Float, Int, Sample, is_close, ulp};
+use crate::{Tested, WIDTHS, bits};
 
 fn sigmoid(x: f64) -> f64 {
     if x < -700.0 { x.exp() } else { 1.0 / (1.0 + (-x).exp()) }
@@ -99,7 +99,7 @@ fn on_integers(function: Function, dtype: DType, [a, b, c]: [i128; 3]) -> i128 {
 }
 
 /// The exact result, before it is cast to its type.
-pub fn evaluate(function: Function, subject: DType, operands: &[Value]) -> Value {
+pub fn evaluate(function: Function, subject: DType, operands: &[Sample]) -> Sample {
     let [a, b, c] = std::array::from_fn(|index| *operands.get(index).unwrap_or(&Int(0)));
     match function {
         Cast => a,
@@ -127,7 +127,7 @@ fn stated_error(isa: Isa, function: Function) -> Option<f64> {
     }
 }
 
-fn is_right(subject: Subject, operands: &[Value], actual: Value) -> bool {
+fn is_right(subject: Tested, operands: &[Sample], actual: Sample) -> bool {
     let Routine::Map { function, subject: dtype, result } = subject.kernel.routine else {
         unreachable!()
     };
@@ -164,7 +164,7 @@ fn is_right(subject: Subject, operands: &[Value], actual: Value) -> bool {
         || (is_lost && actual.is(Float(0.0 * operands[1].float())))
 }
 
-fn check(subject: Subject, operands: &[Matrix], y: &Matrix) {
+fn check(subject: Tested, operands: &[Matrix], y: &Matrix) {
     let blocks = operands.iter().map(|operand| operand.block).collect_vec();
     subject.call(y.shape, &blocks, &[y.block], &[]);
     let mut values = Vec::new();
@@ -175,7 +175,7 @@ fn check(subject: Subject, operands: &[Matrix], y: &Matrix) {
     }
 }
 
-pub fn map(subject: Subject) {
+pub fn map(subject: Tested) {
     let Routine::Map { function, subject: dtype, result } = subject.kernel.routine else {
         unreachable!()
     };
@@ -209,11 +209,11 @@ pub fn map(subject: Subject) {
     }
 }
 
-pub fn clamped(subject: Subject) {
+pub fn clamped(subject: Tested) {
     let Routine::Clamped { function } = subject.kernel.routine else { unreachable!() };
     let routine = Routine::Map { function, subject: DType::F32, result: DType::F32 };
     let kernel = Kernel { routine, ..subject.kernel };
-    let plain = Subject { kernel, entry: graphc_kernels::entry(kernel).unwrap() };
+    let plain = Tested { kernel, entry: graphc_kernels::entry(kernel).unwrap() };
     let bounds = [(-0.25, 0.5), (0.0, f32::INFINITY), (f32::NEG_INFINITY, 0.125)];
     for (columns, (low, high)) in WIDTHS.into_iter().cartesian_product(bounds) {
         let shape = (2, columns);
@@ -230,12 +230,12 @@ pub fn clamped(subject: Subject) {
     }
 }
 
-pub fn add_quantized(subject: Subject) {
+pub fn add_quantized(subject: Tested) {
     let Routine::AddQuantized { dtype } = subject.kernel.routine else { unreachable!() };
     for columns in WIDTHS {
         let [a, b] = [(); 2].map(|()| Matrix::input(dtype, (2, columns)).awkward());
         let scales = [(); 3].map(|()| [0.5, 1.0, 0.013, 0.7][fastrand::usize(..4)]);
-        let zeros = [(); 3].map(|()| Value::ordinary(dtype));
+        let zeros = [(); 3].map(|()| Sample::ordinary(dtype));
         let parameters = scales.map(bits).into_iter().interleave(zeros.map(|x| x.int() as i32));
         let y = Matrix::new(dtype, a.shape);
         subject.call(a.shape, &[a.block, b.block], &[y.block], &parameters.collect_vec());
@@ -248,14 +248,14 @@ pub fn add_quantized(subject: Subject) {
     }
 }
 
-pub fn look_up(subject: Subject) {
+pub fn look_up(subject: Tested) {
     let table = Matrix::dense(DType::U8, (1, 256)).with(|_, _| Int(fastrand::i128(0..256)));
     for (columns, stride) in WIDTHS.into_iter().cartesian_product([0, 1]) {
         let x = Matrix::strided(DType::U8, (3, columns), (columns as isize + 1, stride)).ordinary();
         let y = Matrix::new(DType::U8, x.shape);
         subject.call(x.shape, &[x.block, table.block], &[y.block], &[]);
         subject.call(x.shape, &[y.block, table.block], &[y.block], &[]);
-        let entry = |byte: Value| table.get(0, byte.int() as usize);
+        let entry = |byte: Sample| table.get(0, byte.int() as usize);
         for (row, column) in y.positions() {
             assert_eq!(y.get(row, column), entry(entry(x.get(row, column))));
         }
@@ -263,10 +263,10 @@ pub fn look_up(subject: Subject) {
 }
 
 /// Checks evenly spread bit patterns, and then the range where functions bend.
-fn sweep(subject: Subject) {
+fn sweep(subject: Tested) {
     let shape = (2, if subject.kernel.isa == Isa::Reference { 2_000 } else { 60_000 });
     let x = Matrix::dense(DType::F32, shape).with(|row, column| match row {
-        0 => Value::from_bits(DType::F32, (column as u64) * (1 << 32) / shape.1 as u64),
+        0 => Sample::from_bits(DType::F32, (column as u64) * (1 << 32) / shape.1 as u64),
         _ => Float((column as f64 / shape.1 as f64 - 0.5) * 14.0),
     });
     check(subject, &[x], &Matrix::dense(DType::F32, shape));

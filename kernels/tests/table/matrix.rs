@@ -6,7 +6,7 @@ use graphc_ir::DType;
 use graphc_kernels::abi::Block;
 use itertools::iproduct;
 
-use crate::value::{Float, Value};
+use crate::value::{Float, Sample};
 
 /// A multiple of every page size.
 const PAGE: usize = 64 << 10;
@@ -85,7 +85,7 @@ impl Matrix {
     }
 
     /// Sets each element from its row and column.
-    pub fn with(self, mut value: impl FnMut(usize, usize) -> Value) -> Self {
+    pub fn with(self, mut value: impl FnMut(usize, usize) -> Sample) -> Self {
         self.positions().for_each(|(row, column)| self.set(row, column, value(row, column)));
         self
     }
@@ -96,12 +96,12 @@ impl Matrix {
 
     pub fn ordinary(self) -> Self {
         let dtype = self.dtype;
-        self.with(|_, _| Value::ordinary(dtype))
+        self.with(|_, _| Sample::ordinary(dtype))
     }
 
     pub fn awkward(self) -> Self {
         let dtype = self.dtype;
-        self.with(|_, _| Value::awkward(dtype))
+        self.with(|_, _| Sample::awkward(dtype))
     }
 
     /// Puts an infinity or a NaN into one element, if there is one and it is a float.
@@ -147,24 +147,24 @@ impl Matrix {
         };
     }
 
-    pub fn set(&self, row: usize, column: usize, value: Value) {
+    pub fn set(&self, row: usize, column: usize, value: Sample) {
         self.set_bits(row, column, value.to_bits(self.dtype));
     }
 
-    pub fn get(&self, row: usize, column: usize) -> Value {
-        Value::from_bits(self.dtype, self.bits(row, column))
+    pub fn get(&self, row: usize, column: usize) -> Sample {
+        Sample::from_bits(self.dtype, self.bits(row, column))
     }
 
     pub fn float(&self, row: usize, column: usize) -> f64 {
         self.get(row, column).float()
     }
 
-    pub fn row(&self, row: usize) -> Vec<Value> {
+    pub fn row(&self, row: usize) -> Vec<Sample> {
         (0..self.shape.1).map(|column| self.get(row, column)).collect()
     }
 
     pub fn floats(&self, row: usize) -> Vec<f64> {
-        self.row(row).into_iter().map(Value::float).collect()
+        self.row(row).into_iter().map(Sample::float).collect()
     }
 
     /// Asserts that it equals the part of `whole` that starts at an element.

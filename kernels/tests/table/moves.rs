@@ -8,9 +8,9 @@ use itertools::{Itertools, iproduct};
 use crate::maps::evaluate;
 use crate::matrix::{Matrix, block, maybe};
 use crate::value::{Int, is_close};
-use crate::{Subject, WIDTHS, bits};
+use crate::{Tested, WIDTHS, bits};
 
-pub fn copy(subject: Subject) {
+pub fn copy(subject: Tested) {
     let Routine::Copy { size } = subject.kernel.routine else { unreachable!() };
     let dtype = [DType::U8, DType::U16, DType::U32, DType::U64][size.ilog2() as usize];
     for shape in iproduct!([0, 1, 2, 3, 4, 16, 19, 70], WIDTHS) {
@@ -28,7 +28,7 @@ pub fn copy(subject: Subject) {
     }
 }
 
-pub fn window(subject: Subject) {
+pub fn window(subject: Tested) {
     let Routine::Window { kind, dtype } = subject.kernel.routine else { unreachable!() };
     for (columns, taps) in iproduct!(WIDTHS, [1, 4, 9]) {
         // Pixel `row` has its taps at the rows `reach + row + step` of the image.

@@ -7,7 +7,7 @@ use itertools::{Itertools, iproduct};
 
 use crate::matrix::{Matrix, block, maybe};
 use crate::value::is_close;
-use crate::{Subject, WIDTHS, bits};
+use crate::{Tested, WIDTHS, bits};
 
 const EPSILON: f32 = 1e-5;
 
@@ -22,7 +22,7 @@ fn hard_rows(shape: (usize, usize)) -> Matrix {
     })
 }
 
-pub fn norm(subject: Subject) {
+pub fn norm(subject: Tested) {
     let Routine::Norm { centered, .. } = subject.kernel.routine else { unreachable!() };
     let narrow = WIDTHS[1..].iter().map(|&columns| (fastrand::usize(6..23), columns));
     for shape in narrow.chain([(0, 5), (1, 26), (5, 300), (4, 8300)]) {
@@ -74,18 +74,18 @@ pub fn norm(subject: Subject) {
 }
 
 fn assert_softmax(scores: &[f64], actual: impl Iterator<Item = f64>, zero_nan: bool) {
-    let peak = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-    let sum: f64 = scores.iter().map(|score| (score - peak).exp()).sum();
+    let max = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+    let sum: f64 = scores.iter().map(|score| (score - max).exp()).sum();
     for (score, actual) in scores.iter().zip_eq(actual) {
-        let expected = if zero_nan && sum.is_nan() { 0.0 } else { (score - peak).exp() / sum };
-        // Rounding a score, or its distance from the peak, moves the result in proportion.
-        let error = expected * (1e-6 + 2e-7 * (peak - score + peak.abs().min(50.0)));
+        let expected = if zero_nan && sum.is_nan() { 0.0 } else { (score - max).exp() / sum };
+        // Rounding a score, or its distance from the maximum, moves the result in proportion.
+        let error = expected * (1e-6 + 2e-7 * (max - score + max.abs().min(50.0)));
         let tolerance = if expected == 0.0 { 0.0 } else { error + f64::from(f32::MIN_POSITIVE) };
         assert!(is_close(actual, expected, tolerance), "{actual} is not {expected}");
     }
 }
 
-pub fn softmax(subject: Subject) {
+pub fn softmax(subject: Tested) {
     let widths = WIDTHS.into_iter().chain([4200]);
     for (columns, scale) in iproduct!(widths, [0.125, 1.0, -3.0]) {
         let shape = (if columns > 1000 { 2 } else { fastrand::usize(5..20) }, columns);

@@ -7,10 +7,10 @@ use itertools::{Itertools, iproduct};
 
 use crate::maps::evaluate;
 use crate::matrix::Matrix;
-use crate::value::{Float, Int, Value, is_close};
-use crate::{Subject, WIDTHS, bits};
+use crate::value::{Float, Int, Sample, is_close};
+use crate::{Tested, WIDTHS, bits};
 
-fn reduced(reduction: Reduction, dtype: DType, row: &[Value]) -> Value {
+fn reduced(reduction: Reduction, dtype: DType, row: &[Sample]) -> Sample {
     use Reduction::*;
     let Some(function) = reduction.function() else {
         let best = reduced(if reduction == ArgMax { Max } else { Min }, dtype, row);
@@ -26,7 +26,7 @@ fn reduced(reduction: Reduction, dtype: DType, row: &[Value]) -> Value {
     row.iter().fold(Float(start).to(wide), |all, &x| evaluate(function, wide, &[all, x]).to(wide))
 }
 
-pub fn reduce(subject: Subject) {
+pub fn reduce(subject: Tested) {
     let (reduction, dtype, is_scan) = match subject.kernel.routine {
         Routine::Reduce { reduction, dtype } => (reduction, dtype, false),
         Routine::Scan { reduction, dtype } => (reduction, dtype, true),
@@ -49,7 +49,7 @@ fn result_type(reduction: Reduction, dtype: DType) -> DType {
     if reduction.function().is_some() { dtype } else { DType::I64 }
 }
 
-fn assert_reduces_to(reduction: Reduction, dtype: DType, elements: &[Value], actual: Value) {
+fn assert_reduces_to(reduction: Reduction, dtype: DType, elements: &[Sample], actual: Sample) {
     let expected = reduced(reduction, dtype, elements);
     let is_rounded_sum = reduction == Reduction::Sum && dtype == F32;
     let tolerance = 2e-7 * elements.iter().map(|x| x.float().abs()).sum::<f64>();
@@ -61,7 +61,7 @@ fn assert_reduces_to(reduction: Reduction, dtype: DType, elements: &[Value], act
     );
 }
 
-pub fn reduce_across(subject: Subject) {
+pub fn reduce_across(subject: Tested) {
     let Routine::ReduceAcross { reduction } = subject.kernel.routine else { unreachable!() };
     for (rows, columns) in iproduct!(WIDTHS, [0, 1, 7, 300]) {
         let x = Matrix::strided(F32, (rows, columns), (1, rows as isize + 1));
@@ -73,7 +73,7 @@ pub fn reduce_across(subject: Subject) {
     }
 }
 
-pub fn sort(subject: Subject) {
+pub fn sort(subject: Tested) {
     let (descending, dtype, shares) = match subject.kernel.routine {
         Routine::Sort { descending, dtype } => (descending, dtype, &[1][..]),
         Routine::Top { descending, dtype } => (descending, dtype, &[1, 2, 40][..]),
@@ -96,7 +96,7 @@ pub fn sort(subject: Subject) {
 }
 
 /// Holds a row function to its definition. Those that state a tighter error are held to that too.
-pub fn row_function(subject: Subject) {
+pub fn row_function(subject: Tested) {
     let Routine::Row(function) = subject.kernel.routine else { unreachable!() };
     for columns in WIDTHS.into_iter().filter(|&columns| function.takes_width(&columns.into())) {
         let shape = (19, columns);
@@ -127,7 +127,7 @@ pub fn row_function(subject: Subject) {
     }
 }
 
-fn rotary(subject: Subject) {
+fn rotary(subject: Tested) {
     for half in WIDTHS {
         let shape = (3, 2 * half);
         let (x, y) = (Matrix::new(F32, shape).ordinary().spoiled(), Matrix::new(F32, shape));
@@ -141,7 +141,7 @@ fn rotary(subject: Subject) {
     }
 }
 
-pub fn quantize(subject: Subject) {
+pub fn quantize(subject: Tested) {
     let settings = [
         (127.0, 0.0, [-127, 127, 0, 0]),
         (127.0, 1e-5, [-128, 127, 128, 128]),
@@ -150,10 +150,10 @@ pub fn quantize(subject: Subject) {
     for (columns, (levels, least_peak, [low, high, shift, nan])) in iproduct!(WIDTHS, settings) {
         let x = Matrix::new(F32, (5, columns)).with(|row, column| match row {
             0 => Float(0.0),
-            1 => Value::awkward(F32),
-            // With this peak the scale is 1, so the halves are ties.
+            1 => Sample::awkward(F32),
+            // With this absmax the scale is 1, so the halves are ties.
             2 => Float(if column == 0 { 127.0 } else { f64::from(fastrand::i32(-254..254)) / 2.0 }),
-            _ => Value::ordinary(F32),
+            _ => Sample::ordinary(F32),
         });
         let (q, scales) = (Matrix::new(DType::U8, x.shape), Matrix::new(F32, (5, 1)));
         let parameters = [bits(levels), bits(least_peak), low, high, shift, nan];
@@ -173,7 +173,7 @@ pub fn quantize(subject: Subject) {
     }
 }
 
-pub fn live_keys(subject: Subject) {
+pub fn live_keys(subject: Tested) {
     for (columns, rows, _) in iproduct!(WIDTHS, 1..4, 0..4) {
         let edge = || fastrand::usize(..=columns);
         let spans = (0..rows).map(|_| edge() / 2..edge()).collect_vec();

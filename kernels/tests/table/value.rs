@@ -5,12 +5,12 @@ use half::{bf16, f16};
 
 /// An element of any type.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub enum Value {
+pub enum Sample {
     Int(i128),
     Float(f64),
 }
 
-pub use Value::{Float, Int};
+pub use Sample::{Float, Int};
 
 /// A float type's significant bits, least normal exponent and greatest value.
 fn format(dtype: DType) -> (i32, i32, f64) {
@@ -35,7 +35,7 @@ pub fn is_close(actual: f64, expected: f64, tolerance: f64) -> bool {
         || (expected.is_finite() && (actual - expected).abs() <= tolerance)
 }
 
-impl Value {
+impl Sample {
     pub fn float(self) -> f64 {
         match self {
             Int(x) => x as f64,

@@ -24,7 +24,7 @@ const POOL: &str = "auto_pad ceil_mode channels_last count_include_pad kernel_sh
 
 pub const OPERATORS: &[Operator] = &[
     one("MatMulIntegerToFloat", 7, "", matmul_to_float).microsoft(),
-    one("DynamicQuantizeMatMul", 5, "", dynamic_matmul).microsoft(),
+    one("DynamicQuantizeMatMul", 5, "", dynamic_quantize_matmul).microsoft(),
     one("QGemm", 9, "alpha transA transB", gemm).microsoft(),
     one("QLinearAdd", 8, "", |b, call| binary(b, call, Add)).microsoft(),
     one("QLinearMul", 8, "", |b, call| binary(b, call, Mul)).microsoft(),
@@ -60,7 +60,7 @@ pub fn dynamic_matmul(
     rescale(b, accumulators, [scale, weight_scale])
 }
 
-fn dynamic_matmul(b: &mut Tracer, call: &Call) -> Result<Value> {
+fn dynamic_quantize_matmul(b: &mut Tracer, call: &Call) -> Result<Value> {
     let values = dynamic_matmul(b, call.inputs()?, call.optional(3))?;
     compute(b, of(values).plus(call.optional(4)))
 }

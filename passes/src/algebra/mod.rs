@@ -5,13 +5,13 @@ mod term;
 
 use egg::{Id, RecExpr};
 pub(crate) use rules::{Rule, calculated, pattern, rule, variable};
-pub(crate) use term::{Head, Term};
+pub(crate) use term::{ENode, Head};
 
 /// The equal forms of a region.
-pub(crate) type Forms = egg::EGraph<Term, ()>;
+pub(crate) type Forms = egg::EGraph<ENode, ()>;
 
 /// A region on its own. Leaves are numbered, so those of identical layers are equal.
-pub(crate) type Expression = RecExpr<Term>;
+pub(crate) type Expression = RecExpr<ENode>;
 
 /// Applies `rules` until `is_enough`, nothing changes, or a limit is reached.
 ///

@@ -2,13 +2,13 @@
 
 use egg::{Applier, Id, Pattern, PatternAst, Subst, Symbol, Var};
 
-use super::{Forms, Head, Term, number_in};
+use super::{ENode, Forms, Head, number_in};
 
 /// A statement that one form equals another.
-pub(crate) type Rule = egg::Rewrite<Term, ()>;
+pub(crate) type Rule = egg::Rewrite<ENode, ()>;
 
 /// Parses an s-expression that is part of the program.
-pub(crate) fn pattern(text: &str) -> Pattern<Term> {
+pub(crate) fn pattern(text: &str) -> Pattern<ENode> {
     text.parse().expect("the patterns in the source are well formed")
 }
 
@@ -38,7 +38,7 @@ struct Calculation<const N: usize> {
     inputs: [Var; N],
     calculate: fn([f64; N]) -> Option<f64>,
     result: Var,
-    to: Pattern<Term>,
+    to: Pattern<ENode>,
 }
 
 impl<const N: usize> Calculation<N> {
@@ -51,18 +51,18 @@ impl<const N: usize> Calculation<N> {
     }
 }
 
-impl<const N: usize> Applier<Term, ()> for Calculation<N> {
+impl<const N: usize> Applier<ENode, ()> for Calculation<N> {
     fn apply_one(
         &self,
         forms: &mut Forms,
         class: Id,
         bindings: &Subst,
-        from: Option<&PatternAst<Term>>,
+        from: Option<&PatternAst<ENode>>,
         name: Symbol,
     ) -> Vec<Id> {
         let Some(result) = self.result(forms, bindings) else { return Vec::new() };
         let mut bindings = bindings.clone();
-        bindings.insert(self.result, forms.add(Term::new(Head::number(result), &[])));
+        bindings.insert(self.result, forms.add(ENode::new(Head::number(result), &[])));
         self.to.apply_one(forms, class, &bindings, from, name)
     }
 

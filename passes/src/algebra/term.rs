@@ -59,12 +59,12 @@ impl Head {
 
 /// A node of an e-graph.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct Term {
+pub(crate) struct ENode {
     pub(crate) head: Head,
     children: [Id; 2],
 }
 
-impl Term {
+impl ENode {
     pub(crate) fn new(head: Head, children: &[Id]) -> Self {
         let mut term = Self { head, children: Default::default() };
         term.children_mut().copy_from_slice(children);
@@ -72,7 +72,7 @@ impl Term {
     }
 }
 
-impl Language for Term {
+impl Language for ENode {
     type Discriminant = Head;
 
     fn discriminant(&self) -> Head {
@@ -92,7 +92,7 @@ impl Language for Term {
     }
 }
 
-impl FromOp for Term {
+impl FromOp for ENode {
     type Error = FromOpError;
 
     fn from_op(name: &str, children: Vec<Id>) -> Result<Self, FromOpError> {
@@ -103,7 +103,7 @@ impl FromOp for Term {
     }
 }
 
-impl fmt::Display for Term {
+impl fmt::Display for ENode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(&self.head, f)
     }

@@ -5,7 +5,7 @@ mod pattern;
 use std::collections::BTreeMap;
 
 use graphc_ir::{Attention, Builder, DType, Dim, Function, Graph, Op, Replacements, Result, Value};
-use pattern::{Factor, Mask, Spelling};
+use pattern::{Mask, MatmulOperand, Spelling};
 
 use crate::matching::{is_non_negative, is_single, replace, unbroadcast};
 use crate::views::Arrangement;
@@ -15,7 +15,7 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
     let mut matches = BTreeMap::new();
     for root in graph.computed_values() {
         let Some(spelling) = pattern::ending_in(graph, root) else { continue };
-        match spelling.and_then(|spelling| Ok((Frame::of(graph, &spelling)?, spelling))) {
+        match spelling.and_then(|spelling| Ok((Leading::of(graph, &spelling)?, spelling))) {
             Ok(found) => _ = matches.insert(root, found),
             Err(why) => context.refuse(&graph[root], "attention", why),
         }
@@ -27,12 +27,12 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
 }
 
 /// How the leading axes of the scores become a batch and heads.
-struct Frame {
+struct Leading {
     batch: Vec<Dim>,
     heads: Vec<Dim>,
 }
 
-impl Frame {
+impl Leading {
     /// The first split after which there is a constant number of heads, and each mask varies
     /// along all or none of the axes on either side.
     fn of(graph: &Graph, spelling: &Spelling) -> Result<Self, &'static str> {
@@ -70,22 +70,22 @@ impl Frame {
         Some([&[merged(batch, &self.batch)?, merged(heads, &self.heads)?], matrix].concat())
     }
 
-    /// An operand of one of the products, unscaled and with four axes.
+    /// An operand of one of the matmuls, unscaled and with four axes.
     fn operand(
         &self,
         builder: &mut Builder,
         graph: &Graph,
-        factor: &Factor,
+        operand: &MatmulOperand,
         replaced: &Replacements,
     ) -> Result<Value> {
-        let mut x = replaced[factor.source];
-        for &view in &factor.views {
+        let mut x = replaced[operand.source];
+        for &view in &operand.views {
             x = builder.add(graph[view].op.clone(), &[x])?;
         }
-        let product = graph.shape(factor.product);
+        let matmul = graph.shape(operand.matmul);
         let matrix = builder.shape(x).split_off(builder.rank(x) - 2);
-        x = builder.with_rank(x, product.len())?;
-        x = views::broadcast(builder, x, &[&product[..product.len() - 2], &matrix].concat())?;
+        x = builder.with_rank(x, matmul.len())?;
+        x = views::broadcast(builder, x, &[&matmul[..matmul.len() - 2], &matrix].concat())?;
         builder.reshape(x, &[&self.extents()[..], &matrix].concat())
     }
 
@@ -121,7 +121,7 @@ impl Frame {
 fn build(
     builder: &mut Builder,
     graph: &Graph,
-    frame: &Frame,
+    frame: &Leading,
     spelling: &Spelling,
     replaced: &Replacements,
 ) -> Result<Value> {

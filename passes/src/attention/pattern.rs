@@ -1,4 +1,4 @@
-//! Reading the parts of an attention out of a graph, from its last product back to its first.
+//! Reading the parts of an attention out of a graph, from its last matmul back to its first.
 
 use std::mem::discriminant;
 
@@ -9,14 +9,14 @@ use itertools::Itertools;
 use crate::matching::{applied, either_order, number};
 use crate::views::have_same_size;
 
-/// The most nodes between the scores' product and the softmax, or between a scale and a product.
+/// The most nodes between the scores' matmul and the softmax, or between a scale and a matmul.
 const MOST_STEPS: usize = 8;
 
 /// An attention as the graph has it.
 pub(super) struct Spelling {
-    pub(super) queries: Factor,
-    pub(super) transposed_keys: Factor,
-    pub(super) values: Factor,
+    pub(super) queries: MatmulOperand,
+    pub(super) transposed_keys: MatmulOperand,
+    pub(super) values: MatmulOperand,
     pub(super) scale: f32,
     /// In the order in which they are applied.
     pub(super) masks: Vec<Mask>,
@@ -25,11 +25,11 @@ pub(super) struct Spelling {
     pub(super) zero_nan: bool,
 }
 
-/// An operand of `product`, less its scale: `views` applied in turn to `source`.
-pub(super) struct Factor {
+/// An operand of `matmul`, less its scale: `views` applied in turn to `source`.
+pub(super) struct MatmulOperand {
     pub(super) source: Value,
     pub(super) views: Vec<Value>,
-    pub(super) product: Value,
+    pub(super) matmul: Value,
 }
 
 #[derive(Clone, Copy)]
@@ -52,7 +52,7 @@ impl Mask {
 
 /// What one node does to the scores.
 #[derive(Clone, Copy)]
-enum Step {
+enum ScoreOp {
     Reshape,
     Scale(f64),
     Mask(Mask),
@@ -60,21 +60,21 @@ enum Step {
 
 /// The attention that ends in `root`, or why what looks like one can't be fused.
 pub(super) fn ending_in(graph: &Graph, root: Value) -> Option<Result<Spelling, &'static str>> {
-    let [weights, v] = float_product(graph, root)?;
+    let [weights, v] = float_matmul(graph, root)?;
     let guarded = before_reshape(graph, weights);
     let guard = nan_guard(graph, guarded);
     let softmax = guard.map_or(guarded, |[softmax, _]| softmax);
     if graph[softmax].op != Op::Row(RowFunction::Softmax) {
         return None;
     }
-    let (product, steps) = trace_scores(graph, graph[softmax].operands[0], MOST_STEPS)?;
-    let [q, k] = float_product(graph, product)?;
-    // Products with weight matrices are better off with those packed.
+    let (matmul, steps) = trace_scores(graph, graph[softmax].operands[0], MOST_STEPS)?;
+    let [q, k] = float_matmul(graph, matmul)?;
+    // A matmul by constant weights is better off as a GEMM, which packs them once.
     if [k, v].iter().any(|&x| graph[x].is_constant && graph[x].ty.rank() == 2) {
         return None;
     }
 
-    let mut inner = steps.iter().map(|&(value, _)| value).chain([product, guarded, weights]);
+    let mut inner = steps.iter().map(|&(value, _)| value).chain([matmul, guarded, weights]);
     let is_private = inner.all(|value| graph.sole_user(value).is_some())
         && guard.is_none_or(|[softmax, test]| {
             let mut users = graph.users(softmax);
@@ -88,15 +88,15 @@ pub(super) fn ending_in(graph: &Graph, root: Value) -> Option<Result<Spelling, &
     if graph.shape(root).iter().rev().skip(2).ne(graph.shape(weights).iter().rev().skip(2)) {
         return Some(Err("one set of weights is applied to several sets of values"));
     }
-    let (queries, query_scale) = unscaled(graph, q, product);
-    let (transposed_keys, key_scale) = unscaled(graph, k, product);
+    let (queries, query_scale) = unscaled(graph, q, matmul);
+    let (transposed_keys, key_scale) = unscaled(graph, k, matmul);
     let spelling = Spelling {
         queries,
         transposed_keys,
-        values: Factor { source: v, views: Vec::new(), product: root },
+        values: MatmulOperand { source: v, views: Vec::new(), matmul: root },
         scale: 1.0,
         masks: Vec::new(),
-        scores: graph.shape(product).to_vec(),
+        scores: graph.shape(matmul).to_vec(),
         zero_nan: guard.is_some(),
     };
     Some(with_steps(graph, spelling, query_scale * key_scale, &steps))
@@ -106,19 +106,19 @@ fn with_steps(
     graph: &Graph,
     mut spelling: Spelling,
     mut scale: f64,
-    steps: &[(Value, Step)],
+    steps: &[(Value, ScoreOp)],
 ) -> Result<Spelling, &'static str> {
     for &(value, step) in steps {
         let is_masked = !spelling.masks.is_empty();
         match step {
-            Step::Reshape => {}
-            Step::Scale(_) if is_masked => return Err("the scores are scaled after a mask"),
-            Step::Scale(factor) => scale *= factor,
-            Step::Mask(Mask::Chosen { fill: 0.0, .. }) => return Err("a mask sets scores to 0"),
-            Step::Mask(_) if is_masked && spelling.scores != graph.shape(value) => {
+            ScoreOp::Reshape => {}
+            ScoreOp::Scale(_) if is_masked => return Err("the scores are scaled after a mask"),
+            ScoreOp::Scale(factor) => scale *= factor,
+            ScoreOp::Mask(Mask::Chosen { fill: 0.0, .. }) => return Err("a mask sets scores to 0"),
+            ScoreOp::Mask(_) if is_masked && spelling.scores != graph.shape(value) => {
                 return Err("the scores are reshaped between two masks");
             }
-            Step::Mask(mask) => {
+            ScoreOp::Mask(mask) => {
                 spelling.scores = graph.shape(value).to_vec();
                 spelling.masks.push(mask);
             }
@@ -131,7 +131,7 @@ fn with_steps(
     if spelling.scale.is_normal() { Ok(spelling) } else { Err("its scale is 0 or not finite") }
 }
 
-fn float_product(graph: &Graph, value: Value) -> Option<[Value; 2]> {
+fn float_matmul(graph: &Graph, value: Value) -> Option<[Value; 2]> {
     let node = &graph[value];
     let is_f32 = |&operand: &Value| graph[operand].ty.dtype == DType::F32;
     let is_it = node.op == Op::MatMul && node.operands.iter().all(is_f32);
@@ -165,40 +165,45 @@ fn scaled(graph: &Graph, value: Value) -> Option<(Value, f64)> {
     quotient.or(product).filter(|&(x, _)| graph[x].ty == graph[value].ty)
 }
 
-/// The product that `value` comes from in at most `most` steps, and those steps in order.
-fn trace_scores(graph: &Graph, value: Value, most: usize) -> Option<(Value, Vec<(Value, Step)>)> {
+/// The matmul that `value` comes from in at most `most` steps, and those steps in order.
+fn trace_scores(
+    graph: &Graph,
+    value: Value,
+    most: usize,
+) -> Option<(Value, Vec<(Value, ScoreOp)>)> {
     if graph[value].op == Op::MatMul {
         return Some((value, Vec::new()));
     }
     let most = most.checked_sub(1)?;
     last_steps(graph, value).into_iter().find_map(|(scores, step)| {
-        let (product, mut steps) = trace_scores(graph, scores, most)?;
+        let (matmul, mut steps) = trace_scores(graph, scores, most)?;
         steps.push((value, step));
-        Some((product, steps))
+        Some((matmul, steps))
     })
 }
 
 /// The ways to read `value` as a step applied to earlier scores.
-fn last_steps(graph: &Graph, value: Value) -> Vec<(Value, Step)> {
+fn last_steps(graph: &Graph, value: Value) -> Vec<(Value, ScoreOp)> {
     let reshaped = before_reshape(graph, value);
     if reshaped != value {
-        return vec![(reshaped, Step::Reshape)];
+        return vec![(reshaped, ScoreOp::Reshape)];
     }
-    let mut steps = Vec::from_iter(scaled(graph, value).map(|(x, by)| (x, Step::Scale(by))));
-    steps.extend(either_order(graph, value, Add).map(|[x, by]| (x, Step::Mask(Mask::Added(by)))));
+    let mut steps = Vec::from_iter(scaled(graph, value).map(|(x, by)| (x, ScoreOp::Scale(by))));
+    steps
+        .extend(either_order(graph, value, Add).map(|[x, by]| (x, ScoreOp::Mask(Mask::Added(by)))));
     if let Some([condition, yes, no]) = applied(graph, value, Select) {
         for (keeps_where, x, fill) in [(true, yes, no), (false, no, yes)] {
             let mask =
                 number(graph, fill).map(|fill| Mask::Chosen { condition, keeps_where, fill });
-            steps.extend(mask.map(|mask| (x, Step::Mask(mask))));
+            steps.extend(mask.map(|mask| (x, ScoreOp::Mask(mask))));
         }
     }
     steps.retain(|&(x, _)| graph[x].ty == graph[value].ty);
     steps
 }
 
-/// An operand of `product` without the numbers that it is multiplied by, and their product.
-fn unscaled(graph: &Graph, operand: Value, product: Value) -> (Factor, f64) {
+/// An operand of `matmul` without the numbers that it is multiplied by, and their product.
+fn unscaled(graph: &Graph, operand: Value, matmul: Value) -> (MatmulOperand, f64) {
     let (mut source, mut views, mut scale) = (operand, Vec::new(), 1.0);
     for _ in 0..MOST_STEPS {
         // What is shared is computed anyway, and may be a cache that is written in place.
@@ -213,5 +218,5 @@ fn unscaled(graph: &Graph, operand: Value, product: Value) -> (Factor, f64) {
             break;
         }
     }
-    (Factor { source, views, product }, scale)
+    (MatmulOperand { source, views, matmul }, scale)
 }

@@ -39,7 +39,7 @@ fn first_of_range(graph: &Graph, mut indices: Value) -> Option<Dim> {
                 let elements = small_constant(graph, indices)?.to_integers().ok()?;
                 let counts = elements.windows(2).all(|two| two[0].checked_add(1) == Some(two[1]));
                 let first = *elements.first().filter(|_| counts)?;
-                // Where an open start is negative is a question that would need a guard.
+                // Where a symbolic start is negative is a question that would need a guard.
                 return (first >= 0 || skipped.as_constant().is_some()).then(|| skipped + first);
             }
         }

@@ -1,7 +1,8 @@
-//! Gives matmuls and convs the operands that the target's tiles take.
+//! Gives matmuls and convs the operands that the target's microkernels take.
 //!
-//! An integer product ends with signed weights whose zero point is 0, and activations of the
-//! tile's type whose zero point is an i32. Products that no tile takes are left to the interpreter.
+//! An integer GEMM ends with signed weights whose zero point is 0, and activations of the
+//! microkernel's type whose zero point is an i32. What no microkernel takes is left to the
+//! interpreter.
 
 use std::collections::HashMap;
 
@@ -11,28 +12,28 @@ use graphc_ir::{
 };
 use graphc_plan::machine::Microkernel;
 
-use super::operands::Factors;
+use super::operands::GemmOperands;
 use crate::{GemmSelector, Settings, matching};
 
 /// So many products of 8-bit differences still add up exactly in f32.
 const MOST_EXACT_TAPS: usize = (1 << 24) / (255 * 255);
 
-pub(super) struct Products<'a> {
+pub(super) struct GemmLegaliser<'a> {
     graph: &'a Graph,
     formats: GemmSelector<'a>,
-    /// Activations that several products share are converted once.
+    /// Activations that several GEMMs share are converted once.
     converted: HashMap<(Value, DType), Value>,
-    /// For the i32 sums of each depthwise conv, the f32 that they are a cast of.
-    float_sums: HashMap<Value, Value>,
+    /// For the i32 accumulators of each depthwise conv, the f32 that they are a cast of.
+    float_results: HashMap<Value, Value>,
 }
 
-impl<'a> Products<'a> {
+impl<'a> GemmLegaliser<'a> {
     pub(super) fn new(graph: &'a Graph, settings: &'a Settings) -> Self {
         Self {
             graph,
             formats: GemmSelector::new(graph, settings),
             converted: HashMap::new(),
-            float_sums: HashMap::new(),
+            float_results: HashMap::new(),
         }
     }
 
@@ -42,62 +43,62 @@ impl<'a> Products<'a> {
         old: Value,
         operands: &[Value],
     ) -> Result<Value> {
-        let mut factors =
-            Factors { op: self.graph[old].op.clone(), x: operands[0], w: operands[1] };
+        let mut gemm =
+            GemmOperands { op: self.graph[old].op.clone(), x: operands[0], w: operands[1] };
         let is_byte = |x: Value| matching::is_byte(b.dtype(x));
         let dtype = self.graph[old].ty.dtype;
         let microkernel = self.formats.select(old)?.map(|format| format.microkernel());
         if let (DType::F32, Some(microkernel)) = (dtype, microkernel) {
-            return float(b, factors, microkernel);
+            return float(b, gemm, microkernel);
         }
         let zero = |i: usize| operands.get(i + 2).copied();
         // Borders are filled with the zero point, which must then fit the activations.
-        let can_pad = !factors.has_borders() || zero(0).is_none_or(is_byte);
-        let are_bytes = is_byte(factors.x) && is_byte(factors.w) && can_pad;
+        let can_pad = !gemm.has_borders() || zero(0).is_none_or(is_byte);
+        let are_bytes = is_byte(gemm.x) && is_byte(gemm.w) && can_pad;
         let is_short_depthwise =
-            are_bytes && factors.depthwise_taps(b).is_some_and(|n| n <= MOST_EXACT_TAPS);
+            are_bytes && gemm.depthwise_taps(b).is_some_and(|n| n <= MOST_EXACT_TAPS);
         if is_short_depthwise && operands.iter().all(|&x| b.dtype(x).size() == 1) {
-            return self.depthwise(b, factors, [zero(0), zero(1)]);
+            return self.depthwise(b, gemm, [zero(0), zero(1)]);
         }
         if let Some(microkernel) = microkernel.filter(|_| are_bytes && !is_short_depthwise) {
-            return self.integer(b, old, microkernel, factors, [zero(0), zero(1)]);
+            return self.integer(b, old, microkernel, gemm, [zero(0), zero(1)]);
         }
         if operands.iter().map(|&x| b.dtype(x)).eq([DType::I16; 2])
             && let Some(microkernel) = microkernel
         {
-            factors.pad_depth(b, microkernel.packing.interleave)?;
-            return factors.build(b, None);
+            gemm.pad_k(b, microkernel.packing.interleave)?;
+            return gemm.build(b, None);
         }
-        factors.x = centred(b, factors.x, zero(0), dtype)?;
-        factors.w = centred(b, factors.w, zero(1), dtype)?;
-        factors.build(b, None)
+        gemm.x = centred(b, gemm.x, zero(0), dtype)?;
+        gemm.w = centred(b, gemm.w, zero(1), dtype)?;
+        gemm.build(b, None)
     }
 
-    /// The f32 that equals `sums`, if they were computed as such.
-    pub(super) fn as_floats(&self, sums: Value) -> Option<Value> {
-        self.float_sums.get(&sums).copied()
+    /// The f32 that equals `accumulators`, if they were computed as such.
+    pub(super) fn as_floats(&self, accumulators: Value) -> Option<Value> {
+        self.float_results.get(&accumulators).copied()
     }
 
     /// An integer depthwise conv gains nothing from dot products, and is exact in f32.
     fn depthwise(
         &mut self,
         b: &mut Builder,
-        mut factors: Factors,
+        mut gemm: GemmOperands,
         [x_zero, w_zero]: [Option<Value>; 2],
     ) -> Result<Value> {
-        factors.w = centred(b, factors.w, w_zero, DType::F32)?;
-        factors.repeat_channels(b)?;
+        gemm.w = centred(b, gemm.w, w_zero, DType::F32)?;
+        gemm.repeat_channels(b)?;
         let fill = match x_zero {
-            Some(zero) => b.cast(zero, b.dtype(factors.x))?,
-            None => b.scalar(b.dtype(factors.x), 0.0)?,
+            Some(zero) => b.cast(zero, b.dtype(gemm.x))?,
+            None => b.scalar(b.dtype(gemm.x), 0.0)?,
         };
-        factors.pad_borders(b, fill)?;
-        factors.x = b.cast(factors.x, DType::F32)?;
-        let mut floats = factors.build(b, None)?;
+        gemm.pad_borders(b, fill)?;
+        gemm.x = b.cast(gemm.x, DType::F32)?;
+        let mut floats = gemm.build(b, None)?;
         if let Some(zero) = x_zero {
             // Σ (x − z)·w = Σ x·w + (0 − z)·Σ w.
-            let shape = b.shape(factors.w);
-            let taps = b.reshape(factors.w, &[shape[0].clone(), shape[1..].iter().product()])?;
+            let shape = b.shape(gemm.w);
+            let taps = b.reshape(gemm.w, &[shape[0].clone(), shape[1..].iter().product()])?;
             let totals = b.reduce(Reduction::Sum, taps, &[1])?;
             let totals = b.reshape(totals, &shape[..1])?;
             let origin = b.scalar(DType::F32, 0.0)?;
@@ -105,9 +106,9 @@ impl<'a> Products<'a> {
             let correction = b.map(Function::Mul, &[totals, offset])?;
             floats = b.map(Function::Add, &[floats, correction])?;
         }
-        let sums = b.cast(floats, DType::I32)?;
-        self.float_sums.insert(sums, floats);
-        Ok(sums)
+        let accumulators = b.cast(floats, DType::I32)?;
+        self.float_results.insert(accumulators, floats);
+        Ok(accumulators)
     }
 
     fn integer(
@@ -115,7 +116,7 @@ impl<'a> Products<'a> {
         b: &mut Builder,
         old: Value,
         microkernel: Microkernel,
-        mut factors: Factors,
+        mut gemm: GemmOperands,
         [x_zero, w_zero]: [Option<Value>; 2],
     ) -> Result<Value> {
         let offset = |from: DType, to: DType| match (from, to) {
@@ -123,47 +124,46 @@ impl<'a> Products<'a> {
             (DType::U8, DType::I8) => -128.0,
             _ => 0.0,
         };
-        let w_zero = shifted_zero(b, w_zero, offset(b.dtype(factors.w), DType::I8))?;
-        if b.dtype(factors.w) == DType::U8 {
-            factors.w = with_sign_flipped(b, factors.w)?;
+        let w_zero = shifted_zero(b, w_zero, offset(b.dtype(gemm.w), DType::I8))?;
+        if b.dtype(gemm.w) == DType::U8 {
+            gemm.w = with_sign_flipped(b, gemm.w)?;
         }
-        let x_zero = shifted_zero(b, x_zero, offset(b.dtype(factors.x), microkernel.activations))?;
+        let x_zero = shifted_zero(b, x_zero, offset(b.dtype(gemm.x), microkernel.activations))?;
         let old_x = self.graph[old].operands[0];
-        let feeds_only_products = !self.graph.is_output(old_x)
+        let feeds_only_gemms = !self.graph.is_output(old_x)
             && self
                 .graph
                 .users(old_x)
                 .all(|user| matches!(self.graph[user].op, Op::MatMul | Op::Conv { .. }));
-        factors.x =
-            self.convert(b, factors.x, microkernel.activations, |b, x| {
-                match microkernel.activations {
-                    DType::I16 => b.cast(x, DType::I16),
-                    dtype if feeds_only_products => quantized_as(b, x, dtype),
-                    _ => with_sign_flipped(b, x),
-                }
-            })?;
+        gemm.x = self.convert(b, gemm.x, microkernel.activations, |b, x| {
+            match microkernel.activations {
+                DType::I16 => b.cast(x, DType::I16),
+                dtype if feeds_only_gemms => quantized_as(b, x, dtype),
+                _ => with_sign_flipped(b, x),
+            }
+        })?;
 
-        let mut ones = w_zero.map(|_| factors.with_ones(b)).transpose()?;
-        if ones.is_some() || !factors.widen_kernel(b, microkernel.packing.interleave)? {
-            factors.pad_depth(b, microkernel.packing.interleave)?;
+        let mut ones = w_zero.map(|_| gemm.with_ones(b)).transpose()?;
+        if ones.is_some() || !gemm.widen_kernel(b, microkernel.packing.interleave)? {
+            gemm.pad_k(b, microkernel.packing.interleave)?;
         }
         let fill = match x_zero {
             Some(zero) => b.cast(zero, microkernel.activations)?,
             None => b.scalar(microkernel.activations, 0.0)?,
         };
-        factors.pad_borders(b, fill)?;
+        gemm.pad_borders(b, fill)?;
         let (Some(w_zero), Some(ones)) = (w_zero, &mut ones) else {
-            return factors.build(b, x_zero);
+            return gemm.build(b, x_zero);
         };
 
-        // Σ x·(w − z) = Σ x·w − (Σ x)·z, and Σ x is a product with ones.
-        ones.pad_depth(b, microkernel.packing.interleave)?;
+        // Σ x·(w − z) = Σ x·w − (Σ x)·z, and Σ x is a GEMM with ones.
+        ones.pad_k(b, microkernel.packing.interleave)?;
         let row_sums =
-            Factors { op: factors.op.clone(), x: factors.x, w: ones.w }.build(b, x_zero)?;
-        let sums = factors.build(b, x_zero)?;
-        let (row_sums, w_zero) = factors.per_output(b, row_sums, w_zero)?;
+            GemmOperands { op: gemm.op.clone(), x: gemm.x, w: ones.w }.build(b, x_zero)?;
+        let accumulators = gemm.build(b, x_zero)?;
+        let (row_sums, w_zero) = gemm.per_output(b, row_sums, w_zero)?;
         let correction = b.map(Function::Mul, &[row_sums, w_zero])?;
-        b.map(Function::Sub, &[sums, correction])
+        b.map(Function::Sub, &[accumulators, correction])
     }
 
     fn convert(
@@ -185,25 +185,25 @@ impl<'a> Products<'a> {
     }
 }
 
-fn float(b: &mut Builder, mut factors: Factors, microkernel: Microkernel) -> Result<Value> {
-    if factors.depthwise_taps(b).is_some() {
-        factors.repeat_channels(b)?;
+fn float(b: &mut Builder, mut gemm: GemmOperands, microkernel: Microkernel) -> Result<Value> {
+    if gemm.depthwise_taps(b).is_some() {
+        gemm.repeat_channels(b)?;
     }
     // Narrow weights are chosen only where they need no padding.
     if microkernel.activations == DType::BF16 {
-        factors.pad_depth(b, microkernel.packing.interleave)?;
+        gemm.pad_k(b, microkernel.packing.interleave)?;
     }
-    let zero = b.scalar(b.dtype(factors.x), 0.0)?;
-    factors.pad_borders(b, zero)?;
-    factors.build(b, None)
+    let zero = b.scalar(b.dtype(gemm.x), 0.0)?;
+    gemm.pad_borders(b, zero)?;
+    gemm.build(b, None)
 }
 
-/// A factor less its zero point, as `dtype`.
-fn centred(b: &mut Builder, factor: Value, zero: Option<Value>, dtype: DType) -> Result<Value> {
-    let factor = b.cast(factor, dtype)?;
-    let Some(zero) = zero else { return Ok(factor) };
+/// An operand less its zero point, as `dtype`.
+fn centred(b: &mut Builder, x: Value, zero: Option<Value>, dtype: DType) -> Result<Value> {
+    let x = b.cast(x, dtype)?;
+    let Some(zero) = zero else { return Ok(x) };
     let zero = b.cast(zero, dtype)?;
-    b.map(Function::Sub, &[factor, zero])
+    b.map(Function::Sub, &[x, zero])
 }
 
 /// A zero point plus `offset`, as i32, unless that is known to be 0.

@@ -1,7 +1,7 @@
 //! `legalise`: rewrites ops into the forms that the target has kernels for.
 //!
-//! Afterwards rows lie along the last axis, windows have no padding, and a product's operands
-//! have the types that a tile takes.
+//! Afterwards rows lie along the last axis, windows have no padding, and the operands of a matmul
+//! or conv have the types that a microkernel takes.
 
 mod gemm;
 mod operands;
@@ -14,14 +14,14 @@ use graphc_ir::{
 use crate::Context;
 
 pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
-    let mut products = gemm::Products::new(graph, context.settings);
+    let mut gemms = gemm::GemmLegaliser::new(graph, context.settings);
     graph.rebuild(|b, value, replaced| {
         let node = &graph[value];
         let operands = replaced.of(&node.operands);
         match &node.op {
-            Op::MatMul | Op::Conv { .. } => products.legalise(b, value, &operands),
+            Op::MatMul | Op::Conv { .. } => gemms.legalise(b, value, &operands),
             Op::Map(Function::Cast, DType::F32)
-                if let Some(floats) = products.as_floats(operands[0]) =>
+                if let Some(floats) = gemms.as_floats(operands[0]) =>
             {
                 Ok(floats)
             }

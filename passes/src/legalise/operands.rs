@@ -1,17 +1,17 @@
-//! The two operands of a product, and the ways to pad and repeat them that change no sum.
+//! The two operands of a matmul or conv, and the ways to pad and repeat them that change no result.
 
 use graphc_ir::{Builder, DType, Dim, Op, Result, Value};
 
 use super::without_padding;
 
-/// The operands of a product on their way to being legal.
-pub(super) struct Factors {
+/// The operands of a matmul or conv on their way to being legal.
+pub(super) struct GemmOperands {
     pub op: Op,
     pub x: Value,
     pub w: Value,
 }
 
-impl Factors {
+impl GemmOperands {
     pub fn build(&self, b: &mut Builder, x_zero: Option<Value>) -> Result<Value> {
         let mut operands = vec![self.x, self.w];
         if let Some(x_zero) = x_zero {
@@ -41,11 +41,12 @@ impl Factors {
         Ok(())
     }
 
-    /// Pads both operands with zeros, so that the depth (of each tap) is a multiple of `multiple`.
-    pub fn pad_depth(&mut self, b: &mut Builder, multiple: usize) -> Result<()> {
+    /// Pads both operands with zeros, so that K (for a conv, that of each tap) is a multiple of
+    /// `multiple`.
+    pub fn pad_k(&mut self, b: &mut Builder, multiple: usize) -> Result<()> {
         let axis = b.rank(self.w) - if self.op == Op::MatMul { 2 } else { 1 };
-        let depth = b.shape(self.w)[axis].clone();
-        let missing = depth.div_ceil(multiple as i64) * multiple - &depth;
+        let k = b.shape(self.w)[axis].clone();
+        let missing = k.div_ceil(multiple as i64) * multiple - &k;
         if missing == 0 {
             return Ok(());
         }
@@ -57,15 +58,16 @@ impl Factors {
             return Ok(());
         }
         let split =
-            b.reshape(self.x, &[&shape[..], &[self.groups().into(), depth.clone()]].concat())?;
+            b.reshape(self.x, &[&shape[..], &[self.groups().into(), k.clone()]].concat())?;
         let padded = pad_end(b, split, shape.len() + 1, &missing)?;
-        shape.push((depth + missing) * self.groups());
+        shape.push((k + missing) * self.groups());
         self.x = b.reshape(padded, &shape)?;
         Ok(())
     }
 
-    /// Adds taps of 0 to each row of an integer conv's kernel, until the row's depth is a multiple
-    /// of `multiple`, if that takes no more products than padding each tap's few channels would.
+    /// Adds taps of 0 to each row of an integer conv's kernel, until the row's part of K is a
+    /// multiple of `multiple`, if that takes no more multiply-adds than padding each tap's few
+    /// channels would.
     pub fn widen_kernel(&mut self, b: &mut Builder, multiple: usize) -> Result<bool> {
         let (Op::Conv { window, groups: 1 }, [_, .., taps, channels]) =
             (&mut self.op, &b.shape(self.w)[..])
@@ -103,7 +105,7 @@ impl Factors {
         Ok(())
     }
 
-    /// The same product with one column of ones for each group, in place of the weights.
+    /// The same GEMM with one column of ones for each group, in place of the weights.
     pub fn with_ones(&self, b: &mut Builder) -> Result<Self> {
         let mut shape = b.shape(self.w);
         if self.op == Op::MatMul {
@@ -115,7 +117,8 @@ impl Factors {
         Ok(Self { op: self.op.clone(), x: self.x, w: b.broadcast(one, &shape)? })
     }
 
-    /// The result of `with_ones` and the weights' zero point, as they broadcast to the sums.
+    /// The result of `with_ones` and the weights' zero point, as they broadcast to the
+    /// accumulators.
     pub fn per_output(
         &self,
         b: &mut Builder,

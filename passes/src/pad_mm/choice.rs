@@ -12,20 +12,20 @@ use crate::layout::aligned_stride;
 use crate::matching::is_quantized_weight;
 use crate::{Context, GemmSelector};
 
-/// How a matmul is padded. An open extent never is.
+/// How a matmul is padded. A symbolic dimension never is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Padding {
     /// What is added to M, K and N.
     pub rows: usize,
-    pub depth: usize,
+    pub k: usize,
     pub columns: usize,
     /// The new row strides, in elements.
     pub operand_strides: [Option<usize>; 2],
     pub result_stride: Option<usize>,
 }
 
-/// A matmul that a tile will compute.
-pub(super) struct Product<'a> {
+/// A matmul that a microkernel will compute.
+pub(super) struct Matmul<'a> {
     graph: &'a Graph,
     value: Value,
     microkernel: Microkernel,
@@ -37,7 +37,7 @@ pub(super) struct Product<'a> {
     has_scaled_weights: bool,
 }
 
-impl<'a> Product<'a> {
+impl<'a> Matmul<'a> {
     pub fn find(
         graph: &'a Graph,
         value: Value,
@@ -101,7 +101,7 @@ impl<'a> Product<'a> {
         // A conversion makes dense rows of its own, and constant weights are packed beforehand.
         let is_read_in_place = self.graph[x].ty.dtype == self.microkernel.activations;
         if of_operands && is_read_in_place && self.given_stride.is_none() {
-            padding.operand_strides[0] = self.stride(x, padding.depth);
+            padding.operand_strides[0] = self.stride(x, padding.k);
         }
         if of_operands && !self.graph[w].is_constant {
             padding.operand_strides[1] = self.stride(w, padding.columns);
@@ -118,20 +118,20 @@ impl<'a> Product<'a> {
             extent.as_usize().map_or(0, |extent| extent.next_multiple_of(multiple) - extent)
         };
         let operands = &self.graph[self.value].operands;
-        let mut tiles = Padding { rows: missing(m, self.microkernel.mr), ..Padding::default() };
+        let mut aligned = Padding { rows: missing(m, self.microkernel.mr), ..Padding::default() };
         if !self.has_scaled_weights {
-            tiles.columns = missing(n, self.microkernel.packing.lanes);
+            aligned.columns = missing(n, self.microkernel.packing.lanes);
             if (0..2).any(|side| has_neutral(self.graph, operands, side)) {
-                tiles.depth = missing(k, CACHE_LINE / self.microkernel.activations.size());
+                aligned.k = missing(k, CACHE_LINE / self.microkernel.activations.size());
             }
         }
         let none = Padding::default();
         let padded = [
-            ("pad", self.with_strides(tiles, true, true)),
+            ("pad", self.with_strides(aligned, true, true)),
             ("pad-input", self.with_strides(none, true, false)),
             (
                 "pad-output",
-                self.with_strides(Padding { columns: tiles.columns, ..none }, false, true),
+                self.with_strides(Padding { columns: aligned.columns, ..none }, false, true),
             ),
         ];
         let padded = padded.into_iter().filter(|&(_, padding)| padding != none);
@@ -172,8 +172,8 @@ impl<'a> Product<'a> {
 
     fn features(&self) -> [(&'static str, i64); 13] {
         let graph = self.graph;
-        let typical = |dim: &Dim| graph.extents().hint(dim);
-        let [m, k, n] = self.extents().map(typical);
+        let hint = |dim: &Dim| graph.extents().hint(dim);
+        let [m, k, n] = self.extents().map(hint);
         let shape = graph.shape(self.value);
         let alignment = |stride: Option<usize>, width: i64, dtype: DType| {
             let zeros = stride.map_or(width.trailing_zeros(), usize::trailing_zeros);
@@ -184,7 +184,7 @@ impl<'a> Product<'a> {
         let stride = self.given_stride.or(usual(self.operand(0)));
         let result = self.result();
         [
-            ("batch", typical(&shape[..shape.len() - 2].iter().product())),
+            ("batch", hint(&shape[..shape.len() - 2].iter().product())),
             ("m", m),
             ("k", k),
             ("n", n),

@@ -10,14 +10,14 @@ use std::collections::{BTreeMap, HashMap};
 
 use graphc_ir::{Builder, Dim, Graph, Op, Result, Shape, Span, Value};
 
-use self::choice::{Padding, Product};
+use self::choice::{Matmul, Padding};
 use crate::matching::is_single;
 use crate::{Context, GemmSelector};
 
 /// What a node is to a padded matmul.
-enum Role {
-    Product(Padding),
-    /// An elementwise op on `previous`, which is the product or an earlier such op.
+enum PadRole {
+    Matmul(Padding),
+    /// An elementwise op on `previous`, which is the matmul or an earlier such op.
     Epilogue {
         previous: Value,
     },
@@ -27,23 +27,23 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
     let (mut roles, mut strides) = (BTreeMap::new(), HashMap::new());
     let formats = GemmSelector::new(graph, context.settings);
     for value in graph.computed_values() {
-        let Some(product) = Product::find(graph, value, &strides, &formats)? else {
+        let Some(matmul) = Matmul::find(graph, value, &strides, &formats)? else {
             continue;
         };
-        let padding = product.choose(context);
+        let padding = matmul.choose(context);
         if padding == Padding::default() {
             continue;
         }
         let mut previous = value;
-        for &next in &product.epilogue {
+        for &next in &matmul.epilogue {
             if roles.contains_key(&next) {
                 break;
             }
-            roles.insert(next, Role::Epilogue { previous });
+            roles.insert(next, PadRole::Epilogue { previous });
             previous = next;
         }
         strides.extend(padding.result_stride.map(|stride| (previous, stride)));
-        roles.insert(value, Role::Product(padding));
+        roles.insert(value, PadRole::Matmul(padding));
     }
     if roles.is_empty() {
         return Ok(graph.clone());
@@ -54,8 +54,8 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
         let node = &graph[value];
         let operands = replaced.of(&node.operands);
         let whole = match roles.get(&value) {
-            Some(Role::Product(padding)) => padder.product(b, operands, padding)?,
-            Some(&Role::Epilogue { previous }) => {
+            Some(PadRole::Matmul(padding)) => padder.matmul(b, operands, padding)?,
+            Some(&PadRole::Epilogue { previous }) => {
                 padder.map(b, &node.op, &operands, replaced[previous])?
             }
             None => return b.copy(graph, value, replaced),
@@ -63,7 +63,7 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
         let whole = with_stride(b, whole, strides.get(&value).copied())?;
         padder.corner(b, whole, &node.ty.shape)
     })?;
-    // This drops the slices within epilogues, and lets products of one operand share its pad.
+    // This drops the slices within epilogues, and lets matmuls of one operand share its pad.
     crate::cse::run(&padded, context)
 }
 
@@ -82,13 +82,13 @@ impl Padder {
         Ok(corner)
     }
 
-    /// What `x` was cut from, if that has room for `shape`.
+    /// What `x` was cut from, if that is large enough for `shape`.
     fn whole(&self, b: &Builder, x: Value, shape: &[Dim]) -> Option<Value> {
-        let has_room = |whole: &Value| {
+        let is_large_enough = |whole: &Value| {
             let mut extents = b.graph().shape(*whole).iter().zip(shape);
             extents.all(|(own, wanted)| (own - wanted).is_surely_non_negative())
         };
-        self.wholes.get(&x).copied().filter(has_room)
+        self.wholes.get(&x).copied().filter(is_large_enough)
     }
 
     /// `x` in a larger shape, with anything in the new elements. This cancels a slice if it can.
@@ -112,51 +112,57 @@ impl Padder {
         self.extend(b, x, &shape)
     }
 
-    fn map(&mut self, b: &mut Builder, op: &Op, operands: &[Value], sums: Value) -> Result<Value> {
-        let whole = self.wholes.get(&sums).copied().unwrap_or(sums);
+    fn map(
+        &mut self,
+        b: &mut Builder,
+        op: &Op,
+        operands: &[Value],
+        result: Value,
+    ) -> Result<Value> {
+        let whole = self.wholes.get(&result).copied().unwrap_or(result);
         let shape = b.shape(whole);
         let extend =
-            |&x: &Value| if x == sums { Ok(whole) } else { self.extend_broadcast(b, x, &shape) };
+            |&x: &Value| if x == result { Ok(whole) } else { self.extend_broadcast(b, x, &shape) };
         let operands = operands.iter().map(extend).collect::<Result<Vec<_>>>()?;
         b.add(op.clone(), &operands)
     }
 
-    fn product(
+    fn matmul(
         &mut self,
         b: &mut Builder,
         mut operands: Vec<Value>,
         padding: &Padding,
     ) -> Result<Value> {
-        let Padding { rows, mut depth, columns, operand_strides, .. } = *padding;
-        let shapes = |b: &Builder, depth| {
-            [(operands[0], [rows, depth]), (operands[1], [depth, columns])].map(|(x, extra)| {
+        let Padding { rows, mut k, columns, operand_strides, .. } = *padding;
+        let shapes = |b: &Builder, k| {
+            [(operands[0], [rows, k]), (operands[1], [k, columns])].map(|(x, extra)| {
                 let mut shape = b.shape(x);
                 let matrix = shape.iter_mut().rev().zip(extra.into_iter().rev());
                 matrix.for_each(|(extent, extra)| *extent = &*extent + extra);
                 shape
             })
         };
-        let is_cut = self.whole(b, operands[0], &shapes(b, depth)[0]).is_some();
+        let is_cut = self.whole(b, operands[0], &shapes(b, k)[0]).is_some();
         // Whatever lies beyond a slice vanishes when multiplied by an integer zero. A float there
-        // may be NaN, so such rows are read where they are, with no more depth.
+        // may be NaN, so such rows are read where they are, and K is not padded.
         if is_cut && (b.dtype(operands[0]).is_float() || !has_neutral(b.graph(), &operands, 1)) {
-            depth = 0;
+            k = 0;
         }
-        for (side, shape) in shapes(b, depth).iter().enumerate() {
+        for (side, shape) in shapes(b, k).iter().enumerate() {
             let x = operands[side];
-            let keeps_depth = depth == 0 && self.whole(b, x, shape).is_some();
-            operands[side] = if keeps_depth || (side == 0 && is_cut) {
+            let keeps_k = k == 0 && self.whole(b, x, shape).is_some();
+            operands[side] = if keeps_k || (side == 0 && is_cut) {
                 self.extend(b, x, shape)?
             } else {
-                let mut room = shape.clone();
+                let mut allocated = shape.clone();
                 if let Some(stride) = operand_strides[side] {
-                    room[shape.len() - 1] = stride.into();
+                    allocated[shape.len() - 1] = stride.into();
                 }
-                if b.graph().shape(x) == room {
+                if b.graph().shape(x) == allocated {
                     continue;
                 }
                 let fill = neutral(b, &operands, side)?;
-                let whole = pad_to(b, x, &room, fill)?;
+                let whole = pad_to(b, x, &allocated, fill)?;
                 self.corner(b, whole, shape)?
             };
             if let Some(&zero) = operands.get(side + 2) {
@@ -167,7 +173,8 @@ impl Padder {
     }
 }
 
-/// Whether one element, repeated, adds nothing to the sums when it pads this side of a matmul.
+/// Whether one element, repeated, adds nothing to the accumulators when it pads this side of a
+/// matmul.
 fn has_neutral(graph: &Graph, operands: &[Value], side: usize) -> bool {
     let dtype = graph[operands[side]].ty.dtype;
     let is_an_element =

@@ -28,8 +28,8 @@ fn as_map(graph: &Graph, value: Value) -> Option<(Function, &[Value])> {
     }
 }
 
-/// Whether `terms` products of at most `peak` each, added to `start`, are sure to fit an i32.
-fn sum_fits(graph: &Graph, terms: &Dim, peak: f64, start: f64) -> bool {
-    let most_terms = ((f64::from(i32::MAX) - start) / peak).floor() as i64;
+/// Whether `terms` products of at most `absmax` each, added to `start`, are sure to fit an i32.
+fn sum_fits(graph: &Graph, terms: &Dim, absmax: f64, start: f64) -> bool {
+    let most_terms = ((f64::from(i32::MAX) - start) / absmax).floor() as i64;
     is_non_negative(graph, &(Dim::from(most_terms) - terms))
 }

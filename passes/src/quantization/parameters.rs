@@ -42,7 +42,7 @@ pub(super) struct Bounds {
 
 impl Bounds {
     /// The greatest magnitude.
-    pub fn peak(self) -> f64 {
+    pub fn absmax(self) -> f64 {
         self.greatest.max(-self.least)
     }
 

@@ -21,7 +21,7 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
         match recognise(graph, value) {
             None => {}
             Some(Err(why)) => context.refuse(&graph[value], "quantising rows in one kernel", why),
-            Some(Ok(Rows { x, scale, quantization })) => {
+            Some(Ok(QuantizedRows { x, scale, quantization })) => {
                 found.insert(value, (Op::QuantizeRows(quantization, graph[value].ty.dtype), x));
                 found.entry(scale).or_insert((Op::RowScale(quantization), x));
             }
@@ -33,7 +33,7 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
     })
 }
 
-struct Rows {
+struct QuantizedRows {
     x: Value,
     /// Where the scales are first complete, in whatever shape.
     scale: Value,
@@ -52,40 +52,43 @@ struct Rounding {
     flaw: Option<Refusal>,
 }
 
-fn recognise(graph: &Graph, value: Value) -> Option<Result<Rows, Refusal>> {
+fn recognise(graph: &Graph, value: Value) -> Option<Result<QuantizedRows, Refusal>> {
     let Rounding { x, scale, low, high, shift, nan, flaw } = rounding(graph, value)?;
     let complete = without_reshapes(graph, scale);
     let (floor, quotient) = optional(graph, complete, Max);
-    let (function, peak, number) = with_number(graph, quotient)?;
-    let (least_peak, peak) = optional(graph, without_reshapes(graph, peak), Max);
-    let Op::Reduce { reduction: Reduction::Max, axes } = &graph[peak].op else { return None };
-    if !matches!(function, Div | Mul) || as_map(graph, graph[peak].operands[0])? != (Abs, &[x]) {
+    let (function, absmax, number) = with_number(graph, quotient)?;
+    let (least_peak, absmax) = optional(graph, without_reshapes(graph, absmax), Max);
+    let Op::Reduce { reduction: Reduction::Max, axes } = &graph[absmax].op else { return None };
+    if !matches!(function, Div | Mul) || as_map(graph, graph[absmax].operands[0])? != (Abs, &[x]) {
         return None;
     }
     let (width, rows) = graph.shape(x).split_last()?;
     let is_per_row = *axes == [rows.len()]
-        && graph.shape(scale) == graph.shape(peak)
+        && graph.shape(scale) == graph.shape(absmax)
         && graph.shape(value) == graph.shape(x);
     let levels = if function == Div { number as f32 } else { 1.0 / number as f32 };
     let is_power_of_two = |x: f32| x.is_normal() && x.to_bits() << 9 == 0;
     let least_peak = least_peak.unwrap_or(0.0) as f32;
-    let implied_peak = floor.map_or(Some(0.0), |floor| dividend_for(floor as f32, levels));
+    let implied_absmax = floor.map_or(Some(0.0), |floor| dividend_for(floor as f32, levels));
 
     let checks = [
-        (is_per_row, "the peaks are not those of the last axis"),
+        (is_per_row, "the absmax is not that of the last axis"),
         (is_non_negative(graph, &(width - 1)), "the rows may be empty"),
-        (function == Div || is_power_of_two(number as f32), "a product is not quite a quotient"),
-        (levels.is_normal() && levels > 0.0, "the peak is not divided by a positive number"),
-        (least_peak >= 0.0 && implied_peak.is_some(), "no least peak gives that least scale"),
+        (
+            function == Div || is_power_of_two(number as f32),
+            "a multiplication is not quite a division",
+        ),
+        (levels.is_normal() && levels > 0.0, "the absmax is not divided by a positive number"),
+        (least_peak >= 0.0 && implied_absmax.is_some(), "no least absmax gives that least scale"),
         (shift.abs() < 256.0, "the zero point is out of range"),
     ];
     if let Some(why) = flaw.or(checks.iter().find(|(holds, _)| !holds).map(|&(_, why)| why)) {
         return Some(Err(why));
     }
     let [low, high, shift, nan] = [low, high, shift, nan].map(|integer| integer as i32);
-    let (levels, least_peak) = (levels.into(), least_peak.max(implied_peak?).into());
+    let (levels, least_peak) = (levels.into(), least_peak.max(implied_absmax?).into());
     let quantization = RowQuantization { levels, least_peak, low, high, shift, nan };
-    Some(Ok(Rows { x, scale: complete, quantization }))
+    Some(Ok(QuantizedRows { x, scale: complete, quantization }))
 }
 
 fn rounding(graph: &Graph, value: Value) -> Option<Rounding> {

@@ -1,4 +1,4 @@
-//! `quantize`: turns a float model's products with weights into integer ones.
+//! `quantize`: turns a float model's matmuls by weights into integer ones.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -10,42 +10,42 @@ use crate::{Context, Quantization};
 
 const LEVELS: i32 = 127;
 
-/// Under W8A8, gives each such product int8 rows of activations and int8 columns of weights.
+/// Under W8A8, gives each such matmul int8 rows of activations and int8 columns of weights.
 pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
     if context.settings.quantization != Some(Quantization::W8A8) {
         return Ok(graph.clone());
     }
-    let mut products = BTreeMap::new();
+    let mut matmuls = BTreeMap::new();
     for value in graph.computed_values() {
         let node = &graph[value];
         if let (Op::MatMul, DType::F32, &[x, w]) = (&node.op, node.ty.dtype, &node.operands[..])
             && graph[w].is_constant
         {
             match refusal(graph, w) {
-                Some(why) => context.refuse(node, "quantising a product", why),
-                None => _ = products.insert(value, [x, w]),
+                Some(why) => context.refuse(node, "quantising a matmul", why),
+                None => _ = matmuls.insert(value, [x, w]),
             }
         }
     }
     let (mut rows, mut columns) = (HashMap::new(), HashMap::new());
-    replace(graph, &products, |builder, _, &[x, w], new| {
+    replace(graph, &matmuls, |builder, _, &[x, w], new| {
         let [x, row_scale] = shared(&mut rows, x, || quantize_rows(builder, new[x]))?;
         let [w, column_scale] = shared(&mut columns, w, || quantize_columns(builder, new[w]))?;
-        let sums = builder.add(Op::MatMul, &[x, w])?;
-        let sums = builder.cast(sums, DType::F32)?;
-        let scaled = builder.map(Function::Mul, &[sums, row_scale])?;
+        let accumulators = builder.add(Op::MatMul, &[x, w])?;
+        let accumulators = builder.cast(accumulators, DType::F32)?;
+        let scaled = builder.map(Function::Mul, &[accumulators, row_scale])?;
         builder.map(Function::Mul, &[scaled, column_scale])
     })
 }
 
 fn refusal(graph: &Graph, weights: Value) -> Option<Refusal> {
-    let [depth, _] = graph.shape(weights) else { return Some("the weights are batched") };
+    let [k, _] = graph.shape(weights) else { return Some("the weights are batched") };
     if is_quantized_weight(graph, weights) {
         Some("the weights are quantised already")
-    } else if !is_non_negative(graph, &(depth - 1)) {
+    } else if !is_non_negative(graph, &(k - 1)) {
         Some("the weights are empty")
-    } else if !sum_fits(graph, depth, f64::from(LEVELS * LEVELS), 0.0) {
-        Some("its sums could overflow an i32")
+    } else if !sum_fits(graph, k, f64::from(LEVELS * LEVELS), 0.0) {
+        Some("its accumulators could overflow an i32")
     } else {
         None
     }

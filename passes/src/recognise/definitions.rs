@@ -10,7 +10,7 @@ use egg::{Id, Pattern, Searcher, Subst};
 use graphc_ir::{Function, Norm, NormPart};
 
 use crate::algebra::{
-    Expression, Forms, Head, Rule, Term, calculated, number_in, pattern, rule, saturate, variable,
+    ENode, Expression, Forms, Head, Rule, calculated, number_in, pattern, rule, saturate, variable,
 };
 
 /// What a region computes, before any weight and bias.
@@ -23,7 +23,7 @@ pub(super) enum Meaning {
 
 /// A weight or a bias.
 #[derive(Clone, Copy)]
-pub(super) enum Operand {
+pub(super) enum Parameter {
     Leaf(usize),
     Number(f64),
 }
@@ -32,13 +32,13 @@ pub(super) enum Operand {
 #[derive(Clone, Copy)]
 pub(super) struct Recognised {
     pub(super) meaning: Meaning,
-    pub(super) weight: Option<Operand>,
-    pub(super) bias: Option<Operand>,
+    pub(super) weight: Option<Parameter>,
+    pub(super) bias: Option<Parameter>,
 }
 
 struct Definition {
     meaning: Meaning,
-    form: Pattern<Term>,
+    form: Pattern<ENode>,
     /// The variables that must be these numbers, give or take rounding.
     numbers: Vec<(&'static str, f64)>,
 }
@@ -122,8 +122,8 @@ pub(super) fn recognise(expression: &Expression, count: Option<usize>) -> Option
 
 /// Makes the numbers that are the length of a row, or its rounded reciprocal, equal to those.
 fn name_count(forms: &mut Forms, expression: &Expression, length: f64) {
-    let count = forms.add(Term::new(Head::Count, &[]));
-    let reciprocal = forms.add(Term::new(Head::Reciprocal, &[count]));
+    let count = forms.add(ENode::new(Head::Count, &[]));
+    let reciprocal = forms.add(ENode::new(Head::Reciprocal, &[count]));
     for term in expression {
         let Some(number) = term.head.as_number() else { continue };
         let class = forms.add(term.clone());
@@ -157,9 +157,9 @@ impl Definition {
     }
 }
 
-fn operand(forms: &Forms, class: Id) -> Option<Operand> {
+fn operand(forms: &Forms, class: Id) -> Option<Parameter> {
     forms[class].iter().find_map(|term| match term.head {
-        Head::Leaf(position) => Some(Operand::Leaf(position)),
-        head => head.as_number().map(Operand::Number),
+        Head::Leaf(position) => Some(Parameter::Leaf(position)),
+        head => head.as_number().map(Parameter::Number),
     })
 }

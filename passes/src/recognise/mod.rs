@@ -9,7 +9,7 @@ mod region;
 
 use std::collections::BTreeMap;
 
-use definitions::{Meaning, Operand, Recognised};
+use definitions::{Meaning, Parameter, Recognised};
 use graphc_ir::{
     Builder, DType, Dim, Function, Graph, Op, Reduction, Replacements, Result, RowFunction, Value,
 };
@@ -93,8 +93,8 @@ fn build(
     let affine = [(Function::Mul, recognised.weight), (Function::Add, recognised.bias)];
     for (function, operand) in affine {
         let operand = match operand {
-            Some(Operand::Leaf(position)) => replaced[region.leaves[position]],
-            Some(Operand::Number(number)) => builder.scalar(DType::F32, number)?,
+            Some(Parameter::Leaf(position)) => replaced[region.leaves[position]],
+            Some(Parameter::Number(number)) => builder.scalar(DType::F32, number)?,
             None => continue,
         };
         result = builder.add(Op::Map(function, DType::F32), &[result, operand])?;

@@ -6,7 +6,7 @@ use graphc_ir::Function::*;
 use graphc_ir::{DType, Dim, Graph, Op, Reduction, Value};
 use itertools::Itertools;
 
-use crate::algebra::{Expression, Head, Term};
+use crate::algebra::{ENode, Expression, Head};
 use crate::matching::{applied, is_non_negative, number};
 
 const MOST_MEMBERS: usize = 20;
@@ -21,7 +21,7 @@ pub(super) struct Region {
     pub(super) leaves: Vec<Value>,
     /// The different sets of axes that are reduced.
     pub(super) axes: Vec<Vec<usize>>,
-    /// The number of elements that the first set spans, unless it is open.
+    /// The number of elements that the first set spans, unless it is symbolic.
     pub(super) count: Option<usize>,
 }
 
@@ -115,7 +115,7 @@ fn region(graph: &Graph, x: Value, members: &[Value]) -> Option<Region> {
     }
 
     let (mut expression, mut leaves) = (Expression::default(), vec![x]);
-    let mut ids = BTreeMap::from([(x, expression.add(Term::new(Head::Leaf(0), &[])))]);
+    let mut ids = BTreeMap::from([(x, expression.add(ENode::new(Head::Leaf(0), &[])))]);
     for &member in members.iter().rev() {
         let mut parameter = |value| {
             let head = match number(graph, value) {
@@ -126,15 +126,15 @@ fn region(graph: &Graph, x: Value, members: &[Value]) -> Option<Region> {
                     Head::Leaf(leaves.len() - 1)
                 }
             };
-            expression.add(Term::new(head, &[]))
+            expression.add(ENode::new(head, &[]))
         };
         let operands = graph[member].operands.iter();
         let children =
             operands.map(|&x| *ids.entry(x).or_insert_with(|| parameter(x))).collect_vec();
         let id = match graph[member].op {
-            Op::Map(function, _) => expression.add(Term::new(Head::Map(function), &children)),
+            Op::Map(function, _) => expression.add(ENode::new(Head::Map(function), &children)),
             Op::Reduce { reduction, .. } => {
-                expression.add(Term::new(Head::Reduce(reduction), &children))
+                expression.add(ENode::new(Head::Reduce(reduction), &children))
             }
             // The definitions reduce only what has the shape of `x`, so repetition changes nothing.
             _ => children[0],
@@ -144,7 +144,7 @@ fn region(graph: &Graph, x: Value, members: &[Value]) -> Option<Region> {
     Some(Region { expression, leaves, axes, count: count.as_usize() })
 }
 
-/// The open extent that `value` is a float of.
+/// The symbolic dimension that `value` is a float of.
 fn as_extent(graph: &Graph, mut value: Value) -> Option<&Dim> {
     const MOST_STEPS: usize = 4;
     for _ in 0..MOST_STEPS {

@@ -1,7 +1,7 @@
 //! `sink-views`: moves views past the ops that read them.
 //!
-//! Transpositions then meet and cancel, as those between channels-last convs do. A map ends up
-//! next to the product before it, with which it can be fused, and is never computed on repeats.
+//! Transpositions then meet and cancel, as those between channels-last convs do. A map ends up next
+//! to the matmul before it, with which it can be fused, and is never computed on repeats.
 
 mod columns;
 
@@ -30,9 +30,9 @@ pub(crate) fn run(graph: &Graph, _: &mut Context) -> Result<Graph> {
             }
             Op::Transpose(permutation) => {
                 if graph.sole_user(node.operands[0]).is_some()
-                    && let Some(product) = swapped_product(builder, operands[0], permutation)?
+                    && let Some(matmul) = swapped_matmul(builder, operands[0], permutation)?
                 {
-                    return Ok(product);
+                    return Ok(matmul);
                 }
                 return views::transpose(builder, operands[0], permutation);
             }
@@ -214,14 +214,10 @@ fn shape_within(graph: &Graph, x: Value, outer: &[Dim], inner: &[Dim]) -> Option
     Some(shape)
 }
 
-/// Adds `b · a`, if `product` is `aᵀ · bᵀ` and `permutation` transposes it.
-fn swapped_product(
-    b: &mut Builder,
-    product: Value,
-    permutation: &[usize],
-) -> Result<Option<Value>> {
+/// Adds `b · a`, if `matmul` is `aᵀ · bᵀ` and `permutation` transposes it.
+fn swapped_matmul(b: &mut Builder, matmul: Value, permutation: &[usize]) -> Result<Option<Value>> {
     let graph = b.graph();
-    let (Op::MatMul, &[left, right]) = (&graph[product].op, &graph[product].operands[..]) else {
+    let (Op::MatMul, &[left, right]) = (&graph[matmul].op, &graph[matmul].operands[..]) else {
         return Ok(None);
     };
     let swap = matrix_transposition(permutation.len());

@@ -8,18 +8,18 @@ use crate::matching::is_non_negative;
 
 /// A factor of an axis, whose extent is not 1.
 #[derive(Clone)]
-struct Piece {
+struct SubAxis {
     extent: Dim,
-    /// Its position among the source's pieces, outermost first. A repetition has none.
+    /// Its position among the source's sub-axes, outermost first. A repetition has none.
     place: Option<usize>,
 }
 
-/// The elements of a source, cut into pieces that are regrouped into axes.
+/// The elements of a source, whose axes are split into sub-axes that are regrouped into axes.
 #[derive(Clone)]
 pub(crate) struct Arrangement {
     source: Value,
-    /// Each axis's pieces, outermost first.
-    axes: Vec<Vec<Piece>>,
+    /// Each axis's sub-axes, outermost first.
+    axes: Vec<Vec<SubAxis>>,
 }
 
 impl Arrangement {
@@ -41,11 +41,11 @@ impl Arrangement {
 
     fn whole(graph: &Graph, source: Value) -> Self {
         let mut places = 0..;
-        let mut pieces = |extent: &Dim| {
-            let piece = || Piece { extent: extent.clone(), place: places.next() };
-            Vec::from_iter((*extent != 1).then(piece))
+        let mut parts = |extent: &Dim| {
+            let part = || SubAxis { extent: extent.clone(), place: places.next() };
+            Vec::from_iter((*extent != 1).then(part))
         };
-        Self { source, axes: graph.shape(source).iter().map(&mut pieces).collect() }
+        Self { source, axes: graph.shape(source).iter().map(&mut parts).collect() }
     }
 
     fn followed_by(mut self, graph: &Graph, op: &Op) -> Option<Self> {
@@ -54,9 +54,9 @@ impl Arrangement {
             Op::Reshape(shape) => self.axes = regrouped(graph, self.axes.concat(), shape)?,
             Op::Broadcast(shape) => {
                 self.axes.resize(shape.len(), Vec::new());
-                for (pieces, extent) in self.axes.iter_mut().zip(shape) {
-                    if pieces.is_empty() && *extent != 1 {
-                        pieces.push(Piece { extent: extent.clone(), place: None });
+                for (parts, extent) in self.axes.iter_mut().zip(shape) {
+                    if parts.is_empty() && *extent != 1 {
+                        parts.push(SubAxis { extent: extent.clone(), place: None });
                     }
                 }
             }
@@ -77,13 +77,13 @@ impl Arrangement {
     /// The source as `[outer, down, across, within]`, if the last axis is made of `down` and
     /// `within`, and both `down` and `across` are more than nothing.
     pub(crate) fn last_axis_down_columns(&self) -> Option<[Dim; 4]> {
-        let mut pieces = Vec::new();
+        let mut parts = Vec::new();
         for (axis, own) in self.axes.iter().enumerate() {
-            for piece in own {
-                pieces.push((piece.place?, axis + 1 == self.axes.len(), &piece.extent));
+            for part in own {
+                parts.push((part.place?, axis + 1 == self.axes.len(), &part.extent));
             }
         }
-        let mut rest = pieces.into_iter().sorted_by_key(|&(place, ..)| place).peekable();
+        let mut rest = parts.into_iter().sorted_by_key(|&(place, ..)| place).peekable();
         let extents = [false, true, false, true].map(|wanted| {
             let run = rest.peeking_take_while(|&(_, is_last, _)| is_last == wanted);
             run.map(|(.., extent)| extent).product::<Dim>()
@@ -94,7 +94,7 @@ impl Arrangement {
     /// An arrangement in the source's order, and the transposition that makes this one of it, if
     /// there are such and that transposition moves the last axis.
     pub(crate) fn untransposed(&self) -> Option<(Self, Vec<usize>)> {
-        let place = |&axis: &usize| self.axes[axis].iter().find_map(|piece| piece.place);
+        let place = |&axis: &usize| self.axes[axis].iter().find_map(|part| part.place);
         let mut order = (0..self.axes.len()).collect_vec();
         let mut placed =
             order.clone().into_iter().filter(|axis| place(axis).is_some()).sorted_by_key(place);
@@ -108,17 +108,17 @@ impl Arrangement {
 
     /// Whether a reshape and then a transposition are enough.
     pub(super) fn is_transposition(&self) -> bool {
-        self.is_in_order() || self.axes.iter().all(|pieces| pieces.len() <= 1)
+        self.is_in_order() || self.axes.iter().all(|parts| parts.len() <= 1)
     }
 
     fn is_in_order(&self) -> bool {
-        self.axes.iter().flatten().filter_map(|piece| piece.place).is_sorted()
+        self.axes.iter().flatten().filter_map(|part| part.place).is_sorted()
     }
 
     /// How many times in a row each element comes along `axis`.
     pub(crate) fn repeats(&self, axis: usize) -> usize {
-        let innermost = self.axes[axis].last().filter(|piece| piece.place.is_none());
-        innermost.and_then(|piece| piece.extent.as_usize()).unwrap_or(1)
+        let innermost = self.axes[axis].last().filter(|part| part.place.is_none());
+        innermost.and_then(|part| part.extent.as_usize()).unwrap_or(1)
     }
 
     /// Keeps one of each run that [`repeats`](Self::repeats) counts.
@@ -130,20 +130,20 @@ impl Arrangement {
 
     /// Spells it as at most a reshape, a transposition, a broadcast and a reshape.
     pub(crate) fn build(&self, builder: &mut Builder) -> Result<Value> {
-        let extent_of = |pieces: &Vec<Piece>| pieces.iter().map(|piece| &piece.extent).product();
+        let extent_of = |parts: &Vec<SubAxis>| parts.iter().map(|part| &part.extent).product();
         let shape: Shape = self.axes.iter().map(extent_of).collect();
-        if self.is_in_order() && self.axes.iter().flatten().all(|piece| piece.place.is_some()) {
+        if self.is_in_order() && self.axes.iter().flatten().all(|part| part.place.is_some()) {
             return builder.reshape(self.source, &shape);
         }
-        // One axis for each piece, and the result's axes of extent 1 too.
-        let unit = [Piece { extent: Dim::ONE, place: None }];
-        let pieces = self.axes.iter().flat_map(|own| if own.is_empty() { &unit } else { &own[..] });
-        let pieces = pieces.collect_vec();
-        let full: Shape = pieces.iter().map(|piece| piece.extent.clone()).collect();
-        let unrepeated = |piece: &&Piece| piece.place.map_or(Dim::ONE, |_| piece.extent.clone());
-        let small: Shape = pieces.iter().map(unrepeated).collect();
+        // One axis for each sub-axis, and the result's axes of extent 1 too.
+        let unit = [SubAxis { extent: Dim::ONE, place: None }];
+        let parts = self.axes.iter().flat_map(|own| if own.is_empty() { &unit } else { &own[..] });
+        let parts = parts.collect_vec();
+        let full: Shape = parts.iter().map(|part| part.extent.clone()).collect();
+        let unrepeated = |part: &&SubAxis| part.place.map_or(Dim::ONE, |_| part.extent.clone());
+        let small: Shape = parts.iter().map(unrepeated).collect();
 
-        let order = source_order(&pieces, builder.graph().shape(self.source));
+        let order = source_order(&parts, builder.graph().shape(self.source));
         let mut x = builder.reshape(self.source, &permuted(&small, &order))?;
         x = builder.transpose(x, &inverse(&order))?;
         if small != full {
@@ -153,63 +153,63 @@ impl Arrangement {
     }
 }
 
-/// The positions of `pieces` in the source's order. Those that are not from the source stand in
+/// The positions of `parts` in the source's order. Those that are not from the source stand in
 /// for its axes of extent 1 where that saves a reshape, and otherwise stay where they are.
-fn source_order(pieces: &[&Piece], source: &[Dim]) -> Vec<usize> {
+fn source_order(parts: &[&SubAxis], source: &[Dim]) -> Vec<usize> {
     let (mut placed, loose): (Vec<_>, Vec<_>) =
-        (0..pieces.len()).partition(|&position| pieces[position].place.is_some());
-    placed.sort_by_key(|&position| pieces[position].place);
+        (0..parts.len()).partition(|&position| parts[position].place.is_some());
+    placed.sort_by_key(|&position| parts[position].place);
     let units = source.iter().positions(|extent| *extent == 1).collect_vec();
-    let fits = source.len() == pieces.len() && units.len() == loose.len();
+    let fits = source.len() == parts.len() && units.len() == loose.len();
     for (&slot, &position) in if fits { &units } else { &loose }.iter().zip(&loose) {
         placed.insert(slot, position);
     }
     placed
 }
 
-/// Deals `pieces` out to the axes of `shape`, unless an axis would end in the middle of one.
-fn regrouped(graph: &Graph, pieces: Vec<Piece>, shape: &[Dim]) -> Option<Vec<Vec<Piece>>> {
+/// Deals `parts` out to the axes of `shape`, unless an axis would end in the middle of one.
+fn regrouped(graph: &Graph, parts: Vec<SubAxis>, shape: &[Dim]) -> Option<Vec<Vec<SubAxis>>> {
     let quotient = |a: &Dim, b: &Dim| {
         a.div_exact(b).filter(|quotient| *quotient != 0 && is_non_negative(graph, quotient))
     };
-    let mut rest = coalesced(pieces);
-    let mut axes = vec![Vec::<Piece>::new(); shape.len()];
+    let mut rest = coalesced(parts);
+    let mut axes = vec![Vec::<SubAxis>::new(); shape.len()];
     for (axis, extent) in shape.iter().enumerate().rev() {
         let mut wanted = extent.clone();
         while wanted != 1 {
-            let mut piece = rest.pop()?;
-            if piece.extent == wanted {
+            let mut part = rest.pop()?;
+            if part.extent == wanted {
                 wanted = Dim::ONE;
-            } else if let Some(more) = quotient(&wanted, &piece.extent) {
+            } else if let Some(more) = quotient(&wanted, &part.extent) {
                 wanted = more;
             } else {
-                let outer = Piece { extent: quotient(&piece.extent, &wanted)?, ..piece };
-                piece.extent = std::mem::replace(&mut wanted, Dim::ONE);
+                let outer = SubAxis { extent: quotient(&part.extent, &wanted)?, ..part };
+                part.extent = std::mem::replace(&mut wanted, Dim::ONE);
                 if let Some(split) = outer.place {
-                    let all = rest.iter_mut().chain(axes.iter_mut().flatten()).chain([&mut piece]);
-                    let places = all.filter_map(|piece| piece.place.as_mut());
+                    let all = rest.iter_mut().chain(axes.iter_mut().flatten()).chain([&mut part]);
+                    let places = all.filter_map(|part| part.place.as_mut());
                     places.filter(|place| **place >= split).for_each(|place| *place += 1);
                 }
                 rest.push(outer);
             }
-            axes[axis].insert(0, piece);
+            axes[axis].insert(0, part);
         }
     }
-    let is_settled = |piece: &Piece| is_non_negative(graph, &piece.extent);
+    let is_settled = |part: &SubAxis| is_non_negative(graph, &part.extent);
     (rest.is_empty() && axes.iter().flatten().all(is_settled)).then_some(axes)
 }
 
 /// Joins neighbours that are neighbours in the source too, or that are both repetitions.
-fn coalesced(pieces: Vec<Piece>) -> Vec<Piece> {
-    let join = |outer: Piece, inner: Piece| {
+fn coalesced(parts: Vec<SubAxis>) -> Vec<SubAxis> {
+    let join = |outer: SubAxis, inner: SubAxis| {
         if outer.place.map(|place| place + 1) == inner.place {
-            Ok(Piece { extent: outer.extent * inner.extent, place: inner.place })
+            Ok(SubAxis { extent: outer.extent * inner.extent, place: inner.place })
         } else {
             Err((outer, inner))
         }
     };
-    let mut pieces = pieces.into_iter().coalesce(join).collect_vec();
-    let places = pieces.iter_mut().filter_map(|piece| piece.place.as_mut());
+    let mut parts = parts.into_iter().coalesce(join).collect_vec();
+    let places = parts.iter_mut().filter_map(|part| part.place.as_mut());
     places.sorted().enumerate().for_each(|(renumbered, place)| *place = renumbered);
-    pieces
+    parts
 }

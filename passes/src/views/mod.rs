@@ -40,7 +40,7 @@ pub(crate) fn with_unit_axes_of(own: &[Dim], from: &[Dim], to: &[Dim]) -> Option
     Some(to.iter().map(extent).map(|extent| extent.unwrap_or(Dim::ONE)).collect())
 }
 
-/// Whether two shapes have the same number of elements, whatever the open extents are.
+/// Whether two shapes have the same number of elements, whatever the symbolic dimensions are.
 ///
 /// Empty shapes never do, since callers go on to cancel the axes that the two have in common.
 pub(crate) fn have_same_size(a: &[Dim], b: &[Dim]) -> bool {

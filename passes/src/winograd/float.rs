@@ -18,8 +18,8 @@ const MOST_CONTRAST: f64 = 64.0;
 /// A bound on how much the input and output transforms together magnify a value: 10² · 19².
 const MOST_GAIN: f64 = 36_100.0;
 
-/// The values that reach a comparison or the like with no product on the way. A direct conv gives
-/// equal windows equal results, which such an op may count on.
+/// The values that reach a comparison or the like with no matmul or conv on the way. A direct conv
+/// gives equal windows equal results, which such an op may count on.
 pub(super) fn compared_values(graph: &Graph) -> HashSet<Value> {
     let mut compared = HashSet::new();
     for value in graph.live_values().into_iter().rev() {
@@ -33,7 +33,7 @@ pub(super) fn compared_values(graph: &Graph) -> HashSet<Value> {
     compared
 }
 
-/// Whether the weights `w` give exact sums on inputs such as masks and pixels.
+/// Whether the weights `w` give exact results on inputs such as masks and pixels.
 pub(super) fn may_sum_exactly(graph: &Graph, w: Value) -> Result<bool> {
     for value in graph.ancestors([w], |_| false) {
         if let Op::Constant(constant) = &graph[value].op
@@ -89,7 +89,7 @@ fn greatest_safe_input(b: &mut Builder, layer: &Layer, w: Value) -> Result<Value
     let magnitudes = b.map(Abs, &[w])?;
     let greatest = b.reduce(Reduction::Max, magnitudes, &[0, 1, 2, 3])?;
     let gain = b.map_with(Max, greatest, 1.0)?;
-    let room = f64::from(f32::MAX) / MOST_GAIN / layer.channels as f64;
-    let room = b.scalar(DType::F32, room)?;
-    b.map(Div, &[room, gain])
+    let headroom = f64::from(f32::MAX) / MOST_GAIN / layer.channels as f64;
+    let headroom = b.scalar(DType::F32, headroom)?;
+    b.map(Div, &[headroom, gain])
 }

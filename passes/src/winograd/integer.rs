@@ -1,7 +1,7 @@
 //! What makes the method exact on bytes.
 //!
 //! Transformed inputs reach 100 · 255 and transformed weights 144 · 128, so both fit in 16 bits.
-//! Their sums wrap, and are right modulo 2³². Dividing out the gain of 9 · 2⁶ leaves 26 bits.
+//! The accumulators wrap, and are right modulo 2³². Dividing out the gain of 9 · 2⁶ leaves 26 bits.
 
 use graphc_ir::Function::{Mul, Shr, Sub};
 use graphc_ir::{Builder, Constant, DType, Graph, Op, Result, Value};
@@ -37,7 +37,7 @@ pub(super) fn suits(graph: &Graph, operands: &[Value], formats: &GemmSelector) -
 }
 
 /// Whether no input can make a sum with the weights `w` overflow 26 bits.
-pub(super) fn sums_fit(graph: &Graph, w: Value) -> Result<bool> {
+pub(super) fn accumulators_fit(graph: &Graph, w: Value) -> Result<bool> {
     let taps = graph.shape(w)[1..].iter().filter_map(|extent| extent.as_usize()).product::<usize>();
     if (taps as u64).saturating_mul(128) <= MOST_WEIGHT {
         return Ok(true);
@@ -74,8 +74,8 @@ pub(super) fn widened(b: &mut Builder, operands: &[Value]) -> Result<[Value; 2]>
     Ok([x, b.cast(operands[1], DType::I16)?])
 }
 
-/// Divides wrapped sums by the gain.
-pub(super) fn without_gain(b: &mut Builder, sums: Value) -> Result<Value> {
-    let sums = b.map_with(Mul, sums, INVERSE.into())?;
-    b.map_with(Shr, sums, LOST_BITS.into())
+/// Divides wrapped accumulators by the gain.
+pub(super) fn without_gain(b: &mut Builder, accumulators: Value) -> Result<Value> {
+    let accumulators = b.map_with(Mul, accumulators, INVERSE.into())?;
+    b.map_with(Shr, accumulators, LOST_BITS.into())
 }

@@ -1,4 +1,4 @@
-//! `winograd`: computes 3×3 convs by Winograd's F(4×4, 3×3), with a quarter of the products.
+//! `winograd`: computes 3×3 convs by Winograd's F(4×4, 3×3), with a quarter of the multiplications.
 //!
 //! Each 6×6 patch of the input is transformed, multiplied element by element (which over the
 //! channels is 36 matmuls) and transformed back to 4×4 results. The transforms are plain
@@ -37,8 +37,8 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
         let node = &graph[value];
         if !layer.gains(graph, context.settings.target.caches) {
             context.refuse(node, "Winograd", "it would save too little");
-        } else if layer.is_integer && !integer::sums_fit(graph, node.operands[1])? {
-            context.refuse(node, "Winograd", "its sums may need more than 26 bits");
+        } else if layer.is_integer && !integer::accumulators_fit(graph, node.operands[1])? {
+            context.refuse(node, "Winograd", "its accumulators may need more than 26 bits");
         } else if !layer.is_integer && compared.contains(&value) {
             context.refuse(node, "Winograd", "its result is compared");
         } else if !layer.is_integer && float::may_sum_exactly(graph, node.operands[1])? {
@@ -52,9 +52,9 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
         if layer.is_integer {
             let [x, w] = integer::widened(b, &operands)?;
             let padded = layer.padded(b, x)?;
-            let sums = layer.build(b, padded, w)?;
-            let sums = layer.cropped(b, sums)?;
-            return integer::without_gain(b, sums);
+            let accumulators = layer.build(b, padded, w)?;
+            let accumulators = layer.cropped(b, accumulators)?;
+            return integer::without_gain(b, accumulators);
         }
         let (x, w) = (operands[0], operands[1]);
         let (is_spoilt, padded) = (float::spoilt_pixels(b, layer, x, w)?, layer.padded(b, x)?);
@@ -99,17 +99,17 @@ impl Layer {
         self.sides.map(|side| side.div_ceil(RESULTS))
     }
 
-    /// Whether it clearly beats the direct conv, counting in the time of one product.
+    /// Whether it clearly beats the direct conv, counting in the time of one multiply-add.
     fn gains(&self, graph: &Graph, caches: Caches) -> bool {
         let count = |[a, b]: [usize; 2]| graph.extents().hint(&self.batch) as f64 * (a * b) as f64;
         let (patches, [channels, outputs]) =
             (count(self.patches()), [self.channels, self.outputs].map(|n| n as f64));
         let direct = 9.0 * channels * outputs * count(self.sides).max(FETCH);
-        let products = (INPUTS * INPUTS) as f64 * channels * outputs * patches.max(FETCH);
+        let multiply_adds = (INPUTS * INPUTS) as f64 * channels * outputs * patches.max(FETCH);
         let transforms = patches * (channels + outputs);
         let spills = (4 * INPUTS * INPUTS) as f64 * transforms > CACHE_SHARE * caches.l3 as f64;
         let weight = if self.is_integer { INTEGER_TRANSFORM } else { 1.0 };
-        products + weight * TRANSFORM[usize::from(spills)] * transforms < MOST_COST * direct
+        multiply_adds + weight * TRANSFORM[usize::from(spills)] * transforms < MOST_COST * direct
     }
 
     /// The input with the conv's borders, and with zeros up to whole patches.
@@ -142,7 +142,7 @@ impl Layer {
             let spans = |start: usize| Span { step: RESULTS as i64, ..Span::new(start, count) };
             let lines = lines(b, patches, axis, spans)?;
             let mut lines = transform::input(b, lines)?;
-            // The last step stores what the tiles take.
+            // The last step stores what the microkernels take.
             for line in lines.iter_mut().filter(|_| stacked == 0) {
                 *line = b.cast(*line, b.dtype(w))?;
             }

@@ -1,10 +1,10 @@
-//! GEMM tiles, and the layout of the weights that they read.
+//! GEMM microkernels, and the layout of the weights that they read.
 
 use std::fmt;
 
 use graphc_ir::DType;
 
-/// No tile has more rows.
+/// No microkernel has a greater MR.
 pub const MAX_MR: usize = 8;
 
 /// How one weight is stored in a panel.
@@ -20,8 +20,8 @@ pub enum Encoding {
     /// As `I8`, for weights from −64 to 64, which quantisers make when told to use 7 bits. Two
     /// products of them and bytes add up within 16 bits.
     I7,
-    /// 8 bits that stand for the f32 `(q − zero) · scale`. Along the depth, each group of
-    /// weights starts with a row of f32 scales and a row of f32 zero points.
+    /// 8 bits that stand for the f32 `(q − zero) · scale`. Along K, each group of weights starts
+    /// with a row of f32 scales and a row of f32 zero points.
     Scaled8,
     /// As `Scaled8`, for `u8` values below 16 or `i8` values from −8 to 7.
     Scaled4,
@@ -41,7 +41,7 @@ impl Encoding {
         }
     }
 
-    /// Whether sums are i32.
+    /// Whether the accumulators are i32.
     pub const fn is_integer(self) -> bool {
         matches!(self, Self::I16 | Self::I8 | Self::I7)
     }
@@ -52,27 +52,27 @@ impl Encoding {
     }
 }
 
-/// The layout of a `depth × columns` matrix as panels of a few columns each.
+/// The layout of a `K × N` matrix as panels of NR columns each.
 ///
-/// A panel advances along the depth, `interleave` rows at a time, so it can be entered at any
-/// multiple of that (of the group, if scaled). The order within those rows is the kernels' own.
+/// A panel advances along K, `interleave` rows at a time, so it can be entered at any multiple of
+/// that (of the group, if scaled). The order within those rows is the kernels' own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Packing {
     /// How a weight is stored.
     pub encoding: Encoding,
-    /// The columns of a full panel.
+    /// NR: the columns of a full panel.
     pub nr: usize,
     /// A narrower last panel is filled with zeros up to a multiple of this many columns.
     pub lanes: usize,
-    /// Every depth and group is a multiple of this.
+    /// Every K and group is a multiple of this.
     pub interleave: usize,
 }
 
 impl Packing {
-    /// The bytes that one column takes for `depth` rows, which is a whole number of `group`s.
-    pub const fn column_bytes(&self, depth: usize, group: usize) -> usize {
-        let headers = if self.encoding.is_scaled() { depth / group * 8 } else { 0 };
-        depth * self.encoding.bits() / 8 + headers
+    /// The bytes that one column takes for `k` rows, which is a whole number of `group`s.
+    pub const fn column_bytes(&self, k: usize, group: usize) -> usize {
+        let headers = if self.encoding.is_scaled() { k / group * 8 } else { 0 };
+        k * self.encoding.bits() / 8 + headers
     }
 
     /// Whether an f32 matrix of this many columns, dense along both axes, is its own panel.
@@ -95,7 +95,8 @@ impl fmt::Display for Packing {
     }
 }
 
-/// Something that a tile can do to its sums while they are in registers, in this order.
+/// An op that a microkernel can apply to its accumulators while they are in registers, in this
+/// order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
 pub enum EpilogueOp {
@@ -103,7 +104,7 @@ pub enum EpilogueOp {
     RowZero,
     /// Subtracts the activations' row sum times the weights' zero point (per column), in i32.
     ColumnZero,
-    /// Multiplies by a scale per row. From here on the sums are f32.
+    /// Multiplies by a scale per row. From here on the accumulators are f32.
     RowScale,
     /// Multiplies by a scale per column.
     ColumnScale,
@@ -118,16 +119,17 @@ pub enum EpilogueOp {
     Store(DType),
 }
 
-/// A kernel that multiplies a few rows of activations by one panel of weights.
+/// A kernel that multiplies MR rows of activations by a panel of NR columns of weights, which gives
+/// one tile of the result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Microkernel {
-    /// The most rows that it takes. It also takes any fewer, and any part of a panel.
+    /// MR: the most rows that it takes. It also takes any fewer, and any part of a panel.
     pub mr: usize,
     /// The type of the activations. Beside 8-bit weights, `I16` stands for widened bytes.
     pub activations: DType,
     /// The layout of the weights.
     pub packing: Packing,
-    /// The stages that it accepts. Every tile can store its raw sums.
+    /// The epilogue ops that it has. Every microkernel can also store its accumulators as they are.
     pub epilogue: &'static [EpilogueOp],
 }
 

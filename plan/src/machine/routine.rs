@@ -28,7 +28,7 @@ pub enum NormStrategy {
     AlongRow,
     /// One row in each lane, for narrow rows.
     AcrossRows,
-    /// Moments of pieces that fit L1, merged, for rows that do not.
+    /// Moments of chunks that fit L1, merged, for rows that do not.
     Blocked,
 }
 
@@ -46,71 +46,72 @@ pub enum WindowKind {
 
 /// The job of one kernel.
 ///
-/// Every routine but [`Tile`](Self::Microkernel) works on blocks of `rows × columns` elements. The lists
-/// below give its inputs, then its outputs, then its parameters, in order; `?` marks a block
-/// that may be absent. A block's columns are adjacent unless its routine says otherwise. A
-/// *column* has one element per row.
+/// Every routine but [`Gemm`](Self::Gemm) works on blocks of `rows × columns` elements. Each
+/// variant lists its inputs and outputs by their [`Argument`](super::Argument) names, as
+/// [`signature`](Self::signature) does, and then its [`Scalars`](super::Scalars). `?` marks a block
+/// that may be absent. A block's columns are adjacent unless its routine says otherwise. A *column*
+/// is a block with one element per row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[allow(missing_docs)]
 pub enum Routine {
     /// `(x) → (y)` for elements of `size` bytes. Both take any strides, so it also transposes
     /// and fills.
     Copy { size: usize },
-    /// `(operands..) → (y)`. An operand may have a column stride of 0, and `y` may be the very
-    /// block of an operand. For f16 and bf16 there is only `Cast`, to and from every type;
-    /// `Bitcast` is a `Copy`.
+    /// `(x, second?, third?) → (y)`, with as many operands as the function has. An operand may have
+    /// a column stride of 0, and `y` may be the very block of an operand. For f16 and bf16 there is
+    /// only `Cast`, to and from every type; `Bitcast` is a `Copy`.
     Map { function: Function, subject: DType, result: DType },
-    /// The f32 `Map` of a function, with `(low: f32, high: f32)`: each result is then raised to
-    /// `low` and lowered to `high`. NaN stays.
+    /// The f32 `Map` of a function, with a `Clamp` that is applied to each result.
     Clamped { function: Function },
-    /// `(a, b) → (y)` with the `(scale: f32, zero)` of each in turn, for one 8-bit type: the
-    /// `Quantize` of the sum of two `Dequantize`s. Its blocks are as a `Map`'s.
+    /// `(x, second) → (y)` with `Quantizations`, for one 8-bit type: the `Quantize` of the sum of
+    /// two `Dequantize`s. Its blocks are as a `Map`'s.
     AddQuantized { dtype: DType },
     /// `(x, table) → (y)` for bytes: each picks one of the table's 256. `x` and `y` are as a
     /// `Map`'s.
     Lookup,
-    /// `(x) → (column)`, along each row. Like `Scan` and `Sort`, not for f16 or bf16.
+    /// `(x) → (y)` along each row, so `y` is a column. Like `Scan` and `Sort`, not for f16 or bf16.
     Reduce { reduction: Reduction, dtype: DType },
     /// `Reduce` for an f32 `x` whose rows are adjacent and whose columns are not, with a row in
     /// each lane. It has no `Product`, and finds positions among at most 2³¹ columns.
     ReduceAcross { reduction: Reduction },
     /// `(x) → (y)`: the running reduction along each row.
     Scan { reduction: Reduction, dtype: DType },
-    /// `(x) → (i64 positions)`: each row's stable order, with NaN as the greatest value.
+    /// `(x) → (y)`: the i64 positions of each row's stable order, with NaN as the greatest value.
     Sort { descending: bool, dtype: DType },
-    /// `(x) → (i64 positions)` with `(count)`: the first few of `Sort`'s, and at most all.
+    /// `(x) → (y)` with a `Count`: the first few of `Sort`'s positions, and at most all.
     Top { descending: bool, dtype: DType },
-    /// `(x, residual?, weight?, bias?) → (y, sum?, mean column?, inverse deviation column?)`
-    /// with `(epsilon: f32)`, in f32: `y = norm(x + residual) · weight + bias`. `sum` receives
-    /// `x + residual`, and is present exactly when `residual` is. No output overlaps an input.
+    /// `(x, residual?, weight?, bias?) → (y, sum?, mean?, inverse_deviation?)` with an `Epsilon`,
+    /// in f32: `y = norm(x + residual) · weight + bias`. `sum` receives `x + residual`, and is
+    /// present exactly when `residual` is. `mean` and `inverse_deviation` are columns. No output
+    /// overlaps an input.
     Norm { centered: bool, strategy: NormStrategy },
     /// `(x, second?, third?) → (y)` in f32, for a function of rows. `y` overlaps no input.
     Row(RowFunction),
-    /// `(x) → (q, scale column)` with `(levels: f32, least_peak: f32, low, high, shift, nan)`,
-    /// from f32 to bytes: see [`RowQuantization`](graphc_ir::RowQuantization).
+    /// `(x) → (y, row_factor)` with a [`RowQuantization`](graphc_ir::RowQuantization), from f32 to
+    /// bytes. `row_factor` is the column of scales.
     QuantizeRows,
-    /// `(scores, mask?) → (weights, column)` with `(scale: f32, mask_replaces, zero_nan)`, in
-    /// f32, where `weights` is the very block of `scores`. It is the softmax of an
-    /// [`Attention`](graphc_ir::Attention), less its division: `weights = exp(s − max s)`, and the
-    /// column is `1 / Σ weights`. A row that `zero_nan` clears has weights of 0 and a factor of 1.
+    /// `(x, mask?) → (y, row_factor)` with an [`Attention`](graphc_ir::Attention), in f32, where
+    /// `y` is the very block of `x`. It is attention's softmax, less its division: for the scaled
+    /// and masked scores `s`, `y = exp(s − max s)`, and `row_factor` is the column `1 / Σ y`. A row
+    /// that `zero_nan` clears has a `y` of 0 and a `row_factor` of 1.
     AttentionWeights,
-    /// `(mask) → (two usizes)`: a range of columns outside which the f32 mask is at most −1e38
-    /// in every row. It is all columns unless every row has a value above −1e30.
+    /// `(x) → (y)`: `y` is two u64s, a range of columns outside which the f32 mask `x` is at most
+    /// −1e38 in every row. It is all columns unless every row has a value above −1e30.
     LiveKeys,
-    /// `(x, taps, weights?, bias?) → (y)` with `(taps: count, low: f32, high: f32)`. Rows are
-    /// pixels and columns are channels. `taps` is an array of `isize` byte offsets from `x`, and
-    /// `weights` has a row per tap. `Weighted` adds the bias, then clamps; all of it is f32
-    /// but `x`, which may be bytes.
+    /// `(x, taps, weight?, bias?) → (y)` with a `Window`. Rows are pixels and columns are channels.
+    /// `taps` is an array of `isize` byte offsets from `x`, and `weight` has a row per tap.
+    /// `Weighted` adds the bias, then clamps; all of it is f32 but `x`, which may be bytes.
     Window { kind: WindowKind, dtype: DType },
-    /// `(b, scale?, zero?) → (panel, i32 column sums?)` with `(group)`: lays out one panel.
-    /// Rows are the depth, `b` holds `from` with any strides, and `columns` is at most the
-    /// packing's. `scale` (f32) and `zero` (`from`) have a row per group and any strides; they
-    /// are given for scaled encodings only. Floats are rounded to the encoding, ties to even.
+    /// `(x, scale?, zero?) → (y, column_sums?)` with a `Group`: lays out one panel in `y`. `x` is
+    /// `K × columns`, holds `from` with any strides, and has at most NR columns. `scale` (f32) and
+    /// `zero` (`from`) have a row per group and any strides; they are given for scaled encodings
+    /// only. Floats are rounded to the encoding, ties to even.
     Pack { packing: Packing, from: DType },
-    /// `(panel) → (panel)` with `(group)`: `rows` of depth of a narrow panel, laid out again in
-    /// f32 with the same columns and lanes. It gives what the narrow tile would multiply by.
+    /// `(x) → (y)` with a `Group`: a narrow panel whose K is `rows`, laid out again in f32 with the
+    /// same columns and lanes. It gives the weights that the narrow microkernel would use.
     Widen { packing: Packing },
-    /// A GEMM tile. It stays the last variant, where [`Target::microkernels`](super::Target::microkernels) looks.
+    /// A GEMM microkernel, which takes `GemmArgs`. It stays the last variant, where
+    /// [`Target::microkernels`](super::Target::microkernels) looks.
     Gemm(Microkernel),
 }
 
@@ -151,7 +152,7 @@ impl fmt::Display for Routine {
             Self::Window { kind, dtype } => write!(f, "window-{kind}.{dtype}"),
             Self::Pack { packing, from } => write!(f, "pack.{from}.{packing}"),
             Self::Widen { packing } => write!(f, "widen.{packing}"),
-            Self::Gemm(tile) => write!(f, "gemm.{tile}"),
+            Self::Gemm(microkernel) => write!(f, "gemm.{microkernel}"),
         }
     }
 }

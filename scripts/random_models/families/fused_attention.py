@@ -10,7 +10,7 @@ from ..family import family
 from ..tolerance import Error
 
 ATTENDED = Error(64, "peak")
-"""Two products, with a softmax between them that amplifies the first one's error."""
+"""Two matmuls, with a softmax between them that amplifies the first one's error."""
 
 
 def key_mask(g: Draft, batch: int, queries: int, keys: int, *, has_starts: bool) -> Tensor | None:

@@ -1,4 +1,4 @@
-"""Products of matrices, and transforms of signals."""
+"""Matmuls, and transforms of signals."""
 
 from __future__ import annotations
 

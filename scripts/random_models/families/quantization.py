@@ -121,7 +121,7 @@ def matmul_integer(g: Draft, name: str) -> None:
 def requantized(
     g: Draft, x: Tensor, w: Tensor, channels: Sequence[int], depth: int
 ) -> list[Tensor]:
-    """The eight inputs of a quantised product, with an output scale that seldom saturates."""
+    """The eight inputs of a quantised matmul or conv, with an output scale that seldom saturates."""
     return [
         *(x, scale(g), zero_point(g, x)),
         *(w, scale(g, channels), zero_point(g, w, channels)),
@@ -161,7 +161,7 @@ def quantized_weights(g: Draft, _: str) -> None:
 
 @family("quantized-layer", since=13, share=4, large=0.04)
 def quantized_layer(g: Draft, _: str) -> None:
-    """A product between dequantisation and quantisation, which graphc runs in integers."""
+    """A matmul or conv between dequantisation and quantisation, which graphc runs in integers."""
     if is_conv := g.chance():
         shape, kernel, named = conv_shapes(g)
         axis = 0

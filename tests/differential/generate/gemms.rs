@@ -5,8 +5,8 @@ use graphc_ir::{Constant, DType, Dim, Op, Origin, Result, Shape, Value, ensure, 
 
 use super::Generator;
 
-/// A product that has yet to get its weights.
-struct Product {
+/// A matmul or conv that has yet to get its weights.
+struct PendingGemm {
     op: Op,
     weights: Shape,
     /// The shape of what has one element for each output channel, beside the weights.
@@ -15,10 +15,10 @@ struct Product {
 
 impl Generator {
     /// A matmul or conv that suits `x`.
-    fn product_for(&mut self, x: Value) -> Product {
+    fn gemm_for(&mut self, x: Value) -> PendingGemm {
         let shape = self.b.shape(x);
-        let (rank, depth) = (shape.len(), shape[shape.len() - 1].clone());
-        if let Some(channels) = depth.as_usize().filter(|_| rank > 2 && self.rng.bool()) {
+        let (rank, k) = (shape.len(), shape[shape.len() - 1].clone());
+        if let Some(channels) = k.as_usize().filter(|_| rank > 2 && self.rng.bool()) {
             let groups = self.pick(&[1, 1, 2, 3, channels.max(1), channels.max(1)]);
             let groups = if channels.is_multiple_of(groups) { groups } else { 1 };
             let each = if groups > 3 { self.pick(&[1, 1, 2]) } else { self.fixed_extent() };
@@ -27,14 +27,14 @@ impl Generator {
             let mut per_output = vec![Dim::ONE; rank];
             per_output[0] = weights[0].into();
             let weights = weights.into_iter().map(Dim::from).collect();
-            return Product { op: Op::Conv { window, groups }, weights, per_output };
+            return PendingGemm { op: Op::Conv { window, groups }, weights, per_output };
         }
         let mut weights =
             if self.one_in(3) { self.part_of(&shape[..rank - 2]) } else { Vec::new() };
         let columns = self.extent();
         let per_output = [&weights[..], &[Dim::ONE, columns.clone()]].concat();
-        weights.extend([depth, columns]);
-        Product { op: Op::MatMul, weights, per_output }
+        weights.extend([k, columns]);
+        PendingGemm { op: Op::MatMul, weights, per_output }
     }
 
     /// `x` with a border, which a conv may take over if it is of the right value.
@@ -68,11 +68,11 @@ impl Generator {
         }
     }
 
-    pub(super) fn float_product(&mut self) -> Result<Value> {
+    pub(super) fn float_gemm(&mut self) -> Result<Value> {
         let dtype = self.dtype();
         let x = self.subject(Some(dtype), 2..6)?;
         let x = self.perhaps_padded(x)?;
-        let Product { op, weights, .. } = self.product_for(x);
+        let PendingGemm { op, weights, .. } = self.gemm_for(x);
         let w = self.float_weights(dtype, &weights)?;
         let y = self.multiply(op, &[x, w])?;
         self.epilogue(y)
@@ -144,17 +144,17 @@ impl Generator {
         self.subject(Some(dtype), 2..5)
     }
 
-    /// The shape of what may vary from one row of `x` to the next, in this product.
+    /// The shape of what may vary from one row of `x` to the next, in this GEMM.
     fn per_row(&mut self, x: Value, op: &Op) -> Shape {
         let mut shape = self.b.shape(x);
         shape.splice(shape.len() - 1.., [Dim::ONE]);
         if *op == Op::MatMul && self.rng.bool() { shape } else { Shape::new() }
     }
 
-    pub(super) fn integer_product(&mut self) -> Result<Value> {
+    pub(super) fn integer_gemm(&mut self) -> Result<Value> {
         let (x, dtype) = (self.quantized_subject()?, self.byte());
         let x = self.perhaps_padded(x)?;
-        let Product { op, weights, per_output } = self.product_for(x);
+        let PendingGemm { op, weights, per_output } = self.gemm_for(x);
         let mut operands = vec![x, self.weight(dtype, &weights)?];
         if !self.one_in(3) {
             let per_row = self.per_row(x, &op);
@@ -198,7 +198,7 @@ impl Generator {
         self.map(Mul, &[centred, scale])
     }
 
-    pub(super) fn dequantized_product(&mut self) -> Result<Value> {
+    pub(super) fn dequantized_gemm(&mut self) -> Result<Value> {
         let q = self.quantized_subject()?;
         let per_row = if self.one_in(3) { self.per_row(q, &Op::MatMul) } else { Shape::new() };
         let mut x = self.dequantize(q, &per_row)?;
@@ -209,7 +209,7 @@ impl Generator {
                 return self.quantize(x);
             }
         }
-        let (Product { op, weights, per_output }, dtype) = (self.product_for(x), self.byte());
+        let (PendingGemm { op, weights, per_output }, dtype) = (self.gemm_for(x), self.byte());
         let w = self.weight(dtype, &weights)?;
         let shape = if self.rng.bool() { per_output } else { Shape::new() };
         let w = self.dequantize(w, &shape)?;
@@ -221,7 +221,7 @@ impl Generator {
     pub(super) fn quantized_weights(&mut self) -> Result<Value> {
         let (groups, group) = (self.pick(&[1, 1, 2, 3, 9]), self.pick(&[3, 4, 6, 16, 32, 40, 128]));
         let (shape, dtype) = ([groups, group, self.fixed_extent()], self.byte());
-        let (dims, depth) = (shape.map(Dim::from), Dim::from(groups * group));
+        let (dims, k) = (shape.map(Dim::from), Dim::from(groups * group));
         self.check_size(&dims)?;
         let q = if self.rng.bool() {
             let origin = Origin::Random { seed: self.rng.u64(..1000), low: 0.0, high: 256.0 };
@@ -233,9 +233,9 @@ impl Generator {
         };
         let per_group = self.part_of(&[dims[0].clone(), Dim::ONE, dims[2].clone()]);
         let w = self.dequantize(q, &per_group)?;
-        let w = self.b.reshape(w, &[depth.clone(), dims[2].clone()])?;
+        let w = self.b.reshape(w, &[k.clone(), dims[2].clone()])?;
         let rows = self.extent();
-        let x = self.operand(DType::F32, &[rows, depth])?;
+        let x = self.operand(DType::F32, &[rows, k])?;
         let y = self.multiply(Op::MatMul, &[x, w])?;
         self.epilogue(y)
     }
@@ -247,13 +247,13 @@ impl Generator {
         } else {
             self.subject(Some(DType::F32), 2..4)?
         };
-        let (dtype, depth) = (self.b.dtype(x), self.b.shape(x).remove(self.b.rank(x) - 1));
+        let (dtype, k) = (self.b.dtype(x), self.b.shape(x).remove(self.b.rank(x) - 1));
         let mut columns = self.fixed_extent();
         for _ in 0..self.rng.usize(2..4) {
             if self.one_in(3) {
                 columns = self.fixed_extent();
             }
-            let w = self.float_weights(dtype, &[depth.clone(), columns.into()])?;
+            let w = self.float_weights(dtype, &[k.clone(), columns.into()])?;
             let y = self.multiply(Op::MatMul, &[x, w])?;
             let y = self.b.cast(y, DType::F32)?;
             let y = self.epilogue(y)?;
@@ -262,15 +262,15 @@ impl Generator {
         self.pool.pop().ok_or_else(|| error!(Internal, "there were several"))
     }
 
-    /// Some of the stages that a tile has, mostly in its order.
+    /// Some of the ops that an epilogue has, mostly in its order.
     pub(super) fn epilogue(&mut self, mut y: Value) -> Result<Value> {
         let (dtype, shape) = (self.b.dtype(y), self.b.shape(y));
-        let mut stages: Vec<_> = (0..8).filter(|_| self.one_in(3)).collect();
+        let mut epilogue: Vec<_> = (0..8).filter(|_| self.one_in(3)).collect();
         if self.is_spoiled {
-            self.rng.shuffle(&mut stages);
+            self.rng.shuffle(&mut epilogue);
         }
-        for stage in stages {
-            let (function, shape) = match stage {
+        for position in epilogue {
+            let (function, shape) = match position {
                 0 => (Mul, self.per_row(y, &Op::MatMul)),
                 1 => (self.pick(&[Mul, Mul, Div]), shape[shape.len() - 1..].to_vec()),
                 2 => (self.pick(&[Sub, Sub, Mul]), shape[shape.len() - 1..].to_vec()),
@@ -285,8 +285,11 @@ impl Generator {
                 }
                 _ => continue,
             };
-            let other =
-                if stage == 4 { self.operand(dtype, &shape)? } else { self.weight(dtype, &shape)? };
+            let other = if position == 4 {
+                self.operand(dtype, &shape)?
+            } else {
+                self.weight(dtype, &shape)?
+            };
             y = self.map(function, &[y, other])?;
         }
         match self.rng.u8(..8) {

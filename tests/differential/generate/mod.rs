@@ -15,7 +15,7 @@ use strum::VariantArray;
 /// Around the edges of vectors, tiles and panels.
 const EDGES: [usize; 20] =
     [5, 6, 7, 8, 9, 12, 13, 15, 16, 17, 24, 25, 31, 32, 33, 48, 63, 64, 65, 97];
-/// Beyond a strip, a block of rows and a piece of the depth.
+/// Beyond a strip, a block of rows and a KC block.
 const LONG: [usize; 5] = [129, 257, 520, 1030, 1100];
 const MOST_ELEMENTS: i64 = 20_000;
 
@@ -35,9 +35,9 @@ const MOVES: &[(usize, Move)] = &[
     (1, Generator::counting),
     (1, Generator::suppress),
     (2, Generator::pool),
-    (7, Generator::float_product),
-    (7, Generator::integer_product),
-    (3, Generator::dequantized_product),
+    (7, Generator::float_gemm),
+    (7, Generator::integer_gemm),
+    (3, Generator::dequantized_gemm),
     (3, Generator::quantized_weights),
     (2, Generator::projections),
     (1, Generator::wide_conv),
@@ -103,8 +103,8 @@ impl Generator {
     }
 
     fn check_size(&self, shape: &[Dim]) -> Result<()> {
-        let typical = |dim| self.b.graph().extents().hint(dim).max(1);
-        let elements = shape.iter().map(typical).fold(1, i64::saturating_mul);
+        let hints = |dim| self.b.graph().extents().hint(dim).max(1);
+        let elements = shape.iter().map(hints).fold(1, i64::saturating_mul);
         ensure!(elements <= MOST_ELEMENTS && shape.len() < 7, Limit, "too large");
         Ok(())
     }
@@ -206,7 +206,7 @@ impl Generator {
         self.b.input(&name, Type::new(dtype, shape))
     }
 
-    /// A constant drawn from `low..high`, or an input if the shape is open.
+    /// A constant drawn from `low..high`, or an input if the shape is symbolic.
     fn drawn(&mut self, dtype: DType, shape: &[Dim], (low, high): (f64, f64)) -> Result<Value> {
         self.check_size(shape)?;
         let Some(shape) = shape.iter().map(Dim::as_usize).collect::<Option<Vec<_>>>() else {

@@ -89,8 +89,8 @@ impl Generator {
     }
 
     fn spelled_softmax(&mut self, x: Value) -> Result<Value> {
-        let peak = self.reduce(Reduction::Max, x)?;
-        let shifted = if self.slips() { x } else { self.map(Sub, &[x, peak])? };
+        let max = self.reduce(Reduction::Max, x)?;
+        let shifted = if self.slips() { x } else { self.map(Sub, &[x, max])? };
         let weights = self.map(Exp, &[shifted])?;
         let total = self.reduce(Reduction::Sum, weights)?;
         self.map(Div, &[weights, total])
@@ -126,11 +126,11 @@ impl Generator {
     pub(super) fn spelled_row_quantization(&mut self) -> Result<Value> {
         let x = self.rows()?;
         let magnitude = self.map(Abs, &[x])?;
-        let mut peak = self.reduce(Reduction::Max, magnitude)?;
+        let mut max = self.reduce(Reduction::Max, magnitude)?;
         if self.rng.bool() {
-            peak = self.map_with(Max, peak, 1e-5)?;
+            max = self.map_with(Max, max, 1e-5)?;
         }
-        let scale = self.map_with(Div, peak, 127.0)?;
+        let scale = self.map_with(Div, max, 127.0)?;
         let q = self.map(Div, &[x, scale])?;
         let mut q = self.map(Round, &[q])?;
         if self.rng.bool() {
@@ -196,11 +196,11 @@ impl Generator {
         let (batch, groups, each) =
             (self.short_extent(), self.rng.usize(1..3), self.pick(&[1, 1, 2, 3]));
         let queries = if self.one_in(3) { Dim::ONE } else { self.extent() };
-        let (keys, depth, width) = (self.extent(), self.extent(), self.extent());
+        let (keys, head_size, width) = (self.extent(), self.extent(), self.extent());
         let scores = [batch.clone(), (groups * each).into(), queries, keys.clone()];
         self.check_size(&scores)?;
-        let q = self.operand(F32, &[&scores[..3], std::slice::from_ref(&depth)].concat())?;
-        let k = self.operand(F32, &[batch.clone(), groups.into(), keys.clone(), depth])?;
+        let q = self.operand(F32, &[&scores[..3], std::slice::from_ref(&head_size)].concat())?;
+        let k = self.operand(F32, &[batch.clone(), groups.into(), keys.clone(), head_size])?;
         let v = self.operand(F32, &[batch, groups.into(), keys, width])?;
         let (scale, zero_nan) = (self.pick(&[0.125_f32, 0.3, 1.0, 2.0, -0.5]), self.rng.bool());
         if self.rng.bool() {

@@ -1,12 +1,12 @@
-//! What follows an integer product: `cast`, the row scale, the column scale, the bias, and then
-//! any other elementwise ops, all in the product's own shape.
+//! The epilogue of an integer GEMM: `cast`, the row scale, the column scale, the bias, and then any
+//! other elementwise ops, all in the GEMM's own shape.
 
 use std::collections::HashMap;
 
 use graphc_ir::Function::{Add, Cast, Dequantize, Mul};
 use graphc_ir::{Builder, DType, Graph, Node, Op, Result, Value};
 
-use super::gemm::sums_fit;
+use super::gemm::accumulators_fit;
 use super::scales::Scales;
 use crate::Context;
 use crate::matching::is_byte;
@@ -14,37 +14,38 @@ use crate::quantization::Refusal;
 use crate::quantization::parameters::Parameters;
 use crate::quantization::spread::Spread;
 
-/// How far a product's sums have come.
+/// How much of the epilogue has been applied to a GEMM's accumulators.
 #[derive(Clone)]
-enum Stage {
+enum EpilogueState {
     /// They are still integers, perhaps with a bias.
-    Integer { sums: Value, bias: Option<Spread> },
+    Integer { accumulators: Value, bias: Option<Spread> },
     /// They are floats, to which only scales were applied.
-    Scaled { sums: Value, bias: Option<Spread>, scales: Scales },
+    Scaled { accumulators: Value, bias: Option<Spread>, scales: Scales },
     /// Something else was done to them.
     Finished,
 }
 
-/// A value that is an elementwise function of a product's sums, and perhaps reshaped.
+/// A value that is an elementwise function of a GEMM's accumulators, and perhaps reshaped.
 #[derive(Clone)]
-struct Epilogue {
-    /// The new value, in the product's shape.
+struct EpilogueValue {
+    /// The new value, in the GEMM's shape.
     value: Value,
-    stage: Stage,
+    state: EpilogueState,
 }
 
 pub(super) fn arrange(graph: &Graph, context: &mut Context) -> Result<Graph> {
-    let mut epilogues = HashMap::<Value, Epilogue>::new();
+    let mut epilogues = HashMap::<Value, EpilogueValue>::new();
     let mut parameters = Parameters::default();
     graph.rebuild(|builder, value, new| {
         let (node, operands) = (&graph[value], new.of(&graph[value].operands));
-        let mut step = Step { builder, parameters: &mut parameters, context, node, operands };
+        let mut step =
+            NodeRewrite { builder, parameters: &mut parameters, context, node, operands };
         let continues = |x: &Value| {
             epilogues.contains_key(x)
                 && graph.sole_user(*x).is_some()
                 && (graph.shape(*x) == node.ty.shape || matches!(node.op, Op::Reshape(_)))
         };
-        // Of two products, the later one is computed last, and takes the other as its residual.
+        // Of two GEMMs, the later one is computed last, and takes the other as its residual.
         let source = node.operands.iter().copied().filter(continues).max();
         let epilogue = match (&node.op, source) {
             (Op::MatMul | Op::Conv { .. }, _) => step.start()?,
@@ -62,7 +63,7 @@ pub(super) fn arrange(graph: &Graph, context: &mut Context) -> Result<Graph> {
 }
 
 /// The rewriting of one node.
-struct Step<'a, 'c> {
+struct NodeRewrite<'a, 'c> {
     builder: &'a mut Builder,
     parameters: &'a mut Parameters,
     context: &'a mut Context<'c>,
@@ -71,9 +72,9 @@ struct Step<'a, 'c> {
     operands: Vec<Value>,
 }
 
-impl Step<'_, '_> {
-    /// Adds a product of bytes, with the simplest zero points.
-    fn start(&mut self) -> Result<Option<Epilogue>> {
+impl NodeRewrite<'_, '_> {
+    /// Adds a GEMM of bytes, with the simplest zero points.
+    fn start(&mut self) -> Result<Option<EpilogueValue>> {
         if !self.operands.iter().all(|&operand| is_byte(self.builder.dtype(operand))) {
             return Ok(None);
         }
@@ -85,13 +86,16 @@ impl Step<'_, '_> {
                 *zero = self.builder.scalar(self.builder.dtype(*zero), uniform)?;
             }
         }
-        let sums =
+        let accumulators =
             self.builder.add(self.node.op.clone(), &operands[..if needs_zeros { 4 } else { 2 }])?;
-        Ok(Some(Epilogue { value: sums, stage: Stage::Integer { sums, bias: None } }))
+        Ok(Some(EpilogueValue {
+            value: accumulators,
+            state: EpilogueState::Integer { accumulators, bias: None },
+        }))
     }
 
     /// Adds an elementwise node, of which `source` is the operand that has `epilogue`.
-    fn extend(&mut self, epilogue: &Epilogue, source: Value) -> Result<Option<Epilogue>> {
+    fn extend(&mut self, epilogue: &EpilogueValue, source: Value) -> Result<Option<EpilogueValue>> {
         let (graph, shape) = (self.builder.graph(), self.builder.shape(epilogue.value));
         let in_shape = |&x: &Value| {
             Spread::new(graph, x, &self.node.ty.shape).reshaped(&shape).filter(Spread::is_plain)
@@ -101,12 +105,12 @@ impl Step<'_, '_> {
             return Ok(None);
         };
 
-        let stage = self.next_stage(&epilogue.stage, source, &others).unwrap_or_else(|why| {
-            self.context.refuse(self.node, "scaling a product in registers", why);
-            Stage::Finished
+        let state = self.next_state(&epilogue.state, source, &others).unwrap_or_else(|why| {
+            self.context.refuse(self.node, "scaling in the epilogue", why);
+            EpilogueState::Finished
         });
-        let value = if let Stage::Scaled { sums, bias, scales } = &stage {
-            scales.apply(self.builder, *sums, bias.as_ref())?
+        let value = if let EpilogueState::Scaled { accumulators, bias, scales } = &state {
+            scales.apply(self.builder, *accumulators, bias.as_ref())?
         } else {
             let (mut operands, mut others) = (self.operands.clone(), others.iter());
             for operand in &mut operands {
@@ -117,47 +121,49 @@ impl Step<'_, '_> {
             }
             self.builder.add(self.node.op.clone(), &operands)?
         };
-        Ok(Some(Epilogue { value, stage }))
+        Ok(Some(EpilogueValue { value, state }))
     }
 
-    fn next_stage(
+    fn next_state(
         &mut self,
-        stage: &Stage,
+        state: &EpilogueState,
         source: Value,
         others: &[Spread],
-    ) -> Result<Stage, Refusal> {
+    ) -> Result<EpilogueState, Refusal> {
         let graph = self.builder.graph();
-        let (sums, bias, scales, factor) = match (stage.clone(), &self.node.op, others) {
-            (Stage::Integer { sums, bias: None }, Op::Map(Add, _), [bias]) => {
-                let Node { op, operands, ty, .. } = &graph[sums];
+        let (accumulators, bias, scales, factor) = match (state.clone(), &self.node.op, others) {
+            (EpilogueState::Integer { accumulators, bias: None }, Op::Map(Add, _), [bias]) => {
+                let Node { op, operands, ty, .. } = &graph[accumulators];
                 let bounds = self.parameters.bounds(graph, bias.value);
                 let fits = bounds.is_some_and(|bias| {
-                    sums_fit(graph, self.parameters, op, operands, bias.peak())
+                    accumulators_fit(graph, self.parameters, op, operands, bias.absmax())
                 });
                 return match bias.varies_outside(ty.rank() - 1) {
-                    true => Ok(Stage::Finished),
-                    false if fits => Ok(Stage::Integer { sums, bias: Some(bias.clone()) }),
+                    true => Ok(EpilogueState::Finished),
+                    false if fits => {
+                        Ok(EpilogueState::Integer { accumulators, bias: Some(bias.clone()) })
+                    }
                     false => Err("its integer bias could overflow"),
                 };
             }
-            (Stage::Integer { sums, bias }, Op::Map(Cast, DType::F32), []) => {
-                return Ok(Stage::Scaled { sums, bias, scales: Scales::default() });
+            (EpilogueState::Integer { accumulators, bias }, Op::Map(Cast, DType::F32), []) => {
+                return Ok(EpilogueState::Scaled { accumulators, bias, scales: Scales::default() });
             }
-            (Stage::Integer { sums, bias }, Op::Map(Dequantize, _), [_, zero])
+            (EpilogueState::Integer { accumulators, bias }, Op::Map(Dequantize, _), [_, zero])
                 if self.parameters.uniform(graph, zero.value) == Some(0.0) =>
             {
-                (sums, bias, Scales::default(), self.operands[1])
+                (accumulators, bias, Scales::default(), self.operands[1])
             }
-            (Stage::Scaled { sums, bias, scales }, Op::Map(Mul, _), [_]) => {
-                (sums, bias, scales, self.operands[usize::from(self.operands[0] == source)])
+            (EpilogueState::Scaled { accumulators, bias, scales }, Op::Map(Mul, _), [_]) => {
+                (accumulators, bias, scales, self.operands[usize::from(self.operands[0] == source)])
             }
-            _ => return Ok(Stage::Finished),
+            _ => return Ok(EpilogueState::Finished),
         };
-        let shapes = [&self.node.ty.shape[..], graph.shape(sums)];
+        let shapes = [&self.node.ty.shape[..], graph.shape(accumulators)];
         match scales.times(graph, self.parameters, factor, shapes, bias.is_some()) {
-            Ok(scales) => Ok(Stage::Scaled { sums, bias, scales }),
-            // A product that has its scales goes on with ordinary arithmetic.
-            Err(_) if scales.has_column() => Ok(Stage::Finished),
+            Ok(scales) => Ok(EpilogueState::Scaled { accumulators, bias, scales }),
+            // A GEMM that has its scales goes on with ordinary arithmetic.
+            Err(_) if scales.has_column() => Ok(EpilogueState::Finished),
             Err(why) => Err(why),
         }
     }

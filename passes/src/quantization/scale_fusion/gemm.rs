@@ -1,4 +1,4 @@
-//! Float products of dequantised operands.
+//! Float matmuls and convs of dequantised operands.
 
 use graphc_ir::Function::{Dequantize, Mul};
 use graphc_ir::{Builder, DType, Dim, Graph, Node, Op, Result, Value};
@@ -23,10 +23,10 @@ pub(super) fn rewrite(
         return Ok(None);
     };
     if let Some(activations) = activations {
-        let factors = [&activations, &weights];
-        match check(builder.graph(), &mut tracker.parameters, &node.op, factors) {
-            Ok(()) => return integer_product(builder, &node.op, factors).map(Some),
-            Err(why) => context.refuse(node, "an integer product", why),
+        let sides = [&activations, &weights];
+        match check(builder.graph(), &mut tracker.parameters, &node.op, sides) {
+            Ok(()) => return integer_gemm(builder, &node.op, sides).map(Some),
+            Err(why) => context.refuse(node, "an integer GEMM", why),
         }
     }
     let is_matrix = node.op == Op::MatMul && builder.rank(operands[1]) == 2;
@@ -45,15 +45,15 @@ pub(super) fn rewrite(
     }
 }
 
-/// Whether the sums of an integer product stay within an i32 after `bias` is added.
-pub(super) fn sums_fit(
+/// Whether the accumulators of an integer GEMM stay within an i32 after `bias` is added.
+pub(super) fn accumulators_fit(
     graph: &Graph,
     parameters: &mut Parameters,
     op: &Op,
     operands: &[Value],
     bias: f64,
 ) -> bool {
-    let mut peak = |position: usize| {
+    let mut absmax = |position: usize| {
         let (least, greatest) = range(graph[operands[position]].ty.dtype);
         let zeros = operands.get(position + 2).map_or((0.0, 0.0), |&zero| {
             parameters.bounds(graph, zero).map_or((least, greatest), |z| (z.least, z.greatest))
@@ -61,11 +61,11 @@ pub(super) fn sums_fit(
         (greatest - zeros.0).max(zeros.1 - least)
     };
     let weights = graph.shape(operands[1]);
-    let depth = match op {
+    let k = match op {
         Op::MatMul => weights[weights.len() - 2].clone(),
         _ => weights[1..].iter().product(),
     };
-    sum_fits(graph, &depth, peak(0) * peak(1), bias)
+    sum_fits(graph, &k, absmax(0) * absmax(1), bias)
 }
 
 fn check(
@@ -89,33 +89,33 @@ fn check(
         Err("the padding has more than one zero point")
     } else if ![x, w].iter().all(|form| parameters.may_move(graph, form.scale.value)) {
         Err("a constant scale is not known to be finite")
-    } else if !sums_fit(graph, parameters, op, &operands, 0.0) {
-        Err("its sums could overflow an i32")
+    } else if !accumulators_fit(graph, parameters, op, &operands, 0.0) {
+        Err("its accumulators could overflow an i32")
     } else {
         Ok(())
     }
 }
 
-fn integer_product(builder: &mut Builder, op: &Op, [x, w]: [&Dequantized; 2]) -> Result<Value> {
+fn integer_gemm(builder: &mut Builder, op: &Op, [x, w]: [&Dequantized; 2]) -> Result<Value> {
     let operands = [x.integers, w.integers, x.zero.build(builder)?, w.zero.build(builder)?];
-    let sums = builder.add(op.clone(), &operands)?;
-    let sums = builder.cast(sums, DType::F32)?;
+    let accumulators = builder.add(op.clone(), &operands)?;
+    let accumulators = builder.cast(accumulators, DType::F32)?;
     let (row_scale, mut column_scale) = (x.scale.build(builder)?, w.scale.build(builder)?);
     if *op != Op::MatMul && !w.scale.is_scalar() {
         column_scale = builder.reshape(column_scale, &w.scale.compact_shape()[..1])?;
     }
-    let scaled = builder.map(Mul, &[sums, row_scale])?;
+    let scaled = builder.map(Mul, &[accumulators, row_scale])?;
     builder.map(Mul, &[scaled, column_scale])
 }
 
 /// The number of groups of adjacent rows that share their scales and zero points.
-fn groups(weights: &Dequantized, depth: &Dim) -> Result<Dim, Refusal> {
+fn groups(weights: &Dequantized, k: &Dim) -> Result<Dim, Refusal> {
     let groups = match (weights.scale.row_groups(), weights.zero.row_groups()) {
         (Some(a), Some(b)) if a == b || b == 1 => a,
         (Some(a), Some(b)) if a == 1 => b,
         _ => return Err("their scales are not shared by groups of adjacent rows"),
     };
-    if groups != 1 && groups == *depth { Err("each row has its own scale") } else { Ok(groups) }
+    if groups != 1 && groups == *k { Err("each row has its own scale") } else { Ok(groups) }
 }
 
 /// `reshape(dequantize(q [G, g, N], scale, zero), [K, N])`, or just `dequantize` for one group.

@@ -1,5 +1,5 @@
-//! `scale-fusion`: computes on integers where the graph allows it, and puts what follows an
-//! integer product in the order in which a kernel applies it.
+//! `scale-fusion`: computes on integers where the graph allows it, and puts what follows an integer
+//! GEMM in the order in which a kernel applies it.
 
 mod dequantized;
 mod epilogue;
@@ -25,7 +25,7 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
     epilogue::arrange(&use_integers(graph, context)?, context)
 }
 
-/// Makes products and quantisations read the integers behind their float operands.
+/// Makes matmuls, convs and quantisations read the integers behind their float operands.
 fn use_integers(graph: &Graph, context: &mut Context) -> Result<Graph> {
     let mut tracker = Tracker::default();
     graph.rebuild(|builder, value, new| {

@@ -1,4 +1,5 @@
-//! Sorting the factors of a product's sums into a scale per row and a scale per column.
+//! Sorting the factors that scale a GEMM's accumulators into a scale per row and a scale per
+//! column.
 
 use graphc_ir::Function::{Add, Mul};
 use graphc_ir::{Builder, DType, Dim, Graph, Op, Result, Value};
@@ -12,7 +13,7 @@ const DEEPEST: usize = 4;
 
 const MOST_FACTORS: usize = 8;
 
-/// Factors, in the shape of the sums. Each side has at most one that is not constant.
+/// Factors, in the shape of the accumulators. Each side has at most one that is not constant.
 #[derive(Clone, Default)]
 pub(super) struct Scales {
     /// In the order in which the graph applies them.
@@ -27,7 +28,7 @@ impl Scales {
     }
 
     /// These and one more. `shapes` holds the shape that `factor` broadcasts to, and that of the
-    /// sums.
+    /// accumulators.
     pub fn times(
         &self,
         graph: &Graph,
@@ -98,20 +99,20 @@ impl Scales {
     /// Whether the constants are finite, and none of their products leaves the normal f32s.
     fn may_be_reordered(&self, graph: &Graph, parameters: &mut Parameters) -> bool {
         let constants = self.written.iter().filter(|part| graph[part.value].is_constant);
-        let (mut peak, mut finest) = (1.0, 1.0);
+        let (mut absmax, mut finest) = (1.0, 1.0);
         for constant in constants {
             let Some(bounds) = parameters.bounds(graph, constant.value) else { return false };
-            peak *= bounds.peak().max(1.0);
+            absmax *= bounds.absmax().max(1.0);
             finest *= bounds.finest.min(1.0);
         }
-        peak * f64::from(i32::MAX) <= f32::MAX.into() && finest >= f32::MIN_POSITIVE.into()
+        absmax * f64::from(i32::MAX) <= f32::MAX.into() && finest >= f32::MIN_POSITIVE.into()
     }
 
-    /// Builds `(sums + bias) · scales` as `sums · row · column + bias · scales`.
+    /// Builds `(accumulators + bias) · scales` as `accumulators · row · column + bias · scales`.
     pub fn apply(
         &self,
         builder: &mut Builder,
-        sums: Value,
+        accumulators: Value,
         bias: Option<&Spread>,
     ) -> Result<Value> {
         let sides = [product(builder, &self.row)?, product(builder, &self.column)?];
@@ -119,7 +120,7 @@ impl Scales {
             let floats = builder.cast(integers, DType::F32)?;
             sides.into_iter().flatten().try_fold(floats, |x, scale| builder.map(Mul, &[x, scale]))
         };
-        let result = scaled(builder, sums, sides)?;
+        let result = scaled(builder, accumulators, sides)?;
         let Some(bias) = bias else { return Ok(result) };
         let bias = bias.build(builder)?;
         // The column scale first, since it is usually constant.
