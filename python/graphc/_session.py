@@ -187,6 +187,10 @@ class InferenceSession:
             }
         return self._session.explain(dict(input_feed))
 
+    def compilations(self) -> int:
+        """How many times the session has compiled its model so far."""
+        return self._session.compilations()
+
     def new_state(self) -> State:
         """An empty state, for the tensors that ``carry`` names."""
         return State(self, self._session.new_state())

@@ -170,6 +170,10 @@ impl Session {
         with_inputs(feed, &self.convert, |inputs| self.session.explain(inputs))
     }
 
+    fn compilations(&self) -> usize {
+        self.session.compilations()
+    }
+
     fn carried(&self) -> Vec<(&str, &str)> {
         self.session.carried().collect()
     }
