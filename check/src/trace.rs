@@ -65,6 +65,7 @@ impl Trace {
 
     fn evaluate(&self, Node { op, operands, ty, .. }: &Node) -> Result<Estimate> {
         let operands: Vec<_> = operands.iter().map(|x| &self.estimates[x]).collect();
+        let op = &op.map_dims(|dim| dim.evaluate(&self.sizes).map_or(dim.clone(), Into::into));
         let are_exact = operands.iter().all(|x| x.bound.is_none());
         let is_bit_exact = are_exact && matches!(op, Op::RowScale(_) | Op::QuantizeRows(..));
         let is_empty = ty.shape_at(&self.sizes).is_some_and(|shape| shape.contains(&0));

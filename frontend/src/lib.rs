@@ -8,6 +8,7 @@
 pub mod emit;
 mod excess_precision;
 pub mod formula;
+mod fraction;
 mod graph_breaks;
 mod graph_source;
 mod model;

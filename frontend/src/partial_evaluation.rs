@@ -6,25 +6,43 @@ use graphc_ir::interpret::evaluate;
 use graphc_ir::{
     DType, Dim, Function, Node, Op, Reduction, Result, Tensor, Value, collect_fallibly, ensure,
 };
+use itertools::Itertools;
 
 use crate::Tracer;
+use crate::fraction::Fraction;
 
 /// Longer vectors of extents are not followed symbolically.
 const MOST_SYMBOLIC_ELEMENTS: usize = 4096;
 
-/// A value's elements at the size hints, and as polynomials if they depend on symbols.
+/// A value's elements at the size hints, and as exact fractions if they depend on symbols.
 #[derive(Clone, Debug)]
 pub(crate) struct Known {
     at_hints: Tensor,
-    symbolic: Option<Vec<Dim>>,
+    symbolic: Option<Vec<Fraction>>,
 }
 
 impl Known {
     fn dims(&self) -> Result<Vec<Dim>> {
         match &self.symbolic {
-            Some(dims) => Ok(dims.clone()),
+            Some(_) => Ok(self.numerators().cloned().collect()),
             None => collect_fallibly(self.at_hints.to_integers()?.into_iter().map(Dim::from)),
         }
+    }
+
+    fn numerators(&self) -> impl Iterator<Item = &Dim> {
+        self.symbolic.iter().flatten().map(|fraction| &fraction.numerator)
+    }
+
+    /// Its elements, unless their type or their values have no such form.
+    fn fractions(&self) -> Result<Option<Vec<Fraction>>> {
+        Ok(match (&self.symbolic, self.at_hints.dtype()) {
+            (Some(fractions), _) => Some(fractions.clone()),
+            (None, dtype) if !is_followed(dtype) => None,
+            (None, dtype) if dtype.is_float() => {
+                self.at_hints.to_floats()?.into_iter().map(Fraction::of_float).collect()
+            }
+            (None, _) => Some(self.dims()?.into_iter().map(Fraction::from).collect()),
+        })
     }
 }
 
@@ -54,7 +72,7 @@ impl Tracer {
     /// error must be passed on, and the graph is built again once the data exists.
     pub fn contents(&mut self, value: Value) -> Result<Tensor> {
         let known = self.know(value)?;
-        self.pin_all(known.symbolic.iter().flatten())?;
+        self.pin_all(known.numerators())?;
         Ok(known.at_hints)
     }
 
@@ -91,25 +109,23 @@ impl Tracer {
         let at_hints = evaluate(&node.op, &tensors, &node.ty, self.graph().extents().symbols())?;
         let mut symbolic = None;
         if let Op::Extents(dims) = &node.op {
-            symbolic = Some(dims.clone());
+            symbolic = Some(dims.iter().cloned().map(Fraction::from).collect());
         } else if operands.iter().any(|operand| operand.symbolic.is_some()) {
             if at_hints.elements() <= MOST_SYMBOLIC_ELEMENTS {
                 symbolic = self.follow(node, &operands)?;
             }
             if symbolic.is_none() {
-                self.pin_all(
-                    operands.iter().flat_map(|operand| operand.symbolic.iter().flatten()),
-                )?;
+                self.pin_all(operands.iter().flat_map(Known::numerators))?;
             }
         }
-        let symbolic = symbolic.filter(|dims| dims.iter().any(|dim| dim.as_constant().is_none()));
+        let symbolic =
+            symbolic.filter(|all| all.iter().any(|x| x.numerator.as_constant().is_none()));
         Ok(Known { at_hints, symbolic })
     }
 
-    /// The node's elements as polynomials, if its op is one that shape arithmetic uses.
-    fn follow(&mut self, node: &Node, operands: &[Known]) -> Result<Option<Vec<Dim>>> {
-        let is_exact = |dtype| matches!(dtype, DType::I64 | DType::I32 | DType::Bool);
-        if !is_exact(node.ty.dtype) || !operands.iter().all(|x| is_exact(x.at_hints.dtype())) {
+    /// The node's elements as fractions, if its op is one that shape arithmetic uses.
+    fn follow(&mut self, node: &Node, operands: &[Known]) -> Result<Option<Vec<Fraction>>> {
+        if !is_followed(node.ty.dtype) {
             return Ok(None);
         }
         Ok(match &node.op {
@@ -118,44 +134,71 @@ impl Tracer {
             | Op::Broadcast(_)
             | Op::Slice(_)
             | Op::Pad(_)
-            | Op::Concat { .. } => Some(self.moved(&node.op, node, operands, &[])?),
+            | Op::Concat { .. } => self.moved(&node.op, node, operands, &[])?,
             Op::Gather { .. } if operands[1].symbolic.is_none() => {
-                Some(self.moved(&node.op, node, &operands[..1], &[&operands[1].at_hints])?)
+                self.moved(&node.op, node, &operands[..1], &[&operands[1].at_hints])?
             }
-            Op::Reduce { reduction, .. } if node.ty.elements() == 1 => {
+            Op::Reduce { reduction, .. }
+                if node.ty.elements() == 1 && !node.ty.dtype.is_float() =>
+            {
                 let dims = operands[0].dims()?;
-                match reduction {
-                    Reduction::Sum => Some(vec![dims.iter().sum()]),
-                    Reduction::Product if is_simple(&dims) => Some(vec![dims.iter().product()]),
+                let total: Option<Dim> = match reduction {
+                    Reduction::Sum => Some(dims.iter().sum()),
+                    Reduction::Product if is_simple(&dims) => Some(dims.iter().product()),
                     _ => None,
-                }
+                };
+                total.map(|total| vec![total.into()])
             }
             &Op::Map(function, dtype) => {
                 let spread = Op::Broadcast(node.ty.shape.clone());
                 let columns = operands.chunks(1).map(|x| self.moved(&spread, node, x, &[]));
-                let columns = columns.collect::<Result<Vec<_>>>()?;
-                let at = |i: usize| columns.iter().map(|x| x[i].clone()).collect::<Vec<_>>();
-                (0..columns[0].len()).map(|i| self.apply(function, dtype, &at(i))).collect()
+                let Some(columns) = columns.collect::<Result<Option<Vec<_>>>>()? else {
+                    return Ok(None);
+                };
+                let has_floats =
+                    dtype.is_float() || operands.iter().any(|x| x.at_hints.dtype().is_float());
+                let apply = |i: usize| {
+                    let row = columns.iter().map(|column| column[i].clone());
+                    if has_floats {
+                        return self.apply_to_floats(function, dtype, &row.collect_vec());
+                    }
+                    let dims = row.map(|whole| whole.numerator).collect_vec();
+                    self.apply(function, dtype, &dims).map(Fraction::from)
+                };
+                (0..columns[0].len()).map(apply).collect()
             }
             _ => None,
         })
     }
 
-    /// Applies a movement op to polynomials, by running it on their positions.
-    fn moved(&self, op: &Op, node: &Node, moving: &[Known], rest: &[&Tensor]) -> Result<Vec<Dim>> {
+    /// Applies a movement op to fractions, by running it on their positions.
+    fn moved(
+        &self,
+        op: &Op,
+        node: &Node,
+        moving: &[Known],
+        rest: &[&Tensor],
+    ) -> Result<Option<Vec<Fraction>>> {
         let (mut pool, mut positions) = (Vec::new(), Vec::new());
         for operand in moving {
+            let Some(fractions) = operand.fractions()? else { return Ok(None) };
             let first = pool.len() as i64;
             positions.push(Tensor::from_integers(DType::I64, operand.at_hints.shape(), first..)?);
-            pool.extend(operand.dims()?);
+            pool.extend(fractions);
         }
         let operands: Vec<_> = positions.iter().chain(rest.iter().copied()).collect();
         let ty = graphc_ir::Type::new(DType::I64, &node.ty.shape);
         let moved = evaluate(op, &operands, &ty, self.graph().extents().symbols())?;
-        Ok(moved.to_integers()?.into_iter().map(|at| pool[at as usize].clone()).collect())
+        Ok(Some(moved.to_integers()?.into_iter().map(|at| pool[at as usize].clone()).collect()))
     }
 
-    fn apply(&mut self, function: Function, dtype: DType, operands: &[Dim]) -> Option<Dim> {
+    /// A function of integers, if a polynomial can stand for its result.
+    pub(crate) fn apply(
+        &mut self,
+        function: Function,
+        dtype: DType,
+        operands: &[Dim],
+    ) -> Option<Dim> {
         let extents = self.extents();
         let truth = |holds: bool| Dim::from(i64::from(holds));
         let result = match (function, operands) {
@@ -193,6 +236,10 @@ impl Tracer {
         };
         (is_copy || within(low, high)).then_some(result)
     }
+}
+
+fn is_followed(dtype: DType) -> bool {
+    matches!(dtype, DType::I64 | DType::I32 | DType::Bool | DType::F32 | DType::F64)
 }
 
 /// Whether a product of these is sure to stay small.

@@ -154,7 +154,41 @@ impl Dim {
             Factor::Quotient(dividend, _) => dividend.is_surely_non_negative(),
         };
         let term_is = |term: &Term| term.coefficient > 0 && term.factors.iter().all(factor_is);
-        self.constant >= 0 && self.terms().iter().all(term_is)
+        (self.constant >= 0 && self.terms().iter().all(term_is))
+            || self.relaxed().is_some_and(|bound| bound.is_surely_non_negative())
+    }
+
+    /// A polynomial with one quotient fewer, which is negative wherever `self` is. The quotient is
+    /// taken at its worst: `by · div(a, by)` lies between `a - by + 1` and `a`.
+    fn relaxed(&self) -> Option<Self> {
+        let (index, dividend, by) =
+            self.terms().iter().enumerate().rev().find_map(|(index, term)| {
+                let [Factor::Quotient(dividend, by)] = &term.factors[..] else { return None };
+                Some((index, dividend, *by))
+            })?;
+        let term = &self.terms()[index];
+        let fits = self.is_narrow() && dividend.is_narrow() && Self::from(by).is_narrow();
+        fits.then(|| {
+            let worst = if term.coefficient > 0 { dividend - (by - 1) } else { dividend.clone() };
+            (self - Self::from_terms([term.clone()])) * by + worst * term.coefficient + (by - 1)
+        })
+    }
+
+    /// Whether sums of a few products of its coefficients are sure not to saturate.
+    fn is_narrow(&self) -> bool {
+        let coefficients = self.terms().iter().map(|term| term.coefficient);
+        coefficients.chain([self.constant]).all(|coefficient| coefficient.unsigned_abs() <= 1 << 30)
+    }
+
+    /// The greater of this and 0, for a value that is known to lie in `-bound..bound`.
+    pub fn positive_part(&self, bound: i64) -> Self {
+        if self.is_surely_non_negative() {
+            self.clone()
+        } else if (-self).is_surely_non_negative() {
+            Self::ZERO
+        } else {
+            self * (self.div_floor(bound) + 1)
+        }
     }
 
     /// Divides by a positive constant, rounding down.
@@ -169,6 +203,14 @@ impl Dim {
             return whole;
         }
         let rest = Self::from_terms(rest) + self.constant.rem_euclid(divisor);
+        // One division does for two in a row, so a chain of strides has one form and stays short.
+        if let [Term { factors, coefficient: 1 }] = rest.terms()
+            && let [Factor::Quotient(inner, by)] = &factors[..]
+            && inner.is_narrow()
+            && let Some(both @ ..=0x4000_0000) = by.checked_mul(divisor)
+        {
+            return whole + (inner + rest.constant * by).div_floor(both);
+        }
         whole + Self::factor(Factor::Quotient(rest, divisor))
     }
 
@@ -359,5 +401,29 @@ mod tests {
             assert_eq!(dim.evaluate(&sizes), Some((3 * n - 7).div_euclid(2)));
         }
         assert_eq!((Dim::symbol("n") * 4 + 1).div_floor(2), Dim::symbol("n") * 2);
+    }
+
+    #[test]
+    fn a_chain_of_strides_is_one_quotient() {
+        let n = Dim::symbol("n");
+        assert_eq!(n.div_ceil(2).div_ceil(2).div_ceil(3), n.div_ceil(12));
+    }
+
+    #[test]
+    fn signs_of_quotients_are_proved_only_where_they_hold() {
+        let n = Dim::symbol("n");
+        assert!((n.div_ceil(4) * 4 - &n).is_surely_non_negative());
+        assert!((n.div_ceil(32) * 2 - n.div_ceil(16)).is_surely_non_negative());
+        let divisors = itertools::iproduct!(1..5, 1..5, -3..4, -4..5, -2..3, -3..4);
+        for (inner, outer, shift, times, linear, constant) in divisors {
+            let quotient = (n.div_floor(inner) + shift).div_floor(outer);
+            let dim = quotient * times + &n * linear + constant;
+            let is_sure = dim.is_surely_non_negative();
+            for n in 0..20_i64 {
+                let value = (n / inner + shift).div_euclid(outer) * times + n * linear + constant;
+                assert_eq!(dim.evaluate(&Sizes::from([("n".into(), n)])), Some(value));
+                assert!(value >= 0 || !is_sure, "{dim} is {value} at {n}");
+            }
+        }
     }
 }

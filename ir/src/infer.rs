@@ -28,10 +28,14 @@ pub(crate) fn infer(op: &Op, operands: &[&Type], extents: &mut Extents) -> Resul
             positions
         }
         (Op::MatMul, [a, b, zeros @ ..]) => matmul(a, b, zeros)?,
-        (Op::Conv { window, groups }, [x, w, zeros @ ..]) => conv(window, *groups, x, w, zeros)?,
+        (Op::Conv { window, groups }, [x, w, zeros @ ..]) => {
+            check_widths(&window.padding, extents)?;
+            conv(window, *groups, x, w, zeros)?
+        }
         (Op::Pool { reduction, kernel, window }, [x]) => {
             let is_defined = matches!(reduction, Reduction::Max | Reduction::Sum);
             ensure!(is_defined && x.dtype != DType::Bool, Invalid, "there is no such pool");
+            check_widths(&window.padding, extents)?;
             with_shape(x, slide(x, kernel, window)?)
         }
         (Op::Reshape(shape), [x]) => {
@@ -53,9 +57,7 @@ pub(crate) fn infer(op: &Op, operands: &[&Type], extents: &mut Extents) -> Resul
         (Op::Pad(widths), [x, fill]) => {
             ensure!(widths.len() == x.rank(), Invalid, "each axis needs its widths");
             ensure!(**fill == with_shape(x, vec![]), Invalid, "the fill must be a like scalar");
-            let mut all = widths.iter().flat_map(|(before, after)| [before, after]);
-            let is_positive = all.all(|width| extents.at_most(&Dim::ZERO, width));
-            ensure!(is_positive, Invalid, "a width is negative");
+            check_widths(widths, extents)?;
             let padded = x.shape.iter().zip(widths).map(|(dim, (a, b))| dim + a + b);
             with_shape(x, padded.collect())
         }
@@ -132,6 +134,12 @@ fn composite(op: &Op, operands: &[&Type]) -> Result<Type> {
 
 fn check_axis(axis: usize, x: &Type) -> Result<()> {
     ensure!(axis < x.rank(), Invalid, "{x} has no axis {axis}");
+    Ok(())
+}
+
+fn check_widths(widths: &[(Dim, Dim)], extents: &mut Extents) -> Result<()> {
+    let mut all = widths.iter().flat_map(|(before, after)| [before, after]);
+    ensure!(all.all(|width| extents.at_most(&Dim::ZERO, width)), Invalid, "a width is negative");
     Ok(())
 }
 
@@ -234,7 +242,7 @@ fn slide(x: &Type, kernel: &[usize], window: &Window) -> Result<Shape> {
     let are_sane = [kernel, strides, dilations].concat().iter().all(|n| (1..LARGEST).contains(n));
     ensure!(are_sane, Invalid, "kernel sizes, strides and dilations must be from 1 to 2^30");
     let mut shape = x.shape.clone();
-    for (axis, &(before, after)) in padding.iter().enumerate() {
+    for (axis, (before, after)) in padding.iter().enumerate() {
         let window_size = Dim::from(kernel[axis] - 1) * dilations[axis] + 1;
         let last_start = &x.shape[axis + 1] + before + after - window_size;
         shape[axis + 1] = last_start.div_floor(strides[axis] as i64) + 1;

@@ -113,7 +113,19 @@ pub struct Window {
     /// From one tap of the kernel to the next.
     pub dilations: Vec<usize>,
     /// Before and after.
-    pub padding: Vec<(usize, usize)>,
+    pub padding: Vec<(Dim, Dim)>,
+}
+
+impl Window {
+    /// A window that has no padding.
+    pub fn unpadded(strides: Vec<usize>, dilations: Vec<usize>) -> Self {
+        Self { padding: vec![(Dim::ZERO, Dim::ZERO); strides.len()], strides, dilations }
+    }
+
+    /// Whether it may have any padding.
+    pub fn is_padded(&self) -> bool {
+        self.padding.iter().any(|(before, after)| *before != 0 || *after != 0)
+    }
 }
 
 /// The attributes of [`Op::Norm`].
@@ -200,7 +212,9 @@ impl Op {
             Self::Slice(spans) => {
                 spans.iter_mut().flat_map(|span| [&mut span.start, &mut span.count]).collect()
             }
-            Self::Pad(widths) => {
+            Self::Pad(widths)
+            | Self::Conv { window: Window { padding: widths, .. }, .. }
+            | Self::Pool { window: Window { padding: widths, .. }, .. } => {
                 widths.iter_mut().flat_map(|(before, after)| [before, after]).collect()
             }
             Self::Constant(_)
@@ -209,8 +223,6 @@ impl Op {
             | Self::Scan { .. }
             | Self::Sort { .. }
             | Self::MatMul
-            | Self::Conv { .. }
-            | Self::Pool { .. }
             | Self::Transpose(_)
             | Self::Concat { .. }
             | Self::Gather { .. }

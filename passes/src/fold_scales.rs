@@ -126,7 +126,7 @@ fn with_own_padding(graph: &Graph, value: Value) -> Option<Folded> {
     }
     let mut window = window.clone();
     for (own, (before, after)) in window.padding.iter_mut().zip(spatial) {
-        *own = (own.0.checked_add(before.as_usize()?)?, own.1.checked_add(after.as_usize()?)?);
+        *own = (&own.0 + before, &own.1 + after);
     }
     let operands = [&[x], &node.operands[1..]].concat();
     Some(Folded::Conv { op: Op::Conv { window, groups: *groups }, operands })

@@ -50,6 +50,6 @@ fn split(b: &mut Builder, [x, w]: [Value; 2], &(window, taps): &(&Window, usize)
     let lines = [shape[..width_axis].iter().product(), &shape[width_axis] * taps, outputs];
     let terms = b.reshape(terms, &lines)?;
     let dilations = vec![window.dilations[width_axis - 1] * taps + 1];
-    let window = Window { strides: vec![taps], dilations, padding: vec![(0, 0)] };
+    let window = Window::unpadded(vec![taps], dilations);
     b.add(Op::Pool { reduction: Reduction::Sum, kernel: vec![taps], window }, &[terms])
 }

@@ -66,8 +66,8 @@ fn each_tap(
         let source = (0..kernel.len()).try_fold(along(0), |source, axis| {
             let offset = tap / tap_strides[axis] as usize % kernel[axis] * window.dilations[axis];
             let padded = along(axis + 1) * window.strides[axis] + offset;
-            let at =
-                padded.checked_sub(window.padding[axis].0).filter(|&at| at < input[axis + 1])?;
+            let before = window.padding[axis].0.as_usize().expect("the caller evaluates it");
+            let at = padded.checked_sub(before).filter(|&at| at < input[axis + 1])?;
             Some(source * input[axis + 1] + at)
         });
         visit(pixel, tap, source);

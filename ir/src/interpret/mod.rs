@@ -89,6 +89,13 @@ pub fn evaluate(op: &Op, operands: &[&Tensor], ty: &Type, sizes: &Sizes) -> Resu
     if shape.contains(&0) {
         return Tensor::zeros(ty.dtype, shape);
     }
+    let evaluated = |window: &crate::Window| -> Result<_> {
+        let mut window = window.clone();
+        for (before, _) in &mut window.padding {
+            *before = size(before)?.into();
+        }
+        Ok(window)
+    };
     match op {
         Op::Input(..) => bail!(Internal, "an input has no value"),
         Op::Constant(constant) => constant.load(),
@@ -105,10 +112,10 @@ pub fn evaluate(op: &Op, operands: &[&Tensor], ty: &Type, sizes: &Sizes) -> Resu
         }
         Op::MatMul => contraction::matmul(operands, ty.dtype, shape),
         Op::Conv { window, groups } => {
-            contraction::conv(window, *groups, operands, ty.dtype, shape)
+            contraction::conv(&evaluated(window)?, *groups, operands, ty.dtype, shape)
         }
         Op::Pool { reduction, kernel, window } => {
-            contraction::pool(*reduction, kernel, window, operands[0], shape)
+            contraction::pool(*reduction, kernel, &evaluated(window)?, operands[0], shape)
         }
         Op::Reshape(_) => operands[0].reshaped(shape),
         Op::Transpose(permutation) => movement::transpose(operands[0], permutation),

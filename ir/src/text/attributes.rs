@@ -80,7 +80,7 @@ impl<'a, 'g> Attributes<'a, 'g> {
                 "transpose" => Op::Transpose(self.integers("axes")?),
                 "broadcast" => Op::Broadcast(self.dims("shape")?),
                 "slice" => Op::Slice(self.spans(rank)?),
-                "pad" => Op::Pad(self.widths(rank, Dim::ZERO, |cursor| cursor.dim(declared))?),
+                "pad" => Op::Pad(self.widths(rank)?),
                 "concat" => Op::Concat { axis: self.axis()? },
                 "gather" => Op::Gather { axis: self.axis()? },
                 "suppress" => Op::Suppress,
@@ -155,14 +155,10 @@ impl<'a, 'g> Attributes<'a, 'g> {
         self.get(name, None, |cursor| cursor.list(|cursor| cursor.dim(declared)))
     }
 
-    fn widths<T: Clone>(
-        &mut self,
-        count: usize,
-        zero: T,
-        item: impl Fn(&mut Cursor<'a>) -> Result<T>,
-    ) -> Result<Vec<(T, T)>> {
-        let before = self.per_axis("before", count, Some(zero.clone()), &item)?;
-        Ok(before.into_iter().zip(self.per_axis("after", count, Some(zero), &item)?).collect())
+    fn widths(&mut self, count: usize) -> Result<Vec<(Dim, Dim)>> {
+        let declared = self.declared;
+        let mut side = |name| self.per_axis(name, count, Some(Dim::ZERO), |at| at.dim(declared));
+        Ok(side("before")?.into_iter().zip(side("after")?).collect())
     }
 
     fn spans(&mut self, rank: usize) -> Result<Vec<Span>> {
@@ -179,7 +175,7 @@ impl<'a, 'g> Attributes<'a, 'g> {
         Ok(Window {
             strides: self.per_axis("strides", spatial, Some(1), Cursor::integer)?,
             dilations: self.per_axis("dilations", spatial, Some(1), Cursor::integer)?,
-            padding: self.widths(spatial, 0, Cursor::integer)?,
+            padding: self.widths(spatial)?,
         })
     }
 
@@ -233,7 +229,7 @@ impl Printed {
                 self.put("counts", List(&Vec::from_iter(spans.iter().map(|span| &span.count))));
                 self.unless_all("steps", spans.iter().map(|span| span.step), 1);
             }
-            Op::Pad(widths) => self.widths(widths, &Dim::ZERO),
+            Op::Pad(widths) => self.widths(widths),
             &Op::Norm(Norm { epsilon, part, .. }) => {
                 self.real("epsilon", epsilon);
                 self.unless("part", part, NormPart::Rows);
@@ -279,15 +275,15 @@ impl Printed {
         }
     }
 
-    fn widths<T: Display + PartialEq>(&mut self, widths: &[(T, T)], zero: &T) {
-        self.unless_all("before", widths.iter().map(|(before, _)| before), zero);
-        self.unless_all("after", widths.iter().map(|(_, after)| after), zero);
+    fn widths(&mut self, widths: &[(Dim, Dim)]) {
+        self.unless_all("before", widths.iter().map(|(before, _)| before), &Dim::ZERO);
+        self.unless_all("after", widths.iter().map(|(_, after)| after), &Dim::ZERO);
     }
 
     fn window(&mut self, window: &Window) {
         self.unless_all("strides", &window.strides, &1);
         self.unless_all("dilations", &window.dilations, &1);
-        self.widths(&window.padding, &0);
+        self.widths(&window.padding);
     }
 
     fn row_quantization(&mut self, quantization: &RowQuantization) {

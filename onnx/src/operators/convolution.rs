@@ -72,7 +72,7 @@ pub fn convolve(
 ) -> Result<Value> {
     let (w, kernel) = fixed_weights(b, call, w)?;
     let extents = spatial_shape(b, x)?;
-    let sliding = Sliding::over(b, call, kernel, &extents)?;
+    let sliding = Sliding::over(call, kernel, &extents)?;
     sliding.check_fit(b, &extents)?;
     slide(b, [x, w], zeros, sliding.window, call.get_or("group", 1)?)
 }
@@ -120,7 +120,7 @@ pub fn convolve_causally(
     };
     let all = b.concat(&[past, x], 2)?;
     let (w, _) = fixed_weights(b, call, w)?;
-    let window = Window { strides: vec![1], dilations: vec![dilation], padding: vec![(0, 0)] };
+    let window = Window::unpadded(vec![1], vec![dilation]);
     let groups = pinned(b, &channels)?;
     let accumulators = slide(b, [all, w], None, window, groups)?;
     let mut y = finish(b, [x, accumulators], call.optional(2))?;
@@ -135,7 +135,7 @@ fn columns_to_image(b: &mut Tracer, call: &Call) -> Result<Value> {
     let ([batch, rows, _], image) = (shape_of(b, x)?, b.integers(image)?);
     let kernel = known_integers(b, block)?.into_iter().map(|n| n.max(0) as usize).collect_vec();
     let taps: Dim = kernel.iter().copied().product();
-    let coordinates = Sliding::over(b, call, kernel, &image)?.coordinates(b, &image)?;
+    let coordinates = Sliding::over(call, kernel, &image)?.coordinates(b, &image)?;
     let [positions, is_inside] = locate(b, &coordinates, &image)?;
     // What falls in the padding goes to one spare pixel.
     let pixels: Dim = image.iter().product();

@@ -281,7 +281,8 @@ fn local_response_norm(b: &mut Tracer, call: &Call) -> Result<Value> {
     let squares = merge_axes(b, squares, 2..b.rank(squares))?;
     let channels = pinned(b, &extent_of(b, x, 1)?)?;
     let (before, after) = (channels.min((size - 1) / 2), channels.min(size / 2));
-    let window = Window { strides: vec![1], dilations: vec![1], padding: vec![(before, after)] };
+    let padding = vec![(before.into(), after.into())];
+    let window = Window { strides: vec![1], dilations: vec![1], padding };
     let kernel = vec![before + 1 + after];
     let sums = b.add(Op::Pool { reduction: Sum, kernel, window }, &[squares])?;
     let sums = b.reshape(sums, &b.shape(x))?;

@@ -2,7 +2,7 @@
 
 use graphc_frontend::Tracer;
 use graphc_frontend::emit::{
-    filled, flattened, gather, insert_axis, iota, merge_axes, pinned, regroup, widen,
+    filled, flattened, gather, insert_axis, iota, merge_axes, regroup, widen,
 };
 use graphc_frontend::formula::{compute, of};
 use graphc_ir::Reduction::{self, ArgMax, Max, Sum};
@@ -48,22 +48,20 @@ pub const OPERATORS: &[Operator] = &[
 /// How the node slides over `x`: as stated, and with the padding that `ceil_mode` adds.
 fn slidings(b: &mut Tracer, call: &Call, x: Value) -> Result<[Sliding; 2]> {
     let extents = spatial_shape(b, x)?;
-    let stated = Sliding::over(b, call, call.require("kernel_shape")?, &extents)?;
+    let stated = Sliding::over(call, call.require("kernel_shape")?, &extents)?;
     let mut whole = stated.clone();
     if call.flag("ceil_mode")? && AutoPad::of(call)? == AutoPad::Explicit {
         for (axis, extent) in extents.iter().enumerate() {
-            let (stride, (before, after)) =
-                (stated.window.strides[axis], stated.window.padding[axis]);
-            let mut last = stated.last_start(axis, extent).div_ceil(stride as i64);
-            // No window starts in the padding at the end.
-            if b.extents().at_most(&(extent + before), &(&last * stride)) {
-                last = last - 1;
-            }
-            let needed = stated.covered(axis, &(last + 1)) - extent - before;
-            let needed = b.extents().max(&needed, &Dim::ZERO);
-            let needed = pinned(b, &needed)?;
-            if needed > after || needed + stride <= after {
-                whole.window.padding[axis].1 = needed;
+            let (stride, after) = (stated.window.strides[axis], &stated.window.padding[axis].1);
+            // One stride less 1 rounds up, but no window starts in the padding at the end.
+            let most =
+                b.extents().min(&(after + stride - 1), &(stated.window_size(axis) - 1).into());
+            whole.window.padding[axis].1 = b.extents().max(&most, &(after - 1));
+            // Padding that no window reads is left out where the extent shows how much that is.
+            let count = whole.last_start(axis, extent).div_floor(stride as i64) + 1;
+            let needed = whole.covered(axis, &count) - extent - &stated.window.padding[axis].0;
+            if let Some(needed) = needed.as_constant() {
+                whole.window.padding[axis].1 = needed.max(0).into();
             }
         }
     }
@@ -129,13 +127,14 @@ pub fn average_pool(b: &mut Tracer, call: &Call, x: Value) -> Result<Value> {
     let sums = pool(b, Sum, wide, &whole)?;
     let mut counted = spatial_shape(b, x)?;
     if call.flag("count_include_pad")? {
-        for (axis, &(before, after)) in stated.window.padding.iter().enumerate() {
-            let all_after = whole.window.padding[axis].1;
-            counted[axis] = &counted[axis] + before + after.min(all_after);
-            whole.window.padding[axis] = (0, all_after.saturating_sub(after));
+        for (axis, (before, after)) in stated.window.padding.iter().enumerate() {
+            let all_after = &whole.window.padding[axis].1;
+            let after = b.extents().min(after, all_after);
+            counted[axis] = &counted[axis] + before + &after;
+            whole.window.padding[axis] = (Dim::ZERO, all_after - after);
         }
     }
-    let counts = if whole.window.padding.iter().all(|&widths| widths == (0, 0)) {
+    let counts = if !whole.window.is_padded() {
         of(whole.kernel.iter().copied().product::<Dim>())
     } else {
         let ones = filled(b, b.dtype(wide), 1.0, &[vec![Dim::ONE; 2], counted].concat())?;
@@ -182,10 +181,10 @@ fn global_lp_pool(b: &mut Tracer, call: &Call) -> Result<Value> {
 fn max_unpool(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [x, positions] = call.inputs()?;
     let extents = spatial_shape(b, x)?;
-    let sliding = Sliding::over(b, call, call.require("kernel_shape")?, &extents)?;
+    let sliding = Sliding::over(call, call.require("kernel_shape")?, &extents)?;
     let mut shape = b.shape(x);
     for (axis, (before, after)) in sliding.window.padding.iter().enumerate() {
-        shape[axis + 2] = sliding.covered(axis, &extents[axis]) - *before - *after;
+        shape[axis + 2] = sliding.covered(axis, &extents[axis]) - before - after;
     }
     if let Some(stated) = call.optional(2) {
         shape = b.integers(stated)?;

@@ -237,7 +237,7 @@ fn deform_conv(b: &mut Tracer, call: &Call) -> Result<Value> {
     let (axes, batch) = (extents.len(), extent_of(b, x, 0)?);
     let (groups, offset_groups) =
         (call.get_or("group", 1_usize)?, call.get_or("offset_group", 1_usize)?);
-    let sliding = Sliding::over(b, call, kernel, &extents)?;
+    let sliding = Sliding::over(call, kernel, &extents)?;
     let (outputs, kernel) =
         (sliding.positions(&extents), sliding.kernel.iter().map(|&n| n.into()).collect_vec());
 

@@ -93,10 +93,8 @@ impl Phases {
         }
 
         let padding = runs.iter().zip(&self.growth).map(|(PhaseRun { layout, .. }, growth)| {
-            (
-                layout.delay + (layout.taps - 1) * layout.dilation,
-                growth.saturating_sub(layout.delay),
-            )
+            let before = layout.delay + (layout.taps - 1) * layout.dilation;
+            (before.into(), growth.saturating_sub(layout.delay).into())
         });
         let window = Window {
             strides: vec![1; axes],
@@ -146,7 +144,7 @@ fn wanted_spans(
     let mut spans = Vec::new();
     for (axis, extent) in input.iter().enumerate() {
         let full = sliding.covered(axis, extent) + extra[axis];
-        let (before, after) = sliding.window.padding[axis];
+        let (before, after) = &sliding.window.padding[axis];
         let length = match &stated {
             Some(shape) => shape[shape.len() - axes + axis].into(),
             None if auto_pad.is_same() => extent * sliding.window.strides[axis],

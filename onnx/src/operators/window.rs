@@ -1,7 +1,7 @@
 //! The geometry that convolutions and pools share.
 
 use graphc_frontend::Tracer;
-use graphc_frontend::emit::{iota, pinned};
+use graphc_frontend::emit::iota;
 use graphc_frontend::formula::{compute, of};
 use graphc_ir::{Dim, Result, Value, Window, ensure};
 
@@ -82,31 +82,37 @@ impl Sliding {
         let window = Window {
             strides: per_axis(call, "strides", axes, 1)?,
             dilations: per_axis(call, "dilations", axes, 1)?,
-            padding: (0..axes).map(|axis| (pads[axis], pads[axes + axis])).collect(),
+            padding: (0..axes).map(|axis| (pads[axis].into(), pads[axes + axis].into())).collect(),
         };
         Ok(Self { kernel, window })
     }
 
     /// How the node slides `kernel` over these extents, with automatic padding worked out.
-    pub fn over(b: &mut Tracer, call: &Call, kernel: Vec<usize>, extents: &[Dim]) -> Result<Self> {
+    pub fn over(call: &Call, kernel: Vec<usize>, extents: &[Dim]) -> Result<Self> {
         let (own, wanted) = (kernel.len(), extents.len());
         ensure!(own == wanted, Invalid, "the kernel has {own} spatial axes, not {wanted}");
         let (mut sliding, auto_pad) = (Self::stated(call, kernel)?, AutoPad::of(call)?);
         for (axis, extent) in extents.iter().enumerate() {
-            let mut total = 0;
-            if auto_pad.is_same() {
-                let positions = extent.div_ceil(sliding.window.strides[axis] as i64);
-                let lacking = sliding.covered(axis, &positions) - extent;
-                let lacking = b.extents().max(&lacking, &Dim::ZERO);
-                total = pinned(b, &lacking)?;
-            }
             sliding.window.padding[axis] = match auto_pad {
                 AutoPad::Explicit => continue,
-                AutoPad::SameLower => (total.div_ceil(2), total / 2),
-                _ => (total / 2, total.div_ceil(2)),
+                AutoPad::Valid => (Dim::ZERO, Dim::ZERO),
+                AutoPad::SameUpper => sliding.same_padding(axis, extent, 0),
+                AutoPad::SameLower => sliding.same_padding(axis, extent, 1),
             };
         }
         Ok(sliding)
+    }
+
+    /// The padding that gives the kernel a position for each stride. `odd_one` is 1 if an odd one
+    /// out goes before.
+    fn same_padding(&self, axis: usize, extent: &Dim, odd_one: i64) -> (Dim, Dim) {
+        let (stride, most) = (self.window.strides[axis] as i64, self.window_size(axis) as i64 - 1);
+        let lacking = self.covered(axis, &extent.div_ceil(stride)) - extent;
+        let before = (&lacking + odd_one).div_floor(2).positive_part(stride.max(most + 1));
+        // The most that any extent lacks adds no position at the others, and keeps sizes simple.
+        let total = lacking.as_constant().map_or(most, |lacking| lacking.max(0));
+        let after = Dim::from(total) - &before;
+        (before, after)
     }
 
     /// From the kernel's first tap to its last, both included.
@@ -136,7 +142,7 @@ impl Sliding {
 
     /// How far the kernel can move within an extent and its padding.
     pub fn last_start(&self, axis: usize, extent: &Dim) -> Dim {
-        let (before, after) = self.window.padding[axis];
+        let (before, after) = &self.window.padding[axis];
         extent + before + after - self.window_size(axis)
     }
 
@@ -154,7 +160,7 @@ impl Sliding {
         let coordinate = |(axis, count): (usize, Dim)| {
             let tap = of(iota(b, self.kernel[axis], axis, 2 * axes)?) * dilations[axis];
             let position = of(iota(b, count, axes + axis, 2 * axes)?) * strides[axis];
-            compute(b, tap + position - padding[axis].0)
+            compute(b, tap + position - &padding[axis].0)
         };
         self.positions(extents).into_iter().enumerate().map(coordinate).collect()
     }

@@ -57,12 +57,12 @@ fn a_slice_of_a_table_holds_up_to_its_length() {
 }
 
 #[test]
-fn same_padding_depends_only_on_the_remainder_by_the_stride() {
+fn same_padding_serves_any_length_but_0() {
     let conv = node("y = Conv x w").text("auto_pad", "SAME_UPPER").ints("strides", &[2]);
     let graph = graph([conv], "y").input("x", F32, "1 1 n").constant("w", counting(&[1, 1, 3]));
     let (graph, y) = only_segment(graph, &[counting(&[1, 1, 4])]);
     assert_eq!(y, floats(&[1, 1, 2], &[5.0, 3.0]));
-    assert_eq!([2, 100, 7].map(|n| serves(&graph, &[("n", n)])), [true, true, false]);
+    assert_eq!([2, 7, 0].map(|n| serves(&graph, &[("n", n)])), [true, true, false]);
 }
 
 #[test]
@@ -127,6 +127,29 @@ fn arithmetic_on_32_bit_extents_holds_only_until_it_wraps() {
     let graph = graph(nodes, "y").input("x", F32, "n").constant("factor", factor);
     let (graph, _) = only_segment(graph, &[counting(&[3])]);
     assert_eq!([3, 2148].map(|n| serves(&graph, &[("n", n)])), [true, false]);
+}
+
+#[test]
+fn float_arithmetic_on_extents_holds_only_while_it_is_exact() {
+    let size_at = |operator: &str, operand: f32, n: usize| {
+        let nodes = [
+            node("long = Shape x"),
+            node("n = Cast long").int("to", 1),
+            node(&format!("scaled = {operator} n operand")),
+            node("shape = Cast scaled").int("to", 7),
+            node("y = ConstantOfShape shape"),
+        ];
+        let graph = graph(nodes, "y").input("x", F32, "n");
+        only_segment(graph.constant("operand", floats(&[], &[operand])), &[counting(&[n])])
+    };
+    let (graph, y) = size_at("Mul", 1.5, 7);
+    assert_eq!(y.shape(), [10]);
+    assert_eq!([8, 5_592_405, 5_592_406].map(|n| serves(&graph, &[("n", n)])), [true, true, false]);
+    let (graph, y) = size_at("Div", 160.0, 479);
+    assert_eq!(y.shape(), [2]);
+    assert_eq!([480, 1 << 24].map(|n| serves(&graph, &[("n", n)])), [true, false]);
+    // The f32 nearest 0.7 is less, but the product rounds up to 7.
+    assert_eq!(size_at("Mul", 0.7, 10).1.shape(), [7]);
 }
 
 #[test]

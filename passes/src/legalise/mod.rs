@@ -59,9 +59,9 @@ fn without_padding(
     window: &Window,
     fill: Value,
 ) -> Result<(Value, Window)> {
-    let spatial = window.padding.iter().map(|&(before, after)| (before.into(), after.into()));
+    let spatial = window.padding.iter().cloned();
     let none = [(Dim::ZERO, Dim::ZERO)];
     let padded =
         b.pad(x, none.iter().cloned().chain(spatial).chain(none.clone()).collect(), fill)?;
-    Ok((padded, Window { padding: vec![(0, 0); window.padding.len()], ..window.clone() }))
+    Ok((padded, Window::unpadded(window.strides.clone(), window.dilations.clone())))
 }

@@ -89,13 +89,13 @@ impl GemmOperands {
                 && (taps + added) * channels <= taps * channels.next_multiple_of(multiple)
         };
         let Some(added) = added.filter(helps) else { return Ok(false) };
-        *after += added;
+        *after = &*after + added;
         self.w = pad_end(b, self.w, b.rank(self.w) - 2, &added.into())?;
         Ok(true)
     }
 
     pub fn has_borders(&self) -> bool {
-        matches!(&self.op, Op::Conv { window, .. } if window.padding.iter().any(|&x| x != (0, 0)))
+        matches!(&self.op, Op::Conv { window, .. } if window.is_padded())
     }
 
     pub fn pad_borders(&mut self, b: &mut Builder, fill: Value) -> Result<()> {

@@ -22,8 +22,9 @@ use crate::{Context, GemmSelector, Precision, Settings, matching};
 struct Layer {
     batch: Dim,
     /// Of the result.
-    sides: [usize; 2],
-    padding: [usize; 2],
+    sides: [Dim; 2],
+    /// Before the input.
+    padding: [Dim; 2],
     channels: usize,
     outputs: usize,
     is_integer: bool,
@@ -59,8 +60,7 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
         let (x, w) = (operands[0], operands[1]);
         let (is_spoilt, padded) = (float::spoilt_pixels(b, layer, x, w)?, layer.padded(b, x)?);
         let fast = layer.build(b, padded, w)?;
-        let window =
-            Window { strides: vec![1; 2], dilations: vec![1; 2], padding: vec![(0, 0); 2] };
+        let window = Window::unpadded(vec![1; 2], vec![1; 2]);
         let direct = b.add(Op::Conv { window, groups: 1 }, &[padded, w])?;
         let image = b.map(Function::Select, &[is_spoilt, direct, fast])?;
         layer.cropped(b, image)
@@ -87,24 +87,24 @@ impl Layer {
             && (window.strides == [1, 1] && window.dilations == [1, 1]);
         suits.then_some(Self {
             batch: batch.clone(),
-            sides: [height.as_usize()?, width.as_usize()?],
-            padding: [window.padding[0].0, window.padding[1].0],
+            sides: [height.clone(), width.clone()],
+            padding: [0, 1].map(|axis| window.padding[axis].0.clone()),
             channels: channels.as_usize()?,
             outputs: outputs.as_usize()?,
             is_integer,
         })
     }
 
-    fn patches(&self) -> [usize; 2] {
-        self.sides.map(|side| side.div_ceil(RESULTS))
+    fn patches(&self) -> [Dim; 2] {
+        self.sides.each_ref().map(|side| side.div_ceil(RESULTS as i64))
     }
 
     /// Whether it clearly beats the direct conv, counting in the time of one multiply-add.
     fn gains(&self, graph: &Graph, caches: Caches) -> bool {
-        let count = |[a, b]: [usize; 2]| graph.extents().hint(&self.batch) as f64 * (a * b) as f64;
+        let count = |[a, b]: &[Dim; 2]| graph.extents().hint(&(&self.batch * a * b)) as f64;
         let (patches, [channels, outputs]) =
-            (count(self.patches()), [self.channels, self.outputs].map(|n| n as f64));
-        let direct = 9.0 * channels * outputs * count(self.sides).max(FETCH);
+            (count(&self.patches()), [self.channels, self.outputs].map(|n| n as f64));
+        let direct = 9.0 * channels * outputs * count(&self.sides).max(FETCH);
         let multiply_adds = (INPUTS * INPUTS) as f64 * channels * outputs * patches.max(FETCH);
         let transforms = patches * (channels + outputs);
         let spills = (4 * INPUTS * INPUTS) as f64 * transforms > CACHE_SHARE * caches.l3 as f64;
@@ -118,9 +118,8 @@ impl Layer {
         let shape = b.shape(x);
         let mut widths = vec![(Dim::ZERO, Dim::ZERO); 4];
         for (axis, patches) in [(1, down), (2, across)] {
-            let before = Dim::from(self.padding[axis - 1]);
-            widths[axis] =
-                (before.clone(), Dim::from(RESULTS * patches + 2) - before - &shape[axis]);
+            let before = &self.padding[axis - 1];
+            widths[axis] = (before.clone(), patches * RESULTS + 2 - before - &shape[axis]);
         }
         let zero = b.scalar(b.dtype(x), 0.0)?;
         b.pad(x, widths, zero)
@@ -129,7 +128,7 @@ impl Layer {
     /// The results of whole patches, less those beyond the conv's own.
     fn cropped(&self, b: &mut Builder, image: Value) -> Result<Value> {
         let mut wanted = b.shape(image);
-        wanted[1..3].clone_from_slice(&self.sides.map(Dim::from));
+        wanted[1..3].clone_from_slice(&self.sides);
         b.slice(image, wanted.iter().map(Span::whole).collect())
     }
 
@@ -138,7 +137,7 @@ impl Layer {
         let [down, across] = self.patches();
         // The leading axes are the position within a patch: first across, then down.
         let mut patches = b.with_rank(padded, 6)?;
-        for (stacked, axis, count) in [(1, 3, down), (0, 4, across)] {
+        for (stacked, axis, count) in [(1, 3, &down), (0, 4, &across)] {
             let spans = |start: usize| Span { step: RESULTS as i64, ..Span::new(start, count) };
             let lines = lines(b, patches, axis, spans)?;
             let mut lines = transform::input(b, lines)?;
@@ -149,7 +148,7 @@ impl Layer {
             patches = b.concat(&lines, stacked)?;
         }
 
-        let (points, rows) = (Dim::from(INPUTS * INPUTS), &self.batch * (down * across));
+        let (points, rows) = (Dim::from(INPUTS * INPUTS), &self.batch * &down * &across);
         let matrices = b.reshape(patches, &[points, rows, self.channels.into()])?;
         let weights = transform::weights(b, w)?;
         let products = b.matmul(matrices, weights)?;
@@ -163,12 +162,7 @@ impl Layer {
             results = b.concat(&lines, axis)?;
         }
         let pixels = b.transpose(results, &[2, 3, 1, 4, 0, 5])?;
-        let whole = [
-            self.batch.clone(),
-            (RESULTS * down).into(),
-            (RESULTS * across).into(),
-            self.outputs.into(),
-        ];
+        let whole = [self.batch.clone(), down * RESULTS, across * RESULTS, self.outputs.into()];
         b.reshape(pixels, &whole)
     }
 }

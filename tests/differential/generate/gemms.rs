@@ -80,12 +80,15 @@ impl Generator {
 
     /// A 3×3 conv with about the pixels and channels from which Winograd's method pays.
     pub(super) fn wide_conv(&mut self) -> Result<Value> {
-        let [height, width] = [(); 2].map(|()| self.rng.usize(14..19));
+        let [height, width] = [(); 2].map(|()| {
+            let extent = self.extent();
+            &extent - extent.div_floor(5) * 5 + 14
+        });
         let dtype = self.pick(&[DType::F32, DType::F32, DType::U8, DType::I8]);
         let least = if dtype == DType::F32 { 36 } else { 56 };
         let [channels, outputs] = [(); 2].map(|()| self.rng.usize(least..least + 10));
         ensure!(self.one_in(3), Limit, "it is slow to check, so it is rare");
-        let x = self.operand(dtype, &[1, height, width, channels].map(Dim::from))?;
+        let x = self.operand(dtype, &[Dim::ONE, height, width, channels.into()])?;
         let w_type = if dtype == DType::F32 || self.slips() { dtype } else { DType::I8 };
         let mut operands =
             vec![x, self.constant(w_type, &[outputs, 3, 3, channels].map(Dim::from))?];

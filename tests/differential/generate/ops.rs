@@ -178,7 +178,13 @@ impl Generator {
             |choices: &[usize]| (0..axes).map(|_| self.pick(choices)).collect::<Vec<_>>();
         let (kernel, strides, dilations) =
             (each(&[1, 2, 3, 3]), each(&[1, 1, 2, 3]), each(&[1, 1, 1, 2]));
-        let padding = each(&[0, 1, 2]).into_iter().zip(each(&[0, 0, 1])).collect();
+        let widths = each(&[0, 1, 2]).into_iter().zip(each(&[0, 0, 1]));
+        let mut padding: Vec<_> =
+            widths.map(|(before, after)| (before.into(), after.into())).collect();
+        if let Some((before, _)) = padding.last_mut().filter(|_| self.one_in(4)) {
+            let extent = self.extent();
+            *before = &extent - extent.div_floor(2) * 2;
+        }
         (kernel, Window { strides, dilations, padding })
     }
 

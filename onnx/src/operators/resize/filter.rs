@@ -1,4 +1,10 @@
-//! Which inputs an output of a resize is made of, and their weights, in plain numbers.
+//! Which inputs an output of a resize is made of, and their weights.
+//!
+//! They are formulas in f64, so that sizes and scales may change from run to run.
+
+use graphc_frontend::formula::{Formula, of};
+use graphc_ir::Function::{Abs, Ceil, Floor};
+use graphc_ir::{DType, Value};
 
 /// Where in the input an output lies.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,37 +37,44 @@ pub enum Filter {
     Cubic { sharpness: f64 },
 }
 
-/// One axis's sizes, as numbers.
+/// One axis's sizes, as f64 values of rank 0.
 pub struct Geometry {
-    pub old: f64,
-    pub new: f64,
-    pub scale: f64,
-    pub region: [f64; 2],
+    pub old: Value,
+    pub new: Value,
+    pub scale: Value,
+    pub region: [Value; 2],
 }
 
 impl CoordinateTransform {
-    /// The position in the input of this position in the output.
+    /// The positions in the input of these positions in the output.
     ///
     /// For the nearest input, each step is rounded to f32, as in PyTorch and ONNX Runtime. The f32
     /// that stands for a scale of 1/3 is a little more, so the exact quotient falls a pixel short.
-    pub fn source(self, output: f64, geometry: &Geometry, filter: Filter) -> f64 {
-        let round = |x: f64| if let Filter::Nearest(_) = filter { f64::from(x as f32) } else { x };
+    pub fn source(self, output: Value, geometry: &Geometry, filter: Filter) -> Formula {
+        let round = |x: Formula| match filter {
+            Filter::Nearest(_) => x.cast(DType::F32).cast(DType::F64),
+            Filter::Linear | Filter::Cubic { .. } => x,
+        };
         let &Geometry { old, new, scale, region: [from, to] } = geometry;
-        let (scale, last) = (round(scale), old - 1.0);
-        let unscaled = |position: f64| round(position / scale);
-        let spread = |share: f64| round(round(round(output * share) * last) / (new - 1.0));
+        let (scale, last) = (|| round(of(scale)), || of(old) - 1.0);
+        let unscaled = |position: Formula| round(position / scale());
+        let spread = |steps: Formula| round(round(round(steps) * last()) / (of(new) - 1.0));
+        let unless_single = |position, single| of(new).equals(1.0).select(single, position);
+        let centre = of(output) + 0.5;
         round(match self {
-            Self::PytorchHalfPixel | Self::AlignCorners if new == 1.0 => 0.0,
-            Self::Crop if new == 1.0 => round(from + to) * last / 2.0,
-            Self::HalfPixel | Self::PytorchHalfPixel => unscaled(output + 0.5) - 0.5,
+            Self::HalfPixel => unscaled(centre) - 0.5,
+            Self::PytorchHalfPixel => unless_single(unscaled(centre) - 0.5, of(0.0)),
             Self::HalfPixelSymmetric => {
-                let lost = round(1.0 - round(new / round(scale * old)));
-                round(old / 2.0 * lost) + (output + 0.5) / scale - 0.5
+                let lost = round(of(1.0) - round(of(new) / round(scale() * old)));
+                round(of(old) / 2.0 * lost) + centre / scale() - 0.5
             }
-            Self::AlignCorners => spread(1.0),
-            Self::Asymmetric => unscaled(output),
-            Self::TensorflowHalfPixel => unscaled(output + 0.5),
-            Self::Crop => round(from * last) + spread(round(to - from)),
+            Self::AlignCorners => unless_single(spread(of(output)), of(0.0)),
+            Self::Asymmetric => unscaled(of(output)),
+            Self::TensorflowHalfPixel => unscaled(centre),
+            Self::Crop => unless_single(
+                round(of(from) * last()) + spread(of(output) * round(of(to) - from)),
+                round(of(from) + to) * last() / 2.0,
+            ),
         })
     }
 }
@@ -70,25 +83,26 @@ impl NearestMode {
     /// How near a half ONNX Runtime takes a rounded position to be a tie.
     const TIE: f64 = 1e-6;
 
-    pub fn apply(self, position: f64, is_shrinking: bool) -> f64 {
+    pub fn apply(self, position: Value, scale: Value) -> Formula {
+        let (down, up) = (of(position).then(Floor), of(position).then(Ceil));
         match self {
-            Self::TiesDown => (position - 0.5 - Self::TIE).ceil(),
-            Self::TiesUp => (position + 0.5 + Self::TIE).floor(),
-            Self::Up => position.ceil(),
-            Self::ByDirection if is_shrinking => position.ceil(),
-            Self::Down | Self::ByDirection => position.floor(),
+            Self::TiesDown => (of(position) - 0.5 - Self::TIE).then(Ceil),
+            Self::TiesUp => (of(position) + 0.5 + Self::TIE).then(Floor),
+            Self::Up => up,
+            Self::Down => down,
+            Self::ByDirection => of(scale).below(1.0).select(up, down),
         }
     }
 }
 
 impl Filter {
-    /// The weight of an input at some distance.
-    pub fn weight(self, distance: f64) -> f64 {
-        match (self, distance.abs()) {
-            (Self::Cubic { sharpness: a }, d @ ..=1.0) => ((a + 2.0) * d - (a + 3.0)) * d * d + 1.0,
-            (Self::Cubic { sharpness: a }, d @ ..2.0) => (((d - 5.0) * d + 8.0) * d - 4.0) * a,
-            (_, d) => (1.0 - d).max(0.0),
-        }
+    /// The weight of an input at some offset.
+    pub fn weight(self, offset: Value) -> Formula {
+        let d = || of(offset).then(Abs);
+        let Self::Cubic { sharpness: a } = self else { return (of(1.0) - d()).max(0.0) };
+        let near = (d() * (a + 2.0) - (a + 3.0)) * d() * d() + 1.0;
+        let far = (((d() - 5.0) * d() + 8.0) * d() - 4.0) * a;
+        d().at_most(1.0).select(near, d().below(2.0).select(far, 0.0))
     }
 }
 

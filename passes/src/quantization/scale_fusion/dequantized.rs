@@ -134,9 +134,11 @@ impl Tracker {
 /// Whether no window lies wholly in the padding, where the maximum is −∞.
 fn always_meets_input(graph: &Graph, extents: &[Dim], kernel: &[usize], window: &Window) -> bool {
     let mut axes = itertools::izip!(extents, kernel, &window.dilations, &window.padding);
-    axes.all(|(extent, &taps, &dilation, &(before, after))| {
-        let has_input = before + after < taps || is_non_negative(graph, &(extent - 1));
-        before + after == 0 || (dilation == 1 && before.max(after) < taps && has_input)
+    axes.all(|(extent, &taps, &dilation, (before, after))| {
+        let is_short = |width: &Dim| is_non_negative(graph, &(Dim::from(taps - 1) - width));
+        let both = before + after;
+        let has_input = is_short(&both) || is_non_negative(graph, &(extent - 1));
+        both == 0 || (dilation == 1 && is_short(before) && is_short(after) && has_input)
     })
 }
 
