@@ -38,6 +38,9 @@ pub mod gemm {
     /// With a smaller K left, the pool of `split-taps` costs more than the multiplications saved.
     pub const LEAST_SPLIT_K: usize = 16;
 
+    /// `split-taps` gives each tap of a filter a call of its own, so more take too long to compile.
+    pub const MOST_FILTER_TAPS: usize = 512;
+
     /// Whether a model's weights come from memory in every run, so that narrowing them pays.
     pub fn streams_weights(f32_bytes: usize, caches: Caches) -> bool {
         f32_bytes > caches.l3 / 2

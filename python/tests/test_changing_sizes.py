@@ -140,3 +140,18 @@ def test_open_height_and_width_keep_winograd(model_of):
     assert compilations(model, feeds, tolerance=1e-4) == 2
     session = graphc.InferenceSession(model, open_dims=["height", "width"])
     assert "gemm [36," in session.explain(feeds[1])
+
+
+@pytest.mark.parametrize(
+    ("kernel", "window"),
+    [
+        ((1, 41), "strides=[1, 3], pads=[0, 19, 0, 22]"),
+        ((3, 3), "strides=[2, 1], dilations=[2, 3]"),
+        ((2, 5), 'strides=[1, 2], auto_pad="SAME_LOWER"'),
+    ],
+)
+def test_filters_of_one_channel_need_no_gemm(model_of, kernel, window):
+    text = f"layer (float[1, 1, a, b] x) => (float[1, 1, c, d] y) {{ y = Conv<{window}>(x, w) }}"
+    model, feeds = model_of(text, w=normal(1, 1, *kernel)), images(1, least=50, most=99)
+    assert compilations(model, feeds) == 2
+    assert "gemm" not in graphc.InferenceSession(model).explain(feeds[0])

@@ -51,11 +51,11 @@ impl Generator {
         self.b.transpose(y, &[0, 2, 3, 1])
     }
 
-    /// A first layer, which has few channels, or a last one, which has few outputs.
+    /// A first layer, which has few channels, a last one, which has few outputs, or a filter.
     pub(super) fn outer_conv(&mut self) -> Result<Value> {
         let (few, many) = (self.rng.usize(1..5), self.rng.usize(16..22));
         let (dtype, channels, outputs) =
-            self.pick(&[(DType::I8, few, many), (DType::F32, many, few)]);
+            self.pick(&[(DType::I8, few, many), (DType::F32, many, few), (DType::F32, 1, 1)]);
         let (kernel, window): (_, Window) = self.window(2);
         let shape = [self.short_extent(), self.short_extent() + 4, self.extent(), channels.into()];
         self.check_size(&shape)?;
