@@ -6,11 +6,11 @@
 
 use graphc_ir::{Dim, Graph, Op, Span, Symbol, Value};
 use graphc_passes::inverse;
+use graphc_passes::matching::Patch;
 use graphc_plan::{Append, Storage, View};
 use rustc_hash::FxHashMap;
 
 use crate::buffers::Buffers;
-use crate::fuse::Patch;
 
 pub(crate) struct Placement {
     pub buffers: Buffers,

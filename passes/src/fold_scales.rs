@@ -11,7 +11,7 @@ use graphc_ir::{Builder, DType, Dim, Graph, Op, Result, Tensor, Value};
 use itertools::Itertools;
 
 use crate::Context;
-use crate::matching::{is_per_column, number, replace, small_constant};
+use crate::matching::{is_per_column, is_predicated, number, replace, small_constant};
 
 enum Folded {
     /// The chain that ends here.
@@ -121,7 +121,9 @@ fn with_own_padding(graph: &Graph, value: Value) -> Option<Folded> {
     let zero_point = node.operands.get(2).map_or(Some(0.0), |&zero| number(graph, zero));
     let is_neutral = node.operands.get(2) == Some(&fill)
         || (zero_point.is_some() && zero_point == number(graph, fill));
-    if !is_neutral || [batch, channels] != [&(Dim::ZERO, Dim::ZERO); 2] {
+    // A patch's conv shares the pad with its base, so padding of its own would be a second copy.
+    let is_shared = is_predicated(graph, value) && graph.sole_user(node.operands[0]).is_none();
+    if is_shared || !is_neutral || [batch, channels] != [&(Dim::ZERO, Dim::ZERO); 2] {
         return None;
     }
     let mut window = window.clone();

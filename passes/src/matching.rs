@@ -113,3 +113,35 @@ pub(crate) fn is_non_negative(graph: &Graph, dim: &Dim) -> bool {
     dim.is_surely_non_negative()
         || (dim.as_constant().is_none() && graph.extents().guards().iter().any(implies))
 }
+
+/// `select(predicate, conv, base)` with a predicate for each pixel. It starts as the base, and the
+/// conv is computed only where it is chosen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Patch {
+    pub predicate: Value,
+    pub conv: Value,
+    pub base: Value,
+}
+
+impl Patch {
+    /// The patch that `select` is, if it is one.
+    pub fn of(graph: &Graph, select: Value) -> Option<Self> {
+        let [predicate, conv, base] = applied(graph, select, Function::Select)?;
+        let (_, pixels) = graph.shape(select).split_last()?;
+        let suits = matches!(graph[conv].op, Op::Conv { groups: 1, .. })
+            && graph[conv].ty.dtype == DType::F32
+            && !graph[conv].is_constant
+            && graph.sole_user(conv) == Some(select)
+            && conv != base
+            && [conv, base].iter().all(|&x| graph.shape(x) == graph.shape(select))
+            && graph.shape(predicate).split_last() == Some((&Dim::ONE, pixels));
+        suits.then_some(Self { predicate, conv, base })
+    }
+}
+
+/// Whether a value is the conv of a [`Patch`], which computes it.
+pub fn is_predicated(graph: &Graph, value: Value) -> bool {
+    let patch = || Patch::of(graph, graph.sole_user(value)?);
+    matches!(graph[value].op, Op::Conv { .. }) && patch().is_some_and(|patch| patch.conv == value)
+}

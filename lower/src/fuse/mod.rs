@@ -10,10 +10,11 @@ use std::collections::{HashMap, HashSet};
 
 use graphc_heuristics::tuning::rows::MOST_FUSED;
 use graphc_ir::{Attention, DType, Dim, Function, Graph, Op, Value};
+use graphc_passes::matching::{Patch, is_predicated};
 use graphc_passes::{Context, ELEMENTWISE_FUSION, EPILOGUE_FUSION};
 
-pub(crate) use self::roles::{Patch, Standalone, is_widened_by_window};
-use self::roles::{Role, find_masks, is_predicated, role};
+use self::roles::{Role, find_masks, role};
+pub(crate) use self::roles::{Standalone, is_widened_by_window};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum GroupKind {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use graphc_heuristics::tuning::rows::LARGEST_STORED_MASK;
 use graphc_ir::{Attention, DType, Dim, Function, Graph, Op, Reduction, Value};
 use graphc_passes::layout::is_alias;
-use graphc_passes::matching::{applied, is_byte};
+use graphc_passes::matching::{Patch, is_byte};
 
 /// How a node can take part in a group.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,36 +39,6 @@ pub(crate) enum Standalone {
     Integers,
     /// It has no kernel.
     Interpreted,
-}
-
-/// `select(predicate, conv, base)` with a predicate for each pixel. It starts as the base, and the
-/// conv is computed only where it is chosen.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Patch {
-    pub predicate: Value,
-    pub conv: Value,
-    pub base: Value,
-}
-
-impl Patch {
-    pub fn of(graph: &Graph, select: Value) -> Option<Self> {
-        let [predicate, conv, base] = applied(graph, select, Function::Select)?;
-        let (_, pixels) = graph.shape(select).split_last()?;
-        let suits = matches!(graph[conv].op, Op::Conv { groups: 1, .. })
-            && graph[conv].ty.dtype == DType::F32
-            && !graph[conv].is_constant
-            && graph.sole_user(conv) == Some(select)
-            && conv != base
-            && [conv, base].iter().all(|&x| graph.shape(x) == graph.shape(select))
-            && graph.shape(predicate).split_last() == Some((&Dim::ONE, pixels));
-        suits.then_some(Self { predicate, conv, base })
-    }
-}
-
-/// Whether a value is the conv of a [`Patch`], which computes it.
-pub(super) fn is_predicated(graph: &Graph, value: Value) -> bool {
-    let patch = || Patch::of(graph, graph.sole_user(value)?);
-    matches!(graph[value].op, Op::Conv { .. }) && patch().is_some_and(|patch| patch.conv == value)
 }
 
 /// Whether a value is bytes as f32 for a depthwise conv alone, whose kernel then reads the bytes.

@@ -9,12 +9,13 @@ mod weights;
 use graphc_heuristics::tuning::gemm::{LEAST_RUN_TILES, keeps_weights};
 use graphc_heuristics::{Question, Topic};
 use graphc_ir::{Attention, DType, Dim, Function, Graph, Op, Result, Value, error};
+use graphc_passes::matching::Patch;
 use graphc_passes::{Context, GemmSelector};
 use graphc_plan::machine::{Kernel, Microkernel, Routine};
 use graphc_plan::{AttentionKernels, Epilogue, Packed, Widening};
 
 pub(crate) use self::instructions::{Instruction, Load};
-use crate::fuse::{Group, GroupKind, Patch, Standalone};
+use crate::fuse::{Group, GroupKind, Standalone};
 
 /// A group, with its kernels.
 pub(crate) struct Task {

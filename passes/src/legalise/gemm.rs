@@ -53,14 +53,19 @@ impl<'a> GemmLegaliser<'a> {
         }
         let zero = |i: usize| operands.get(i + 2).copied();
         // Borders are filled with the zero point, which must then fit the activations.
-        let can_pad = !gemm.has_borders() || zero(0).is_none_or(is_byte);
+        let can_pad = !gemm.has_borders() || zero(0).is_none_or(|zero| fits(b, zero, gemm.x));
         let are_bytes = is_byte(gemm.x) && is_byte(gemm.w) && can_pad;
         let is_short_depthwise =
             are_bytes && gemm.depthwise_taps(b).is_some_and(|n| n <= MOST_EXACT_TAPS);
         if is_short_depthwise && operands.iter().all(|&x| b.dtype(x).size() == 1) {
             return self.depthwise(b, gemm, [zero(0), zero(1)]);
         }
-        if let Some(microkernel) = microkernel.filter(|_| are_bytes && !is_short_depthwise) {
+        // The activations of a graph that is already legal may have been widened.
+        let are_widened = [gemm.x, gemm.w].map(|x| b.dtype(x)) == [DType::I16, DType::I8]
+            && can_pad
+            && gemm.depthwise_taps(b).is_none();
+        let suits = are_widened || are_bytes && !is_short_depthwise;
+        if let Some(microkernel) = microkernel.filter(|_| suits) {
             return self.integer(b, old, microkernel, gemm, [zero(0), zero(1)]);
         }
         if operands.iter().map(|&x| b.dtype(x)).eq([DType::I16; 2])
@@ -196,6 +201,13 @@ fn float(b: &mut Builder, mut gemm: GemmOperands, microkernel: Microkernel) -> R
     let zero = b.scalar(b.dtype(gemm.x), 0.0)?;
     gemm.pad_borders(b, zero)?;
     gemm.build(b, None)
+}
+
+/// Whether the type of `x` is sure to hold `zero`.
+fn fits(b: &Builder, zero: Value, x: Value) -> bool {
+    let known = matching::number(b.graph(), zero).zip(b.dtype(x).range());
+    b.dtype(zero) == b.dtype(x)
+        || known.is_some_and(|(zero, (least, most))| (least..=most).contains(&(zero as i128)))
 }
 
 /// An operand less its zero point, as `dtype`.

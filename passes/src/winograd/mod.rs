@@ -36,7 +36,9 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
     for value in graph.computed_values() {
         let Some(layer) = Layer::of(graph, value, context.settings, &formats) else { continue };
         let node = &graph[value];
-        if !layer.gains(graph, context.settings.target.caches) {
+        if matching::is_predicated(graph, value) {
+            context.refuse(node, "Winograd", "only the pixels that are selected are computed");
+        } else if !layer.gains(graph, context.settings.target.caches) {
             context.refuse(node, "Winograd", "it would save too little");
         } else if layer.is_integer && !integer::accumulators_fit(graph, node.operands[1])? {
             context.refuse(node, "Winograd", "its accumulators may need more than 26 bits");
