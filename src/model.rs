@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use graphc_frontend::Presence;
-use graphc_ir::{DType, DataFolder, Dim, FileVersion, Limits, Result, error, text};
+use graphc_ir::{DType, DataFolder, Dim, FileVersion, Limits, Result, text};
 use graphc_runtime::WeightStore;
 
 /// The declared extent of one axis.
@@ -100,9 +100,7 @@ impl Model {
             return Ok(Self::new(graphc_onnx::load(path, &limits)?, limits));
         }
         let (file, mut folder) = (FileVersion::of(path)?, DataFolder::of(path));
-        let source = std::fs::read_to_string(path)
-            .map_err(|cause| error!(Io, "can't read {}: {cause}", path.display()))?;
-        let graph = text::parse(&source, Some(&mut folder), limits)
+        let graph = text::parse(&text::read(path)?.0, Some(&mut folder), limits)
             .map_err(|error| error.within(path.display()))?;
         let (file, data_files) = (Some(file), folder.versions());
         Ok(Self::new(graphc_frontend::Model { file, data_files, ..graph.into() }, limits))

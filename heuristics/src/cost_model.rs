@@ -17,7 +17,7 @@ impl Heuristic for CostModel {
         let estimate = match question.topic() {
             Topic::PadMm => padding,
             Topic::NormStrategy => norm,
-            Topic::GemmTile => tile,
+            Topic::GemmTile => microkernel,
             Topic::GemmBlocking => blocking,
             Topic::Threads => threads,
         };
@@ -71,7 +71,7 @@ fn padding(question: &Question, name: &str) -> f64 {
     }
     match name {
         "none" => cycles,
-        // The rows and the depth that are added are computed too.
+        // The padding of M and K is computed too.
         "pad" => cycles * LEAST_GAIN * (1.0 + 3.0 / m) * (1.0 + 256.0 / bits / k),
         _ => cycles * LEAST_GAIN,
     }
@@ -93,9 +93,9 @@ fn norm(question: &Question, strategy: &str) -> f64 {
 }
 
 /// Ignores the rows, so that a weight keeps one layout whatever it is multiplied by.
-fn tile(question: &Question, name: &str) -> f64 {
+fn microkernel(question: &Question, name: &str) -> f64 {
     let ([n, lanes], [rows, columns]) = (features(question, ["n", "lanes"]), pair(name));
-    // The cycles for one row: two products a cycle, two loads a cycle, and a latency of four.
+    // The cycles for one row: two FMAs a cycle, two loads a cycle, and a latency of four.
     let panel =
         |vectors: f64| (rows * vectors / 2.0).max((rows + vectors) / 2.0 + 1.0).max(4.0) / rows;
     let rest = (n % columns / lanes).ceil();
@@ -108,14 +108,14 @@ fn tile(question: &Question, name: &str) -> f64 {
 fn blocking(question: &Question, name: &str) -> f64 {
     let [m, k, panel, l2] = features(question, ["m", "k", "panel", "l2"]);
     let [activation_bits, weight_bits] = features(question, ["activation_bits", "weight_bits"]);
-    let [rows, depth] = pair(name);
-    let (rows, pieces) = (m / (m / rows).ceil(), (k / depth).ceil().max(1.0));
+    let [mc, kc] = pair(name);
+    let (rows, k_blocks) = (m / (m / mc).ceil(), (k / kc).ceil().max(1.0));
     let activations = rows * k * activation_bits / 8.0;
-    // This piece of the panel and the next, in the activations' width if it is widened first.
-    let weights = k / pieces * panel * (weight_bits + weight_bits.max(activation_bits)) / 8.0;
+    // This KC block of the panel and the next, in the activations' width if it is widened first.
+    let weights = k / k_blocks * panel * (weight_bits + weight_bits.max(activation_bits)) / 8.0;
     let overflow = ((activations + weights) / (0.7 * l2) - 1.0).clamp(0.0, 1.0);
     let reloads = 1.7 / rows;
-    let partial_sums = (pieces - 1.0) * 20.0 * 32.0 / activation_bits / k;
+    let partial_sums = (k_blocks - 1.0) * 20.0 * 32.0 / activation_bits / k;
     1.0 + reloads + partial_sums + 0.07 * overflow + 0.085 * weights / l2
 }
 

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use graphc_ir::{Result, ensure, error};
+use graphc_ir::{Result, error, text};
 use serde::{Deserialize, Serialize};
 
-use crate::question::check_choice;
-use crate::{Answer, Heuristic, Machine, Question, Topic, text_file};
+use crate::question::check_name;
+use crate::{Answer, Heuristic, Machine, Question, Topic, check_version};
 
 /// The newest version of the file that can be read, and the one that is written.
 const VERSION: u32 = 1;
@@ -48,12 +48,14 @@ impl Tree {
         }
     }
 
-    /// A misspelt choice would silently never be made.
-    fn check_choices(&self) -> Result<()> {
+    /// A misspelt choice or feature would silently make the tree unsure.
+    fn check_names(&self) -> Result<()> {
         match self {
             Self::Unsure => Ok(()),
-            Self::Choose { choice, .. } => check_choice(choice),
-            Self::If { then, otherwise, .. } => then.check_choices().and(otherwise.check_choices()),
+            Self::Choose { choice, .. } => check_name("choice", choice),
+            Self::If { feature, then, otherwise, .. } => {
+                check_name("feature", feature).and(then.check_names()).and(otherwise.check_names())
+            }
         }
     }
 
@@ -79,7 +81,7 @@ impl Learned {
     /// Reads a file. If it was learned on another machine, this warns and returns `None`.
     pub fn load_for(path: &Path, machine: &Machine) -> Result<Option<Self>> {
         let learned =
-            Self::parse(&text_file::read(path)?.0).map_err(|error| error.within(path.display()))?;
+            Self::parse(&text::read(path)?.0).map_err(|error| error.within(path.display()))?;
         if learned.machine != *machine {
             let (path, other) = (path.display(), &learned.machine);
             tracing::warn!("{path} is set aside: it was learned on {other}, and not on {machine}");
@@ -98,14 +100,9 @@ impl Learned {
         let malformed =
             |cause| error!(Input, "this is not a heuristic from `graphc tune train`: {cause}");
         let Versioned { version } = serde_json::from_str(text).map_err(malformed)?;
-        ensure!(version >= 1.0 && version.fract() == 0.0, Input, "{version} is not a version");
-        ensure!(
-            version <= f64::from(VERSION),
-            Input,
-            "this heuristic has version {version}, and this graphc reads up to {VERSION}; upgrade it"
-        );
+        check_version("this heuristic has", version, VERSION)?;
         let learned: Self = serde_json::from_str(text).map_err(malformed)?;
-        learned.trees.values().try_for_each(Tree::check_choices)?;
+        learned.trees.values().try_for_each(Tree::check_names)?;
         Ok(learned)
     }
 

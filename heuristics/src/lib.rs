@@ -13,10 +13,11 @@ pub mod effort;
 mod evaluate;
 mod learned;
 mod question;
-mod text_file;
 mod timings;
 mod train;
 pub mod tuning;
+
+use graphc_ir::{Result, ensure};
 
 pub use advisor::{Advisor, Decision, Forced};
 pub use autotune::Autotune;
@@ -26,3 +27,14 @@ pub use learned::{Learned, Tree};
 pub use question::{Answer, Heuristic, Question, Topic};
 pub use timings::{Machine, Sample, Timings, TimingsWriter};
 pub use train::{Training, train};
+
+/// Refuses a file whose version is newer than `newest`. A spreadsheet may have made it a float.
+fn check_version(subject: &str, version: f64, newest: u32) -> Result<()> {
+    ensure!(version >= 1.0 && version.fract() == 0.0, Input, "{version} is not a version");
+    ensure!(
+        version <= f64::from(newest),
+        Input,
+        "{subject} version {version}, and this graphc reads up to {newest}; upgrade it"
+    );
+    Ok(())
+}

@@ -29,7 +29,7 @@ pub enum Topic {
     PadMm,
     /// How a layer norm or RMS norm walks its rows.
     NormStrategy,
-    /// Which register tile a matmul or conv uses.
+    /// Which microkernel (MR × NR) a matmul or conv uses.
     GemmTile,
     /// How a matmul or conv is cut to fit the caches.
     GemmBlocking,
@@ -40,7 +40,7 @@ pub enum Topic {
 impl Topic {
     /// How many times faster a choice must be measured to be, to overrule the cost model's.
     pub(crate) fn margin(self) -> f64 {
-        // Another tile may mean another copy of the weights, so it has more to prove.
+        // Another NR may mean another copy of the weights, so it has more to prove.
         if self == Self::GemmTile { 1.05 } else { 1.01 }
     }
 }
@@ -93,12 +93,12 @@ impl fmt::Display for Question {
     }
 }
 
-/// Checks that a choice from a file is spelled as candidates are.
-pub(crate) fn check_choice(name: &str) -> Result<()> {
+/// Checks that a choice or a feature from a file is spelled as the compiler's are.
+pub(crate) fn check_name(kind: &str, name: &str) -> Result<()> {
     const LONGEST: usize = 64;
-    let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+    let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_');
     let is_name = (1..=LONGEST).contains(&name.len()) && name.bytes().all(is_allowed);
-    ensure!(is_name, Input, "{name:?} is not the name of a choice");
+    ensure!(is_name, Input, "{name:?} is not the name of a {kind}");
     Ok(())
 }
 

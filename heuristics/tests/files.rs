@@ -79,8 +79,7 @@ fn adding_to_a_file_keeps_its_layout_and_its_rows() {
     let Timings { machine, samples } = timings();
     let without_threads =
         from_a_spreadsheet().lines().filter(|x| !x.contains("threads")).join("\r\n");
-    let utf16 = without_threads.encode_utf16().flat_map(u16::to_le_bytes).collect_vec();
-    for (old, new) in [(Vec::new(), 0), (without_threads.into_bytes(), 2), (utf16, 2)] {
+    for (old, new) in [(Vec::new(), 0), (without_threads.into_bytes(), 2)] {
         fs::write(&path, &old).unwrap();
         for sample in &samples[new..] {
             TimingsWriter::open(&path, machine.clone()).unwrap().add(sample).unwrap();
@@ -93,6 +92,20 @@ fn adding_to_a_file_keeps_its_layout_and_its_rows() {
         fs::write(&path, &other).unwrap();
         assert!(TimingsWriter::open(&path, machine.clone()).is_err());
         assert_eq!(fs::read_to_string(&path).unwrap(), other);
+    }
+}
+
+#[test]
+fn utf16_is_read_and_is_not_added_to() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("timings.csv");
+    for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+        let utf16 = from_a_spreadsheet().encode_utf16().flat_map(unit).collect_vec();
+        fs::write(&path, &utf16).unwrap();
+        assert_eq!(Timings::load(&path).unwrap(), timings());
+        let error = TimingsWriter::open(&path, timings().machine).err().unwrap();
+        assert!(error.to_string().ends_with("save it as UTF-8"));
+        assert_eq!(fs::read(&path).unwrap(), utf16);
     }
 }
 
@@ -125,6 +138,14 @@ fn a_choice_that_no_candidate_could_be_is_refused() {
     for choice in ["Along-Row", " along-row", "along-row.", ""] {
         let error = Learned::parse(&HEURISTIC.replace("along-row", choice)).unwrap_err();
         assert_eq!(error.to_string(), format!("{choice:?} is not the name of a choice"));
+    }
+}
+
+#[test]
+fn a_feature_that_no_question_could_have_is_refused() {
+    for feature in ["Width", " width", "width.", ""] {
+        let error = Learned::parse(&HEURISTIC.replace("width", feature)).unwrap_err();
+        assert_eq!(error.to_string(), format!("{feature:?} is not the name of a feature"));
     }
 }
 

@@ -1,114 +1,143 @@
 //! Reading timings, even after a trip through a spreadsheet.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use csv::StringRecord;
-use graphc_ir::{Result, bail, ensure, error};
+use graphc_ir::{Result, bail, ensure, error, text};
 use itertools::Itertools;
 use strum::VariantArray;
 
 use super::{COLUMNS, Machine, Sample, Timings, VERSION};
-use crate::question::check_choice;
-use crate::{Question, Topic, text_file};
-
-/// How a file arranges its cells.
-pub(super) struct Layout {
-    pub delimiter: u8,
-    /// Where each of [`COLUMNS`] is, and how many there are with the user's own.
-    pub positions: [usize; COLUMNS.len()],
-    pub width: usize,
-}
+use crate::question::check_name;
+use crate::{Question, Topic};
 
 type Features = BTreeMap<String, i64>;
 
+/// A file's rows. Its columns may come in any order, and among the user's own.
+pub(super) struct Table {
+    pub delimiter: u8,
+    /// In lower case.
+    pub header: StringRecord,
+    pub machine: Option<Machine>,
+    times: BTreeMap<(Topic, Features), BTreeMap<String, f64>>,
+}
+
 /// The rows that are not blank, each with the number of its line.
-fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = (usize, StringRecord)> {
+fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = (u64, StringRecord)> {
     let mut builder = csv::ReaderBuilder::new();
     builder.delimiter(delimiter).has_headers(false).flexible(true).trim(csv::Trim::All);
     // With rows of any length, text that is in memory can't fail to be read.
     let records = builder.from_reader(text.as_bytes()).into_records().flatten();
-    let (mut line, mut counted) = (1, 0);
-    let numbered = records.map(move |record| {
-        // The reader's own count goes wrong after blank lines and carriage returns.
-        let start = record.position().map_or(counted, |position| position.byte() as usize);
-        let start = text.len() - text[start..].trim_start_matches(['\r', '\n']).len();
-        let passed = &text[counted..start];
-        line += passed.matches(['\r', '\n']).count() - passed.matches("\r\n").count();
-        counted = start;
-        (line, record)
-    });
-    numbered.filter(|(_, record)| record.iter().any(|cell| !cell.is_empty()))
+    let filled = records.filter(|record| !record.as_slice().is_empty());
+    filled.map(|record| (record.position().map_or(0, csv::Position::line), record))
 }
 
-/// Where each column is, as far as `record` names them.
-fn locate(record: &StringRecord) -> [Option<usize>; COLUMNS.len()] {
-    let is = |cell: &str, name| cell.trim_start_matches('\u{feff}').eq_ignore_ascii_case(name);
-    COLUMNS.map(|name| record.iter().position(|cell| is(cell, name)))
+fn as_header(row: &StringRecord) -> StringRecord {
+    row.iter().map(|cell| cell.trim_start_matches('\u{feff}').to_lowercase()).collect()
 }
 
-/// Finds the header, below any title. Returns its line too.
-fn find_layout(text: &str) -> Result<(Layout, usize)> {
-    const MOST_TITLE_ROWS: usize = 20;
-    let tops = b",;\t|".iter().flat_map(|&delimiter| {
-        rows(text, delimiter).take(MOST_TITLE_ROWS).map(move |row| (delimiter, row))
-    });
-    let named = |record: &StringRecord| locate(record).iter().flatten().count();
-    let header = tops.min_by_key(|(_, (_, record))| std::cmp::Reverse(named(record)));
-    let Some((delimiter, (line, record))) = header.filter(|(_, (_, record))| named(record) > 0)
-    else {
-        bail!(Input, "no row names the columns of timings: {}", COLUMNS.join(", "))
-    };
-    let found = locate(&record);
-    if let Some((missing, _)) = COLUMNS.iter().zip(found).find(|(_, at)| at.is_none()) {
-        // A newer version may have other columns, and that is the better explanation.
-        let below = rows(text, delimiter).find(|&(own, _)| own > line);
-        if let Some(version) = below.as_ref().and_then(|(_, row)| row.get(found[0]?)) {
-            check_version(version)?;
+impl Table {
+    pub fn parse(text: &str) -> Result<Self> {
+        const MOST_TITLE_ROWS: usize = 20;
+        // The reader's line numbers are right only if no line is empty, and each ends in `\n`.
+        let text = &text.replace("\r\n", "\n").replace(['\r', '\n'], " \n");
+        let tops = b",;\t|".iter().flat_map(|&delimiter| {
+            let top = rows(text, delimiter).take(MOST_TITLE_ROWS);
+            top.map(move |(line, row)| (delimiter, line, as_header(&row)))
+        });
+        let named = |row: &StringRecord| row.iter().filter(|cell| COLUMNS.contains(cell)).count();
+        let best = tops.filter(|top| named(&top.2) > 0).min_by_key(|top| Reverse(named(&top.2)));
+        let Some((delimiter, first, header)) = best else {
+            bail!(Input, "no row names the columns of timings: {}", COLUMNS.join(", "))
+        };
+        let mut table = Self { delimiter, header, machine: None, times: BTreeMap::new() };
+        let mut below = rows(text, delimiter).filter(|&(line, _)| line > first).peekable();
+        for name in COLUMNS {
+            let count = table.header.iter().filter(|&cell| cell == name).count();
+            if let (0, Some((_, row))) = (count, below.peek()) {
+                // A newer version may have other columns, and that is the better explanation.
+                check_version(table.cell(row, "version"))?;
+            }
+            ensure!(count > 0, Input, "line {first}: there is no column named {name}");
+            ensure!(count == 1, Input, "line {first}: {count} columns are named {name}");
         }
-        bail!(Input, "line {line}: there is no column named {missing}");
+        for (line, row) in below {
+            // Files that were joined have a header each.
+            if !row[0].starts_with('#') && as_header(&row) != table.header {
+                table.add(&row).map_err(|error| error.within(format!("line {line}")))?;
+            }
+        }
+        Ok(table)
     }
-    for name in COLUMNS {
-        let count = record.iter().filter(|cell| cell.eq_ignore_ascii_case(name)).count();
-        ensure!(count <= 1, Input, "line {line}: {count} columns are named {name}");
+
+    fn cell<'a>(&self, row: &'a StringRecord, name: &str) -> &'a str {
+        self.header.iter().zip(row).find(|&(own, _)| own == name).map_or("", |(_, cell)| cell)
     }
-    let positions = found.map(Option::unwrap_or_default);
-    Ok((Layout { delimiter, positions, width: record.len() }, line))
+
+    fn add(&mut self, row: &StringRecord) -> Result<()> {
+        let cells = COLUMNS.map(|name| self.cell(row, name));
+        let [version, cpu, isa, topic, shape, choice, time] = cells;
+        check_version(version)?;
+        for (name, cell) in COLUMNS.iter().zip(cells) {
+            ensure!(!cell.is_empty(), Input, "the {name} cell is empty");
+            // Reports print cells, and an escape code would command the terminal.
+            let is_text = !cell.contains(|c: char| c.is_control() && !c.is_whitespace());
+            ensure!(is_text, Input, "it has a control character");
+        }
+        let width = self.header.len();
+        let fits = row.iter().skip(width).all(str::is_empty);
+        ensure!(fits, Input, "it has {} cells, and the header {width}", row.len());
+
+        let machine = Machine { cpu: cpu.split_whitespace().join(" "), isa: isa.to_lowercase() };
+        let first = self.machine.get_or_insert_with(|| machine.clone());
+        ensure!(
+            first.isa == machine.isa && first.cpu.eq_ignore_ascii_case(&machine.cpu),
+            Input,
+            "it was timed on {machine}, and earlier rows on {first}; keep a file for each"
+        );
+        let Ok(topic) = topic.to_lowercase().parse() else {
+            let topics = Topic::VARIANTS.iter().join(", ");
+            bail!(Input, "{topic:?} is none of the questions: {topics}")
+        };
+        let choice = choice.to_ascii_lowercase();
+        check_name("choice", &choice)?;
+        let (time, times) = (nanoseconds(time)?, self.times.entry((topic, features(shape)?)));
+        // Noise only ever adds, so the least of several timings is the truest.
+        let least = times.or_default().entry(choice).or_insert(time);
+        *least = least.min(time);
+        Ok(())
+    }
 }
 
+/// Passes an empty cell, which is reported as such.
 fn check_version(cell: &str) -> Result<()> {
-    let version: f64 = cell.replace(',', ".").parse().unwrap_or(0.0);
-    ensure!(version >= 1.0 && version.fract() == 0.0, Input, "{cell:?} is not a version");
-    ensure!(
-        version <= f64::from(VERSION),
-        Input,
-        "these timings have version {version}, and this graphc reads up to {VERSION}; upgrade it"
-    );
-    Ok(())
+    match cell.replace(',', ".").parse() {
+        Ok(version) => crate::check_version("these timings have", version, VERSION),
+        Err(_) if cell.is_empty() => Ok(()),
+        Err(_) => bail!(Input, "{cell:?} is not a version"),
+    }
 }
 
 /// A time, with a decimal point or comma, and perhaps with its thousands set apart.
 fn nanoseconds(cell: &str) -> Result<f64> {
     let bare = cell.replace(|c: char| c.is_whitespace() || matches!(c, '\'' | '’'), "");
-    let marks = bare.matches([',', '.']).collect_vec();
-    let (whole, fraction) = match bare.rsplit_once([',', '.']) {
-        Some(parts) if marks.len() == 1 || !marks.iter().all_equal() => parts,
-        _ => (&bare[..], ""),
+    let groups = bare.split([',', '.']).collect_vec();
+    let is_triple = |group: &str| group.len() == 3 && group.bytes().all(|x| x.is_ascii_digit());
+    let has_both_marks = bare.contains(',') && bare.contains('.');
+    let digits = match groups[..] {
+        [whole, rest] if is_triple(rest) && matches!(whole.parse(), Ok(1..1000)) => {
+            bail!(Input, "the time {cell:?} could have thousands or decimals; give it one decimal")
+        }
+        [_, _, .., last] if !has_both_marks && is_triple(last) => groups.concat(),
+        [whole, fraction] => format!("{whole}.{fraction}"),
+        [ref whole @ .., last, fraction] if has_both_marks && is_triple(last) => {
+            format!("{}{last}.{fraction}", whole.concat())
+        }
+        _ => bare.clone(),
     };
-    let could_be_thousands = marks.len() == 1
-        && (1..=3).contains(&whole.len())
-        && !whole.starts_with('0')
-        && fraction.len() == 3
-        && fraction.bytes().all(|byte| byte.is_ascii_digit());
-    ensure!(
-        !could_be_thousands,
-        Input,
-        "the time {cell:?} could have thousands or decimals; save the column with one decimal"
-    );
-    let groups = whole.split([',', '.']).collect_vec();
-    let is_grouped_well = groups.len() == 1 || groups[groups.len() - 1].len() == 3;
-    let digits = groups.concat() + if fraction.is_empty() { "" } else { "." } + fraction;
-    let time = digits.parse().ok().filter(|time| is_grouped_well && (1e-3..1e15).contains(time));
+    let time = digits.parse().ok().filter(|time| (1e-3..1e15).contains(time));
     time.ok_or_else(|| error!(Input, "{cell:?} is not a positive number of nanoseconds"))
 }
 
@@ -124,82 +153,15 @@ fn features(cell: &str) -> Result<Features> {
     Ok(features)
 }
 
-/// The rows so far.
-#[derive(Default)]
-pub(super) struct Table {
-    pub machine: Option<Machine>,
-    times: BTreeMap<(Topic, Features), BTreeMap<String, f64>>,
-}
-
-impl Table {
-    pub fn parse(text: &str) -> Result<(Self, Layout)> {
-        let (layout, header) = find_layout(text)?;
-        let mut table = Self::default();
-        for (line, record) in rows(text, layout.delimiter).filter(|&(line, _)| line > header) {
-            // Files that were joined have a header each.
-            if locate(&record) != layout.positions.map(Some) && !record[0].starts_with('#') {
-                table
-                    .add(&record, &layout)
-                    .map_err(|error| error.within(format!("line {line}")))?;
-            }
-        }
-        Ok((table, layout))
-    }
-
-    fn add(&mut self, record: &StringRecord, layout: &Layout) -> Result<()> {
-        let cells = layout.positions.map(|position| record.get(position).unwrap_or_default());
-        let [version, cpu, isa, topic, shape, choice, time] = cells;
-        if !version.is_empty() {
-            check_version(version)?;
-        }
-        if let Some((name, _)) = COLUMNS.iter().zip(cells).find(|(_, cell)| cell.is_empty()) {
-            bail!(Input, "the {name} cell is empty");
-        }
-        let has_extra = record.iter().skip(layout.width).any(|cell| !cell.is_empty());
-        ensure!(
-            !has_extra,
-            Input,
-            "it has {} cells, and the header {}",
-            record.len(),
-            layout.width
-        );
-
-        let machine = Machine { cpu: cpu.split_whitespace().join(" "), isa: isa.to_lowercase() };
-        // Reports print these, and an escape code would command the terminal.
-        let is_text = |cell: &str| !cell.contains(|c: char| c.is_control() && !c.is_whitespace());
-        ensure!(cells.into_iter().all(is_text), Input, "it has a control character");
-        let first = self.machine.get_or_insert_with(|| machine.clone());
-        ensure!(
-            first.isa == machine.isa && first.cpu.eq_ignore_ascii_case(&machine.cpu),
-            Input,
-            "it was timed on {machine}, and earlier rows on {first}; keep a file for each"
-        );
-        let topic = topic.to_lowercase().parse().map_err(|_| {
-            error!(
-                Input,
-                "{topic:?} is none of the questions: {}",
-                Topic::VARIANTS.iter().join(", ")
-            )
-        })?;
-        let choice = choice.to_ascii_lowercase();
-        check_choice(&choice)?;
-        let (time, times) = (nanoseconds(time)?, self.times.entry((topic, features(shape)?)));
-        // Noise only ever adds, so the least of several timings is the truest.
-        let least = times.or_default().entry(choice).or_insert(time);
-        *least = least.min(time);
-        Ok(())
-    }
-}
-
 impl Timings {
     /// Reads a CSV file. An error names the line at fault.
     pub fn load(path: &Path) -> Result<Self> {
-        Self::parse(&text_file::read(path)?.0).map_err(|error| error.within(path.display()))
+        Self::parse(&text::read(path)?.0).map_err(|error| error.within(path.display()))
     }
 
     /// Reads the text of such a file. A shape with one choice says nothing, and is left out.
     pub fn parse(text: &str) -> Result<Self> {
-        let (Table { machine, times }, _) = Table::parse(text)?;
+        let Table { machine, times, .. } = Table::parse(text)?;
         let compared = times.into_iter().filter(|(_, times)| times.len() > 1);
         let samples = compared.filter_map(|((topic, features), times)| {
             Sample::new(Question::new(topic, features, times.keys()), times.into_values().collect())

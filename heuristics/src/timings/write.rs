@@ -1,81 +1,71 @@
 //! Adding timings to a file.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use graphc_ir::{Error, Result, bail, error};
+use encoding_rs::UTF_8;
+use graphc_ir::{Error, Result, bail, ensure, error, text};
 use itertools::Itertools;
 
-use super::read::{Layout, Table};
+use super::read::Table;
 use super::{COLUMNS, Machine, Sample, VERSION};
-use crate::text_file::{self, Encoding};
 
-/// Appends samples to a CSV file, in the layout that the file already has.
-///
-/// Each sample is written at once and whole, so an interruption loses none.
+/// Appends samples to a CSV file, with the columns and the delimiter that the file already has.
 pub struct TimingsWriter {
-    file: File,
+    rows: csv::Writer<File>,
+    header: csv::StringRecord,
+    /// Spreadsheets that separate with semicolons do so because of their decimal commas.
+    decimal_mark: &'static str,
     path: PathBuf,
     machine: Machine,
-    layout: Layout,
-    encoding: Encoding,
-    line_end: &'static str,
 }
 
-fn failure(path: &Path, cause: impl std::fmt::Display) -> Error {
-    error!(Io, "can't write {}: {cause}", path.display())
+fn unwritable(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |cause| error!(Io, "can't write {}: {cause}", path.display())
 }
 
 impl TimingsWriter {
     /// Opens or creates the file. One that holds anything but timings of `machine` is left alone.
     pub fn open(path: &Path, machine: Machine) -> Result<Self> {
-        let (text, encoding) =
-            if path.is_file() { text_file::read(path)? } else { Default::default() };
-        let is_new = text.trim().is_empty();
-        let header = COLUMNS.join(",");
-        let (table, layout) = Table::parse(if is_new { &header } else { &text })
-            .map_err(|error| error.within(format!("can't add to {}", path.display())))?;
+        let (old, encoding) =
+            if path.is_file() { text::read(path)? } else { (String::new(), UTF_8) };
+        let place = format!("can't add to {}", path.display());
+        ensure!(encoding == UTF_8, Input, "{place}: it is UTF-16; save it as UTF-8");
+        let lead = match old.chars().last() {
+            _ if old.trim().is_empty() => COLUMNS.join(",") + "\n",
+            Some('\n' | '\r') => String::new(),
+            _ => "\n".to_owned(),
+        };
+        let table = Table::parse(&(old + &lead)).map_err(|error| error.within(place))?;
         if let Some(other) = table.machine.filter(|other| *other != machine) {
             bail!(Input, "{} holds timings of {other}, and this is {machine}", path.display());
         }
         let file = File::options().append(true).create(true).open(path);
-        let file = file.map_err(|cause| failure(path, cause))?;
-        let line_end = if text.contains("\r\n") { "\r\n" } else { "\n" };
-        let mut writer = Self { file, path: path.to_owned(), machine, layout, encoding, line_end };
-        if is_new {
-            writer.write(&(header + line_end))?;
-        } else if !text.ends_with(['\n', '\r']) {
-            writer.write(line_end)?;
-        }
-        Ok(writer)
+        let mut file = file.map_err(unwritable(path))?;
+        file.write_all(lead.as_bytes()).map_err(unwritable(path))?;
+        Ok(Self {
+            rows: csv::WriterBuilder::new().delimiter(table.delimiter).from_writer(file),
+            header: table.header,
+            decimal_mark: if table.delimiter == b';' { "," } else { "." },
+            path: path.to_owned(),
+            machine,
+        })
     }
 
-    fn write(&mut self, text: &str) -> Result<()> {
-        self.file.write_all(&self.encoding.encode(text)).map_err(|cause| failure(&self.path, cause))
-    }
-
-    /// Adds a row for each candidate.
+    /// Adds a row for each candidate. They are written together, so an interruption loses none.
     pub fn add(&mut self, sample: &Sample) -> Result<()> {
-        let (question, Layout { delimiter, positions, width }) = (sample.question(), &self.layout);
+        let (question, Machine { cpu, isa }) = (sample.question(), &self.machine);
+        let (version, topic) = (VERSION.to_string(), question.topic().to_string());
         let features = question.features().map(|(name, value)| format!("{name}={value}")).join(" ");
-        let mut builder = csv::WriterBuilder::new();
-        if self.line_end == "\r\n" {
-            builder.terminator(csv::Terminator::CRLF);
-        }
-        let mut rows = builder.delimiter(*delimiter).from_writer(Vec::new());
         for (choice, time) in sample.times() {
-            // Spreadsheets that separate with semicolons do so because of their decimal commas.
-            let time =
-                format!("{time:.1}").replace('.', if *delimiter == b';' { "," } else { "." });
-            let (version, topic) = (VERSION.to_string(), question.topic().to_string());
-            let Machine { cpu, isa } = &self.machine;
+            let time = format!("{time:.1}").replace('.', self.decimal_mark);
             let cells = [&version, cpu, isa, &topic, &features, choice, &time];
-            let mut row = vec![""; *width];
-            positions.iter().zip(cells).for_each(|(&position, cell)| row[position] = cell);
-            rows.write_record(row).map_err(|cause| failure(&self.path, cause))?;
+            let cell =
+                |name| COLUMNS.iter().position(|&own| own == name).map_or("", |at| cells[at]);
+            let written = self.rows.write_record(self.header.iter().map(cell));
+            written.map_err(io::Error::from).map_err(unwritable(&self.path))?;
         }
-        let bytes = rows.into_inner().map_err(|cause| failure(&self.path, cause))?;
-        self.write(&String::from_utf8_lossy(&bytes))
+        self.rows.flush().map_err(unwritable(&self.path))
     }
 }

@@ -25,8 +25,21 @@ mod elements;
 mod parse;
 mod print;
 
+use std::path::Path;
+
+use encoding_rs::{Encoding, UTF_8};
 pub use parse::parse;
 pub use print::print;
 
+use crate::Result;
+use crate::data_file::unreadable;
+
 /// The version of the format that is printed, and the newest that is read.
 pub const VERSION: u64 = 1;
+
+/// The text of a file, and its encoding: UTF-8, unless a byte order mark says otherwise.
+pub fn read(path: &Path) -> Result<(String, &'static Encoding)> {
+    let bytes = std::fs::read(path).map_err(|cause| unreadable(path, cause))?;
+    let (text, encoding, _) = UTF_8.decode(&bytes);
+    Ok((text.into_owned(), encoding))
+}
