@@ -1,145 +1,95 @@
 //! What goes to standard error: errors, warnings, progress and, on request, how long each span took.
 
-use std::collections::HashMap;
-use std::fmt::{self, Display, Write as _};
-use std::io::{self, IsTerminal, Write};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::fmt;
+use std::io::{self, Write};
+use std::sync::LazyLock;
+use std::time::Duration;
 
-use anstyle::{AnsiColor, Style};
-use tracing::field::Field;
-use tracing::span::{Attributes, Id, Record};
-use tracing::{Event, Level, Metadata, Subscriber};
+use anstyle::AnsiColor;
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::{DefaultFields, FmtSpan, Writer};
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, FormattedFields};
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::registry::LookupSpan;
 
-const ERASE_LINE: &str = "\r\x1b[K";
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-fn is_capable(stream: impl IsTerminal) -> bool {
-    stream.is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
+/// Shows `bar` on a terminal, below the log's lines.
+pub(super) fn progress(bar: ProgressBar, template: &str) -> ProgressBar {
+    BARS.add(bar.with_style(ProgressStyle::with_template(template).expect("the template is valid")))
 }
 
-/// `style` if `stream` is a terminal whose user wants colour, and otherwise no style.
-pub(super) fn style_for(stream: impl IsTerminal, style: Style) -> Style {
-    let is_unwanted = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-    if is_capable(stream) && !is_unwanted { style } else { Style::new() }
-}
-
-/// Text that may quote a model, without the characters that would command a terminal.
-struct Inert<'a>(&'a str);
-
-impl Display for Inert<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|c| match c.is_control() && c != '\n' {
-            true => c.escape_debug().fmt(f),
-            false => f.write_char(c),
-        })
-    }
-}
-
-fn report(kind: &str, colour: AnsiColor, message: impl Display) {
-    let style = style_for(io::stderr(), colour.on_default().bold());
-    let erase = if is_capable(io::stderr()) { ERASE_LINE } else { "" };
-    let message = Inert(&message.to_string()).to_string();
-    // There is nowhere left to report that this failed.
-    _ = writeln!(io::stderr(), "{erase}{style}{kind}:{style:#} {message}");
-}
-
-pub(super) fn error(message: impl Display) {
-    report("error", AnsiColor::Red, message);
-}
-
-/// Does `work`. If that takes more than a second, a terminal shows `activity` and a clock meanwhile.
-pub(super) fn busy<T>(activity: &str, work: impl FnOnce() -> T) -> T {
-    if !is_capable(io::stderr()) {
+/// Does `work`, while a terminal shows `activity` and a clock.
+pub(super) fn busy<T>(activity: &'static str, work: impl FnOnce() -> T) -> T {
+    if BARS.is_hidden() {
         return work();
     }
-    thread::scope(|scope| {
-        let (_working, ended) = mpsc::channel::<()>();
-        let show = move || {
-            let mut seconds = 0;
-            while ended.recv_timeout(Duration::from_secs(1)) == Err(RecvTimeoutError::Timeout) {
-                seconds += 1;
-                _ = write!(io::stderr(), "{ERASE_LINE}{activity}.. {seconds} s");
-            }
-            if seconds > 0 {
-                _ = write!(io::stderr(), "{ERASE_LINE}");
-            }
-        };
-        _ = thread::Builder::new().spawn_scoped(scope, show);
-        work()
-    })
+    let spinner = progress(ProgressBar::new_spinner().with_message(activity), "{msg}.. {elapsed}");
+    spinner.enable_steady_tick(Duration::from_secs(1));
+    work()
 }
 
-/// Prints warnings from now on, and whatever else `GRAPHC_LOG` asks for.
+/// Prints errors and warnings from now on, and whatever else `GRAPHC_LOG` asks for.
 pub(super) fn install() {
     let wanted = std::env::var("GRAPHC_LOG").ok().filter(|name| !name.is_empty());
     let level = wanted.as_deref().map_or(Ok(Level::WARN), str::parse);
-    let logger = Logger {
-        level: level.as_ref().map_or(Level::WARN, |&level| level.max(Level::WARN)),
-        last_id: AtomicU64::new(0),
-        spans: Mutex::default(),
-    };
-    _ = tracing::subscriber::set_global_default(logger);
+    let most = level.as_ref().map_or(Level::WARN, |&level| level.max(Level::WARN));
+    let lines = tracing_subscriber::fmt::layer().with_span_events(FmtSpan::CLOSE);
+    tracing_subscriber::registry()
+        .with(lines.event_format(Line).with_writer(|| AboveBars).log_internal_errors(false))
+        .with(Targets::new().with_target("graphc", most))
+        .init();
     if level.is_err() {
         tracing::warn!("GRAPHC_LOG is none of warn, info, debug and trace");
     }
 }
 
-struct Logger {
-    level: Level,
-    last_id: AtomicU64,
-    /// The title and start of each open span.
-    spans: Mutex<HashMap<Id, (String, Instant)>>,
-}
+/// The form `warning: message`. Below warnings, the spans come before the message.
+struct Line;
 
-impl Logger {
-    fn spans(&self) -> MutexGuard<'_, HashMap<Id, (String, Instant)>> {
-        self.spans.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-fn append_to(text: &mut String) -> impl FnMut(&Field, &dyn fmt::Debug) {
-    move |field, value| match field.name() {
-        "message" => _ = write!(text, "{value:?}"),
-        name => _ = write!(text, " {name}={value:?}"),
-    }
-}
-
-impl Subscriber for Logger {
-    fn enabled(&self, metadata: &Metadata) -> bool {
-        *metadata.level() <= self.level && metadata.target().starts_with("graphc")
-    }
-
-    fn new_span(&self, span: &Attributes) -> Id {
-        let mut title = span.metadata().name().to_owned();
-        span.record(&mut append_to(&mut title));
-        let id = Id::from_u64(self.last_id.fetch_add(1, Ordering::Relaxed) + 1);
-        self.spans().insert(id.clone(), (title, Instant::now()));
-        id
-    }
-
-    fn try_close(&self, id: Id) -> bool {
-        let mut spans = self.spans();
-        let Some((title, start)) = spans.remove(&id) else { return false };
-        let (ms, indent) = (start.elapsed().as_secs_f64() * 1e3, "  ".repeat(spans.len()));
-        report("debug", AnsiColor::Blue, format_args!("{ms:10.3} ms  {indent}{title}"));
-        true
-    }
-
-    fn event(&self, event: &Event) {
+impl<S: Subscriber + for<'a> LookupSpan<'a>> FormatEvent<S, DefaultFields> for Line {
+    fn format_event(
+        &self,
+        context: &FmtContext<'_, S, DefaultFields>,
+        mut line: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
+        let (kind, colour, spans) = match *event.metadata().level() {
+            Level::ERROR => ("error", AnsiColor::Red, None),
+            Level::WARN => ("warning", AnsiColor::Yellow, None),
+            _ => ("debug", AnsiColor::Blue, context.event_scope()),
+        };
         let mut message = String::new();
-        event.record(&mut append_to(&mut message));
-        match *event.metadata().level() {
-            Level::ERROR => error(message),
-            Level::WARN => report("warning", AnsiColor::Yellow, message),
-            level => report(&level.as_str().to_lowercase(), AnsiColor::Blue, message),
+        for span in spans.into_iter().flat_map(|spans| spans.from_root()) {
+            let extensions = span.extensions();
+            message += match extensions.get::<FormattedFields<DefaultFields>>() {
+                Some(fields) if !fields.is_empty() => fields,
+                _ => span.name(),
+            };
+            message += ": ";
         }
+        context.format_fields(Writer::new(&mut message), event)?;
+        let style = colour.on_default().bold();
+        write!(line, "{style}{kind}:{style:#} ")?;
+        // A message may quote a model, whose control characters would command a terminal.
+        message.chars().try_for_each(|c| match c.is_control() && c != '\n' {
+            true => write!(line, "{}", c.escape_debug()),
+            false => line.write_char(c),
+        })?;
+        writeln!(line)
+    }
+}
+
+struct AboveBars;
+
+impl Write for AboveBars {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        BARS.suspend(|| anstream::stderr().write_all(line)).map(|()| line.len())
     }
 
-    fn record(&self, _: &Id, _: &Record) {}
-    fn record_follows_from(&self, _: &Id, _: &Id) {}
-    fn enter(&self, _: &Id) {}
-    fn exit(&self, _: &Id) {}
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }

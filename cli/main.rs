@@ -100,6 +100,11 @@ impl From<io::Error> for Failure {
 
 type Outcome<T = ()> = Result<T, Failure>;
 
+fn print_json(out: &mut dyn Write, report: &impl serde::Serialize) -> Outcome {
+    serde_json::to_writer_pretty(&mut *out, report).map_err(io::Error::from)?;
+    Ok(writeln!(out)?)
+}
+
 fn main() -> ExitCode {
     let command = Command::parse();
     log::install();
@@ -112,14 +117,14 @@ fn main() -> ExitCode {
             return ExitCode::SUCCESS;
         }
         Err(Failure::Usage(message)) => {
-            log::error(message);
+            tracing::error!("{message}");
             return ExitCode::from(2);
         }
-        Err(Failure::Output(cause)) => log::error(format_args!("can't print: {cause}")),
+        Err(Failure::Output(cause)) => tracing::error!("can't print: {cause}"),
         Err(Failure::Error(error)) if error.kind() == ErrorKind::Limit => {
-            log::error(format_args!("{error}\n(--help lists the flags that set limits)"));
+            tracing::error!("{error}\n(--help lists the flags that set limits)");
         }
-        Err(Failure::Error(error)) => log::error(error),
+        Err(Failure::Error(error)) => tracing::error!("{error}"),
     }
     ExitCode::FAILURE
 }

@@ -2,10 +2,9 @@
 
 use std::io::{self, Write};
 
+use anstream::{AutoStream, ColorChoice};
 use anstyle::Style;
 use itertools::Itertools;
-
-use super::log::style_for;
 
 /// Prints `rows` under `titles`. A column whose title starts with `>` is aligned right. If all
 /// titles are blank, there is no heading.
@@ -32,7 +31,8 @@ pub(super) fn print<const N: usize>(
         (0..N).filter(|&column| widths[column] > 0).map(cell).join("  ").trim_end().to_owned()
     };
     if heading.iter().any(|title| !title.is_empty()) {
-        let bold = style_for(io::stdout(), Style::new().bold());
+        let is_plain = AutoStream::choice(&io::stdout()) == ColorChoice::Never;
+        let bold = if is_plain { Style::new() } else { Style::new().bold() };
         writeln!(out, "{bold}{}{bold:#}", line(&heading))?;
     }
     rows.iter().try_for_each(|row| writeln!(out, "{}", line(row)))

@@ -9,7 +9,7 @@ use graphc::DType;
 use graphc_passes::Settings;
 
 pub(super) struct Ceilings {
-    /// Operations per second, by the type of a tile's activations.
+    /// Operations per second, by the type of a microkernel's activations.
     pub arithmetic: BTreeMap<DType, f64>,
     /// Bytes per second, from beyond the caches.
     pub bandwidth: Option<f64>,

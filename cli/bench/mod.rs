@@ -18,7 +18,7 @@ use self::recorder::Recorder;
 use self::samples::Samples;
 use super::job::JobArgs;
 use super::log::busy;
-use super::{Outcome, files, table};
+use super::{Outcome, files, print_json, table};
 
 const LONGEST_WARM_UP: Duration = Duration::from_millis(200);
 
@@ -116,8 +116,7 @@ pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
         profile: args.profile.then(|| Profile::new(&recorder.steps, settings)),
     };
     if args.json {
-        serde_json::to_writer_pretty(&mut *out, &report).map_err(io::Error::from)?;
-        return Ok(writeln!(out)?);
+        return print_json(out, &report);
     }
     Ok(report.print(out)?)
 }

@@ -19,7 +19,7 @@ use super::samples::Samples;
 pub(super) struct Kind {
     pub work: String,
     pub kernels: Vec<String>,
-    /// The operations of its tiles, and the type of their activations.
+    /// The operations of its microkernels, and the type of their activations.
     pub arithmetic: Option<(i64, DType)>,
 }
 
@@ -68,7 +68,7 @@ fn bytes_touched(step: &Step, plan: &Plan, sizes: &Sizes) -> i64 {
 }
 
 pub(super) struct Recorder {
-    /// The steps of all stages, in order.
+    /// The steps of all segments, in order.
     pub steps: Vec<Record>,
     /// The position of the step that is running, and when it began.
     next: usize,

@@ -12,7 +12,7 @@ use graphc_heuristics::{Question, Sample, TimingsWriter, Topic};
 use graphc_ir::{Result, Sizes, ensure};
 use graphc_passes::Note;
 use graphc_tune::{Stopwatch, machine};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 use itertools::Itertools;
 use strum::VariantArray;
 
@@ -21,7 +21,7 @@ use crate::bench::parse_seconds;
 use crate::flags::isa_parser;
 use crate::inputs::InputArgs;
 use crate::overwrite::{files_of, keep_apart};
-use crate::{Outcome, table};
+use crate::{Outcome, log, table};
 
 /// If so many probes in a row raise no question, its topic has one candidate on this machine.
 const MOST_MISSES: usize = 40;
@@ -83,11 +83,10 @@ pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
         compile().map_err(|error| error.within(path.display()))?;
     }
 
-    let style = ProgressStyle::with_template("{wide_bar} {percent:>3}%  {msg}");
     let mut collector = Collector {
         writer: TimingsWriter::open(&args.output, machine(&settings.target))?,
         stopwatch: Stopwatch::new(&settings.target),
-        bar: ProgressBar::new(1000).with_style(style.expect("the template is valid")),
+        bar: log::progress(ProgressBar::new(1000), "{wide_bar} {percent:>3}%  {msg}"),
         start: Instant::now(),
         duration: args.seconds,
         counts: BTreeMap::new(),
@@ -170,7 +169,7 @@ impl Collector<'_> {
         for (index, question) in questions.iter().enumerate() {
             if !self.has_time() {
                 let left = questions.len() - index;
-                self.bar.suspend(|| tracing::warn!("time ran out with {left} shapes left"));
+                tracing::warn!("time ran out with {left} shapes left");
                 break;
             }
             let times = self.stopwatch.time_question(question)?;

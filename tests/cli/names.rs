@@ -95,7 +95,7 @@ fn on_a_terminal() {
     {
         folder.succeed(&format!("{command} model.gir"));
     }
-    folder.fail("run model.gir --dim other=1", 1, &["\\u{1b}[2J"]);
+    folder.fail("run model.gir --dim other=1", 1, &["\\x1b[2J"]);
     folder.write("model.onnx", onnx(&[node(HOSTILE, "y", &[])]));
-    folder.fail("run model.onnx", 1, &["unsupported operators", "\\u{1b}[2J"]);
+    folder.fail("run model.onnx", 1, &["unsupported operators", "\\x1b[2J"]);
 }

@@ -70,7 +70,7 @@ fn the_log_gives_the_time_of_each_pass() {
     let mut command = folder.command("run model.gir --dim length=2");
     let [printed, log] = Folder::finish(command.env("GRAPHC_LOG", "debug"), 0);
     assert_eq!(printed.lines().count(), 1);
-    assert_has(&log, &["ms load", "\"attention\"", "ms codegen"]);
+    assert_has(&log, &["load: close time.busy=", "\"attention\": close", "codegen: close"]);
     let [_, log] = Folder::finish(command.env("GRAPHC_LOG", "loud"), 0);
     assert_has(&log, &["warning: GRAPHC_LOG"]);
 }
