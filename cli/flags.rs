@@ -27,7 +27,7 @@ pub(super) struct CompileArgs {
     #[arg(long, value_name = "SCHEME", value_parser = one_of(&[("w8a8", Quantization::W8A8)]))]
     quantize: Option<Quantization>,
 
-    /// Leave this dimension open, so that the code serves all of its sizes
+    /// Keep this dimension symbolic, so that the code serves all of its sizes
     #[arg(long, value_name = "NAME")]
     open: Vec<String>,
 

@@ -1,6 +1,6 @@
 //! The report on a compiled model: what was fused, chosen and refused.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::{self, Display, Formatter};
 use std::hash::Hash;
 use std::sync::Arc;
@@ -9,11 +9,12 @@ use graphc_driver::Provenance;
 use graphc_heuristics::Decision;
 use graphc_ir::{Graph, Name, Op, Result, Sizes};
 use graphc_passes::Note;
-use graphc_plan::{Plan, Step, Weight, Work};
+use graphc_plan::{Weight, Work};
 use itertools::Itertools;
+use serde::{Serialize, Serializer};
 
 use crate::session::{Compiled, Watcher};
-use crate::{Isa, Session, TensorView};
+use crate::{Isa, Session, TensorView, Topic};
 
 const MOST_LISTED_STEPS: usize = 4;
 
@@ -23,28 +24,159 @@ impl Session {
     ///
     /// The wording may change in any release.
     pub fn explain(&self, inputs: &[(&str, TensorView)]) -> Result<String> {
-        let mut stages = Stages::default();
-        self.watch(inputs, None, &mut stages)?;
-        let (settings, count) = (&self.0.settings, stages.0.len());
-        let threads = Count(settings.threads, "thread");
-        let mut text = format!("compiled for {} and {threads}\n", settings.target.isa);
-        for (index, report) in stages.0.iter().enumerate() {
-            if count > 1 {
-                text += &format!("\nstage {} of {count}\n", index + 1);
-            }
-            text += report;
-        }
-        Ok(text)
+        Ok(Explanation::of(self, inputs)?.to_string())
     }
 }
 
-#[derive(Default)]
-struct Stages(Vec<String>);
+/// The report as data. Its fields are the keys of `graphc explain --json`.
+#[derive(Serialize)]
+pub struct Explanation {
+    isa: String,
+    threads: usize,
+    segments: Vec<Segment>,
+}
 
-impl Watcher for Stages {
+/// The part of a model between two graph breaks.
+#[derive(Serialize)]
+struct Segment {
+    specialised_on: BTreeMap<String, i64>,
+    size_hints: BTreeMap<String, i64>,
+    guards: Vec<String>,
+    nodes_imported: usize,
+    nodes_optimised: usize,
+    weight_bytes: usize,
+    /// `None` if the interpreter runs the whole graph.
+    steps: Option<Vec<Step>>,
+    choices: Vec<Labelled<Choice>>,
+    refusals: Vec<Labelled<Refusal>>,
+}
+
+type Step = Labelled<Nest>;
+
+/// An entry, and the label of the node that it is about. Equal layers differ only in that.
+#[derive(Serialize)]
+struct Labelled<T> {
+    label: Option<String>,
+    #[serde(flatten)]
+    entry: T,
+}
+
+#[derive(Serialize, PartialEq, Eq, Hash)]
+struct Nest {
+    summary: String,
+    nodes: Vec<String>,
+    kernels: Vec<Kernel>,
+    interpreted: bool,
+}
+
+#[derive(Serialize, PartialEq, Eq, Hash)]
+struct Kernel {
+    name: String,
+    tuned: bool,
+}
+
+#[derive(Serialize, PartialEq, Eq, Hash)]
+struct Choice {
+    question: Topic,
+    #[serde(serialize_with = "as_map")]
+    features: Vec<(String, i64)>,
+    candidates: Vec<String>,
+    choice: String,
+    by: String,
+    reason: String,
+}
+
+#[derive(Serialize, PartialEq, Eq, Hash)]
+struct Refusal {
+    what: String,
+    why: String,
+}
+
+fn as_map<S: Serializer>(pairs: &[(String, i64)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(pairs.iter().map(|(name, value)| (name, value)))
+}
+
+impl Explanation {
+    /// Compiles what a run of `session` on these inputs would need.
+    pub fn of(session: &Session, inputs: &[(&str, TensorView)]) -> Result<Self> {
+        let settings = &session.0.settings;
+        let isa = settings.target.isa.to_string();
+        let mut report = Self { isa, threads: settings.threads, segments: Vec::new() };
+        session.watch(inputs, None, &mut report)?;
+        Ok(report)
+    }
+}
+
+impl Watcher for Explanation {
     fn segment(&mut self, compiled: &Compiled, _: &[TensorView], _: &Sizes) -> Result<()> {
-        self.0.push(Report(compiled).to_string());
+        self.segments.push(Segment::of(compiled));
         Ok(())
+    }
+}
+
+impl Segment {
+    fn of(compiled: &Compiled) -> Self {
+        let Provenance { imported, optimised, notes } = &compiled.artifact.provenance;
+        let plan = compiled.executable.as_ref().map(|executable| executable.plan());
+        let by_name =
+            |sizes: &Sizes| sizes.iter().map(|(name, &size)| (name.to_string(), size)).collect();
+        let computed = |graph: &Graph| {
+            graph.computed_values().filter(|&x| !matches!(graph[x].op, Op::Input(..))).count()
+        };
+        let (mut choices, mut refusals) = (Vec::new(), Vec::new());
+        for note in notes {
+            match note {
+                Note::Chose { label, decision } => choices.push(labelled(label, decision.into())),
+                Note::Refused { label, what, why } => {
+                    refusals
+                        .push(labelled(label, Refusal { what: what.clone(), why: why.clone() }));
+                }
+            }
+        }
+        choices.sort_by_key(|choice: &Labelled<Choice>| choice.entry.question);
+        Self {
+            specialised_on: by_name(&compiled.bound),
+            size_hints: by_name(optimised.extents().symbols()),
+            guards: optimised.extents().guards().iter().map(ToString::to_string).collect(),
+            nodes_imported: computed(imported),
+            nodes_optimised: computed(optimised),
+            weight_bytes: plan.iter().flat_map(|plan| &plan.weights).map(Weight::bytes).sum(),
+            steps: plan.map(|plan| plan.steps.iter().map(|it| step(it, optimised)).collect()),
+            choices,
+            refusals,
+        }
+    }
+}
+
+fn labelled<T>(label: &Option<Arc<str>>, entry: T) -> Labelled<T> {
+    Labelled { label: label.as_deref().map(str::to_owned), entry }
+}
+
+fn step(step: &graphc_plan::Step, graph: &Graph) -> Step {
+    let ops = step.nodes.iter().sorted().map(|&value| &graph[value].op);
+    let nodes = ops.filter(|op| !matches!(op, Op::Constant(_))).map(|op| op.name().to_string());
+    let kernels = step.nest.kernels().into_iter().unique();
+    let kernels =
+        kernels.map(|it| Kernel { name: it.to_string(), tuned: it.isa != Isa::Reference });
+    let nest = Nest {
+        summary: step.nest.summary(),
+        nodes: nodes.collect(),
+        kernels: kernels.collect(),
+        interpreted: matches!(step.nest.work, Work::Interpret(..)),
+    };
+    labelled(&step.label, nest)
+}
+
+impl From<&Decision> for Choice {
+    fn from(Decision { question, answer, by, .. }: &Decision) -> Self {
+        Self {
+            question: question.topic(),
+            features: question.features().map(|(name, value)| (name.to_owned(), value)).collect(),
+            candidates: question.candidates().map(str::to_owned).collect(),
+            choice: answer.choice.clone(),
+            by: by.clone(),
+            reason: answer.reason.clone(),
+        }
     }
 }
 
@@ -70,130 +202,97 @@ pub fn fold<K: Clone + Eq + Hash, V>(pairs: impl IntoIterator<Item = (K, V)>) ->
     groups
 }
 
-fn is_interpreted(step: &Step) -> bool {
-    matches!(step.nest.work, Work::Interpret(..))
+/// Each distinct entry, with its positions, and words on where it came first and how often.
+fn distinct<T: Eq + Hash>(all: &[Labelled<T>]) -> impl Iterator<Item = (&T, Vec<usize>, String)> {
+    fold(all.iter().map(|it| &it.entry).zip(0..)).into_iter().map(|(entry, positions)| {
+        let first = positions.iter().find_map(|&at: &usize| all[at].label.as_deref());
+        let places = match (first, positions.len()) {
+            (Some(label), 1) => format!(", at {}", Name(label)),
+            (Some(label), count) => format!(", at {} and {} more", Name(label), count - 1),
+            (None, 1) => String::new(),
+            (None, count) => format!(", {count} times"),
+        };
+        (entry, positions, places)
+    })
 }
 
-/// The kernels of a step, with a mark on those that are not tuned for this CPU.
-fn kernels(step: &Step) -> String {
-    let kernels = step.nest.kernels();
-    let mark = |isa| if isa == Isa::Reference { " (not tuned)" } else { "" };
-    match &kernels[..] {
-        [] if is_interpreted(step) => "none: it runs on the interpreter, which is slow".into(),
-        [] => "none".into(),
-        _ => kernels.iter().unique().map(|it| format!("{it}{}", mark(it.isa))).join(", "),
-    }
-}
-
-fn nodes(step: &Step, graph: &Graph) -> String {
-    let ops = step.nodes.iter().sorted().map(|&value| &graph[value].op);
-    let names = ops.filter(|op| !matches!(op, Op::Constant(_))).map(Op::name).join(", ");
-    if names.is_empty() { "none: it moves data".into() } else { names }
-}
-
-/// Where something happened first, and how often.
-struct Places<'a>(&'a [&'a Option<Arc<str>>]);
-
-impl Display for Places<'_> {
+impl Display for Explanation {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match (self.0.iter().find_map(|label| label.as_deref()), self.0.len()) {
-            (Some(label), 1) => write!(f, ", at {}", Name(label)),
-            (Some(label), count) => write!(f, ", at {} and {} more", Name(label), count - 1),
-            (None, 1) => Ok(()),
-            (None, count) => write!(f, ", {count} times"),
+        writeln!(f, "compiled for {} and {}", self.isa, Count(self.threads, "thread"))?;
+        for (number, segment) in (1..).zip(&self.segments) {
+            if self.segments.len() > 1 {
+                writeln!(f, "\nsegment {number} of {}", self.segments.len())?;
+            }
+            segment.write_dimensions(f)?;
+            match &segment.steps {
+                Some(steps) => segment.write_steps(f, steps)?,
+                None => writeln!(f, "the whole graph runs on the interpreter, which is slow")?,
+            }
+            segment.write_notes(f)?;
         }
+        Ok(())
     }
 }
 
-struct Report<'a>(&'a Compiled);
+impl Display for Kernel {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.name, if self.tuned { "" } else { " (not tuned)" })
+    }
+}
 
-impl Report<'_> {
-    fn extents(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let extents = self.0.artifact.provenance.optimised.extents();
-        let bound = self.0.bound.iter().map(|(name, size)| format!("{} = {size}", Name(name)));
-        let open = extents.symbols().iter();
-        let open = open.map(|(name, size)| format!("{} (typically {size})", Name(name)));
+impl Segment {
+    fn write_dimensions(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let bound = |(name, size): (&String, _)| format!("{} = {size}", Name(name));
+        let hinted = |(name, size): (&String, _)| format!("{} (size hint {size})", Name(name));
         let lists = [
-            ("specialised on", bound.collect_vec()),
-            ("left open", open.collect()),
-            ("valid while", extents.guards().iter().map(ToString::to_string).collect()),
+            ("specialised on", self.specialised_on.iter().map(bound).join(", ")),
+            ("symbolic", self.size_hints.iter().map(hinted).join(", ")),
+            ("guards", self.guards.join(", ")),
         ];
         let mut given = lists.iter().filter(|(_, list)| !list.is_empty());
-        given.try_for_each(|(title, list)| writeln!(f, "{title}: {}", list.join(", ")))
+        given.try_for_each(|(title, list)| writeln!(f, "{title}: {list}"))
     }
 
-    fn steps(&self, f: &mut Formatter<'_>, plan: &Plan) -> fmt::Result {
-        let Provenance { imported, optimised, .. } = &self.0.artifact.provenance;
-        let computed = |graph: &Graph| {
-            let nodes = graph.live_values().into_iter().map(|value| &graph[value]);
-            nodes.filter(|node| !node.is_constant && !matches!(node.op, Op::Input(..))).count()
-        };
-        let weights = plan.weights.iter().map(Weight::bytes);
+    fn write_steps(&self, f: &mut Formatter<'_>, steps: &[Step]) -> fmt::Result {
         writeln!(
             f,
             "{}, {} after the passes, in {} ({} interpreted), with {:.1} MB of weights",
-            Count(computed(imported), "node"),
-            computed(optimised),
-            Count(plan.steps.len(), "step"),
-            plan.steps.iter().filter(|step| is_interpreted(step)).count(),
-            weights.sum::<usize>() as f64 / 1e6,
+            Count(self.nodes_imported, "node"),
+            self.nodes_optimised,
+            Count(steps.len(), "step"),
+            steps.iter().filter(|step| step.entry.interpreted).count(),
+            self.weight_bytes as f64 / 1e6,
         )?;
-
         writeln!(f, "\nSteps")?;
-        let alike = plan.steps.iter().enumerate().map(|(index, step)| {
-            ((step.nest.summary(), nodes(step, optimised), kernels(step)), index)
-        });
-        for ((summary, nodes, kernels), steps) in fold(alike) {
-            let labels = steps.iter().map(|&index| &plan.steps[index].label).collect_vec();
-            let listed = steps.iter().take(MOST_LISTED_STEPS).join(", ");
-            let more = if steps.len() > MOST_LISTED_STEPS { ", .." } else { "" };
-            writeln!(f, "  {listed}{more}: {summary}{}", Places(&labels))?;
+        for (Nest { summary, nodes, kernels, interpreted }, positions, places) in distinct(steps) {
+            let listed = positions.iter().take(MOST_LISTED_STEPS).join(", ");
+            let more = if positions.len() > MOST_LISTED_STEPS { ", .." } else { "" };
+            let nodes = if nodes.is_empty() { "none: it moves data" } else { &nodes.join(", ") };
+            let kernels = match &kernels[..] {
+                [] if *interpreted => "none: it runs on the interpreter, which is slow",
+                [] => "none",
+                _ => &kernels.iter().join(", "),
+            };
+            writeln!(f, "  {listed}{more}: {summary}{places}")?;
             writeln!(f, "      nodes    {nodes}\n      kernels  {kernels}")?;
         }
         Ok(())
     }
 
-    fn choices(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let choices = self.0.artifact.provenance.notes.iter().filter_map(|note| match note {
-            Note::Chose { label, decision: Decision { question, answer, by, .. } } => {
-                Some(((question, &answer.choice, by, &answer.reason), label))
-            }
-            Note::Refused { .. } => None,
-        });
-        let choices = fold(choices.sorted_by_key(|((question, ..), _)| question.topic()));
-        writeln!(f, "\nChoices{}", if choices.is_empty() { ": none" } else { "" })?;
-        for ((question, choice, by, reason), labels) in choices {
-            let features = question.features().map(|(name, value)| format!("{name}={value}"));
-            let others = question.candidates().filter(|candidate| candidate != choice);
-            writeln!(f, "  {}={choice}{}", question.topic(), Places(&labels))?;
+    fn write_notes(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(f, "\nChoices{}", if self.choices.is_empty() { ": none" } else { "" })?;
+        for (entry, _, places) in distinct(&self.choices) {
+            let Choice { question, features, candidates, choice, by, reason } = entry;
+            let features = features.iter().map(|(name, value)| format!("{name}={value}"));
+            let others = candidates.iter().filter(|&candidate| candidate != choice);
+            writeln!(f, "  {question}={choice}{places}")?;
             writeln!(f, "      given    {}", features.format(" "))?;
             writeln!(f, "      over     {}", others.format(", "))?;
             writeln!(f, "      by       {by}: {reason}")?;
         }
-        Ok(())
-    }
-
-    fn refusals(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let refusals =
-            fold(self.0.artifact.provenance.notes.iter().filter_map(|note| match note {
-                Note::Refused { label, what, why } => Some(((what, why), label)),
-                Note::Chose { .. } => None,
-            }));
-        writeln!(f, "\nRefused{}", if refusals.is_empty() { ": nothing" } else { "" })?;
-        refusals.iter().try_for_each(|((what, why), labels)| {
-            writeln!(f, "  {what}{}\n      because  {why}", Places(labels))
+        writeln!(f, "\nRefused{}", if self.refusals.is_empty() { ": nothing" } else { "" })?;
+        distinct(&self.refusals).try_for_each(|(Refusal { what, why }, _, places)| {
+            writeln!(f, "  {what}{places}\n      because  {why}")
         })
-    }
-}
-
-impl Display for Report<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        self.extents(f)?;
-        match &self.0.executable {
-            Some(executable) => self.steps(f, executable.plan())?,
-            None => writeln!(f, "the whole graph runs on the interpreter, which is slow")?,
-        }
-        self.choices(f)?;
-        self.refusals(f)
     }
 }

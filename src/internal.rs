@@ -5,7 +5,7 @@ use graphc_ir::{Limits, Result, Sizes};
 use graphc_passes::Settings;
 use graphc_runtime::Snapshot;
 
-pub use crate::explain::fold;
+pub use crate::explain::{Explanation, fold};
 pub use crate::options::optional_passes;
 pub use crate::session::{Compiled, Watcher};
 use crate::{Model, Options, Outputs, Precision, Session, Tensor, TensorView, TensorViewMut};

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use graphc_ir::{
-    Dim, Function, Graph, Guard, Op, Replacements, Result, Symbol, Type, Value, bail, ensure,
+    Constant, Dim, Function, Graph, Guard, Op, Replacements, Result, Symbol, Type, Value, bail,
+    ensure,
 };
 
 use crate::{Earlier, Model, Port, Presence, Source, Tracer};
@@ -84,6 +85,17 @@ impl Source for Graph {
 
     fn binds_names(&self) -> bool {
         true
+    }
+
+    fn ops(&self) -> Vec<String> {
+        let ops = self.values().map(|value| &self[value].op);
+        let applied = ops.filter(|op| !matches!(op, Op::Input(..) | Op::Constant(_)));
+        applied.map(|op| op.name().to_string()).collect()
+    }
+
+    fn weights(&self) -> Vec<&Constant> {
+        let ops = self.values().map(|value| &self[value].op);
+        ops.filter_map(|op| if let Op::Constant(it) = op { Some(it) } else { None }).collect()
     }
 }
 

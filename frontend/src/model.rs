@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use graphc_ir::{
-    DType, Extents, FileVersion, Graph, Limits, Result, Shape, Sizes, Type, Value, bail,
+    Constant, DType, Extents, FileVersion, Graph, Limits, Result, Shape, Sizes, Type, Value, bail,
 };
 use itertools::Itertools;
 
@@ -41,6 +41,12 @@ pub trait Source: fmt::Debug + Send + Sync {
 
     /// Whether axes of the same name must have the same extent. If not, names are only hints.
     fn binds_names(&self) -> bool;
+
+    /// The op of each of its nodes, as its format names them.
+    fn ops(&self) -> Vec<String>;
+
+    /// Its constants.
+    fn weights(&self) -> Vec<&Constant>;
 }
 
 /// A model that is not yet specialised.

@@ -72,10 +72,19 @@ pub enum Attribute {
 }
 
 impl Body {
+    /// Its nodes, and those of its subgraphs.
+    pub fn all_nodes(&self) -> Vec<&Node> {
+        let attributes = self.nodes.iter().flat_map(|node| &node.attributes);
+        let nested = attributes.flat_map(|(_, attribute)| match attribute {
+            Attribute::Graph(body) => body.all_nodes(),
+            _ => Vec::new(),
+        });
+        self.nodes.iter().chain(nested).collect()
+    }
+
     /// Whether some node, here or in a subgraph, applies an operator that `is_sought`.
     pub fn uses(&self, is_sought: fn(OperatorId) -> bool) -> bool {
-        let within = |(_, attribute): &(_, _)| matches!(attribute, Attribute::Graph(block) if block.uses(is_sought));
-        self.nodes.iter().any(|node| is_sought(node.operator) || node.attributes.iter().any(within))
+        self.all_nodes().iter().any(|node| is_sought(node.operator))
     }
 }
 

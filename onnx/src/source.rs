@@ -1,7 +1,7 @@
 //! A program as the source of a model: replayed through the table of operators.
 
 use graphc_frontend::{Source, Tracer};
-use graphc_ir::{Result, Value, bail};
+use graphc_ir::{Constant, Result, Value, bail};
 
 use crate::call::{Call, Item};
 use crate::operator::Import;
@@ -17,6 +17,14 @@ impl Source for OnnxProgram {
     /// Converters often write one name for several extents, and other runtimes ignore names.
     fn binds_names(&self) -> bool {
         false
+    }
+
+    fn ops(&self) -> Vec<String> {
+        self.main.all_nodes().iter().map(|node| node.operator.name.to_owned()).collect()
+    }
+
+    fn weights(&self) -> Vec<&Constant> {
+        self.constants.iter().flatten().collect()
     }
 }
 

@@ -59,7 +59,7 @@ def test_options_reach_the_compiler(linear, x):
     assert explain(options, isa="reference").startswith("compiled for reference and 3 threads")
     assert "quantize_rows" in explain(quantize="w8a8")
     assert "bf16" in explain(precision="bf16").split("\n", 1)[1]
-    assert "left open: batch" in explain(open_dims=["batch"])
+    assert "symbolic: batch" in explain(open_dims=["batch"])
     assert "batch = 1" in graphc.InferenceSession(linear).explain()
 
 

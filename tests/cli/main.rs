@@ -1,5 +1,6 @@
 //! The `graphc` command, run as a user runs it.
 
+mod checking;
 mod external_data;
 mod failures;
 mod files;

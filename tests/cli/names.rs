@@ -91,7 +91,7 @@ fn on_a_terminal() {
     let folder = with_everything_named(HOSTILE);
     for command in ["run", "check", "explain", "opt", "opt --emit plan", "opt --emit clif"]
         .into_iter()
-        .chain(["opt --emit asm", "bench --seconds 0 --profile"])
+        .chain(["opt --emit asm", "info", "explain --json", "bench --seconds 0 --profile"])
     {
         folder.succeed(&format!("{command} model.gir"));
     }

@@ -1,7 +1,8 @@
 //! `opt`, `explain`, `bench` and `info`.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::onnx::{field, integer, with_weight};
 use crate::{Folder, TRANSFORMER, assert_has};
 
 /// Two layers of the same shape, and an op that has no kernel.
@@ -74,6 +75,55 @@ fn explain_says_who_chose_and_what_was_refused() {
     );
     let report = folder.succeed("explain model.gir --quantize w8a8");
     assert_has(report.split_once("Refused\n").unwrap().1, &["at batched\n because "]);
+}
+
+#[test]
+fn explain_gives_each_step_and_choice_as_json() {
+    let folder = Folder::with_model(LAYERS);
+    let flags = "--isa reference --threads 2 --force threads=all";
+    let printed = folder.succeed(&format!("explain model.gir --json {flags}"));
+    let report: Value = serde_json::from_str(&printed).unwrap();
+    assert_eq!((&report["isa"], &report["threads"]), (&json!("reference"), &json!(2)));
+    let segment = &report["segments"][0];
+    assert_eq!(segment["weight_bytes"], 2 * 32 * 32 * 4);
+    let second = json!({
+        "label": "second",
+        "summary": "gemm [8, 32, 32]",
+        "nodes": ["matmul", "gelu"],
+        "kernels": [
+            {"name": "reference.gemm.f32x4.f32x8", "tuned": false},
+            {"name": "reference.gelu.f32", "tuned": false},
+        ],
+        "interpreted": false,
+    });
+    assert_eq!(segment["steps"][1], second);
+    let choices = segment["choices"].as_array().unwrap();
+    let threads = choices.iter().find(|choice| choice["question"] == "threads").unwrap();
+    assert_eq!((&threads["choice"], &threads["by"]), (&json!("all"), &json!("force")));
+    assert_eq!(threads["features"]["k"], 32);
+}
+
+#[test]
+fn the_manual_lists_every_feature_of_every_question() {
+    let folder = Folder::with_model(TRANSFORMER);
+    let printed = folder.succeed("explain model.gir --json --threads 2");
+    let report: Value = serde_json::from_str(&printed).unwrap();
+    let choices = report["segments"][0]["choices"].as_array().unwrap();
+    assert!(!choices.is_empty());
+    for feature in choices.iter().flat_map(|it| it["features"].as_object().unwrap().keys()) {
+        assert_has(include_str!("../../docs/heuristics.md"), &[&format!("`{feature}`")]);
+    }
+}
+
+#[test]
+fn info_describes_a_model_without_its_sizes() {
+    let folder = Folder::with_model(LAYERS);
+    let parts = ["input x f32[8, 32]", "output kept bool[4]", "matmul 2", "f32 2 2048 0.01"];
+    assert_has(&folder.succeed("info model.gir"), &parts);
+    let weight = [integer(1, 3), integer(2, 1), field(9, &[&[0; 12]])];
+    folder.write("model.onnx", with_weight("Max", &[&weight.concat()]));
+    let parts = ["input x f32[batch]", "symbolic dimensions: batch\n", "Max 1", "all 1 3 0.00"];
+    assert_has(&folder.succeed("info model.onnx"), &parts);
 }
 
 #[test]
