@@ -6,7 +6,6 @@
 mod allocator;
 mod bench;
 mod check;
-mod dot;
 mod explain;
 mod files;
 mod flags;

@@ -36,7 +36,7 @@ pub struct Node {
     pub ty: Type,
     /// What the source model called the node that this one comes from.
     pub label: Option<Arc<str>>,
-    /// Whether the value depends on no input and no open extent.
+    /// Whether the value depends on no input and no symbolic dimension.
     pub is_constant: bool,
 }
 
@@ -46,6 +46,9 @@ pub struct Node {
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
     nodes: DiGraph<Node, ()>,
+    /// The [number](Self::number) of each value, and the least that no pass has used yet.
+    numbers: Vec<usize>,
+    next_number: usize,
     pub(crate) inputs: Vec<(String, Value)>,
     outputs: Vec<(String, Value)>,
     /// The values of the outputs, for searching.
@@ -84,7 +87,23 @@ impl Graph {
         let is_constant = !matches!(op, Op::Input(..))
             && operands.iter().all(|&operand| self[operand].is_constant)
             && !op.is_symbolic();
+        self.numbers.push(self.next_number);
+        self.next_number += 1;
         Ok(Value(self.nodes.add_node(Node { op, operands, ty, label, is_constant })))
+    }
+
+    /// What dumps call `value`. Unlike its index, this survives a [rebuild](Self::rebuild).
+    pub fn number(&self, value: Value) -> usize {
+        self.numbers[value.index()]
+    }
+
+    /// Gives a new value the number of the one that it replaces.
+    fn inherit_number(&mut self, value: Value, number: usize) {
+        let unused = std::mem::replace(&mut self.numbers[value.index()], number);
+        // Taking it back keeps numbers short, since most nodes are merely copied.
+        if unused + 1 == self.next_number {
+            self.next_number = unused;
+        }
     }
 
     /// The number of nodes.
@@ -128,7 +147,7 @@ impl Graph {
         &self.outputs
     }
 
-    /// The open extents and their guards.
+    /// The symbolic dimensions and their guards.
     pub fn extents(&self) -> &Extents {
         &self.extents
     }
@@ -193,11 +212,16 @@ impl Graph {
         for (name, input) in &self.inputs {
             replaced.set(*input, builder.input(name, self[*input].ty.clone())?);
         }
+        builder.graph.next_number = self.next_number;
         for value in self.live_values() {
             let node = &self[value];
             if !matches!(node.op, Op::Input(..)) {
                 builder.set_label(node.label.clone());
+                let first_new = builder.graph.len();
                 let new = rewrite(&mut builder, value, &replaced)?;
+                if new.index() >= first_new {
+                    builder.graph.inherit_number(new, self.number(value));
+                }
                 let (before, after) = (&node.ty, &builder.graph()[new].ty);
                 ensure!(before == after, Internal, "{value} was {before} and became {after}");
                 replaced.set(value, new);
@@ -210,7 +234,7 @@ impl Graph {
     ///
     /// - operands come before their users;
     /// - each node has the type that its op's rule gives, under the recorded guards alone;
-    /// - the guards hold at the typical sizes;
+    /// - the guards hold at the size hints;
     /// - the input nodes are those listed, and no two inputs or outputs share a name.
     pub fn verify(&self) -> Result<()> {
         let mut extents = self.extents.clone();
@@ -227,7 +251,7 @@ impl Graph {
         }
         ensure!(extents == self.extents, Internal, "the graph rests on an unrecorded guard");
         let holds = |guard: &Guard| guard.holds(extents.symbols());
-        ensure!(extents.guards().iter().all(holds), Internal, "a guard fails at typical sizes");
+        ensure!(extents.guards().iter().all(holds), Internal, "a guard fails at the size hints");
         self.check_names()
     }
 
@@ -282,7 +306,7 @@ fn check_complexity(shape: &[Dim], limits: &Limits) -> Result<()> {
     ensure!(shape.len() <= limits.rank, Limit, "the result has more than {} axes", limits.rank);
     let size = |dim: &Dim| (dim.complexity() + usize::from(dim.constant_term() != 0)).max(1);
     let factors = shape.iter().map(size).fold(1, usize::saturating_mul);
-    ensure!(factors <= MOST_FACTORS, Limit, "the result's shape is too complex to leave open");
+    ensure!(factors <= MOST_FACTORS, Limit, "the result's shape is too complex to stay symbolic");
     Ok(())
 }
 

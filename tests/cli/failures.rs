@@ -39,6 +39,16 @@ fn a_syntax_error_has_a_place() {
 }
 
 #[test]
+fn a_model_may_have_a_byte_order_mark() {
+    let source = "\u{feff}gir 1\r\n%y = neg(2)\r\noutput \"é\" = %y\r\n";
+    let folder = Folder::with_model(source);
+    let printed = folder.succeed("run model.gir");
+    assert_has(&printed, &["é", "[-2.0]"]);
+    folder.write("model.gir", source.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    assert_eq!(folder.succeed("run model.gir"), printed);
+}
+
+#[test]
 fn inputs_must_suit_the_model() {
     let folder = Folder::with_identity(&[("x", "f32[2]"), ("y", "i64[1]")]);
     let (x, y) = (("x", "f32[2] [1, 2]"), ("y", "i64[1] [3]"));
@@ -105,6 +115,11 @@ fn bad_usage_has_status_2() {
         ("bench model.gir --seconds nan", "seconds"),
         ("opt model.gir --after nothing", "fold"),
         ("opt model.gir --after fold --emit asm", "--after"),
+        ("opt model.gir --dump stages --emit asm", "cannot be used with"),
+        ("check model.gir --tolerance 1", "--expected"),
+        ("check model.gir --expected y.npz --tolerance nan", "at least 0"),
+        ("check model.gir --carry present", "OUTPUT=INPUT"),
+        ("info model.gir --kernels", "cannot be used with"),
     ] {
         folder.fail(arguments, 2, &[complaint]);
     }

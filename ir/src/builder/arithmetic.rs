@@ -78,14 +78,14 @@ impl Builder {
             b = self.aligned_to(b, &[&batch[..], &b_matrix].concat())?;
         }
         let mut operands = vec![a, b];
-        for (zero, factor) in zeros.into_iter().flatten().zip([a, b]) {
-            operands.push(self.aligned_to(zero, &self.shape(factor))?);
+        for (zero, operand) in zeros.into_iter().flatten().zip([a, b]) {
+            operands.push(self.aligned_to(zero, &self.shape(operand))?);
         }
-        let product = self.add(Op::MatMul, &operands)?;
+        let result = self.add(Op::MatMul, &operands)?;
 
         let mut shape = batch;
         shape.extend((a_type.rank() > 1).then(|| a_matrix[0].clone()));
         shape.extend((b_type.rank() > 1).then(|| b_matrix[1].clone()));
-        self.reshape(product, &shape)
+        self.reshape(result, &shape)
     }
 }

@@ -13,10 +13,10 @@ use crate::{
 /// Appends nodes to a graph.
 ///
 /// [`add`](Self::add) takes an op just as it is. The other methods follow NumPy's broadcasting,
-/// settle questions about open extents under guards, and leave out ops that change nothing.
+/// settle questions about symbolic dimensions under guards, and leave out ops that change nothing.
 #[derive(Debug)]
 pub struct Builder {
-    graph: Graph,
+    pub(crate) graph: Graph,
     label: Option<Arc<str>>,
 }
 
@@ -33,7 +33,7 @@ impl Builder {
         &self.graph
     }
 
-    /// The open extents, to ask questions of.
+    /// The symbolic dimensions, to ask questions of.
     pub fn extents(&mut self) -> &mut Extents {
         &mut self.graph.extents
     }

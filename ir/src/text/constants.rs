@@ -16,11 +16,12 @@ pub(super) struct ConstantReader<'a> {
     folder: Option<&'a mut DataFolder>,
     limits: Limits,
     splat_bytes: usize,
+    loaded_bytes: u64,
 }
 
 impl<'a> ConstantReader<'a> {
     pub fn new(folder: Option<&'a mut DataFolder>, limits: Limits) -> Self {
-        Self { folder, limits, splat_bytes: 0 }
+        Self { folder, limits, splat_bytes: 0, loaded_bytes: 0 }
     }
 
     /// A type, and where its elements come from.
@@ -65,7 +66,18 @@ impl<'a> ConstantReader<'a> {
             _ => return Err(located(error!(Limit, "nibbles are nested too deeply"))),
         };
         cursor.expect(")")?;
-        Constant::new(dtype, &shape, origin).map_err(located)
+        Constant::new(dtype, &shape, origin).and_then(|it| self.load_if_small(it)).map_err(located)
+    }
+
+    /// Passes look into a small constant only if it is in memory, where other front ends put it.
+    fn load_if_small(&mut self, constant: Constant) -> Result<Constant> {
+        if constant.bytes() > Constant::SMALL || !matches!(constant.origin(), Origin::File { .. }) {
+            return Ok(constant);
+        }
+        let most = self.limits.memory;
+        self.loaded_bytes += constant.bytes() as u64;
+        ensure!(self.loaded_bytes <= most, Limit, "the weights take more than {most} bytes");
+        Ok(constant.load()?.into())
     }
 
     fn checked_bytes(&self, dtype: DType, shape: &[usize]) -> Result<usize> {
@@ -102,42 +114,58 @@ fn read_list(cursor: &mut Cursor, dtype: DType, shape: &[usize]) -> Result<Tenso
     Tensor::from_bytes(dtype, shape, &bytes).map_err(|error| start.locate(error))
 }
 
+/// Gives the name of a file and an offset at which a reader will find a constant's elements, or
+/// `None` to have them printed as they are.
+pub type WeightPlacer<'a> = &'a mut dyn FnMut(&Constant) -> Result<Option<(String, u64)>>;
+
+/// A list of more elements than this takes several lines, and counts as a weight.
+const PER_LINE: usize = 8;
+
 /// Prints the constants of one file.
-pub(super) struct ConstantPrinter {
+pub(super) struct ConstantPrinter<'a> {
     /// What a reader will still accept as splats.
     pub splat_bytes: usize,
+    pub place: WeightPlacer<'a>,
 }
 
-impl ConstantPrinter {
-    pub fn print(&mut self, constant: &Constant) -> String {
+impl ConstantPrinter<'_> {
+    pub fn print(&mut self, constant: &Constant) -> Result<String> {
+        let in_file = |(name, offset): (String, u64)| format!("file({name:?}, {offset})");
         let elements = match constant.origin() {
-            Origin::Memory(tensor) => self.print_elements(tensor),
-            Origin::File { file, offset } => format!("file({:?}, {offset})", file.name()),
+            Origin::Memory(tensor) if let Some(splat) = self.splat(tensor) => splat,
+            Origin::Memory(tensor) if tensor.elements() <= PER_LINE => {
+                format!("[{}]", line(tensor.dtype(), tensor.bytes()))
+            }
+            Origin::Memory(tensor) => {
+                (self.place)(constant)?.map_or_else(|| lines(tensor), in_file)
+            }
+            Origin::File { file, offset } => {
+                in_file((self.place)(constant)?.unwrap_or_else(|| (file.name().into(), *offset)))
+            }
             Origin::Random { seed, low, high } => {
                 let [low, high] =
                     [low, high].map(|x| Literal::from_bytes(DType::F64, &x.to_le_bytes()));
                 format!("random({seed}, {low}, {high})")
             }
-            Origin::Nibbles(pairs) => format!("nibbles({})", self.print(pairs)),
+            Origin::Nibbles(pairs) => format!("nibbles({})", self.print(pairs)?),
         };
-        format!("{} {elements}", constant.ty())
+        Ok(format!("{} {elements}", constant.ty()))
     }
 
-    fn print_elements(&mut self, tensor: &Tensor) -> String {
-        const PER_LINE: usize = 8;
+    fn splat(&mut self, tensor: &Tensor) -> Option<String> {
         let (dtype, bytes) = (tensor.dtype(), tensor.bytes());
-        let line = |bytes: &[u8]| {
-            bytes.chunks(dtype.size()).map(|x| Literal::from_bytes(dtype, x)).join(", ")
-        };
-        let mut lines = bytes.chunks(PER_LINE * dtype.size()).map(line);
-        let is_uniform = tensor.elements() > 1 && bytes.chunks(dtype.size()).all_equal();
-        if is_uniform && bytes.len() <= self.splat_bytes {
-            self.splat_bytes -= bytes.len();
-            format!("splat({})", line(&bytes[..dtype.size()]))
-        } else if tensor.elements() <= PER_LINE {
-            format!("[{}]", line(bytes))
-        } else {
-            format!("[\n    {},\n]", lines.join(",\n    "))
-        }
+        let element = bytes.chunks(dtype.size()).all_equal_value().ok();
+        let element = element.filter(|_| tensor.elements() > 1)?;
+        self.splat_bytes = self.splat_bytes.checked_sub(bytes.len())?;
+        Some(format!("splat({})", line(dtype, element)))
     }
+}
+
+fn line(dtype: DType, bytes: &[u8]) -> String {
+    bytes.chunks(dtype.size()).map(|x| Literal::from_bytes(dtype, x)).join(", ")
+}
+
+fn lines(tensor: &Tensor) -> String {
+    let rows = tensor.bytes().chunks(PER_LINE * tensor.dtype().size());
+    format!("[\n    {},\n]", rows.map(|row| line(tensor.dtype(), row)).join(",\n    "))
 }

@@ -27,9 +27,10 @@ mod print;
 
 use std::path::Path;
 
+pub use constants::WeightPlacer;
 use encoding_rs::{Encoding, UTF_8};
 pub use parse::parse;
-pub use print::print;
+pub use print::{dump, print};
 
 use crate::Result;
 use crate::data_file::unreadable;

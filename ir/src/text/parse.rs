@@ -108,18 +108,18 @@ impl<'a> Parser<'a> {
             return Err(start.error(format_args!("{} is declared twice", Name(&name))));
         }
         cursor.expect("=")?;
-        let (at_size, typical) = (*cursor, cursor.integer()?);
-        if typical < 0 {
+        let (at_size, hint) = (*cursor, cursor.integer()?);
+        if hint < 0 {
             return Err(at_size.error("an extent is never negative"));
         }
-        self.builder.extents().declare(name.into(), typical);
+        self.builder.extents().declare(name.into(), hint);
         Ok(())
     }
 
     fn guard(&mut self, cursor: &mut Cursor<'a>) -> Result<()> {
         let (start, guard) = (*cursor, cursor.guard(self.declared())?);
         let holds = self.builder.extents().assume(guard);
-        if holds { Ok(()) } else { Err(start.error("this guard fails at the typical sizes")) }
+        if holds { Ok(()) } else { Err(start.error("this guard fails at the size hints")) }
     }
 
     fn input(&mut self, cursor: &mut Cursor<'a>) -> Result<()> {

@@ -6,32 +6,70 @@ use itertools::Itertools;
 
 use super::VERSION;
 use super::attributes::print_attributes;
-use super::constants::ConstantPrinter;
+use super::constants::{ConstantPrinter, WeightPlacer};
 use super::dims::print_guard;
 use super::elements::Literal;
-use crate::{DType, Graph, Name, Node, Op, Origin};
+use crate::{DType, Graph, Name, Node, Op, Origin, Result, Value};
 
-/// The text of a graph, which [`parse`](super::parse) reads back.
-///
-/// Inputs go by their names and scalars are written where they are used, so the numbers of the
-/// other values are not their [indices](crate::Value::index).
+/// The canonical text of a graph, which [`parse`](super::parse) reads back: every node, numbered
+/// from 0, with the elements of each constant that is in memory.
 pub fn print(graph: &Graph) -> String {
-    graph.to_string()
+    let mut numbers = 0..;
+    let number = |_| numbers.next().expect("the range has no end");
+    write(graph, graph.values(), number, &mut |_| Ok(None)).expect("only a placer can fail")
 }
 
-fn call(
-    op: &Op,
-    operands: impl IntoIterator<Item: Display>,
-    constants: &mut ConstantPrinter,
-) -> String {
-    match op {
-        Op::Constant(constant) => format!("constant {}", constants.print(constant)),
-        Op::Input(position, _) => format!("input({position})"),
-        _ => {
-            let operands = operands.into_iter().map(|operand| operand.to_string());
-            format!("{}({})", op.name(), operands.chain(print_attributes(op)).join(", "))
-        }
+/// The text of a graph for reading and for diffing: its live nodes, under the
+/// [numbers](Graph::number) that passes keep, with weights wherever `place` puts them.
+pub fn dump(graph: &Graph, place: WeightPlacer) -> Result<String> {
+    let is_shown =
+        |&value: &Value| graph.is_live(value) || matches!(graph[value].op, Op::Input(..));
+    write(graph, graph.values().filter(is_shown), |value| graph.number(value), place)
+}
+
+fn write(
+    graph: &Graph,
+    values: impl Iterator<Item = Value>,
+    mut number: impl FnMut(Value) -> usize,
+    place: WeightPlacer,
+) -> Result<String> {
+    let mut text = format!("gir {VERSION}\n");
+    for (symbol, hint) in graph.extents().symbols() {
+        text += &format!("dim {} = {hint}\n", Name(symbol));
     }
+    for guard in graph.extents().guards() {
+        text += &format!("guard {}\n", print_guard(guard));
+    }
+    text += "\n";
+
+    let mut constants = ConstantPrinter { splat_bytes: graph.limits().folding, place };
+    let mut names = vec![String::new(); graph.len()];
+    for value in values {
+        let node = &graph[value];
+        names[value.index()] = if let Op::Input(position, ty) = &node.op {
+            let name = Name(&graph.inputs()[*position].0);
+            text += &format!("input {name} : {ty}\n");
+            format!("%{name}")
+        } else if let Some(scalar) = as_scalar(node) {
+            scalar
+        } else {
+            let (name, call) = (format!("%{}", number(value)), call(node, &names, &mut constants)?);
+            text += &format!("{name} = {call}{}\n", Annotations(node));
+            name
+        };
+    }
+    for (name, value) in graph.outputs() {
+        text += &format!("output {} = {}\n", Name(name), names[value.index()]);
+    }
+    Ok(text)
+}
+
+fn call(node: &Node, names: &[String], constants: &mut ConstantPrinter) -> Result<String> {
+    if let Op::Constant(constant) = &node.op {
+        return Ok(format!("constant {}", constants.print(constant)?));
+    }
+    let operands = node.operands.iter().map(|operand| names[operand.index()].clone());
+    Ok(format!("{}({})", node.op.name(), operands.chain(print_attributes(&node.op)).join(", ")))
 }
 
 /// A node's type and label.
@@ -59,35 +97,6 @@ fn as_scalar(node: &Node) -> Option<String> {
 
 impl Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "gir {VERSION}")?;
-        for (symbol, typical) in self.extents().symbols() {
-            writeln!(f, "dim {} = {typical}", Name(symbol))?;
-        }
-        for guard in self.extents().guards() {
-            writeln!(f, "guard {}", print_guard(guard))?;
-        }
-        writeln!(f)?;
-
-        let mut constants = ConstantPrinter { splat_bytes: self.limits().folding };
-        let (mut names, mut lines) = (Vec::<String>::with_capacity(self.len()), 0);
-        for node in self.values().map(|value| &self[value]) {
-            let name = if let Op::Input(position, ty) = &node.op {
-                let name = Name(&self.inputs()[*position].0);
-                writeln!(f, "input {name} : {ty}")?;
-                format!("%{name}")
-            } else if let Some(scalar) = as_scalar(node) {
-                scalar
-            } else {
-                let operands = node.operands.iter().map(|operand| &names[operand.index()]);
-                let (name, call) = (format!("%{lines}"), call(&node.op, operands, &mut constants));
-                writeln!(f, "{name} = {call}{}", Annotations(node))?;
-                lines += 1;
-                name
-            };
-            names.push(name);
-        }
-        (self.outputs().iter()).try_for_each(|(name, value)| {
-            writeln!(f, "output {} = {}", Name(name), names[value.index()])
-        })
+        f.write_str(&print(self))
     }
 }

@@ -182,7 +182,7 @@ fn errors_give_their_place_and_cause() {
         ("input \"a\\q\" : f32[]", 9, "this escape is unknown"),
         ("input y : float[]", 11, "expected an element type, found `float`"),
         ("dim n = 2", 5, "n is declared twice"),
-        ("guard n > 4", 7, "this guard fails at the typical sizes"),
+        ("guard n > 4", 7, "this guard fails at the size hints"),
         ("output x = %x", 8, "two outputs are named x"),
     ];
     for (line, column, cause) in cases {

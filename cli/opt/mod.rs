@@ -1,17 +1,24 @@
 //! `graphc opt`.
 
+mod dot;
+mod folder;
+mod in_place;
+
 use std::io::Write;
+use std::path::PathBuf;
 
 use clap::builder::PossibleValuesParser;
-use graphc::TensorView;
 use graphc::internal::{Compiled, Watcher, settings, watch};
+use graphc::{Model, TensorView};
 use graphc_codegen::{Listing, listing};
 use graphc_driver::{Level, compile};
-use graphc_ir::{Graph, Result, Sizes};
+use graphc_ir::{Graph, Result, Sizes, text};
 use graphc_passes::{PASSES, Settings};
 use itertools::Itertools;
 
-use super::dot::Dot;
+use self::dot::Dot;
+use self::folder::DumpFolder;
+use self::in_place::SourceBytes;
 use super::job::JobArgs;
 use super::{Failure, Outcome, log};
 
@@ -23,6 +30,7 @@ const IMPORT: &str = "import";
 #[command(after_help = "\
 Examples:
   graphc opt model.onnx --dim batch=1 --after attention
+  graphc opt model.onnx --dim batch=1 --dump stages
   graphc opt model.gir --emit asm
   graphc opt model.gir --emit dot | dot -Tsvg > model.svg")]
 pub(super) struct Args {
@@ -33,6 +41,10 @@ pub(super) struct Args {
     /// Print the graph as this pass first leaves it (with --emit ir or dot)
     #[arg(long, value_name = "PASS", value_parser = pass_names())]
     after: Option<String>,
+
+    /// Write every stage, and the weights that they refer to, into this new or empty folder
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["emit", "after"])]
+    dump: Option<PathBuf>,
 
     #[command(flatten)]
     job: JobArgs,
@@ -56,7 +68,7 @@ enum Form {
     Dot,
 }
 
-/// Collects each stage's graph, as the model gave it.
+/// Collects each segment's graph, as the model gave it.
 #[derive(Default)]
 struct Graphs(Vec<Graph>);
 
@@ -72,22 +84,29 @@ pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
         return Err(Failure::Usage("--after goes only with --emit ir or dot"));
     }
     // An interpreting session specialises the graph, and packs no weight.
-    let job = args.job.open_with(args.job.load_model()?, |options| options.interpret(true))?;
+    let model = args.job.load_model()?;
+    let job = args.job.open_with(model.clone(), |options| options.interpret(true))?;
     let mut graphs = Graphs::default();
     log::busy("specialising", || watch(&job.session, &job.views(), None, &mut graphs))?;
-    let stages = graphs.0.len();
-    for (index, graph) in graphs.0.into_iter().enumerate() {
-        if stages > 1 {
-            writeln!(out, "# stage {} of {stages}", index + 1)?;
+    let (segments, settings) = (graphs.0.len(), settings(&job.session));
+    let mut folder = args.dump.as_deref().map(DumpFolder::create).transpose()?;
+    for (number, graph) in (1..).zip(graphs.0) {
+        if let Some(folder) = &mut folder {
+            let prefix = if segments > 1 { format!("segment{number}-") } else { String::new() };
+            log::busy("compiling", || folder.add(graph, settings, &prefix))?;
+            continue;
         }
-        let text = log::busy("compiling", || args.render(graph, settings(&job.session)))?;
+        if segments > 1 {
+            writeln!(out, "# segment {number} of {segments}")?;
+        }
+        let text = log::busy("compiling", || args.render(&model, graph, settings))?;
         out.write_all(text.as_bytes())?;
     }
     Ok(())
 }
 
 impl Args {
-    fn render(&self, graph: Graph, settings: &Settings) -> Result<String> {
+    fn render(&self, model: &Model, graph: Graph, settings: &Settings) -> Result<String> {
         let level = match (&self.after, self.emit) {
             // Later passes do not run, so they can't fail.
             (Some(last), _) => Level::Passes(
@@ -105,7 +124,10 @@ impl Args {
             (Form::Plan, Some(plan)) => Ok(plan.to_string()),
             (Form::Clif, Some(plan)) => listing(plan, Listing::Clif),
             (Form::Asm, Some(plan)) => listing(plan, Listing::Assembly),
-            (Form::Ir, _) | (_, None) => Ok(graph.to_string()),
+            (Form::Ir, _) | (_, None) => {
+                let source = SourceBytes::read(model, &artifact.provenance.imported)?;
+                text::dump(graph, &mut |constant| Ok(source.find(constant)))
+            }
         }
     }
 }

@@ -40,25 +40,25 @@ pub(super) struct Dot<'a> {
     graph: &'a Graph,
     steps: &'a [Step],
     /// The steps that carry out each node. A node is drawn once in each.
-    homes: HashMap<Value, Vec<usize>>,
+    owners: HashMap<Value, Vec<usize>>,
 }
 
 impl<'a> Dot<'a> {
     /// Without `steps`, it draws the graph alone.
     pub fn new(graph: &'a Graph, steps: &'a [Step]) -> Self {
-        let homes = steps
+        let owners = steps
             .iter()
             .enumerate()
             .flat_map(|(index, step)| step.nodes.iter().unique().map(move |&value| (value, index)));
-        Self { graph, steps, homes: homes.into_group_map() }
+        Self { graph, steps, owners: owners.into_group_map() }
     }
 
     /// The drawing of `value` that step `reader` sees: its own, or else the latest before it.
     fn id(&self, value: Value, reader: Option<usize>) -> String {
-        let homes = self.homes.get(&value).map_or(&[][..], Vec::as_slice);
-        let earlier = homes.iter().rfind(|&&home| reader.is_none_or(|reader| home <= reader));
-        match earlier.or(homes.first()) {
-            Some(home) => format!("n{}_{home}", value.index()),
+        let owners = self.owners.get(&value).map_or(&[][..], Vec::as_slice);
+        let earlier = owners.iter().rfind(|&&owner| reader.is_none_or(|reader| owner <= reader));
+        match earlier.or(owners.first()) {
+            Some(owner) => format!("n{}_{owner}", value.index()),
             None => format!("n{}", value.index()),
         }
     }
@@ -68,8 +68,8 @@ impl<'a> Dot<'a> {
         !self.graph[value].is_constant || self.graph.is_output(value)
     }
 
-    fn node(&self, f: &mut Formatter<'_>, value: Value, home: Option<usize>) -> fmt::Result {
-        let (node, id) = (&self.graph[value], self.id(value, home));
+    fn node(&self, f: &mut Formatter<'_>, value: Value, owner: Option<usize>) -> fmt::Result {
+        let (node, id) = (&self.graph[value], self.id(value, owner));
         if let Op::Input(position, _) = node.op {
             let lines = [plain(&self.graph.inputs()[position].0), node.ty.to_string()];
             return writeln!(f, "  {id} [label={}, {PORT_STYLE}]", label(lines));
@@ -79,15 +79,15 @@ impl<'a> Dot<'a> {
         let lines = [format!("{}  {}", node.op.name(), node.ty)].into_iter();
         let lines = lines.chain(weights.map(|weight| format!("with {}", weight.ty)).unique());
         // What no step carries out is only another way to look at memory.
-        let is_view = home.is_none() && !self.steps.is_empty();
+        let is_view = owner.is_none() && !self.steps.is_empty();
         let style = if is_view { ", style=\"rounded,dashed\", fontcolor=gray40" } else { "" };
         writeln!(f, "  {id} [label={}{style}]", label(lines))
     }
 
-    fn edges(&self, f: &mut Formatter<'_>, value: Value, home: Option<usize>) -> fmt::Result {
+    fn edges(&self, f: &mut Formatter<'_>, value: Value, owner: Option<usize>) -> fmt::Result {
         let operands = self.graph[value].operands.iter().unique();
         operands.filter(|&&operand| self.is_drawn(operand)).try_for_each(|&operand| {
-            writeln!(f, "  {} -> {}", self.id(operand, home), self.id(value, home))
+            writeln!(f, "  {} -> {}", self.id(operand, owner), self.id(value, owner))
         })
     }
 
@@ -122,7 +122,7 @@ impl Display for Dot<'_> {
         writeln!(f, "  node [height=0.25]")?;
         self.steps.iter().enumerate().try_for_each(|(index, step)| self.cluster(f, index, step))?;
         for value in self.graph.live_values() {
-            if self.is_drawn(value) && !self.homes.contains_key(&value) {
+            if self.is_drawn(value) && !self.owners.contains_key(&value) {
                 self.node(f, value, None)?;
                 self.edges(f, value, None)?;
             }
