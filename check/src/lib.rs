@@ -135,10 +135,9 @@ impl<'a> Judge<'a> {
         }
         let mut trace = Trace::new(graph.clone(), sizes);
         for value in graph.values().filter(|&value| graph[value].is_constant) {
-            // A matmul of weights may be compiled too, and so summed in any order.
-            let node = &graph[value];
-            if node.op != Op::MatMul
-                && node.operands.iter().all(|x| trace.exact_constants.contains(x))
+            // Arithmetic on weights may be compiled too.
+            if sensitivity::is_correctly_rounded(graph, value)
+                && graph[value].operands.iter().all(|x| trace.exact_constants.contains(x))
             {
                 trace.exact_constants.insert(value);
             }

@@ -2,7 +2,7 @@
 //!
 //! Each bound is the op itself, applied to magnitudes.
 
-use graphc_ir::{DType, Op, Reduction, Result, Tensor};
+use graphc_ir::{DType, Op, Reduction, Result, RoiAlign, Tensor};
 use itertools::izip;
 
 use crate::estimate::{ANYTHING, Estimate, apply, doubles, epsilon, normal_range, spread};
@@ -54,6 +54,48 @@ pub(crate) fn gemm(
         add(multiply(magnitude(a)?, b.bound_tensor()?)?);
     }
     Ok(bounds)
+}
+
+/// An FFT errs by a share of its whole spectrum's norm, which grows with the number of its passes.
+pub(crate) fn fft(x: &Estimate, result: &Tensor) -> Result<Vec<f64>> {
+    let (&[.., n, parts], &[.., count, _]) = (x.value.shape(), result.shape()) else {
+        unreachable!("it has rows")
+    };
+    if n == 0 {
+        return Ok(vec![0.0; result.elements()]);
+    }
+    let (values, doubts) = (x.value.to_floats()?, x.bound_tensor()?.to_floats()?);
+    let of_row = |(values, doubts): (&[f64], &[f64])| {
+        let norm = values.iter().fold(0.0, |norm: f64, x| norm.hypot(*x)) * (n as f64).sqrt();
+        let doubt: f64 = doubts.iter().sum();
+        // Twice the norm, since a butterfly's sums may overflow before its results do.
+        let own = rounding(4 * (n.ilog2() as usize + 2), 2.0 * (norm + doubt), result.dtype());
+        std::iter::repeat_n(if norm.is_finite() { own + doubt } else { ANYTHING }, 2 * count)
+    };
+    Ok(values.chunks(n * parts).zip(doubts.chunks(n * parts)).flat_map(of_row).collect())
+}
+
+/// For boxes and images that are in no doubt.
+pub(crate) fn roi_align(op: RoiAlign, operands: &[&Estimate], result: &Tensor) -> Result<Vec<f64>> {
+    let (boxes, images) = (&operands[1].value, &operands[2].value);
+    let over = |x: Tensor| {
+        apply(&Op::RoiAlign(op), &[&x, boxes, images], DType::F64, result.shape())?.to_floats()
+    };
+    let terms = |place: &[f64]| {
+        // Only the samples within the image count, and adaptive ones are half a pixel apart.
+        let along = |axis: usize| match op.samples {
+            0 => ((place[3 - axis] / op.bins[axis] as f64) as usize)
+                .min(2 * operands[0].value.shape()[1 + axis] + 2),
+            samples => samples,
+        };
+        let terms = 4 * (along(0) + 1) * (along(1) + 1) + 4;
+        std::iter::repeat_n(terms, result.shape()[1..].iter().product())
+    };
+    let places = boxes.to_floats()?;
+    let (magnitudes, doubts) =
+        (over(each(operands[0], finite_magnitude)?)?, over(operands[0].bound_tensor()?)?);
+    let parts = izip!(places.chunks(4).flat_map(terms), magnitudes, doubts);
+    Ok(parts.map(|(terms, sum, doubt)| rounding(terms, sum, result.dtype()) + doubt).collect())
 }
 
 /// A reduction, scan, pool or scatter that combines floats `by` a function.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use graphc_ir::Function::*;
-use graphc_ir::{Graph, Op, Reduction};
+use graphc_ir::{Graph, Op, Reduction, Value};
 
 use crate::estimate::epsilon;
 
@@ -51,7 +51,12 @@ pub(crate) fn of_outputs(
         let inherited =
             node.operands.iter().fold(all[value.index()], |so_far, x| so_far.or(all[x.index()]));
         let is_inexact = inherited != Sensitivity::Exact;
-        all[value.index()] = inherited.or(if is_inexact && graph.is_discontinuous(value) {
+        // A box's size decides how many samples it has.
+        let may_jump = match node.op {
+            Op::RoiAlign(_) => all[node.operands[1].index()] != Sensitivity::Exact,
+            _ => is_inexact && graph.is_discontinuous(value),
+        };
+        all[value.index()] = inherited.or(if may_jump {
             Sensitivity::Discontinuous
         } else if node.ty.dtype.is_float() && (is_inexact || may_round_otherwise(&node.op)) {
             Sensitivity::Smooth(epsilon(node.ty.dtype))
@@ -60,6 +65,19 @@ pub(crate) fn of_outputs(
         });
     }
     graph.outputs().iter().map(|(_, output)| all[output.index()]).collect()
+}
+
+/// Whether the kernels give `value` the interpreter's very bits, when no pass has rewritten it.
+pub(crate) fn is_correctly_rounded(graph: &Graph, value: Value) -> bool {
+    match &graph[value].op {
+        _ if !graph[value].ty.dtype.is_float() => true,
+        Op::Map(Div | Rem | Sqrt | Dequantize, _) | Op::RowScale(_) => true,
+        // Lowering fuses a product with a sum.
+        Op::Map(Mul, _) => {
+            graph.users(value).all(|user| !matches!(graph[user].op, Op::Map(Add, _)))
+        }
+        op => !may_round_otherwise(op),
+    }
 }
 
 /// Whether compiled code may give other floats than the interpreter, for the same operands.

@@ -123,7 +123,15 @@ impl Trace {
             {
                 anything()
             }
-            Op::Suppress => anything(),
+            Op::Suppress | Op::NonMaxSuppression { .. } => {
+                match operands.iter().any(|x| x.is_doubtful()) {
+                    true => anything(),
+                    false => return Ok(result.into()),
+                }
+            }
+            Op::RoiAlign(_) if operands[1].is_doubtful() || operands[2].is_doubtful() => anything(),
+            Op::RoiAlign(attributes) => reductions::roi_align(attributes, &operands, &result)?,
+            Op::Fft { .. } => reductions::fft(operands[0], &result)?,
             Op::MatMul | Op::Conv { .. } => {
                 let narrows = self.is_inside_kernel && self.narrows_attention;
                 let narrowing = if narrows { epsilon(DType::BF16) / 2.0 } else { 0.0 };

@@ -44,6 +44,13 @@ fn in_vectors(call: &KernelCall) -> i64 {
             Scalars::Window { taps, .. } => 8 * i64::from(taps),
             _ => unreachable!("a window has taps"),
         },
+        RoiAlign { .. } => match call.scalars {
+            // Four pixels for each of about four samples.
+            Scalars::RoiAlign(it) => 128 * (it.bins[0] * it.bins[1]) as i64,
+            _ => unreachable!("it has bins"),
+        },
+        NonMaxSuppression => 256,
+        Fft { .. } => 512,
         Sort { .. } => 1024,
     }
 }

@@ -93,6 +93,25 @@ pub mod rows {
     /// Row kernels overlap the latencies of up to this many rows.
     pub const OVERLAPPED_ROWS: usize = 16;
 
+    /// An FFT makes its tables in each call, which takes as long as two rows. So many rows hide that.
+    pub const FFT_ROWS: usize = 32;
+
+    /// Long rows make blocks of at most so many points, so that threads can share a few of them.
+    pub const FFT_POINTS: usize = 256 << 10;
+
+    /// Up to this length, a DFT is faster as a matmul, since an FFT can't fill its vectors.
+    pub const LONGEST_DFT_BY_MATMUL: usize = 128;
+
+    /// Suppression leaves room for so many boxes of a class, even if there are fewer. That costs
+    /// microseconds, and spares a compilation when their number crosses the limit.
+    pub const MOST_SPARE_BOXES: usize = 4096;
+
+    /// Selecting the first few of a row beats sorting it if it has so many elements for each.
+    pub const LEAST_ROW_PER_SELECTED: usize = 4;
+
+    /// A pixel's channels are read from their planes in so many times what transposing them takes.
+    pub const PLANAR_READ: usize = 2;
+
     /// The most ops in one step, which bounds its code and its scratch memory.
     pub const MOST_FUSED: usize = 48;
 

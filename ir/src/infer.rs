@@ -1,8 +1,8 @@
 //! The typing rule of each op.
 
 use crate::{
-    DType, Dim, Extents, Function, Guard, List, NormPart, Op, Reduction, Result, RowQuantization,
-    Shape, Span, Type, Window, bail, ensure,
+    DType, Dim, Extents, Function, Guard, List, NormPart, Op, Reduction, Result, RoiAlign,
+    RowQuantization, Shape, Span, Type, Window, bail, ensure,
 };
 
 /// The type of `op`'s result. What must hold of symbolic dimensions is recorded in `extents`.
@@ -20,9 +20,9 @@ pub(crate) fn infer(op: &Op, operands: &[&Type], extents: &mut Extents) -> Resul
             reduce(reduction, &[axis], x)?;
             (*x).clone()
         }
-        (&Op::Sort { axis, count, .. }, [x]) => {
+        (&Op::Sort { axis, ref count, .. }, [x]) => {
             let mut positions = reduce(Reduction::ArgMax, &[axis], x)?;
-            positions.shape[axis] = count.map_or_else(|| x.shape[axis].clone(), Dim::from);
+            positions.shape[axis] = count.as_ref().unwrap_or(&x.shape[axis]).clone();
             let fits = count.is_none() || extents.at_most(&positions.shape[axis], &x.shape[axis]);
             ensure!(fits, Invalid, "the count is more than the axis holds");
             positions
@@ -91,6 +91,11 @@ pub(crate) fn infer(op: &Op, operands: &[&Type], extents: &mut Extents) -> Resul
             ensure!(fits, Invalid, "it takes bool[.., n, n] and bool[.., n]");
             (*wanted).clone()
         }
+        (Op::NonMaxSuppression { count, .. }, [boxes, scores, thresholds]) => {
+            non_max_suppression(count, [boxes, scores, thresholds], extents)?
+        }
+        (&Op::RoiAlign(attributes), [x, boxes, images]) => roi_align(attributes, x, boxes, images)?,
+        (&Op::Fft { one_sided, .. }, [x]) => fft(one_sided, x)?,
         _ if op.is_composite() => composite(op, operands)?,
         _ => bail!(Invalid, "that is the wrong number of operands"),
     })
@@ -265,6 +270,44 @@ fn slice(spans: &[Span], x: &Type, extents: &mut Extents) -> Result<Shape> {
         ensure!(is_inside && is_sane, Invalid, "the span of axis {axis} is out of range");
     }
     Ok(spans.iter().map(|span| span.count.clone()).collect())
+}
+
+fn fft(one_sided: bool, x: &Type) -> Result<Type> {
+    match &x.shape[..] {
+        [rows @ .., n, parts] if x.dtype.is_float() && (*parts == 1 || *parts == 2) => {
+            let count = if one_sided { n.div_floor(2) + 1 } else { n.clone() };
+            Ok(Type::new(x.dtype, rows.iter().chain([&count, &2.into()])))
+        }
+        _ => bail!(Invalid, "it takes floats [.., n, 1] or [.., n, 2]"),
+    }
+}
+
+fn non_max_suppression(count: &Dim, operands: [&Type; 3], extents: &mut Extents) -> Result<Type> {
+    let [batch, classes, n] = &operands[1].shape[..] else {
+        bail!(Invalid, "the scores must have three axes")
+    };
+    let shapes: [&[&Dim]; 3] = [&[batch, n, &4.into()], &[batch, classes, n], &[&2.into()]];
+    for (given, shape) in operands.into_iter().zip(shapes) {
+        let expected = Type::new(DType::F32, shape.iter().copied());
+        ensure!(*given == expected, Invalid, "{given} must be {expected}");
+    }
+    ensure!(extents.at_most(n, &i32::MAX.into()), Limit, "there are too many boxes");
+    ensure!(extents.at_most(&Dim::ZERO, count), Invalid, "the count is negative");
+    Ok(Type::new(DType::I32, [batch, classes, &(count + 1)]))
+}
+
+fn roi_align(attributes: RoiAlign, x: &Type, boxes: &Type, images: &Type) -> Result<Type> {
+    let ([_, _, _, channels], [count]) = (&x.shape[..], &images.shape[..]) else {
+        bail!(Invalid, "it takes images with four axes, and a vector of indices")
+    };
+    let expected = Type::new(x.dtype, [count, &4.into()]);
+    ensure!(x.dtype.is_float(), Invalid, "it takes floats");
+    ensure!(*boxes == expected, Invalid, "the boxes must be {expected}");
+    ensure!(images.dtype == DType::I64, Invalid, "indices must be i64");
+    let RoiAlign { bins: [down, across], samples, .. } = attributes;
+    let are_sane = down.max(across).max(samples) <= RoiAlign::MOST_SAMPLES;
+    ensure!(are_sane, Limit, "a side has more than 2^24 bins or samples");
+    Ok(Type::new(x.dtype, [count, &down.into(), &across.into(), channels]))
 }
 
 fn attention(q: &Type, k: &Type, v: &Type, mask: &[&Type]) -> Result<Type> {

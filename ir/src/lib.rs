@@ -40,7 +40,7 @@ pub use extents::{Extents, Guard};
 pub use function::{Function, Reduction};
 pub use graph::{Graph, Node, Replacements, Value};
 pub use limits::Limits;
-pub use op::{Attention, Norm, NormPart, Op, Real, RowQuantization, Span, Window};
+pub use op::{Attention, Norm, NormPart, Op, Real, RoiAlign, RowQuantization, Span, Window};
 pub use recipe::Recipe;
 pub use row_function::RowFunction;
 pub use tensor::{Tensor, byte_count, collect_fallibly};

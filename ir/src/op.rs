@@ -31,7 +31,11 @@ pub enum Op {
     Scan { reduction: Reduction, axis: usize },
     /// The i64 positions that put an axis in order. Ties keep theirs, and NaN is the greatest.
     /// With a `count`, which is at most the extent, only that many of them.
-    Sort { axis: usize, descending: bool, count: Option<usize> },
+    Sort { axis: usize, descending: bool, count: Option<Dim> },
+    /// `x [.., n, 1 or 2] → [.., n, 2]`: the DFT `Σⱼ xⱼ · exp(−2πi jk / n)` of real or complex
+    /// floats. `inverse` drops the minus, and does not divide by `n`. `one_sided` gives only the
+    /// first `n / 2 + 1` frequencies. An infinity makes each result of its row infinite or NaN.
+    Fft { inverse: bool, one_sided: bool },
 
     /// `(a [.., M, K], b [.., K, N]) → [.., M, N]`, in the operands' accumulator type.
     ///
@@ -68,6 +72,16 @@ pub enum Op {
     /// `(bool overlaps [.., n, n], bool wanted [.., n]) → bool [.., n]`: greedy suppression.
     /// Element `j` is kept if it is wanted and no kept `i < j` has `overlaps[i, j]`.
     Suppress,
+    /// `(boxes [B, n, 4], scores [B, C, n], thresholds [2]) → i32 [B, C, 1 + count]`, on f32: how
+    /// many boxes each class keeps, which is at most `count`, their positions, and then zeros.
+    ///
+    /// Boxes are taken by falling score, and ties by position. One is dropped if its intersection
+    /// over union with a kept one is above the first threshold, or if its score is NaN or at most
+    /// the second. A box is two opposite corners, or if `centered` its centre and its size.
+    NonMaxSuppression { centered: bool, count: Dim },
+    /// `(x [N, H, W, C], boxes [R, 4], i64 images [R]) → [R, bins.., C]`, on floats. A box is its
+    /// left, top, width and height, and `images` are indices as for `Gather`.
+    RoiAlign(RoiAlign),
 
     /// Layer norm or RMS norm over the last axis, without weight or bias. This op and those
     /// after it are composites: f32 ops, each defined by its [decomposition](crate::decompose).
@@ -126,6 +140,23 @@ impl Window {
     pub fn is_padded(&self) -> bool {
         self.padding.iter().any(|(before, after)| *before != 0 || *after != 0)
     }
+}
+
+/// The attributes of [`Op::RoiAlign`], which cuts each box into bins and pools a grid of bilinear
+/// samples in each. A sample up to a pixel outside the image reads its edge, and one further out is 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RoiAlign {
+    /// Down and across.
+    pub bins: [usize; 2],
+    /// Along each side of a bin. 0 stands for that side's length, rounded up.
+    pub samples: usize,
+    /// Whether a bin is the greatest weighted pixel of its samples, and not their mean.
+    pub max: bool,
+}
+
+impl RoiAlign {
+    /// The most bins or samples along a side. An f32 tells no more of them apart.
+    pub const MOST_SAMPLES: usize = 1 << 24;
 }
 
 /// The attributes of [`Op::Norm`].
@@ -204,7 +235,8 @@ impl Op {
     pub fn map_dims(&self, mut replace: impl FnMut(&Dim) -> Dim) -> Self {
         let mut op = self.clone();
         let dims: Vec<&mut Dim> = match &mut op {
-            Self::Iota(dim) => vec![dim],
+            Self::Iota(dim) | Self::NonMaxSuppression { count: dim, .. } => vec![dim],
+            Self::Sort { count, .. } => count.iter_mut().collect(),
             Self::Input(_, Type { shape: dims, .. })
             | Self::Extents(dims)
             | Self::Reshape(dims)
@@ -221,13 +253,14 @@ impl Op {
             | Self::Map(..)
             | Self::Reduce { .. }
             | Self::Scan { .. }
-            | Self::Sort { .. }
+            | Self::Fft { .. }
             | Self::MatMul
             | Self::Transpose(_)
             | Self::Concat { .. }
             | Self::Gather { .. }
             | Self::Scatter { .. }
             | Self::Suppress
+            | Self::RoiAlign(_)
             | Self::Norm(_)
             | Self::Row(_)
             | Self::Attention(_)
@@ -273,6 +306,9 @@ impl Op {
             Self::Concat { .. } => "concat",
             Self::Gather { .. } => "gather",
             Self::Suppress => "suppress",
+            Self::NonMaxSuppression { .. } => "non_max_suppression",
+            Self::RoiAlign(_) => "roi_align",
+            Self::Fft { .. } => "fft",
             Self::Norm(Norm { centered: true, .. }) => "layer_norm",
             Self::Norm(Norm { centered: false, .. }) => "rms_norm",
             Self::Attention(_) => "attention",

@@ -217,6 +217,35 @@ fn movement() {
 }
 
 #[test]
+fn fourier_transforms() {
+    check(
+        1e-6,
+        "fft({f32[4, 1] [1, 2, 4, 8]}, one_sided=true) => f32[3, 2] [15, 0, -3, 6, -5, 0];
+        fft({f32[3, 2] [0, 1, 2, 0, 0, 0]}) => f32[3, 2] [2, 1, -1, -0.7320508, -1, 2.7320508];
+        fft({f32[3, 2] [0, 1, 2, 0, 0, 0]}, inverse=true) => f32[3, 2] [2, 1, -1, 2.7320508, -1, -0.7320508];
+        fft({f32[2, 2, 1] [nan, 1, 1, 3]}) => f32[2, 2, 2] [nan, nan, nan, nan, 4, 0, -2, 0];
+        fft({f32[0, 1] []}, one_sided=true) => f32[1, 2] [0, 0];",
+    );
+}
+
+#[test]
+fn boxes() {
+    let boxes =
+        "{f32[1, 3, 4] [0, 0, 1, 4, 1, 6, 0, 2, 0, 4, 1, 8]}, {f32[1, 2, 3] [1, 2, 3, 0, 5, 5]}";
+    let image = "{f32[1, 2, 3, 1] [0, 1, 2, 10, 11, 12]}";
+    let cases = format!(
+        "non_max_suppression({boxes}, {{f32[2] [0.3, 0]}}, count=3) => i32[1, 2, 4] [2, 2, 0, 0, 1, 1, 0, 0];
+        non_max_suppression({boxes}, {{f32[2] [0.4, nan]}}, count=3) => i32[1, 2, 4] [3, 2, 1, 0, 3, 1, 2, 0];
+        non_max_suppression({boxes}, {{f32[2] [0, 0]}}, centered=true, count=2) => i32[1, 2, 3] [2, 2, 1, 2, 1, 2];
+        roi_align({image}, {{f32[1, 4] [0, 0, 2, 1]}}, {{i64[1] [0]}}, bins=[1, 2]) => f32[1, 1, 2, 1] [5.5, 6.5];
+        roi_align({image}, {{f32[1, 4] [2, 0, 2, 1]}}, {{i64[1] [-1]}}, bins=[1, 1]) => f32[1, 1, 1, 1] [3.5];
+        roi_align({image}, {{f32[1, 4] [0, 0, 1, 1]}}, {{i64[1] [0]}}, bins=[1, 1], samples=1, max=true)
+            => f32[1, 1, 1, 1] [2.75];"
+    );
+    check(0.0, &cases);
+}
+
+#[test]
 fn an_index_out_of_range_is_an_error() {
     for expression in [
         "gather({u8[2] [1, 2]}, i64 2, axis=0)",

@@ -38,6 +38,18 @@ impl Allocations {
         Block { data, row_stride: (columns * size) as isize, column_stride: size as isize }
     }
 
+    fn extents(&mut self, extents: &[usize]) -> Block {
+        let block = self.block(DType::U64, 1, extents.len());
+        // SAFETY: the block has that many elements.
+        unsafe { block.data.cast::<usize>().copy_from(extents.as_ptr(), extents.len()) };
+        block
+    }
+
+    fn scratch(&mut self, routine: Routine, columns: usize) -> Block {
+        let [per_column, more] = routine.scratch_bytes();
+        self.block(DType::U8, 1, per_column * columns + more)
+    }
+
     /// Memory for a panel, which reads as ordinary numbers in every encoding.
     fn panel(&mut self, k: usize, columns: usize) -> Block {
         self.block(DType::BF16, 2 * k + 8, columns)
@@ -80,7 +92,24 @@ fn block_arguments(routine: Routine, buffers: &mut Allocations) -> BlockArgs {
             (vec![x], vec![block(I64)], vec![])
         }
         Routine::Top { dtype, .. } => {
-            (vec![block(dtype)], vec![block(I64)], vec![columns.min(5) as i32])
+            let (x, y) = (block(dtype), block(I64));
+            (vec![x, buffers.extents(&[columns.min(5)])], vec![y], vec![])
+        }
+        Routine::Fft { dtype } => {
+            let [x, y] = [(); 2].map(|()| buffers.block(dtype, rows, 2 * columns));
+            let outputs = vec![y, buffers.scratch(routine, columns)];
+            (vec![x, buffers.extents(&[columns])], outputs, vec![])
+        }
+        Routine::NonMaxSuppression => {
+            let (scores, thresholds, y) = (block(F32), block(F32), block(I64));
+            let boxes = buffers.block(F32, rows, 4 * columns);
+            let inputs = vec![scores, boxes, thresholds, buffers.extents(&[columns])];
+            (inputs, vec![y, buffers.scratch(routine, columns)], vec![])
+        }
+        Routine::RoiAlign { dtype } => {
+            let (image, y) = (shared(block(dtype)), block(dtype));
+            let boxes = buffers.block(dtype, rows, 4);
+            (vec![image, boxes, buffers.extents(&[columns, 1, 2, 4])], vec![y], vec![1, 1, 2])
         }
         Routine::Reduce { dtype, .. }
         | Routine::Scan { dtype, .. }

@@ -27,6 +27,7 @@ mod matrix;
 mod memory;
 mod peak;
 mod reference;
+mod scratch;
 mod x86;
 
 pub use decoding::decoding_slowdown;

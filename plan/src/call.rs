@@ -37,6 +37,10 @@ pub enum Place {
     Taps(usize),
     /// The current columns of this operand, with a row for each position of its one window axis.
     Table(usize),
+    /// The extents of this operand's columns, and then those of its window.
+    Extents(usize),
+    /// The working memory that the call's routine asks for.
+    Scratch,
 }
 
 /// Moves an operand along its window, by the i64 at the same position of another.

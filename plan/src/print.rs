@@ -22,6 +22,8 @@ impl Display for Place {
             Self::Temporary(index) => write!(f, "t{index}"),
             Self::Taps(index) => write!(f, "taps(x{index})"),
             Self::Table(index) => write!(f, "table(x{index})"),
+            Self::Extents(index) => write!(f, "extents(x{index})"),
+            Self::Scratch => f.write_str("scratch"),
         }
     }
 }

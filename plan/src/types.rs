@@ -94,6 +94,8 @@ impl Nest {
             Place::Temporary(index) => {
                 self.program().and_then(|program| program.temporaries.get(index)).map(|x| x.dtype)
             }
+            Place::Extents(index) => self.operands.get(index).map(|_| DType::U64),
+            Place::Scratch => Some(U8),
             Place::Taps(_) => return Ok(Contents::Taps),
         };
         let Some(dtype) = dtype else { bail!(Internal, "there is no {place}") };

@@ -6,6 +6,7 @@ mod common;
 mod data_files;
 mod failures;
 mod graph_breaks;
+mod growth;
 mod half_precision;
 mod images;
 mod integers;

@@ -89,7 +89,7 @@ fn the_generator_makes_every_op_and_type() {
         reduce_arg_max scan_sum scan_product scan_min scan_max sort matmul conv pool_max pool_sum \
         reshape transpose broadcast slice pad concat gather scatter scatter_sum scatter_product \
         scatter_min scatter_max suppress layer_norm rms_norm softmax rotary attention row_scale \
-        quantize_rows";
+        quantize_rows non_max_suppression roi_align fft";
     let names = Function::VARIANTS.iter().map(Function::to_string);
     let names = names.chain(others.split_whitespace().map(String::from));
     assert_eq!(names.filter(|name| !ops.contains(name)).collect::<Vec<_>>(), [""; 0]);

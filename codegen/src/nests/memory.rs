@@ -65,6 +65,16 @@ impl<'e, 'a> Operands<'e, 'a> {
         }
     }
 
+    /// Writes the extents of an operand's columns and of its window to scratch memory.
+    pub fn extent_table(&self, operand: usize) -> Int<'e> {
+        let (e, Operand { axes, window, .. }) = (self.e, &self.list[operand]);
+        let table = e.scratch((8 * (1 + window.len())).into());
+        for (index, axis) in axes.last().into_iter().chain(window).enumerate() {
+            e.store(table + 8 * index, 8, e.dim(&axis.extent));
+        }
+        table
+    }
+
     /// Writes the byte offset of each position of an operand's window to scratch memory.
     pub fn tap_table(&self, operand: usize) -> Int<'e> {
         let (e, taps) = (self.e, self.list[operand].taps());

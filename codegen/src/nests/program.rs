@@ -35,9 +35,16 @@ impl<'e, 'a> ProgramCode<'e, 'a> {
             fixed.insert(Place::Temporary(index), block);
         }
         for &place in program.calls.iter().flat_map(|call| call.blocks.values()) {
-            if let Place::Taps(operand) = place {
-                fixed.insert(place, Strided::opaque(operands.tap_table(operand)));
-            }
+            let memory = match place {
+                Place::Taps(operand) => operands.tap_table(operand),
+                Place::Extents(operand) => operands.extent_table(operand),
+                Place::Scratch => {
+                    let needs = program.calls.iter().map(|it| it.kernel.routine.scratch_bytes());
+                    e.scratch(needs.map(|[per_column, more]| &columns * per_column + more).sum())
+                }
+                Place::Operand(_) | Place::Temporary(_) | Place::Table(_) => continue,
+            };
+            fixed.insert(place, Strided::opaque(memory));
         }
         Self { e, operands, program, fixed }
     }
@@ -50,7 +57,9 @@ impl<'e, 'a> ProgramCode<'e, 'a> {
                 row_stride: self.operands.stride(operand, &self.operands.list[operand].window[0]),
                 ..self.operands.block(operand, position)
             },
-            Place::Temporary(_) | Place::Taps(_) => self.fixed[&place],
+            Place::Temporary(_) | Place::Taps(_) | Place::Extents(_) | Place::Scratch => {
+                self.fixed[&place]
+            }
         }
     }
 
@@ -76,6 +85,8 @@ impl<'e, 'a> ProgramCode<'e, 'a> {
         match place {
             Place::Temporary(index) => self.program.temporaries[index].dtype,
             Place::Operand(x) | Place::Taps(x) | Place::Table(x) => self.operands.list[x].dtype,
+            Place::Extents(_) => DType::U64,
+            Place::Scratch => DType::U8,
         }
     }
 

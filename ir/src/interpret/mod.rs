@@ -3,7 +3,9 @@
 //! Floats are computed and summed in f64 and rounded once per node. Nothing here is shared with
 //! the kernels, which are tested against it.
 
+mod boxes;
 mod contraction;
+mod fourier;
 mod movement;
 mod number;
 mod reduce;
@@ -134,6 +136,11 @@ pub fn evaluate(op: &Op, operands: &[&Tensor], ty: &Type, sizes: &Sizes) -> Resu
             movement::scatter(combine, operands[0], operands[1], operands[2])
         }
         Op::Suppress => reduce::suppress(operands[0], operands[1]),
+        &Op::NonMaxSuppression { centered, .. } => {
+            boxes::non_max_suppression(centered, operands, shape)
+        }
+        &Op::RoiAlign(attributes) => boxes::roi_align(attributes, operands, shape),
+        &Op::Fft { inverse, .. } => fourier::fft(inverse, operands[0], shape),
         Op::Norm(_) | Op::Row(_) | Op::Attention(_) | Op::RowScale(_) | Op::QuantizeRows(..) => {
             composite(op, operands)
         }

@@ -6,8 +6,8 @@ use std::fmt::Display;
 use super::cursor::Cursor;
 use super::elements::Literal;
 use crate::{
-    Attention, DType, Dim, Function, List, Norm, NormPart, Op, Real, Result, RowQuantization,
-    Sizes, Span, Type, Window,
+    Attention, DType, Dim, Function, List, Norm, NormPart, Op, Real, Result, RoiAlign,
+    RowQuantization, Sizes, Span, Type, Window,
 };
 
 /// The attributes written in one node, which are read once the op says what they are.
@@ -69,7 +69,7 @@ impl<'a, 'g> Attributes<'a, 'g> {
                 "sort" => Op::Sort {
                     axis: self.axis()?,
                     descending: self.flag("descending")?,
-                    count: self.get("count", Some(None), |cursor| cursor.integer().map(Some))?,
+                    count: self.get("count", Some(None), |at| at.dim(declared).map(Some))?,
                 },
                 "matmul" => Op::MatMul,
                 "conv" => Op::Conv {
@@ -84,6 +84,20 @@ impl<'a, 'g> Attributes<'a, 'g> {
                 "concat" => Op::Concat { axis: self.axis()? },
                 "gather" => Op::Gather { axis: self.axis()? },
                 "suppress" => Op::Suppress,
+                "non_max_suppression" => Op::NonMaxSuppression {
+                    centered: self.flag("centered")?,
+                    count: self.get("count", None, |cursor| cursor.dim(declared))?,
+                },
+                "roi_align" => Op::RoiAlign(RoiAlign {
+                    bins: self
+                        .per_axis("bins", 2, None, Cursor::integer)
+                        .map(|it| [it[0], it[1]])?,
+                    samples: self.get("samples", Some(0), Cursor::integer)?,
+                    max: self.flag("max")?,
+                }),
+                "fft" => {
+                    Op::Fft { inverse: self.flag("inverse")?, one_sided: self.flag("one_sided")? }
+                }
                 "layer_norm" | "rms_norm" => Op::Norm(Norm {
                     centered: name == "layer_norm",
                     epsilon: self.get("epsilon", None, Cursor::real)?,
@@ -210,10 +224,23 @@ impl Printed {
             Op::Scan { axis, .. } | Op::Concat { axis } | Op::Gather { axis } => {
                 self.put("axis", axis);
             }
-            &Op::Sort { axis, descending, count } => {
+            &Op::Sort { axis, descending, ref count } => {
                 self.put("axis", axis);
                 self.unless("descending", descending, false);
-                count.into_iter().for_each(|count| self.put("count", count));
+                count.iter().for_each(|count| self.put("count", count));
+            }
+            &Op::Fft { inverse, one_sided } => {
+                self.unless("inverse", inverse, false);
+                self.unless("one_sided", one_sided, false);
+            }
+            Op::NonMaxSuppression { centered, count } => {
+                self.unless("centered", *centered, false);
+                self.put("count", count);
+            }
+            &Op::RoiAlign(RoiAlign { bins, samples, max }) => {
+                self.put("bins", List(&bins));
+                self.unless("samples", samples, 0);
+                self.unless("max", max, false);
             }
             Op::Conv { window, groups } => {
                 self.window(window);

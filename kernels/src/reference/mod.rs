@@ -16,7 +16,7 @@ use portable::{Bf16Singles, Portable, SignedBytes, UnsignedBytes};
 
 use crate::gemm::floats::Floats;
 use crate::table::Table;
-use crate::vector::{norm, window};
+use crate::vector::{fft, norm, roi_align, window};
 pub use number::Primitive;
 
 /// Declares maps, one `Function(operands) -> result = expression;` each.
@@ -65,6 +65,8 @@ pub fn declare(table: &mut Table) {
     block_rows!([table, Reference, Portable<4>, all()]);
     rows! { [table, Reference, Portable<1>, all()]
         Routine::Lookup => map::look_up;
+        Routine::Fft { dtype: f64::DTYPE } => fft::doubles;
+        Routine::RoiAlign { dtype: f64::DTYPE } => roi_align::doubles;
         Routine::Norm { centered: true, strategy: NormStrategy::Scalar } => norm::blocked::<_, true>;
         Routine::Norm { centered: false, strategy: NormStrategy::Scalar } => norm::blocked::<_, false>;
     }

@@ -3,6 +3,8 @@
 use super::{Portable, Primitive};
 use crate::abi::BlockArgs;
 
+const BYTE_VALUES: usize = 256;
+
 /// `Sort`.
 pub unsafe fn sort<T: Primitive, const DESCENDING: bool>(_: Portable<1>, arguments: &BlockArgs) {
     if arguments.columns == 0 {
@@ -10,6 +12,15 @@ pub unsafe fn sort<T: Primitive, const DESCENDING: bool>(_: Portable<1>, argumen
     }
     for row in 0..arguments.rows {
         let (x, y) = (arguments.inputs[0].row::<T>(row), arguments.outputs[0].row::<u64>(row));
+        if size_of::<T>() == 1 && arguments.columns >= BYTE_VALUES {
+            // SAFETY: by the contract, both rows have these columns.
+            let (x, y) = unsafe {
+                let x = std::slice::from_raw_parts(x, arguments.columns);
+                (x, std::slice::from_raw_parts_mut(y, arguments.columns))
+            };
+            counting_sort::<T, DESCENDING>(x, y);
+            continue;
+        }
         // SAFETY: by the contract, both rows have these columns, and only those are ranked.
         unsafe {
             (0..arguments.columns).for_each(|column| y.add(column).write(column as u64));
@@ -17,6 +28,50 @@ pub unsafe fn sort<T: Primitive, const DESCENDING: bool>(_: Portable<1>, argumen
             order(std::slice::from_raw_parts_mut(y, arguments.columns), size_of::<T>(), &rank);
         }
     }
+}
+
+/// Sorts bytes in linear time, and writes as many positions as there is room for. Masks come in
+/// long runs of one value, and those are taken at once.
+fn counting_sort<T: Primitive, const DESCENDING: bool>(x: &[T], positions: &mut [u64]) {
+    const RUN: usize = 16;
+    let rank = |x: T| usize::from(x.rank() as u8 ^ if DESCENDING { !0 } else { 0 });
+    let (runs, rest) = x.as_chunks::<RUN>();
+    let is_uniform = |run: &[T; RUN]| run.iter().fold(true, |all, &x| all & (x == run[0]));
+    // Neighbours are counted apart, so that no increment waits for the one before.
+    let mut counts = [[0; BYTE_VALUES]; 4];
+    for run in runs {
+        if is_uniform(run) {
+            counts[0][rank(run[0])] += RUN;
+        } else {
+            (0..RUN).for_each(|at| counts[at % 4][rank(run[at])] += 1);
+        }
+    }
+    rest.iter().for_each(|&x| counts[0][rank(x)] += 1);
+    let (mut next, mut total) = ([0; BYTE_VALUES], 0);
+    for (value, next) in next.iter_mut().enumerate() {
+        (*next, total) = (total, total + counts.iter().map(|it| it[value]).sum::<usize>());
+    }
+
+    let mut place = |x: T, first: u64, count: usize| {
+        let start = next[rank(x)];
+        next[rank(x)] += count;
+        if count == 1 {
+            let (slot, mut spare) = (positions.as_mut_ptr().wrapping_add(start), 0);
+            let slot = std::hint::select_unpredictable(start < positions.len(), slot, &mut spare);
+            // SAFETY: it is one of the positions, or the spare.
+            unsafe { slot.write(first) };
+        } else if let Some(slots) = positions.get_mut(start..) {
+            slots.iter_mut().take(count).zip(first..).for_each(|(slot, at)| *slot = at);
+        }
+    };
+    for (first, run) in (0..).step_by(RUN).zip(runs) {
+        if is_uniform(run) {
+            place(run[0], first, RUN);
+        } else {
+            (first..).zip(run).for_each(|(at, &x)| place(x, at, 1));
+        }
+    }
+    ((x.len() - rest.len()) as u64..).zip(rest).for_each(|(at, &x)| place(x, at, 1));
 }
 
 /// Sorts positions by a rank that differs only in its low `size` bytes. A stable sort would
@@ -33,7 +88,8 @@ fn order(positions: &mut [u64], size: usize, rank: &dyn Fn(u64) -> u64) {
 
 /// `Top`.
 pub unsafe fn top<T: Primitive, const DESCENDING: bool>(_: Portable<1>, arguments: &BlockArgs) {
-    let (count, columns) = (arguments.parameters[0] as usize, arguments.columns);
+    // SAFETY: by the contract, the extents start with the result's.
+    let (count, columns) = (unsafe { *arguments.inputs[1].row::<usize>(0) }, arguments.columns);
     if count == 0 {
         return;
     }
@@ -44,15 +100,18 @@ pub unsafe fn top<T: Primitive, const DESCENDING: bool>(_: Portable<1>, argument
             (x, std::slice::from_raw_parts_mut(arguments.outputs[0].row::<u64>(row), count))
         };
         let rank = |at: u64| x[at as usize].rank() ^ if DESCENDING { !0 } else { 0 };
-        if size_of::<T>() <= 4 && u32::try_from(columns).is_ok() {
+        if size_of::<T>() == 1 && columns >= BYTE_VALUES {
+            counting_sort::<T, DESCENDING>(x, best);
+        } else if size_of::<T>() <= 4 && u32::try_from(columns).is_ok() {
             // With its rank above it, a position is its own key.
             let position = |entry: u64| entry & u64::from(u32::MAX);
             select::<T, DESCENDING, _>(x, best, |at| rank(at) << 32 | at, position, |entry| entry);
+            best.sort_unstable();
             best.iter_mut().for_each(|entry| *entry = position(*entry));
         } else {
             select::<T, DESCENDING, _>(x, best, |at| at, |at| at, |at| (rank(at), at));
+            order(best, size_of::<T>(), &rank);
         }
-        order(best, size_of::<T>(), &rank);
     }
 }
 

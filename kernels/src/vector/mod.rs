@@ -7,12 +7,16 @@ pub mod across;
 pub mod coefficients;
 pub mod convert;
 pub mod copy;
+pub mod fft;
 pub mod map;
 pub mod math;
 pub mod norm;
+pub mod reals;
 pub mod reduce;
+pub mod roi_align;
 pub mod rotary;
 pub mod softmax;
+pub mod suppression;
 pub mod window;
 
 /// Declares the block kernels that every implementation of `Simd` has.
@@ -47,6 +51,9 @@ macro_rules! block_rows {
             AttentionWeights => $crate::vector::softmax::attention_weights;
             LiveKeys => $crate::vector::softmax::live_keys;
             Row(RowFunction::Rotary) => $crate::vector::rotary::rotary;
+            Fft { dtype: F32 } => $crate::vector::fft::singles;
+            NonMaxSuppression => $crate::vector::suppression::suppress;
+            RoiAlign { dtype: F32 } => $crate::vector::roi_align::singles;
             QuantizeRows => $crate::vector::convert::quantize_rows;
             Window { kind: WindowKind::Max, dtype: F32 } => $crate::vector::window::max;
             Window { kind: WindowKind::Max, dtype: U8 } => $crate::vector::window::plain_max::<_, u8, 64>;

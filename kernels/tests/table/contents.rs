@@ -56,7 +56,10 @@ fn caches_grow_by_level() {
 #[test]
 fn the_reference_accepts_everything() {
     use Routine::*;
-    let mut routines = vec![Lookup, QuantizeRows, AttentionWeights, LiveKeys];
+    let mut routines = vec![Lookup, QuantizeRows, AttentionWeights, LiveKeys, NonMaxSuppression];
+    for dtype in [DType::F32, DType::F64] {
+        routines.extend([Fft { dtype }, RoiAlign { dtype }]);
+    }
     routines.extend(RowFunction::VARIANTS.iter().copied().map(Row));
     routines.extend(
         [WindowKind::Sum, WindowKind::Weighted].map(|kind| Window { kind, dtype: DType::F32 }),

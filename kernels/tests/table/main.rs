@@ -3,7 +3,9 @@
 
 #![cfg(unix)]
 
+mod boxes;
 mod contents;
+mod fourier;
 mod gemm;
 mod maps;
 mod matrix;
@@ -75,6 +77,9 @@ tests! {
     reductions: Reduce { .. } | Scan { .. } => rows::reduce;
     reductions_across: ReduceAcross { .. } => rows::reduce_across;
     sorts: Sort { .. } | Top { .. } => rows::sort;
+    fourier_transforms: Fft { .. } => fourier::fft;
+    suppressions: NonMaxSuppression => boxes::suppress;
+    roi_alignments: RoiAlign { .. } => boxes::roi_align;
     row_functions: Row(_) => rows::row_function;
     row_quantizations: QuantizeRows => rows::quantize;
     live_keys: LiveKeys => rows::live_keys;

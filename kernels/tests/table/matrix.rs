@@ -4,9 +4,10 @@ use std::cell::RefCell;
 
 use graphc_ir::DType;
 use graphc_kernels::abi::Block;
+use graphc_plan::machine::Routine;
 use itertools::iproduct;
 
-use crate::value::{Float, Sample};
+use crate::value::{Float, Int, Sample};
 
 /// A multiple of every page size.
 const PAGE: usize = 64 << 10;
@@ -185,6 +186,17 @@ pub fn block(matrix: &Option<Matrix>) -> Block {
     matrix.as_ref().map_or(Block::ABSENT, |matrix| matrix.block)
 }
 
+/// The `extents` argument of a routine.
+pub fn extents(extents: &[usize]) -> Matrix {
+    Matrix::dense(DType::U64, (1, extents.len())).with(|_, at| Int(extents[at] as i128))
+}
+
+/// The scratch memory that a routine asks for.
+pub fn scratch(routine: Routine, columns: usize) -> Matrix {
+    let [per_column, more] = routine.scratch_bytes();
+    Matrix::dense(DType::U8, (1, per_column * columns + more))
+}
+
 /// Makes something, half of the time.
 pub fn maybe<T>(make: impl FnOnce() -> T) -> Option<T> {
     fastrand::bool().then(make)
@@ -193,7 +205,12 @@ pub fn maybe<T>(make: impl FnOnce() -> T) -> Option<T> {
 impl Drop for Matrix {
     /// Asserts that nothing but the elements was written.
     fn drop(&mut self) {
-        self.positions().for_each(|(row, column)| self.set_bits(row, column, u64::MAX));
+        if self.shape.0 == 1 && self.block.column_stride == 1 {
+            // SAFETY: these are its elements.
+            unsafe { self.block.data.write_bytes(FILLER, self.shape.1) };
+        } else {
+            self.positions().for_each(|(row, column)| self.set_bits(row, column, u64::MAX));
+        }
         // SAFETY: it lies within the mapping, which nothing else uses.
         let is_intact = unsafe { &*self.watched }.iter().all(|&byte| byte == FILLER);
         assert!(is_intact || std::thread::panicking(), "a write outside {:?}", self.shape);

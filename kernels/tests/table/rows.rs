@@ -6,7 +6,7 @@ use graphc_plan::machine::Routine;
 use itertools::{Itertools, iproduct};
 
 use crate::maps::evaluate;
-use crate::matrix::Matrix;
+use crate::matrix::{Matrix, extents};
 use crate::value::{Float, Int, Sample, is_close};
 use crate::{Tested, WIDTHS, bits};
 
@@ -81,8 +81,10 @@ pub fn sort(subject: Tested) {
     };
     for (columns, share) in iproduct!([0, 1, 2, 33, 300], shares) {
         let (x, count) = (Matrix::input(dtype, (2, columns)).awkward(), columns / share);
-        let y = Matrix::new(DType::I64, (2, count));
-        subject.call(x.shape, &[x.block], &[y.block], &[count as i32]);
+        // Runs of one value, as in a mask.
+        (columns / 3..columns / 2).for_each(|column| x.set(1, column, x.get(1, 0)));
+        let (y, extents) = (Matrix::new(DType::I64, (2, count)), extents(&[count]));
+        subject.call(x.shape, &[x.block, extents.block], &[y.block], &[]);
         for row in 0..2 {
             let values = x.row(row);
             let expected = (0..columns).sorted_by(|&a, &b| {

@@ -8,6 +8,7 @@ mod gemm;
 mod movement;
 mod program;
 mod step;
+mod whole_rows;
 
 use graphc_ir::{Dim, Graph, Op, Recipe, Span, Type, Value};
 use graphc_passes::layout::{aligned_stride, is_alias};

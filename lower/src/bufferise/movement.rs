@@ -1,7 +1,7 @@
 //! The nodes that fuse with nothing. Most are a few copies.
 
 use graphc_ir::{Dim, Op, Reduction, Span, Value};
-use graphc_plan::machine::{Argument, Routine, Scalars};
+use graphc_plan::machine::{Argument, Routine};
 use graphc_plan::{Axis, Indexed, Place, View};
 
 use super::{Bufferiser, Loops, StepBuilder};
@@ -16,7 +16,10 @@ impl Bufferiser<'_> {
             Standalone::Concat => _ = self.join(value),
             Standalone::Pad => self.pad(value),
             Standalone::Scatter { combine } => self.scatter(value, combine),
-            Standalone::TopK { descending, count } => self.top_k(value, descending, count),
+            Standalone::TopK { descending } => self.top_k(value, descending),
+            Standalone::Fft { inverse } => self.fft(value, inverse),
+            Standalone::NonMaxSuppression { centered } => self.non_max_suppression(value, centered),
+            Standalone::RoiAlign(attributes) => self.roi_align(value, attributes),
             Standalone::Integers => {
                 let vector = self.destination(value, |_| true);
                 let Op::Extents(dims) = &self.graph[value].op else {
@@ -93,17 +96,6 @@ impl Bufferiser<'_> {
         let places = Argument::OPERANDS.into_iter().zip(operands).chain([(Argument::Y, target)]);
         step.call(Instruction::bare(routine), places, Some(indexed));
         self.push(value, step, Loops::Scatter);
-    }
-
-    fn top_k(&mut self, value: Value, descending: bool, count: i32) {
-        let x = self.view_that(self.graph[value].operands[0], View::has_adjacent_columns);
-        let positions = self.destination(value, View::has_adjacent_columns);
-        let mut step = StepBuilder::default();
-        let operands = [(Argument::X, step.read(&x)), (Argument::Y, step.write(&positions))];
-        let top = Instruction::bare(Routine::Top { descending, dtype: x.dtype });
-        let places = operands.map(|(name, operand)| (name, Place::Operand(operand)));
-        step.call(Instruction { scalars: Scalars::Count(count), ..top }, places, None);
-        self.push(value, step, Loops::Rows { whole: true, keeps_columns: true });
     }
 
     fn iota(&mut self, owner: Value, first: Dim, vector: &View) {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use graphc_heuristics::tuning::rows::LARGEST_STORED_MASK;
-use graphc_ir::{Attention, DType, Dim, Function, Graph, Op, Reduction, Value};
+use graphc_ir::{Attention, DType, Dim, Function, Graph, Op, Reduction, RoiAlign, Value};
 use graphc_passes::layout::is_alias;
 use graphc_passes::matching::{Patch, is_byte};
 
@@ -33,8 +33,14 @@ pub(crate) enum Standalone {
     },
     TopK {
         descending: bool,
-        count: i32,
     },
+    Fft {
+        inverse: bool,
+    },
+    NonMaxSuppression {
+        centered: bool,
+    },
+    RoiAlign(RoiAlign),
     /// An iota, or a vector of extents.
     Integers,
     /// It has no kernel.
@@ -94,10 +100,15 @@ pub(super) fn role(graph: &Graph, value: Value) -> Role {
         Op::Pad(_) => Role::Standalone(Standalone::Pad),
         Op::Scatter { combine } => Role::Standalone(Standalone::Scatter { combine }),
         Op::Iota(_) | Op::Extents(_) => Role::Standalone(Standalone::Integers),
-        Op::Sort { descending, count: Some(count), .. } if let Ok(count) = count.try_into() => {
-            Role::Standalone(Standalone::TopK { descending, count })
+        Op::Sort { descending, count: Some(_), .. } => {
+            Role::Standalone(Standalone::TopK { descending })
         }
-        Op::Sort { .. } | Op::Pool { .. } | Op::MatMul | Op::Conv { .. } | Op::Suppress => {
+        Op::Fft { inverse, .. } => Role::Standalone(Standalone::Fft { inverse }),
+        Op::NonMaxSuppression { centered, .. } => {
+            Role::Standalone(Standalone::NonMaxSuppression { centered })
+        }
+        Op::RoiAlign(attributes) => Role::Standalone(Standalone::RoiAlign(attributes)),
+        Op::Pool { .. } | Op::MatMul | Op::Conv { .. } | Op::Suppress => {
             Role::Standalone(Standalone::Interpreted)
         }
     }

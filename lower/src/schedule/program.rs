@@ -100,7 +100,7 @@ impl Assembler<'_> {
             Place::Operand(operand) => (self.operands[operand].axes.last())
                 .is_none_or(|axis| axis.is_adjacent() || (allows_repeats && axis.stride == 0)),
             Place::Temporary(index) => allows_repeats || !self.program.temporaries[index].is_column,
-            Place::Taps(_) | Place::Table(_) => true,
+            Place::Taps(_) | Place::Table(_) | Place::Extents(_) | Place::Scratch => true,
         }
     }
 

@@ -1,6 +1,8 @@
 //! The loops and blocks of a step that runs a program over rows.
 
-use graphc_heuristics::tuning::rows::{OVERLAPPED_ROWS, SHORT, SLAB, STRIP, TRANSPOSED_SIDE};
+use graphc_heuristics::tuning::rows::{
+    FFT_POINTS, FFT_ROWS, OVERLAPPED_ROWS, SHORT, SLAB, STRIP, TRANSPOSED_SIDE,
+};
 use graphc_ir::{DType, Extents, Graph, Value};
 use graphc_plan::machine::{Routine, Target};
 use graphc_plan::{Axis, Operand, Program, coalesce};
@@ -91,6 +93,10 @@ pub(super) fn block(
     if calls(|routine| matches!(routine, Routine::ReduceAcross { .. })) {
         return [Some((SLAB / width.max(1) + 1).next_multiple_of(TRANSPOSED_SIDE)), None];
     }
+    // A box or a class takes long enough to hide a call, and some take far longer than others.
+    if calls(|routine| matches!(routine, Routine::RoiAlign { .. } | Routine::NonMaxSuppression)) {
+        return [Some(1), None];
+    }
     let elements = if program.calls.len() > 1 { STRIP } else { SLAB };
     let (is_transposed, is_short) = (operands.iter().any(is_strided), height < SHORT);
     // `least_rows` is the height that the kernels need to be fast. The width makes way for it.
@@ -113,6 +119,9 @@ pub(super) fn block(
         least_rows = (STRIP * 4 / width).clamp(1, OVERLAPPED_ROWS);
     }
     let mut block_rows = (elements / width).max(1).next_multiple_of(least_rows);
+    if calls(|routine| matches!(routine, Routine::Fft { .. })) {
+        block_rows = (FFT_POINTS / width).clamp(1, FFT_ROWS);
+    }
     // With no outer loop, the blocks are the work items, so their count is a multiple of `threads`.
     if let (Some(rows), [], false) = (rows.as_usize(), outer, keeps_rows) {
         let blocks = rows.div_ceil(block_rows).next_multiple_of(threads);

@@ -130,6 +130,9 @@ fn instruction(graph: &Graph, value: Value, context: &mut Context) -> Result<Ins
         | Op::Concat { .. }
         | Op::Scatter { .. }
         | Op::Suppress
+        | Op::NonMaxSuppression { .. }
+        | Op::RoiAlign(_)
+        | Op::Fft { .. }
         | Op::Attention(_) => bail!(Internal, "{} can't be part of a program", node.op.name()),
     })
 }

@@ -151,7 +151,8 @@ fn route(b: &mut Tracer, call: &Call, scores: Value) -> Result<Value> {
     let fits = count > 0 && b.extents().at_most(&count.into(), &experts);
     ensure!(fits, Invalid, "k is {count}, and there are {experts} experts");
     let backwards = reverse(b, scores, 1)?;
-    let best = b.add(Op::Sort { axis: 1, descending: true, count: Some(count) }, &[backwards])?;
+    let best =
+        b.add(Op::Sort { axis: 1, descending: true, count: Some(count.into()) }, &[backwards])?;
     compute(b, of(experts - 1) - best)
 }
 

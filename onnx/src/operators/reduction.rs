@@ -166,10 +166,8 @@ fn top_k(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {
     };
     let extent = extent_of(b, x, axis as i64)?;
     ensure!(b.extents().at_most(&count, &extent), Invalid, "k is {count}, out of only {extent}");
-    // For most of a row, sorting all of it is faster.
-    let few = count.as_usize().filter(|&count| count as i64 <= b.extents().hint(&extent) / 4);
     let descending = call.get_or("largest", true)?;
-    let order = b.add(Op::Sort { axis, descending, count: few }, &[x])?;
+    let order = b.add(Op::Sort { axis, descending, count: None }, &[x])?;
     let indices = b.slice_axis(order, axis, Span::whole(&count))?;
     Ok(vec![take_along(b, x, axis, indices)?, indices])
 }

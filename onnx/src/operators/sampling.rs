@@ -2,16 +2,15 @@
 
 use graphc_frontend::Tracer;
 use graphc_frontend::emit::{
-    along, as_real, cut_evenly, extent_of, filled, gather, insert_axis, iota, merge_axes, pick,
-    pinned, regroup, shape_of, split_axis, stack, swap_last, widen,
+    as_indices, as_real, cut_evenly, extent_of, filled, flattened, gather, insert_axis, iota,
+    merge_axes, pick, pinned, regroup, split_axis, stack, swap_last, widen,
 };
 use graphc_frontend::formula::{Formula, compute, of};
-use graphc_ir::Function::{Abs, Add, Ceil, Floor, Max, Round};
-use graphc_ir::{DType, Dim, Function, Reduction, Result, Value, ensure};
+use graphc_ir::Function::{Abs, Floor, Round};
+use graphc_ir::{DType, Dim, Op, Result, RoiAlign, Value, ensure};
 use itertools::Itertools;
 
 use super::convolution::{finish, fixed_weights};
-use super::indexing::checked;
 use super::window::{Sliding, channels_first, channels_last, locate, spatial_shape};
 use crate::call::Call;
 use crate::operator::{Operator, one};
@@ -54,20 +53,14 @@ fn cubic_taps(b: &mut Tracer, coordinate: Formula) -> Result<Taps> {
     taps.into_iter().map(|(at, weight)| Ok([compute(b, at)?, compute(b, weight)?])).collect()
 }
 
-/// Combines the weighted pixels of `x [N, C, ..]` at every combination of one tap per axis, giving
+/// Adds the weighted pixels of `x [N, C, ..]` at every combination of one tap per axis, giving
 /// the shape that `images` and the taps broadcast to, and then C. Pixels outside count as 0.
-fn interpolate(
-    b: &mut Tracer,
-    x: Value,
-    images: Value,
-    taps: &[Taps],
-    combine: Function,
-) -> Result<Value> {
+fn interpolate(b: &mut Tracer, x: Value, images: Value, taps: &[Taps]) -> Result<Value> {
     let extents = spatial_shape(b, x)?;
     ensure!(taps.len() == extents.len(), Invalid, "it needs one coordinate for each spatial axis");
     let pixels = channels_last(b, x)?;
     let pixels = merge_axes(b, pixels, 0..b.rank(x) - 1)?;
-    let mut total = None;
+    let mut total: Option<Value> = None;
     for corner in taps.iter().multi_cartesian_product() {
         let whole: Vec<_> = corner.iter().map(|tap| b.cast(tap[0], DType::I64)).try_collect()?;
         let [position, is_inside] = locate(b, &whole, &extents)?;
@@ -79,10 +72,7 @@ fn interpolate(
             insert_axis(b, is_inside, b.rank(is_inside))?,
         );
         let term = of(is_inside).select(of(gather(b, pixels, 0, position)?) * weight, 0.0);
-        total = Some(compute(
-            b,
-            total.into_iter().fold(term, |term, total: Value| term.with(combine, total)),
-        )?);
+        total = Some(compute(b, term.plus(total))?);
     }
     Ok(total.unwrap_or(x))
 }
@@ -147,7 +137,7 @@ fn grid_sample(b: &mut Tracer, call: &Call) -> Result<Value> {
         all_taps.push(taps);
     }
     let images = iota(b, extent_of(b, x, 0)?, 0, last)?;
-    let samples = interpolate(b, wide, images, &all_taps, Add)?;
+    let samples = interpolate(b, wide, images, &all_taps)?;
     let samples = b.cast(samples, b.dtype(x))?;
     channels_first(b, samples)
 }
@@ -178,57 +168,28 @@ fn affine_grid(b: &mut Tracer, call: &Call) -> Result<Value> {
 
 fn roi_align(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [x, regions, images] = call.inputs()?;
-    let ([batch, _, height, width], wide) = (shape_of(b, x)?, widen(b, x)?);
-    let dtype = b.dtype(wide);
+    let wide = widen(b, x)?;
     let default = if call.opset() < 16 { "output_half_pixel" } else { "half_pixel" };
     let shifts =
         [default, "half_pixel", "output_half_pixel"].map(|mode| (mode, mode == "half_pixel"));
     let is_shifted = call.choice("coordinate_transformation_mode", &shifts)?;
-    let corners = of(regions).cast(dtype) * call.get_or("spatial_scale", 1.0)?;
+    let corners = of(regions).cast(b.dtype(wide)) * call.get_or("spatial_scale", 1.0)?;
     let corners = compute(b, corners - if is_shifted { 0.5 } else { 0.0 })?;
-    let [left, top, right, bottom] = cut_evenly(b, corners, 1)?;
+    let corners = b.reshape(corners, &[b.graph()[images].ty.elements(), 4.into()])?;
+    let [start, end] = cut_evenly(b, corners, 1)?;
+    let size = of(end) - start;
+    let size = compute(b, if is_shifted { size } else { size.max(1.0) })?;
 
-    // Samples are laid out as [region, row of bins, column of bins, row in bin, column in bin].
-    let sides = [("output_height", top, bottom, height), ("output_width", left, right, width)];
-    let (mut all_taps, mut is_sample, mut counts) = (Vec::new(), Vec::new(), Vec::new());
-    for (axis, (name, start, end, extent)) in (1..).zip(sides) {
-        let (start, bins) = (along(b, start, 0, 5)?, call.get_or(name, 1_usize)?);
-        let length = of(along(b, end, 0, 5)?) - start;
-        let bin = compute(b, if is_shifted { length } else { length.max(1.0) } / bins)?;
-        let (count, most) = match call.get_or("sampling_ratio", 0_i64)? {
-            ..=0 => {
-                let count = compute(b, of(bin).then(Ceil).max(0.0))?;
-                let most = b.reduce(Reduction::Max, count, &[0])?;
-                let most = of(b.reshape(most, &[])?).cast(DType::I64).max(1.0);
-                let most = compute(b, most)?;
-                (count, b.data_extent(most)?)
-            }
-            ratio => (b.scalar(dtype, ratio as f64)?, ratio.into()),
-        };
-        let within = of(iota(b, most, axis + 2, 5)?).cast(dtype);
-        let at = of(iota(b, bins, axis, 5)?).cast(dtype) * bin + start;
-        let at = compute(b, at + (within.clone() + 0.5) * bin / of(count).max(1.0))?;
-        // A sample just outside reads the edge, and one further out reads nothing.
-        let is_near = of(at).at_least(-1.0) & of(at).at_most(&extent);
-        all_taps.push(linear_taps(b, is_near.select(of(at).clamp(0.0, &extent - 1), -2.0))?);
-        is_sample.push(within.below(count));
-        counts.push(of(count));
-    }
-
-    let takes_max = call.choice("mode", &[("avg", false), ("max", true)])?;
-    let images = checked(b, images, &batch)?;
-    let images = along(b, images, 0, 5)?;
-    let samples = interpolate(b, wide, images, &all_taps, if takes_max { Max } else { Add })?;
-    let samples = b.move_axis(samples, 5, 0)?;
-    let (reduction, nothing) =
-        if takes_max { (Reduction::Max, f64::NEG_INFINITY) } else { (Reduction::Sum, 0.0) };
-    let samples = compute(b, (is_sample.remove(0) & is_sample.remove(0)).select(samples, nothing))?;
-    let (bins, count) =
-        (of(b.reduce(reduction, samples, &[4, 5])?), counts.remove(0) * counts.remove(0));
-    let bins = if takes_max { count.above(0.0).select(bins, 0.0) } else { bins / count.max(1.0) };
-    let bins = compute(b, bins.cast(b.dtype(x)))?;
-    let bins = regroup(b, bins, 4..6, &[])?;
-    b.move_axis(bins, 0, 1)
+    let attributes = RoiAlign {
+        bins: [call.get_or("output_height", 1)?, call.get_or("output_width", 1)?],
+        samples: call.get_or("sampling_ratio", 0_i64)?.try_into().unwrap_or(0),
+        max: call.choice("mode", &[("avg", false), ("max", true)])?,
+    };
+    let images = flattened(b, images)?;
+    let operands = [channels_last(b, wide)?, b.concat(&[start, size], 1)?, as_indices(b, images)?];
+    let bins = b.add(Op::RoiAlign(attributes), &operands)?;
+    let bins = b.cast(bins, b.dtype(x))?;
+    channels_first(b, bins)
 }
 
 fn deform_conv(b: &mut Tracer, call: &Call) -> Result<Value> {
@@ -254,7 +215,7 @@ fn deform_conv(b: &mut Tracer, call: &Call) -> Result<Value> {
         taps.push(linear_taps(b, of(offset).cast(dtype) + of(regular).cast(dtype))?);
     }
     let images = iota(b, images, 0, 2 * axes + 1)?;
-    let mut samples = interpolate(b, planes, images, &taps, Add)?;
+    let mut samples = interpolate(b, planes, images, &taps)?;
     if let Some(mask) = call.optional(4) {
         let mask = b.reshape(mask, &[&leading[..], &outputs, &[Dim::ONE]].concat())?;
         samples = compute(b, of(samples) * of(mask).cast(dtype))?;

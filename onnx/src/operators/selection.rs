@@ -3,14 +3,15 @@
 use graphc_frontend::Tracer;
 use graphc_frontend::emit::{
     as_ordered, axis_in, extent_of, filled, flattened, gather, iota, merge_axes, pick, shape_of,
-    stack, swap_last, trips,
+    single, stack, trips,
 };
-use graphc_frontend::formula::{Formula, compute, of};
+use graphc_frontend::formula::{compute, of};
+use graphc_heuristics::tuning::rows::MOST_SPARE_BOXES;
+use graphc_ir::Function::IsNan;
 use graphc_ir::Reduction::{Max, Sum};
 use graphc_ir::{DType, Dim, Op, Result, Span, Value};
-use itertools::Itertools;
 
-use super::indexing::{scatter, take_along};
+use super::indexing::scatter;
 use crate::arguments::non_empty;
 use crate::call::Call;
 use crate::operator::{Operator, many, one};
@@ -19,19 +20,17 @@ pub const OPERATORS: &[Operator] = &[
     one("NonZero", 1, "", non_zero),
     one("Compress", 2, "axis", compress),
     many("Unique", 1, "axis sorted", unique),
-    one("NonMaxSuppression", 5, "center_point_box", suppress)
-        .note("Takes memory for the square of the boxes that pass the score threshold."),
+    one("NonMaxSuppression", 5, "center_point_box", suppress),
 ];
 
-/// The greatest of some counts, as an extent.
-fn greatest(b: &mut Tracer, counts: Value) -> Result<Dim> {
-    let most = b.reduce(Max, counts, &(0..b.rank(counts)).collect_vec())?;
-    let most = b.reshape(most, &[])?;
-    let most = compute(b, of(most).max(0.0))?;
-    b.data_extent(most)
+/// The sum of a vector of counts, as an extent.
+fn total(b: &mut Tracer, counts: Value) -> Result<Dim> {
+    let total = b.reduce(Sum, counts, &[0])?;
+    let total = b.reshape(total, &[])?;
+    b.data_extent(total)
 }
 
-/// How many elements hold up to each one, itself included, along the last axis.
+/// The sum of truths or counts up to each one, itself included, along the last axis.
 fn running_count(b: &mut Tracer, mask: Value) -> Result<Value> {
     let ones = b.cast(mask, DType::I64)?;
     b.add(Op::Scan { reduction: Sum, axis: b.rank(mask) - 1 }, &[ones])
@@ -41,26 +40,28 @@ fn running_count(b: &mut Tracer, mask: Value) -> Result<Value> {
 fn true_positions(b: &mut Tracer, x: Value) -> Result<Value> {
     let mask = b.cast(x, DType::Bool)?;
     let mask = flattened(b, mask)?;
-    let ranks = running_count(b, mask)?;
-    let count = greatest(b, ranks)?;
-    // The others all go to a spare place at the start.
-    let places = compute(b, of(mask).select(ranks, 0.0))?;
-    let operands = [
-        filled(b, DType::I64, 0.0, &[&count + 1])?,
-        places,
-        iota(b, extent_of(b, mask, 0)?, 0, 1)?,
-    ];
-    let positions = scatter(b, operands, None)?;
-    b.slice_axis(positions, 0, Span::new(1, count))
+    let length = extent_of(b, mask, 0)?;
+    let is_short = b.extents().at_most(&length, &i32::MAX.into());
+    let ones = b.cast(mask, if is_short { DType::I32 } else { DType::I64 })?;
+    let count = total(b, ones)?;
+    // Bytes are sorted in linear time, and ties keep their order.
+    let bytes = as_ordered(b, mask)?;
+    let positions = b.add(Op::Sort { axis: 0, descending: true, count: None }, &[bytes])?;
+    b.slice_axis(positions, 0, Span::whole(&count))
 }
 
 /// The coordinates, along each axis of `shape`, of some row-major positions.
-fn unravel(b: &mut Tracer, positions: Value, shape: &[Dim]) -> Result<Vec<Value>> {
-    let coordinate = |axis: usize| {
-        let stride: Dim = shape[axis + 1..].iter().product();
-        compute(b, of(positions) / stride % &shape[axis])
-    };
-    (0..shape.len()).map(coordinate).collect()
+fn unravel(b: &mut Tracer, mut positions: Value, shape: &[Dim]) -> Result<Vec<Value>> {
+    let mut coordinates = vec![filled(b, DType::I64, 0.0, &b.shape(positions))?; shape.len()];
+    let mut axes = (0..shape.len()).filter(|&axis| shape[axis] != 1);
+    let Some(outermost) = axes.next() else { return Ok(coordinates) };
+    for axis in axes.rev() {
+        let rest = compute(b, of(positions) / &shape[axis])?;
+        coordinates[axis] = compute(b, of(positions) - of(rest) * &shape[axis])?;
+        positions = rest;
+    }
+    coordinates[outermost] = positions;
+    Ok(coordinates)
 }
 
 fn non_zero(b: &mut Tracer, call: &Call) -> Result<Value> {
@@ -139,55 +140,59 @@ fn unique(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {
     Ok(vec![gather(b, x, axis, firsts)?, firsts, inverse, counts])
 }
 
-/// For boxes `[.., n, 4]`, whether each two have an intersection over union above `threshold`.
-fn overlaps(b: &mut Tracer, boxes: Value, threshold: Formula, are_centred: bool) -> Result<Value> {
-    let last = b.rank(boxes) - 1;
-    let (mut sides, mut common) = (Vec::new(), Vec::new());
-    for axis in 0..2 {
-        let first = b.slice_axis(boxes, last, Span::new(axis, 1))?;
-        let second = b.slice_axis(boxes, last, Span::new(axis + 2, 1))?;
-        let (low, high) = match are_centred {
-            true => (of(first) - of(second) / 2.0, of(first) + of(second) / 2.0),
-            false => (of(first).min(second), of(first).max(second)),
-        };
-        let (low, high) = (compute(b, low)?, compute(b, high)?);
-        sides.push(of(high) - low);
-        common.push((of(high).min(swap_last(b, high)?) - of(low).max(swap_last(b, low)?)).max(0.0));
+/// For runs of these lengths, one after another: each element's run, and its position in that.
+fn enumerate_runs(b: &mut Tracer, lengths: Value) -> Result<[Value; 2]> {
+    let lengths = flattened(b, lengths)?;
+    let total = total(b, lengths)?;
+    let ends = running_count(b, lengths)?;
+    let none = filled(b, DType::I64, 0.0, &[&total + 1])?;
+    let ones = filled(b, DType::I64, 1.0, &b.shape(ends))?;
+    let ending_here = scatter(b, [none, ends, ones], Some(Sum))?;
+    let runs = running_count(b, ending_here)?;
+    let runs = b.slice_axis(runs, 0, Span::whole(&total))?;
+    let starts = compute(b, of(ends) - lengths)?;
+    let positions = of(iota(b, total, 0, 1)?) - gather(b, starts, 0, runs)?;
+    Ok([runs, compute(b, positions)?])
+}
+
+/// How many of `count` boxes a class may keep, or somewhat more than there are.
+fn places(b: &mut Tracer, most: Value, count: &Dim) -> Result<Dim> {
+    if b.depends_on_data(most) {
+        let most = compute(b, of(most).clamp(0.0, count))?;
+        return b.data_extent(most);
     }
-    let area = compute(b, sides.remove(0) * sides.remove(0))?;
-    let common = compute(b, common.remove(0) * common.remove(0))?;
-    let union = of(area) + swap_last(b, area)? - common;
-    compute(b, (of(common) / union).above(threshold))
+    let most = single(b.integers(most)?)?;
+    let most = b.extents().max(&most, &Dim::ZERO);
+    let is_few = most.as_usize().is_some_and(|most| most <= MOST_SPARE_BOXES);
+    Ok(if is_few && count.as_constant().is_none() { most } else { b.extents().min(&most, count) })
 }
 
 fn suppress(b: &mut Tracer, call: &Call) -> Result<Value> {
     let [boxes, scores] = call.inputs()?;
     let [batch, classes, count] = shape_of(b, scores)?;
-    let mut setting =
-        |position| non_empty(b, call, position).map(|x| b.reshape(x, &[]).map(of)).transpose();
-    let (most, overlap, least_score) = (setting(2)?, setting(3)?, setting(4)?);
-    let passes = least_score.map_or(of(scores).equals(scores), |least| of(scores).above(least));
-    let passes = compute(b, passes)?;
-    let passed = running_count(b, passes)?;
-    let candidates = greatest(b, passed)?;
+    let mut setting = |position, dtype, default| match non_empty(b, call, position) {
+        Some(given) => b.reshape(given, &[]).and_then(|given| b.cast(given, dtype)),
+        None => b.scalar(dtype, default),
+    };
+    // No score is at most NaN.
+    let (most, least) = (setting(2, DType::I64, 0.0)?, setting(4, DType::F32, f64::NAN)?);
+    let thresholds = [setting(3, DType::F32, 0.0)?, least];
+    let (thresholds, places) = (stack(b, &thresholds, 0)?, places(b, most, &count)?);
+    let boxes = b.broadcast(boxes, &[batch.clone(), count, 4.into()])?;
+    let operands = [b.cast(boxes, DType::F32)?, b.cast(scores, DType::F32)?, thresholds];
+    let centered = call.flag("center_point_box")?;
+    let kept = b.add(Op::NonMaxSuppression { centered, count: places.clone() }, &operands)?;
 
-    let keys = compute(b, of(passes).select(scores, f64::NEG_INFINITY))?;
-    let order = b.add(Op::Sort { axis: 2, descending: true, count: None }, &[keys])?;
-    let order = b.slice_axis(order, 2, Span::whole(&candidates))?;
-    let boxes = b.broadcast(boxes, &[batch.clone(), count.clone(), 4.into()])?;
-    let boxes = merge_axes(b, boxes, 0..2)?;
-    let rows = of(iota(b, &batch, 0, 3)?) * count + order;
-    let rows = compute(b, rows)?;
-    let boxes = gather(b, boxes, 0, rows)?;
-    let overlaps = overlaps(b, boxes, overlap.unwrap_or(of(0.0)), call.flag("center_point_box")?)?;
-    let wanted = take_along(b, passes, 2, order)?;
-    let kept = b.add(Op::Suppress, &[overlaps, wanted])?;
-    let is_within = of(running_count(b, kept)?).at_most(most.unwrap_or(of(0.0)));
-    let kept = compute(b, of(kept) & is_within)?;
-
-    let positions = true_positions(b, kept)?;
-    let mut columns = unravel(b, positions, &[batch, classes, candidates])?;
-    let order = merge_axes(b, order, 0..3)?;
-    columns[2] = gather(b, order, 0, positions)?;
+    let mut counts = of(pick(b, kept, 2, 0)?).cast(DType::I64);
+    if non_empty(b, call, 4).is_some() {
+        // Nor is any score above it.
+        counts = of(least).then(IsNan).select(0.0, counts);
+    }
+    let counts = compute(b, counts)?;
+    let [rows, ranks] = enumerate_runs(b, counts)?;
+    let positions = compute(b, of(rows) * (places + 1) + ranks + 1.0)?;
+    let kept = flattened(b, kept)?;
+    let kept = gather(b, kept, 0, positions)?;
+    let columns = [unravel(b, rows, &[batch, classes])?, vec![b.cast(kept, DType::I64)?]].concat();
     stack(b, &columns, 1)
 }

@@ -5,22 +5,22 @@ use std::f64::consts::TAU;
 use graphc_frontend::Tracer;
 use graphc_frontend::emit::{
     axis_in, check_table, extent_of, gather, insert_axis, iota, known_floats, known_integer,
-    merge_axes, pinned, shape_of, single, split_axis, stack, widen,
+    merge_axes, pad_axis, pinned, regroup, shape_of, single, widen,
 };
-use graphc_frontend::formula::{Formula, compute, of};
-use graphc_ir::Function::{Cos, Sin};
-use graphc_ir::{DType, Dim, Result, Span, Tensor, Value, ensure};
+use graphc_frontend::formula::{compute, of};
+use graphc_heuristics::tuning::rows::LONGEST_DFT_BY_MATMUL;
+use graphc_ir::Function::Cos;
+use graphc_ir::{DType, Dim, Op, Result, Span, Tensor, Value, ensure};
 use itertools::Itertools;
 
 use crate::call::Call;
 use crate::operator::{Operator, one};
 
-const BY_MATRIX: &str = "A matmul, so time and memory grow as the square of the length.";
 const WINDOW: &str = "output_datatype periodic";
 
 pub const OPERATORS: &[Operator] = &[
-    one("DFT", 3, "axis inverse onesided", dft).note(BY_MATRIX),
-    one("STFT", 4, "onesided", short_time_dft).note(BY_MATRIX),
+    one("DFT", 3, "axis inverse onesided", dft),
+    one("STFT", 4, "onesided", short_time_dft),
     one("HannWindow", 1, WINDOW, |b, call| cosine_window(b, call, &[0.5, -0.5])),
     one("BlackmanWindow", 1, WINDOW, |b, call| cosine_window(b, call, &[0.42, -0.5, 0.08])),
     one("HammingWindow", 1, "alpha beta output_datatype periodic", hamming_window),
@@ -38,41 +38,55 @@ fn transform(
     is_inverse: bool,
     has_one_side: bool,
 ) -> Result<Value> {
-    let (parts, last) = (pinned(b, &extent_of(b, x, -1)?)?, b.rank(x) - 1);
+    let (parts, axis) = (pinned(b, &extent_of(b, x, -1)?)?, axis_in(-2, b.rank(x))?);
     ensure!(parts == 1 || parts == 2, Invalid, "its last axis must have extent 1 or 2");
-    let half = length.div_floor(2) + 1;
-    let (takes, gives) = match (has_one_side, is_inverse) {
-        (true, true) => (&half, length),
-        (true, false) => (length, &half),
-        _ => (length, length),
+    let (given, gives_real) = (extent_of(b, x, -2)?, is_inverse && has_one_side);
+    let takes = if gives_real { length.div_floor(2) + 1 } else { length.clone() };
+    let takes = b.extents().min(&takes, &given);
+    let signal = regroup(b, x, axis + 1..axis + 2, &[parts.into()])?;
+    let signal = b.slice_axis(signal, axis, Span::whole(&takes))?;
+    let signal = widen(b, signal)?;
+
+    let by_fft = |b: &mut Tracer, mut signal: Value| {
+        let axis = b.rank(signal) - 2;
+        if gives_real {
+            // Each frequency also stands for its mirror image, unless it is its own.
+            let is_own = (of(iota(b, &takes, 0, 2)?) * 2.0 % length).equals(0.0);
+            signal = compute(b, of(signal) * is_own.select(of(1.0).cast(b.dtype(signal)), 2.0))?;
+        }
+        let signal = pad_axis(b, signal, axis, (Dim::ZERO, length - &takes), 0.0)?;
+        let op = Op::Fft { inverse: is_inverse, one_sided: has_one_side && !is_inverse };
+        let mut result = b.add(op, &[signal])?;
+        if gives_real {
+            result = b.slice_axis(result, axis + 1, Span::new(0, 1))?;
+        }
+        if is_inverse { compute(b, of(result) / length) } else { Ok(result) }
     };
-    let given = extent_of(b, x, -2)?;
-    let takes = b.extents().min(takes, &given);
+    let is_short = |dim: &Dim| dim.as_usize().is_some_and(|it| it <= LONGEST_DFT_BY_MATMUL);
+    let result = match is_short(length) && is_short(&takes) && b.dtype(signal) == DType::F32 {
+        true => by_matmul(b, signal, by_fft)?,
+        false => by_fft(b, signal)?,
+    };
+    b.cast(result, b.dtype(x))
+}
 
-    let (rows, columns) = (iota(b, &takes, 0, 2)?, iota(b, gives, 1, 2)?);
-    let turn = if is_inverse { TAU } else { -TAU };
-    let angles = compute(b, (of(rows) * columns % length).cast(DType::F64) * turn / length)?;
-    let mut gain = of(1.0).cast(DType::F64);
-    if is_inverse && has_one_side {
-        // Each frequency also stands for its mirror image, unless it is its own.
-        gain = (of(rows) * 2.0 % length).equals(0.0).select(gain, 2.0);
-    }
-    let gain = compute(b, if is_inverse { gain / length } else { gain })?;
-    let wide = widen(b, x)?;
-    let mut table = |formula: Formula| compute(b, (formula * gain).cast(b.dtype(wide)));
-    let (cos, sin) = (table(of(angles).then(Cos))?, table(of(angles).then(Sin))?);
-    let minus_sin = table(-of(angles).then(Sin))?;
-    let outputs = if is_inverse && has_one_side { 1 } else { 2 };
-    let by_part =
-        [stack(b, &[cos, sin][..outputs], 2)?, stack(b, &[minus_sin, cos][..outputs], 2)?];
-    let matrix = stack(b, &by_part[..parts], 1)?;
-    let matrix = b.reshape(matrix, &[&takes * parts, gives * outputs])?;
-
-    let signal = b.slice_axis(wide, last - 1, Span::whole(&takes))?;
-    let signal = merge_axes(b, signal, last - 1..last + 1)?;
-    let spectrum = b.matmul(signal, matrix)?;
-    let spectrum = split_axis(b, spectrum, last - 1, gives)?;
-    b.cast(spectrum, b.dtype(x))
+/// Applies a linear function of the last two axes as a matrix: its result for each unit vector.
+fn by_matmul(
+    b: &mut Tracer,
+    x: Value,
+    function: impl FnOnce(&mut Tracer, Value) -> Result<Value>,
+) -> Result<Value> {
+    let (shape, axis) = (b.shape(x), b.rank(x) - 2);
+    let size = &shape[axis] * &shape[axis + 1];
+    let units = of(iota(b, &size, 0, 2)?).equals(iota(b, &size, 1, 2)?).cast(DType::F64);
+    let units = compute(b, units)?;
+    let units = regroup(b, units, 1..2, &shape[axis..])?;
+    let images = function(b, units)?;
+    let matrix = merge_axes(b, images, 1..3)?;
+    let matrix = b.cast(matrix, b.dtype(x))?;
+    let rows = merge_axes(b, x, axis..axis + 2)?;
+    let product = b.matmul(rows, matrix)?;
+    regroup(b, product, axis..axis + 1, &b.shape(images)[1..])
 }
 
 fn dft(b: &mut Tracer, call: &Call) -> Result<Value> {
@@ -106,10 +120,17 @@ fn short_time_dft(b: &mut Tracer, call: &Call) -> Result<Value> {
         (None, Some(window)) => extent_of(b, window, 0)?,
         (None, None) => samples.clone(),
     };
-    let starts = of(iota(b, (samples - &length).div_floor(step) + 1, 0, 2)?) * step;
-    let positions = starts + iota(b, &length, 1, 2)?;
+    let count = (&samples - &length).div_floor(step) + 1;
+    // Frames that leave no gaps are gathered a step at a time, which is far faster.
+    let run = if step <= b.extents().hint(&length) { step } else { 1 };
+    let runs = if run == 1 { samples.clone() } else { &count + length.div_ceil(run) };
+    let x = pad_axis(b, x, 1, (Dim::ZERO, &runs * run - samples), 0.0)?;
+    let x = regroup(b, x, 1..2, &[runs, run.into()])?;
+    let positions = of(iota(b, count, 0, 2)?) * (step / run) + iota(b, length.div_ceil(run), 1, 2)?;
     let positions = compute(b, positions)?;
-    let mut frames = gather(b, x, 1, positions)?;
+    let frames = gather(b, x, 1, positions)?;
+    let frames = merge_axes(b, frames, 2..4)?;
+    let mut frames = b.slice_axis(frames, 2, Span::whole(&length))?;
     if let Some(window) = call.optional(2) {
         let window = insert_axis(b, window, 1)?;
         frames = compute(b, of(frames) * window)?;

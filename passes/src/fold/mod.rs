@@ -1,7 +1,9 @@
 //! `fold`: evaluates what is small and constant, and drops or merges ops that only move elements.
 
 mod gather;
+mod sort;
 
+use graphc_heuristics::tuning::memory::COMPILE_ARITHMETIC_FROM;
 use graphc_ir::interpret::evaluate;
 use graphc_ir::{
     Builder, Constant, DType, Function, Graph, Node, Op, Recipe, Result, Sizes, Tensor, Type, Value,
@@ -19,15 +21,27 @@ pub(crate) fn run(graph: &Graph, _: &mut Context) -> Result<Graph> {
     let mut depths = vec![0; graph.len()];
     graph.rebuild(|builder, value, replaced| {
         let node = &graph[value];
-        let simpler = simplified(builder, node, &replaced.of(&node.operands))?;
+        let simpler = match sort::first_few(graph, value) {
+            Some((op, x)) => Some(builder.add(op, &[replaced[x]])?),
+            None => simplified(builder, node, &replaced.of(&node.operands))?,
+        };
         let result = simpler.map_or_else(|| builder.copy(graph, value, replaced), Ok)?;
-        let depth = node.operands.iter().map(|x| depths[x.index()] + 1).max().unwrap_or(0);
+        let depth = node.operands.iter().map(|x| depths[x.index()]).max().unwrap_or(0)
+            + usize::from(!node.operands.is_empty() && lengthens_chain(graph, value));
         if node.is_constant && depth > DEEPEST_RECIPE {
             return cut_short(builder, result);
         }
         depths[value.index()] = depth;
         as_constant_if_small(builder, result)
     })
+}
+
+/// Whether `value` counts towards [`DEEPEST_RECIPE`]. A large one counts only if it is a weight of
+/// its own: generated code computes the others once, and far faster than the interpreter would.
+fn lengthens_chain(graph: &Graph, value: Value) -> bool {
+    graph[value].ty.bytes().as_usize().is_none_or(|bytes| bytes < COMPILE_ARITHMETIC_FROM)
+        || graph.is_output(value)
+        || graph.users(value).any(|user| !graph[user].is_constant)
 }
 
 /// Evaluates the end of a long chain of constants, unless that takes too much memory or fails.

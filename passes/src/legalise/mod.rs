@@ -29,8 +29,9 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
             &Op::Scan { reduction, axis } => {
                 rows::along(b, operands[0], axis, |axis| Op::Scan { reduction, axis })
             }
-            &Op::Sort { axis, descending, count } => {
-                rows::along(b, operands[0], axis, |axis| Op::Sort { axis, descending, count })
+            &Op::Sort { axis, descending, ref count } => {
+                let sort = |axis| Op::Sort { axis, descending, count: count.clone() };
+                rows::along(b, operands[0], axis, sort)
             }
             Op::Pool { reduction, kernel, window } => {
                 let fill = b.constant(neutral(*reduction, node.ty.dtype)?)?;

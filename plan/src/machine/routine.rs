@@ -78,8 +78,21 @@ pub enum Routine {
     Scan { reduction: Reduction, dtype: DType },
     /// `(x) → (y)`: the i64 positions of each row's stable order, with NaN as the greatest value.
     Sort { descending: bool, dtype: DType },
-    /// `(x) → (y)` with a `Count`: the first few of `Sort`'s positions, and at most all.
+    /// `(x, extents) → (y)`: the first few of `Sort`'s positions, and at most all. `extents` are
+    /// `usize`s, and start with the length of a row of `y`.
     Top { descending: bool, dtype: DType },
+    /// `(x, extents) → (y, scratch)` with an `Fft`, in f32 or f64: the first few frequencies of each
+    /// row's DFT. A column is a complex number, but in a real `x`. `extents` are as for `Top`.
+    Fft { dtype: DType },
+    /// `(x, boxes, thresholds, extents) → (y, scratch)` with a `Centered`. A row has the f32 scores
+    /// `x` of fewer than 2³¹ boxes, four numbers for each box, and two thresholds. `extents` are as
+    /// for `Top`.
+    NonMaxSuppression,
+    /// `(x, boxes, extents) → (y)` with a `RoiAlign`, in f32 or f64. Columns are channels. A row has
+    /// an image, the four numbers of a box, and its dense bins. The image is dense, with its channels
+    /// last if they are adjacent and otherwise first. `extents` are four `usize`s, which end with its
+    /// height and width.
+    RoiAlign { dtype: DType },
     /// `(x, residual?, weight?, bias?) → (y, sum?, mean?, inverse_deviation?)` with an `Epsilon`,
     /// in f32: `y = norm(x + residual) · weight + bias`. `sum` receives `x + residual`, and is
     /// present exactly when `residual` is. `mean` and `inverse_deviation` are columns. No output
@@ -116,6 +129,18 @@ pub enum Routine {
 }
 
 impl Routine {
+    /// The size of its `scratch`, if it takes that: so many bytes for each column, and so many more.
+    pub fn scratch_bytes(self) -> [usize; 2] {
+        match self {
+            // Bluestein's method has four complex arrays of up to 8/3 the length, and one of the
+            // length. The rest covers the tables and padding, which grow as its square root.
+            Self::Fft { dtype } => [32 * dtype.size(), (40 << 10) * dtype.size()],
+            // A key for each candidate and five floats for each kept box, on cache lines.
+            Self::NonMaxSuppression => [28, 6 * super::CACHE_LINE],
+            _ => [0, 0],
+        }
+    }
+
     /// Whether each result depends on the operands' elements at its own position alone.
     pub const fn is_elementwise(self) -> bool {
         matches!(
@@ -144,6 +169,9 @@ impl fmt::Display for Routine {
             Self::Top { descending: true, dtype } => write!(f, "greatest.{dtype}"),
             Self::Norm { centered: true, strategy } => write!(f, "layer-norm.{strategy}"),
             Self::Norm { centered: false, strategy } => write!(f, "rms-norm.{strategy}"),
+            Self::Fft { dtype } => write!(f, "fft.{dtype}"),
+            Self::NonMaxSuppression => f.write_str("non-max-suppression"),
+            Self::RoiAlign { dtype } => write!(f, "roi-align.{dtype}"),
             Self::Lookup => f.write_str("lookup"),
             Self::Row(function) => f.write_str(&function.to_string().replace('_', "-")),
             Self::QuantizeRows => f.write_str("quantize-rows"),

@@ -1,7 +1,7 @@
 //! The arguments of each routine: its blocks by name, and its scalars.
 
-use graphc_ir::DType::{self, F32, I32, I64, U8};
-use graphc_ir::{Attention, Real, Reduction, RowQuantization};
+use graphc_ir::DType::{self, F32, I32, I64, U8, U64};
+use graphc_ir::{Attention, Real, Reduction, RoiAlign, RowQuantization};
 
 use super::{Routine, WindowKind};
 
@@ -22,6 +22,9 @@ pub enum Argument {
     Mask,
     Scale,
     Zero,
+    Boxes,
+    Thresholds,
+    Extents,
     /// The main result. It and those after it are written.
     Y,
     Sum,
@@ -29,6 +32,8 @@ pub enum Argument {
     InverseDeviation,
     RowFactor,
     ColumnSums,
+    /// Working memory, of [`Routine::scratch_bytes`].
+    Scratch,
 }
 
 impl Argument {
@@ -101,7 +106,22 @@ impl Routine {
             Self::Reduce { reduction, dtype } => function(&[dtype], reduced(reduction, dtype)),
             Self::ReduceAcross { reduction } => function(&[F32], reduced(reduction, F32)),
             Self::Scan { dtype, .. } => function(&[dtype], dtype),
-            Self::Sort { dtype, .. } | Self::Top { dtype, .. } => function(&[dtype], I64),
+            Self::Sort { dtype, .. } => function(&[dtype], I64),
+            Self::Top { dtype, .. } => vec![block(X, dtype), block(Extents, U64), block(Y, I64)],
+            Self::Fft { dtype } => {
+                vec![block(X, dtype), block(Extents, U64), block(Y, dtype), block(Scratch, U8)]
+            }
+            Self::NonMaxSuppression => vec![
+                block(X, F32),
+                block(Boxes, F32),
+                block(Thresholds, F32),
+                block(Extents, U64),
+                block(Y, I32),
+                block(Scratch, U8),
+            ],
+            Self::RoiAlign { dtype } => {
+                vec![block(X, dtype), block(Boxes, dtype), block(Extents, U64), block(Y, dtype)]
+            }
             Self::Norm { .. } => vec![
                 block(X, F32),
                 optional(Residual, F32),
@@ -117,7 +137,7 @@ impl Routine {
             Self::AttentionWeights => {
                 vec![block(X, F32), optional(Mask, F32), block(Y, F32), block(RowFactor, F32)]
             }
-            Self::LiveKeys => function(&[F32], DType::U64),
+            Self::LiveKeys => function(&[F32], U64),
             Self::Window { kind, dtype } => {
                 let is_weighted = kind == WindowKind::Weighted;
                 vec![
@@ -168,8 +188,12 @@ pub enum Scalars {
     Clamp(Clamp),
     /// `AddQuantized`: the scale and zero point of each operand, and of the result.
     Quantizations([(Real, i32); 3]),
-    /// `Top`.
-    Count(i32),
+    /// `Fft`.
+    Fft { is_real: bool, inverse: bool },
+    /// `NonMaxSuppression`: whether a box is its centre and its size.
+    Centered(bool),
+    /// `RoiAlign`.
+    RoiAlign(RoiAlign),
     /// `Norm`.
     Epsilon(Real),
     /// `QuantizeRows`.
@@ -192,7 +216,11 @@ impl Scalars {
             Self::Quantizations(all) => {
                 all.into_iter().flat_map(|(scale, zero)| [bits(scale), zero]).collect()
             }
-            Self::Count(count) => vec![count],
+            Self::Fft { is_real, inverse } => vec![is_real.into(), inverse.into()],
+            Self::Centered(centered) => vec![centered.into()],
+            Self::RoiAlign(RoiAlign { bins: [down, across], samples, max }) => {
+                vec![down as i32, across as i32, samples as i32, max.into()]
+            }
             Self::Epsilon(epsilon) => vec![bits(epsilon)],
             Self::RowQuantization(RowQuantization {
                 levels,

@@ -1,7 +1,7 @@
 //! The moves that add one op.
 
 use graphc_ir::Function::{self, *};
-use graphc_ir::{DType, Dim, Op, Reduction, Result, Span, Value, Window};
+use graphc_ir::{DType, Dim, Op, Reduction, Result, RoiAlign, Span, Value, Window};
 use strum::VariantArray;
 
 use super::Generator;
@@ -88,7 +88,7 @@ impl Generator {
         let axis = if self.rng.bool() { rank - 1 } else { self.rng.usize(..rank) };
         let op = match self.rng.u8(..7) {
             0 => {
-                let count = self.rng.bool().then(|| self.rng.usize(..6));
+                let count = self.rng.bool().then(|| self.short_extent());
                 Op::Sort { axis, descending: self.rng.bool(), count }
             }
             1 | 2 => Op::Scan { reduction, axis },
@@ -170,6 +170,43 @@ impl Generator {
         square.extend(square.last().cloned());
         let overlaps = self.operand(DType::Bool, &square)?;
         self.b.add(Op::Suppress, &[overlaps, wanted])
+    }
+
+    pub(super) fn non_max_suppression(&mut self) -> Result<Value> {
+        let scores = self.subject(Some(DType::F32), 3..4)?;
+        let shape = self.b.shape(scores);
+        let boxes = self.operand(DType::F32, &[shape[0].clone(), shape[2].clone(), 4.into()])?;
+        let thresholds = match self.rng.bool() {
+            true => self.drawn(DType::F32, &[2.into()], (0.0, 0.5))?,
+            false => self.operand(DType::F32, &[2.into()])?,
+        };
+        let op = Op::NonMaxSuppression { centered: self.rng.bool(), count: self.extent() };
+        self.b.add(op, &[boxes, scores, thresholds])
+    }
+
+    pub(super) fn roi_align(&mut self) -> Result<Value> {
+        let dtype = self.pick(&[DType::F32, DType::F32, DType::F64]);
+        let (x, count) = (self.subject(Some(dtype), 4..5)?, self.short_extent());
+        let boxes = self.operand(dtype, &[count.clone(), 4.into()])?;
+        // The interpreter visits every sample of a box, however large.
+        let boxes = self.b.map_with(Function::Min, boxes, 64.0)?;
+        let boxes = self.b.map_with(Function::Mul, boxes, 4.0)?;
+        let images = self.indices(&[count], &self.b.shape(x)[0])?;
+        let (bins, samples) = ([(); 2].map(|()| self.rng.usize(1..4)), self.pick(&[0, 0, 1, 2]));
+        let op = Op::RoiAlign(RoiAlign { bins, samples, max: self.one_in(3) });
+        self.b.add(op, &[x, boxes, images])
+    }
+
+    pub(super) fn fft(&mut self) -> Result<Value> {
+        let dtype = self.pick(&[DType::F32, DType::F32, DType::F64]);
+        let mut x = self.subject(Some(dtype), 1..4)?;
+        let shape = [self.b.shape(x), vec![self.rng.usize(1..3).into()]].concat();
+        x = if shape.ends_with(&[Dim::ONE]) {
+            self.b.reshape(x, &shape)?
+        } else {
+            self.operand(dtype, &shape)?
+        };
+        self.b.add(Op::Fft { inverse: self.rng.bool(), one_sided: self.rng.bool() }, &[x])
     }
 
     /// A kernel, and how it slides over `axes` spatial axes.
