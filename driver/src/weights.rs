@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use graphc_heuristics::tuning::memory::{COMPILE_ARITHMETIC_FROM, COMPILE_MOVES_FROM};
-use graphc_ir::{Constant, Function, Limits, Op, Origin, Recipe, Reduction, Result, Sizes};
+use graphc_ir::{Constant, Limits, Op, Origin, Recipe, Result, Sizes};
 use graphc_passes::{PASSES, Settings};
 use graphc_plan::{Matrices, Weight};
 use graphc_runtime::{Executable, Memory, Stored, WeightStore, Workspace, check_memory, pack};
@@ -45,27 +45,10 @@ pub(crate) fn fetch(weights: &[Weight], host: Host, limits: Limits) -> Result<Ve
     })
 }
 
-/// Whether a recipe is large, and has only ops whose kernels give the interpreter's very bits.
-/// The one exception is a matmul, which may sum in any order.
 fn is_worth_compiling(recipe: &Recipe) -> bool {
-    use Function::{Abs, Bitcast, Cast, Dequantize, Div, Max, Xor};
-    let moves =
-        |op: &Op| op.is_view() || matches!(op, Op::Constant(_) | Op::Concat { .. } | Op::Pad(_));
-    let computes = |op: &Op| {
-        matches!(
-            op,
-            Op::Map(Abs | Cast | Bitcast | Div | Max | Xor | Dequantize, _)
-                | Op::Reduce { reduction: Reduction::Max, .. }
-                | Op::RowScale(_)
-                | Op::QuantizeRows(..)
-                | Op::MatMul
-        )
-    };
-    let least =
-        if recipe.ops().any(computes) { COMPILE_ARITHMETIC_FROM } else { COMPILE_MOVES_FROM };
-    recipe.as_constant().is_none()
-        && recipe.ops().all(|op| moves(op) || computes(op))
-        && recipe.largest_step() >= least
+    let only_moves = recipe.ops().all(Op::is_movement);
+    let least = if only_moves { COMPILE_MOVES_FROM } else { COMPILE_ARITHMETIC_FROM };
+    recipe.ops().nth(1).is_some() && recipe.largest_step() >= least
 }
 
 /// Carries out recipes. Those of equal layers share their code.
@@ -80,12 +63,10 @@ struct Evaluator<'a> {
 impl Evaluator<'_> {
     /// Writes the result of `recipe` to `target`, which has its size and suits its elements.
     fn evaluate(&mut self, recipe: &Recipe, target: &mut [u8]) -> Result<()> {
-        // With no tensor to take as an input, the compiled graph would need this very weight.
-        let parts = is_worth_compiling(recipe).then(|| recipe.generalised());
-        let Some((general, constants)) = parts.filter(|(_, constants)| !constants.is_empty())
-        else {
+        if !is_worth_compiling(recipe) {
             return recipe.evaluate_into(target);
-        };
+        }
+        let (general, leaves) = recipe.generalised();
         let is_aligned = target.as_ptr().addr().is_multiple_of(recipe.ty().dtype.size());
         assert!(target.len() == recipe.bytes() && is_aligned);
         if !self.compiled.contains_key(&general) {
@@ -95,15 +76,15 @@ impl Evaluator<'_> {
             return recipe.evaluate_into(target);
         };
 
-        self.inputs.resize_with(self.inputs.len().max(constants.len()), Memory::default);
+        self.inputs.resize_with(self.inputs.len().max(leaves.len()), Memory::default);
         let mut addresses = Vec::new();
-        for (constant, memory) in constants.iter().zip(&mut self.inputs) {
-            let bytes = memory.reserved(constant.bytes())?;
-            constant.load_into(bytes)?;
+        for (leaf, memory) in leaves.iter().zip(&mut self.inputs) {
+            let bytes = memory.reserved(leaf.bytes())?;
+            leaf.evaluate_into(bytes)?;
             addresses.push(bytes.as_ptr().expose_provenance());
         }
         let ports = (&addresses[..], &[target.as_mut_ptr().expose_provenance()][..]);
-        // SAFETY: the plan has no symbol. Its inputs have the types of `constants`, which lie in
+        // SAFETY: the plan has no symbol. Its inputs have the types of `leaves`, which lie in
         // memory of their own, and its output has that of `target`, which is borrowed exclusively.
         unsafe { executable.run(&mut self.workspace, &Sizes::new(), ports, self.host.pool, None) }
     }

@@ -70,19 +70,18 @@ impl Recipe {
         self.0.iter().filter_map(|transform| transform.ty.bytes().as_usize()).max().unwrap_or(0)
     }
 
-    /// The recipe with inputs in place of the constants that are no scalars, and those constants.
-    /// Equal layers then have equal recipes.
-    pub fn generalised(&self) -> (Self, Vec<Constant>) {
-        let mut constants = Vec::new();
-        let generalise = |transform: &Transform| match &transform.op {
-            Op::Constant(constant) if transform.ty.rank() > 0 => {
-                constants.push(constant.clone());
-                let op = Op::Input(constants.len() - 1, transform.ty.clone());
-                Transform { op, ..transform.clone() }
+    /// The recipe with an input in place of each op that has no operand, and the recipes of those
+    /// inputs. Nothing in it is constant any more, and equal layers have equal ones.
+    pub fn generalised(&self) -> (Self, Vec<Self>) {
+        let mut leaves = Vec::new();
+        let generalise = |transform: &Transform| {
+            if !transform.operands.is_empty() {
+                return transform.clone();
             }
-            _ => transform.clone(),
+            leaves.push(Self([transform.clone()].into()));
+            Transform { op: Op::Input(leaves.len() - 1, transform.ty.clone()), ..transform.clone() }
         };
-        (Self(self.0.iter().map(generalise).collect()), constants)
+        (Self(self.0.iter().map(generalise).collect()), leaves)
     }
 
     /// A graph whose one output is the result.

@@ -36,3 +36,16 @@ fn equal_layers_are_quantised_from_their_own_weights() {
         %y = matmul(%hidden, %second)";
     assert_right(body, &[2, 270], &Options::new().quantize(Quantization::W8A8).threads(2));
 }
+
+#[test]
+fn any_arithmetic_on_weights_keeps_to_its_bounds() {
+    let body = "%stored = constant f32[300, 260] random(1, -1.0, 1.0)
+        %gains = constant f32[1, 260] random(2, 0.5, 2.0)
+        %scaled = mul(%stored, %gains)
+        %shifted = add(%scaled, %gains)
+        %bent = tanh(%shifted)
+        %sums = reduce_sum(%bent, axes=[0])
+        %w = div(%bent, %sums)
+        %y = matmul(%x, %w)";
+    assert_right(body, &[2, 300], &Options::new());
+}
