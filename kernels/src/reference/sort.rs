@@ -30,48 +30,44 @@ pub unsafe fn sort<T: Primitive, const DESCENDING: bool>(_: Portable<1>, argumen
     }
 }
 
-/// Sorts bytes in linear time, and writes as many positions as there is room for. Masks come in
-/// long runs of one value, and those are taken at once.
+/// Sorts bytes in linear time, and writes as many positions as there is room for.
 fn counting_sort<T: Primitive, const DESCENDING: bool>(x: &[T], positions: &mut [u64]) {
-    const RUN: usize = 16;
-    let rank = |x: T| usize::from(x.rank() as u8 ^ if DESCENDING { !0 } else { 0 });
-    let (runs, rest) = x.as_chunks::<RUN>();
-    let is_uniform = |run: &[T; RUN]| run.iter().fold(true, |all, &x| all & (x == run[0]));
-    // Neighbours are counted apart, so that no increment waits for the one before.
-    let mut counts = [[0; BYTE_VALUES]; 4];
-    for run in runs {
-        if is_uniform(run) {
-            counts[0][rank(run[0])] += RUN;
-        } else {
-            (0..RUN).for_each(|at| counts[at % 4][rank(run[at])] += 1);
-        }
+    let rank = |x: T| x.rank() as u8 ^ if DESCENDING { !0 } else { 0 };
+    // Of a mask, only the true elements are wanted, and finding those needs no counts.
+    let first = x.iter().fold(u8::MAX, |least, &x| least.min(rank(x)));
+    if find(x, |x| rank(x) == first, positions) == positions.len() {
+        return;
     }
-    rest.iter().for_each(|&x| counts[0][rank(x)] += 1);
     let (mut next, mut total) = ([0; BYTE_VALUES], 0);
-    for (value, next) in next.iter_mut().enumerate() {
-        (*next, total) = (total, total + counts.iter().map(|it| it[value]).sum::<usize>());
+    x.iter().for_each(|&x| next[usize::from(rank(x))] += 1);
+    next.iter_mut().for_each(|count| (*count, total) = (total, total + *count));
+    for (position, &x) in (0..).zip(x) {
+        let next = &mut next[usize::from(rank(x))];
+        if let Some(slot) = positions.get_mut(*next) {
+            *slot = position;
+        }
+        *next += 1;
     }
+}
 
-    let mut place = |x: T, first: u64, count: usize| {
-        let start = next[rank(x)];
-        next[rank(x)] += count;
-        if count == 1 {
-            let (slot, mut spare) = (positions.as_mut_ptr().wrapping_add(start), 0);
-            let slot = std::hint::select_unpredictable(start < positions.len(), slot, &mut spare);
-            // SAFETY: it is one of the positions, or the spare.
-            unsafe { slot.write(first) };
-        } else if let Some(slots) = positions.get_mut(start..) {
-            slots.iter_mut().take(count).zip(first..).for_each(|(slot, at)| *slot = at);
-        }
-    };
-    for (first, run) in (0..).step_by(RUN).zip(runs) {
-        if is_uniform(run) {
-            place(run[0], first, RUN);
-        } else {
-            (first..).zip(run).for_each(|(at, &x)| place(x, at, 1));
+/// Writes the positions of the first elements that are wanted, and returns how many.
+fn find<T: Copy>(x: &[T], is_wanted: impl Fn(T) -> bool, positions: &mut [u64]) -> usize {
+    /// Multiplying by this brings the low bit of each byte into the top byte.
+    const GATHER_BITS: u64 = 0x0102_0408_1020_4080;
+    let mut count = 0;
+    for (start, run) in (0..).step_by(64).zip(x.chunks(64)) {
+        let mut truths = [0; 64];
+        truths.iter_mut().zip(run).for_each(|(truth, &x)| *truth = is_wanted(x).into());
+        let packed = |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(GATHER_BITS) >> 56;
+        let mut bits =
+            truths.as_chunks().0.iter().rfold(0, |bits, eight| bits << 8 | packed(eight));
+        while bits != 0 {
+            let Some(slot) = positions.get_mut(count) else { return count };
+            *slot = start + u64::from(bits.trailing_zeros());
+            (count, bits) = (count + 1, bits & (bits - 1));
         }
     }
-    ((x.len() - rest.len()) as u64..).zip(rest).for_each(|(at, &x)| place(x, at, 1));
+    count
 }
 
 /// Sorts positions by a rank that differs only in its low `size` bytes. A stable sort would

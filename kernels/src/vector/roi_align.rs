@@ -13,9 +13,10 @@ use crate::simd::Simd;
 pub unsafe fn singles<S: Simd>(s: S, arguments: &BlockArgs) {
     // SAFETY: by the contract.
     unsafe {
-        match arguments.inputs[0].column_stride {
-            4 => roi_align(Singles(s), arguments),
-            _ => roi_align(OneLane::<f32>::default(), arguments),
+        // Reloading a mostly masked store would take longer than a few scalar channels do.
+        match arguments.inputs[0].column_stride == 4 && arguments.columns >= 4 {
+            true => roi_align(Singles(s), arguments),
+            false => roi_align(OneLane::<f32>::default(), arguments),
         }
     }
 }
