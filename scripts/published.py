@@ -108,7 +108,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cache", type=Path)
     parser.add_argument("parts", nargs="*")
-    parser.add_argument("--calls", type=int, default=20, help="of each file; 0 only fetches")
+    parser.add_argument("--calls", type=int, default=40, help="of each file; 0 only fetches")
     options = parser.parse_args()
     files = [file for file in FILES if any(part in str(file) for part in options.parts or [""])]
     if not files:
