@@ -155,3 +155,12 @@ def test_filters_of_one_channel_need_no_gemm(model_of, kernel, window):
     model, feeds = model_of(text, w=normal(1, 1, *kernel)), images(1, least=50, most=99)
     assert compilations(model, feeds) == 2
     assert "gemm" not in graphc.InferenceSession(model).explain(feeds[0])
+
+
+@pytest.mark.parametrize("channels", [1, 8, 24, 64, 72, 200])
+def test_activations_after_layers_of_any_width(model_of, channels):
+    body = f"""a = Conv(x, w) b = HardSwish(a) c = Conv<group={channels}, pads=[1, 1, 1, 1]>(b, v)
+        d = Tanh(c) e = Mul(c, d) y = Conv(e, u)"""
+    shapes = {"w": (channels, 3, 1, 1), "v": (channels, 1, 3, 3), "u": (5, channels, 1, 1)}
+    model = model_of(of_image(body), **{name: normal(*shape) for name, shape in shapes.items()})
+    assert compilations(model, images(count=5)) == 2

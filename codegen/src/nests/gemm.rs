@@ -61,7 +61,7 @@ pub(super) fn emit<'e, 'a>(e: &'e Emitter<'a>, operands: &'e Operands<'e, 'a>, w
             e,
             operands,
             &work.program,
-            [tallest_tile(work).into(), panel.into()],
+            [tallest_tile(work).into(), work.n.as_usize().map_or(panel, |n| n.min(panel)).into()],
         ),
         k,
         segment_offsets: operands.tap_table(ACTIVATIONS),

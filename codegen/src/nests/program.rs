@@ -1,6 +1,6 @@
 //! The calls of a program on one block.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use graphc_heuristics::tuning::rows::LEAST_CALLED_COLUMNS;
 use graphc_ir::{DType, Dim};
@@ -28,8 +28,17 @@ impl<'e, 'a> ProgramCode<'e, 'a> {
         [rows, columns]: [Dim; 2],
     ) -> Self {
         let mut fixed = HashMap::new();
+        // Maps gain more from rows that can be joined than from rows that start on cache lines.
+        let is_dense = columns.as_constant().is_some()
+            && program.calls.iter().all(|call| {
+                let routine = call.kernel.routine;
+                routine.is_elementwise() || matches!(routine, Routine::Window { .. })
+            });
         for (index, temporary) in program.temporaries.iter().enumerate() {
-            let row_bytes = temporary.row_bytes(&columns);
+            let row_bytes = match is_dense && !temporary.is_column {
+                true => &columns * temporary.dtype.size(),
+                false => temporary.row_bytes(&columns),
+            };
             let size = if temporary.is_column { 0 } else { temporary.dtype.size() };
             let block = Strided::rows(e.scratch(&rows * &row_bytes), e.dim(&row_bytes), size);
             fixed.insert(Place::Temporary(index), block);
@@ -77,6 +86,8 @@ impl<'e, 'a> ProgramCode<'e, 'a> {
 
     fn call(&self, call: &KernelCall, size: [Int<'e>; 2], block: impl Fn(Place) -> Strided<'e>) {
         let blocks = call.blocks.iter().map(|(&argument, &place)| (argument, block(place)));
+        let blocks = BTreeMap::from_iter(blocks);
+        let size = joined_rows(call, size, &blocks).unwrap_or(size);
         self.e.call(call.kernel, size, blocks, call.scalars);
     }
 
@@ -152,4 +163,22 @@ impl<'e, 'a> ProgramCode<'e, 'a> {
             }),
         });
     }
+}
+
+/// The size of a map's block as one row, if each of its rows starts where the last ended. Starting a
+/// row costs as much as several vectors, which is all that a tile or a pixel of few channels has.
+fn joined_rows<'e>(
+    call: &KernelCall,
+    [rows, columns]: [Int<'e>; 2],
+    blocks: &BTreeMap<Argument, Strided<'e>>,
+) -> Option<[Int<'e>; 2]> {
+    let strides = |block: &Strided| block.row_stride.known().zip(block.column_stride.known());
+    let (row, column) = strides(blocks.get(&Argument::Y)?)?;
+    let width = row.checked_div(column)?;
+    let has_width = |block| strides(block).is_some_and(|(row, column)| row == column * width);
+    let may_join = call.kernel.routine.is_elementwise() && rows.known() != Some(1);
+    (may_join && blocks.values().all(has_width)).then(|| {
+        let is_full = columns.is(columns.constant(width));
+        [is_full.choose(1, rows), is_full.choose(rows * columns, columns)]
+    })
 }
