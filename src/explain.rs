@@ -9,12 +9,12 @@ use graphc_driver::Provenance;
 use graphc_heuristics::Decision;
 use graphc_ir::{Graph, Name, Op, Result, Sizes};
 use graphc_passes::Note;
-use graphc_plan::{Weight, Work};
+use graphc_plan::{HostWork, Plan, Weight, Work};
 use itertools::Itertools;
 use serde::{Serialize, Serializer};
 
 use crate::session::{Compiled, Watcher};
-use crate::{Isa, Session, TensorView, Topic};
+use crate::{Isa, Session, State, TensorView, Topic};
 
 const MOST_LISTED_STEPS: usize = 4;
 
@@ -25,6 +25,13 @@ impl Session {
     /// The wording may change in any release.
     pub fn explain(&self, inputs: &[(&str, TensorView)]) -> Result<String> {
         Ok(Explanation::of(self, inputs)?.to_string())
+    }
+}
+
+impl State {
+    /// As [`Session::explain`], for the next run through this state.
+    pub fn explain(&mut self, inputs: &[(&str, TensorView)]) -> Result<String> {
+        Ok(Explanation::through(self, inputs)?.to_string())
     }
 }
 
@@ -54,7 +61,7 @@ struct Segment {
 type Step = Labelled<Nest>;
 
 /// An entry, and the label of the node that it is about. Equal layers differ only in that.
-#[derive(Serialize)]
+#[derive(Serialize, PartialEq, Eq, Hash)]
 struct Labelled<T> {
     label: Option<String>,
     #[serde(flatten)]
@@ -67,6 +74,15 @@ struct Nest {
     nodes: Vec<String>,
     kernels: Vec<Kernel>,
     interpreted: bool,
+    /// Those of a loop or a branch.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    bodies: Vec<Body>,
+}
+
+#[derive(Serialize, PartialEq, Eq, Hash)]
+struct Body {
+    when: &'static str,
+    steps: Vec<Step>,
 }
 
 #[derive(Serialize, PartialEq, Eq, Hash)]
@@ -99,11 +115,20 @@ fn as_map<S: Serializer>(pairs: &[(String, i64)], serializer: S) -> Result<S::Ok
 impl Explanation {
     /// Compiles what a run of `session` on these inputs would need.
     pub fn of(session: &Session, inputs: &[(&str, TensorView)]) -> Result<Self> {
+        let mut report = Self::new(session);
+        session.watch(inputs, None, &mut report).map(|()| report)
+    }
+
+    /// Compiles what the next run through `state` would need.
+    pub fn through(state: &mut State, inputs: &[(&str, TensorView)]) -> Result<Self> {
+        let mut report = Self::new(state.session());
+        state.watch(inputs, Some(&mut report)).map(|()| report)
+    }
+
+    fn new(session: &Session) -> Self {
         let settings = &session.0.settings;
         let isa = settings.target.isa.to_string();
-        let mut report = Self { isa, threads: settings.threads, segments: Vec::new() };
-        session.watch(inputs, None, &mut report)?;
-        Ok(report)
+        Self { isa, threads: settings.threads, segments: Vec::new() }
     }
 }
 
@@ -111,6 +136,10 @@ impl Watcher for Explanation {
     fn segment(&mut self, compiled: &Compiled, _: &[TensorView], _: &Sizes) -> Result<()> {
         self.segments.push(Segment::of(compiled));
         Ok(())
+    }
+
+    fn restart(&mut self) {
+        self.segments.clear();
     }
 }
 
@@ -133,6 +162,8 @@ impl Segment {
                 }
             }
         }
+        let weights =
+            plan.iter().flat_map(|plan| plan.with_bodies()).flat_map(|plan| &plan.weights);
         choices.sort_by_key(|choice: &Labelled<Choice>| choice.entry.question);
         Self {
             specialised_on: by_name(&compiled.bound),
@@ -140,8 +171,8 @@ impl Segment {
             guards: optimised.extents().guards().iter().map(ToString::to_string).collect(),
             nodes_imported: computed(imported),
             nodes_optimised: computed(optimised),
-            weight_bytes: plan.iter().flat_map(|plan| &plan.weights).map(Weight::bytes).sum(),
-            steps: plan.map(|plan| plan.steps.iter().map(|it| step(it, optimised)).collect()),
+            weight_bytes: weights.unique().map(Weight::bytes).sum(),
+            steps: plan.map(|plan| steps(plan, optimised)),
             choices,
             refusals,
         }
@@ -152,7 +183,21 @@ fn labelled<T>(label: &Option<Arc<str>>, entry: T) -> Labelled<T> {
     Labelled { label: label.as_deref().map(str::to_owned), entry }
 }
 
-fn step(step: &graphc_plan::Step, graph: &Graph) -> Step {
+fn steps(plan: &Plan, graph: &Graph) -> Vec<Step> {
+    plan.steps.iter().map(|own| step(own, plan, graph)).collect()
+}
+
+fn step(step: &graphc_plan::Step, plan: &Plan, graph: &Graph) -> Step {
+    let mut bodies = Vec::new();
+    if let Work::Host(HostWork::Control(position)) = step.nest.work {
+        let (control, source) = (&plan.controls[position], graph.control(step.nodes[0]));
+        let pairs = control.bodies.iter().zip(source.iter().flat_map(|source| &source.bodies));
+        let body = |(at, (plan, graph)): (usize, (&Arc<Plan>, &graphc_ir::Body))| Body {
+            when: control.flow.describe(at),
+            steps: steps(plan, graph),
+        };
+        bodies.extend(pairs.enumerate().map(body));
+    }
     let ops = step.nodes.iter().sorted().map(|&value| &graph[value].op);
     let nodes = ops.filter(|op| !matches!(op, Op::Constant(_))).map(|op| op.name().to_string());
     let kernels = step.nest.kernels().into_iter().unique();
@@ -162,7 +207,8 @@ fn step(step: &graphc_plan::Step, graph: &Graph) -> Step {
         summary: step.nest.summary(),
         nodes: nodes.collect(),
         kernels: kernels.collect(),
-        interpreted: matches!(step.nest.work, Work::Interpret(..)),
+        interpreted: matches!(step.nest.work, Work::Host(HostWork::Interpret(..))),
+        bodies,
     };
     labelled(&step.label, nest)
 }
@@ -260,23 +306,11 @@ impl Segment {
             Count(self.nodes_imported, "node"),
             self.nodes_optimised,
             Count(steps.len(), "step"),
-            steps.iter().filter(|step| step.entry.interpreted).count(),
+            count_interpreted(steps),
             self.weight_bytes as f64 / 1e6,
         )?;
         writeln!(f, "\nSteps")?;
-        for (Nest { summary, nodes, kernels, interpreted }, positions, places) in distinct(steps) {
-            let listed = positions.iter().take(MOST_LISTED_STEPS).join(", ");
-            let more = if positions.len() > MOST_LISTED_STEPS { ", .." } else { "" };
-            let nodes = if nodes.is_empty() { "none: it moves data" } else { &nodes.join(", ") };
-            let kernels = match &kernels[..] {
-                [] if *interpreted => "none: it runs on the interpreter, which is slow",
-                [] => "none",
-                _ => &kernels.iter().join(", "),
-            };
-            writeln!(f, "  {listed}{more}: {summary}{places}")?;
-            writeln!(f, "      nodes    {nodes}\n      kernels  {kernels}")?;
-        }
-        Ok(())
+        list_steps(f, steps, "  ")
     }
 
     fn write_notes(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -295,4 +329,33 @@ impl Segment {
             writeln!(f, "  {what}{places}\n      because  {why}")
         })
     }
+}
+
+fn count_interpreted(steps: &[Step]) -> usize {
+    let within = |step: &Step| {
+        step.entry.bodies.iter().map(|body| count_interpreted(&body.steps)).sum::<usize>()
+    };
+    steps.iter().map(|step| usize::from(step.entry.interpreted) + within(step)).sum()
+}
+
+fn list_steps(f: &mut Formatter<'_>, steps: &[Step], indent: &str) -> fmt::Result {
+    for (Nest { summary, nodes, kernels, interpreted, bodies }, positions, places) in
+        distinct(steps)
+    {
+        let listed = positions.iter().take(MOST_LISTED_STEPS).join(", ");
+        let more = if positions.len() > MOST_LISTED_STEPS { ", .." } else { "" };
+        let nodes = if nodes.is_empty() { "none: it moves data" } else { &nodes.join(", ") };
+        let kernels = match &kernels[..] {
+            [] if *interpreted => "none: it runs on the interpreter, which is slow",
+            [] => "none",
+            _ => &kernels.iter().join(", "),
+        };
+        writeln!(f, "{indent}{listed}{more}: {summary}{places}")?;
+        writeln!(f, "{indent}    nodes    {nodes}\n{indent}    kernels  {kernels}")?;
+        for Body { when, steps } in bodies {
+            writeln!(f, "{indent}    {when}")?;
+            list_steps(f, steps, &format!("{indent}      "))?;
+        }
+    }
+    Ok(())
 }

@@ -33,7 +33,7 @@ mod tensor;
 
 pub use builder::{Builder, Value};
 pub use graphc_heuristics::{Answer, Heuristic, Question, Topic};
-pub use graphc_ir::{DType, Element, Error, ErrorKind, Limits, Result};
+pub use graphc_ir::{DType, Element, Error, ErrorKind, Limits, Result, cancellable};
 pub use graphc_passes::{Precision, Quantization};
 pub use graphc_plan::machine::Isa;
 pub use half::{bf16, f16};
@@ -45,6 +45,10 @@ pub use tensor::{Tensor, TensorView, TensorViewMut};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/control-flow.md")]
+struct ControlFlow;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/language-models.md")]

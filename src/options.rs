@@ -38,6 +38,7 @@ fn choices(topic: Topic) -> Vec<String> {
             .map(|(rows, kc)| format!("{rows}x{kc}"))
             .collect(),
         Topic::Threads => names(&["one", "all"]),
+        Topic::Unroll => names(&["keep", "unroll"]),
         _ => Vec::new(),
     }
 }
@@ -156,7 +157,8 @@ impl Options {
         self
     }
 
-    /// Keeps at most this many compiled forms of the model. The default is 32.
+    /// Keeps at most this many compiled forms of the model, or of each part between graph breaks.
+    /// The default is 32.
     pub fn cache_capacity(mut self, executables: usize) -> Self {
         self.cache_capacity = Some(executables);
         self

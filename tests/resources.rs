@@ -201,3 +201,29 @@ fn the_callers_floating_point_mode_is_left_alone() {
         assert_eq!(floating_point_mode(), before, "{isa}");
     }
 }
+
+#[test]
+fn working_memory_goes_back_after_one_long_input() {
+    let _turn = take_turn();
+    let source = "gir 1
+        dim n = 8
+        input x : f32[n, 1]
+        %up = constant f32[1, 256] random(1, -1.0, 1.0)
+        %down = constant f32[256, 1] random(2, -1.0, 1.0)
+        %wide = matmul(%x, %up)
+        %y = matmul(%wide, %down)
+        output y = %y";
+    let options = Options::new().threads(1).open_dim("n");
+    let session = Session::new(&Model::from_gir(source).unwrap(), &options).unwrap();
+    let resident_after = |rows: usize, calls: usize| {
+        let x = Tensor::zeros(DType::F32, &[rows, 1]).unwrap();
+        (0..calls).for_each(|_| _ = session.run(&[("x", x.view())]).unwrap());
+        resident_bytes()
+    };
+    let (before, long, after) =
+        (resident_after(8, 1), resident_after(100_000, 1), resident_after(8, 40));
+    assert!(
+        long > before + (5 << 20) && after < before + (long - before) / 4,
+        "{before} {long} {after}"
+    );
+}

@@ -7,6 +7,7 @@
 #![cfg_attr(not(test), forbid(unsafe_code))]
 
 mod attention;
+mod control;
 mod estimate;
 mod maps;
 mod passes;
@@ -21,11 +22,11 @@ use graphc_ir::{
     Graph, Name, Op, Result, Sizes, Span, Tensor, Type, Value, bail, ensure, interpret,
 };
 use graphc_passes::{PASSES, Settings};
-use graphc_plan::Work;
+use graphc_plan::{HostWork, Work};
 use graphc_runtime::{Executable, Snapshot};
 use itertools::Itertools;
 
-use self::estimate::{ANYTHING, distance};
+use self::estimate::{ANYTHING, Estimate, distance};
 pub use self::sensitivity::Sensitivity;
 use self::trace::Trace;
 
@@ -133,17 +134,7 @@ impl<'a> Judge<'a> {
             self.of_conditions = self.of_conditions.or(own[0]);
             self.earlier.extend(names.zip(own));
         }
-        let mut trace = Trace::new(graph.clone(), sizes);
-        for value in graph.values().filter(|&value| graph[value].is_constant) {
-            // Arithmetic on weights may be compiled too.
-            if sensitivity::is_correctly_rounded(graph, value)
-                && graph[value].operands.iter().all(|x| trace.exact_constants.contains(x))
-            {
-                trace.exact_constants.insert(value);
-            }
-        }
-        graph.inputs().iter().zip(inputs).for_each(|(input, tensor)| trace.pin(input.1, tensor));
-        self.trace = Some(trace);
+        self.trace = Some(Trace::of_run(graph, inputs.into_iter().map(Estimate::from), sizes));
         Ok(())
     }
 
@@ -155,39 +146,48 @@ impl<'a> Judge<'a> {
         snapshot: &Snapshot,
     ) -> Result<()> {
         let Some(trace) = &mut self.trace else { bail!(Internal, "no segment has begun") };
-        let nest = &executable.plan().steps[index].nest;
-        trace.narrows_attention =
-            matches!(&nest.work, Work::Attention(work) if work.kernels.narrow.is_some());
-        let results = executable.results(index, snapshot)?;
-        for (value, actual) in results.into_iter().sorted_by_key(|&(value, _)| value) {
-            let expected = trace.estimate(value)?;
-            if let Some(difference) = expected.difference(&actual.clone().into())? {
-                bail!(
-                    Internal,
-                    "step {index} ({}, by {}) gets {} wrong: {difference}",
-                    nest.summary(),
-                    nest.kernels().into_iter().unique().join(", "),
-                    describe(&trace.graph, value)
-                );
-            }
-            self.report.elements += actual.elements();
-            self.report.unbounded += expected.unbounded();
-            trace.pin(value, actual);
-        }
-        self.report.steps += 1;
-        Ok(())
+        judge_step(trace, (executable, index, snapshot), &mut self.report)
     }
 
     /// Judges the outputs of the last segment, in its order.
     pub fn finish<'t>(mut self, outputs: impl IntoIterator<Item = &'t Tensor>) -> Result<Report> {
         let Some(trace) = &mut self.trace else { bail!(Internal, "no segment has begun") };
-        for ((name, value), actual) in trace.graph.outputs().to_vec().into_iter().zip(outputs) {
-            if let Some(difference) = trace.estimate(value)?.difference(&actual.clone().into())? {
-                bail!(Internal, "output {name:?} is not what its steps computed: {difference}");
-            }
-        }
-        Ok(self.report)
+        trace.judge_outputs(outputs).map(|()| self.report)
     }
+}
+
+fn judge_step(
+    trace: &mut Trace,
+    (executable, index, snapshot): (&Executable, usize, &Snapshot),
+    report: &mut Report,
+) -> Result<()> {
+    let (plan, step) = (executable.plan(), &executable.plan().steps[index]);
+    let nest = &step.nest;
+    trace.sizes.extend(plan.binds(step).iter().map(|own| (own.clone(), snapshot.sizes()[own])));
+    if let Work::Host(HostWork::Control(position)) = nest.work {
+        control::judge_bodies(trace, step.nodes[0], &executable.controls()[position], report)
+            .map_err(|error| error.within(format!("step {index}")))?;
+    }
+    trace.narrows_attention =
+        matches!(&nest.work, Work::Attention(work) if work.kernels.narrow.is_some());
+    let results = executable.results(index, snapshot)?;
+    for (value, actual) in results.into_iter().sorted_by_key(|&(value, _)| value) {
+        let expected = trace.estimate(value)?;
+        if let Some(difference) = expected.difference(&actual.clone().into())? {
+            bail!(
+                Internal,
+                "step {index} ({}, by {}) gets {} wrong: {difference}",
+                nest.summary(),
+                nest.kernels().into_iter().unique().join(", "),
+                describe(&trace.graph, value)
+            );
+        }
+        report.elements += actual.elements();
+        report.unbounded += expected.unbounded();
+        trace.pin(value, actual);
+    }
+    report.steps += 1;
+    Ok(())
 }
 
 /// The tensor of type `ty` at the start of `whole`, which may have capacity for it to grow.

@@ -9,6 +9,7 @@ use std::collections::{HashMap, HashSet};
 use graphc_ir::Function::{Cast, Dequantize, Mul, Sub};
 use graphc_ir::{Graph, Node, Op, Result, Sizes, Tensor, Value, error, interpret};
 use graphc_passes::{Context, Pass, Settings};
+use itertools::Itertools;
 
 use crate::estimate::Difference;
 use crate::trace::Trace;
@@ -28,9 +29,13 @@ pub(crate) fn judge(
 ) -> Result<()> {
     let mut graph = specialised.clone();
     let mut known = Values::new();
+    let mut sizes = sizes.clone();
+    sizes.retain(|symbol, _| !graph.extents().run_time().contains(symbol));
+    let sizes = &mut sizes;
+    judge_bodies(specialised, passes, settings, (inputs, sizes), report)?;
     for pass in passes.iter().filter(|pass| pass.is_required || settings.runs(pass.name)) {
         let (before, originals) = numbered(&graph)?;
-        let after = (pass.run)(&before, &mut Context::new(settings))?;
+        let after = pass.apply(&before, &mut Context::new(settings))?;
         let renamed = originals.iter().zip(before.values());
         known = renamed.filter_map(|(old, new)| Some((new, known.remove(old)?))).collect();
         known.extend(before.inputs().iter().map(|input| input.1).zip(inputs.iter().cloned()));
@@ -57,6 +62,36 @@ pub(crate) fn judge(
             graph[originals[number]].label.clone()
         })?;
         report.passes += 1;
+    }
+    Ok(())
+}
+
+/// Judges the passes on each body alone, at the first inputs that it gets. Over all trips, the error
+/// bounds may grow too wide to tell.
+fn judge_bodies(
+    graph: &Graph,
+    passes: &[Pass],
+    settings: &Settings,
+    (inputs, sizes): (&[Tensor], &mut Sizes),
+    report: &mut Report,
+) -> Result<()> {
+    let given = graph.inputs().iter().map(|input| input.1).zip(inputs.iter().cloned());
+    let operands =
+        graph.controls().flat_map(|(node, _)| graph[node].operands.clone()).collect_vec();
+    let tensors = interpret::run_from_binding(graph, given.collect(), &operands, sizes)?;
+    let mut tensors = tensors.iter();
+    for (node, control) in graph.controls() {
+        let (operands, mut is_first) = (tensors.by_ref().take(graph[node].operands.len()), true);
+        let run_body = |position: usize, inputs: Vec<Tensor>, sizes: &mut Sizes| {
+            let body = &control.bodies[position];
+            let outputs = interpret::run(body, &inputs, sizes)?;
+            if std::mem::take(&mut is_first) {
+                judge(body, passes, settings, (&inputs, sizes), report)?;
+            }
+            Ok(outputs)
+        };
+        interpret::run_control(control, &operands.collect_vec(), &mut sizes.clone(), run_body)
+            .map_err(|error| error.at_node(&graph[node].label, true))?;
     }
     Ok(())
 }
@@ -181,7 +216,9 @@ impl Comparison {
             self.twins.contains(&(old, new))
                 || (matches!(op, Op::Constant(_)) && *op == self.after.graph[new].op)
         };
-        (&old.op, old.operands.len()) == (&new.op, new.operands.len())
+        // That two loops make as many trips says nothing of their results.
+        !matches!(old.op, Op::Result(..))
+            && (&old.op, old.operands.len()) == (&new.op, new.operands.len())
             && old.operands.iter().zip(&new.operands).all(are_twins)
     }
 

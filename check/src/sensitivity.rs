@@ -46,11 +46,14 @@ pub(crate) fn of_outputs(
     for (name, input) in graph.inputs() {
         all[input.index()] = earlier.get(name).copied().unwrap_or_default();
     }
+    // Any node may involve the run-time symbols before it.
+    let mut of_sizes = Sensitivity::Exact;
     for value in graph.live_values() {
         let node = &graph[value];
         let inherited =
             node.operands.iter().fold(all[value.index()], |so_far, x| so_far.or(all[x.index()]));
-        let is_inexact = inherited != Sensitivity::Exact;
+        let inherited = inherited.or(of_sizes);
+        let is_inexact = inherited != Sensitivity::Exact || graph.control(value).is_some();
         // A box's size decides how many samples it has.
         let may_jump = match node.op {
             Op::RoiAlign(_) => all[node.operands[1].index()] != Sensitivity::Exact,
@@ -63,6 +66,9 @@ pub(crate) fn of_outputs(
         } else {
             Sensitivity::Exact
         });
+        if !node.op.binds().is_empty() && all[value.index()] == Sensitivity::Discontinuous {
+            of_sizes = Sensitivity::Discontinuous;
+        }
     }
     graph.outputs().iter().map(|(_, output)| all[output.index()]).collect()
 }

@@ -8,11 +8,13 @@ use graphc_ir::{
 };
 
 use crate::estimate::{ANYTHING, Estimate, epsilon};
-use crate::{attention, maps, reductions};
+use crate::{attention, control, maps, reductions, sensitivity};
 
 pub(crate) struct Trace {
     pub graph: Graph,
-    sizes: Sizes,
+    pub sizes: Sizes,
+    /// For each loop and branch that has been run, its own value and then its results.
+    pub results: HashMap<Value, Vec<Estimate>>,
     estimates: HashMap<Value, Estimate>,
     /// The constants that are just what the interpreter makes of them.
     pub exact_constants: HashSet<Value>,
@@ -27,11 +29,56 @@ impl Trace {
         Self {
             graph,
             sizes: sizes.clone(),
+            results: HashMap::new(),
             estimates: HashMap::new(),
             exact_constants: HashSet::new(),
             narrows_attention: false,
             is_inside_kernel: false,
         }
+    }
+
+    /// A run of an optimised graph on `inputs`, none of whose run-time symbols is known yet.
+    pub fn of_run(
+        graph: &Graph,
+        inputs: impl IntoIterator<Item = Estimate>,
+        sizes: &Sizes,
+    ) -> Self {
+        let mut trace = Self::new(graph.clone(), sizes);
+        trace.sizes.retain(|symbol, _| !graph.extents().run_time().contains(symbol));
+        for value in graph.values().filter(|&value| graph[value].is_constant) {
+            // Arithmetic on weights may be compiled too.
+            if sensitivity::is_correctly_rounded(graph, value)
+                && graph[value].operands.iter().all(|x| trace.exact_constants.contains(x))
+            {
+                trace.exact_constants.insert(value);
+            }
+        }
+        trace.estimates.extend(graph.inputs().iter().map(|&(_, input)| input).zip(inputs));
+        trace
+    }
+
+    /// Finds the run-time symbols that are not yet known, and says whether one is in doubt.
+    pub fn define_symbols(&mut self) -> Result<bool> {
+        let mut is_doubtful = false;
+        for binder in self.graph.binders().collect::<Vec<_>>() {
+            is_doubtful |= self.estimate(binder)?.is_doubtful();
+            interpret::check_guards_after(&self.graph[binder], &self.graph, &self.sizes)?;
+        }
+        Ok(is_doubtful)
+    }
+
+    /// Fails unless the graph's outputs can be these.
+    pub fn judge_outputs<'t>(
+        &mut self,
+        outputs: impl IntoIterator<Item = &'t Tensor>,
+    ) -> Result<()> {
+        self.define_symbols()?;
+        for ((name, value), actual) in self.graph.outputs().to_vec().into_iter().zip(outputs) {
+            if let Some(difference) = self.estimate(value)?.difference(&actual.clone().into())? {
+                bail!(Internal, "output {name:?} is not what its steps computed: {difference}");
+            }
+        }
+        Ok(())
     }
 
     /// From now on `value` is `tensor`, whatever it was estimated to be.
@@ -41,17 +88,20 @@ impl Trace {
 
     /// What `wanted` may be, given the values that are pinned.
     pub fn estimate(&mut self, wanted: Value) -> Result<Estimate> {
-        let is_leaf =
-            |x: Value| self.estimates.contains_key(&x) || self.exact_constants.contains(&x);
-        let mut order = self.graph.ancestors([wanted], is_leaf);
-        order.retain(|value| !self.estimates.contains_key(value));
+        let is_known = |x: Value| match self.graph.control(x) {
+            Some(_) => self.results.contains_key(&x) && self.estimates.contains_key(&x),
+            None => self.estimates.contains_key(&x),
+        };
+        let mut order =
+            self.graph.ancestors([wanted], |x| is_known(x) || self.exact_constants.contains(&x));
+        order.retain(|&value| !is_known(value));
         for &value in &order {
             let estimate = if self.exact_constants.contains(&value) {
                 interpret::run_from(&self.graph, HashMap::new(), &[value], &self.sizes)?
                     .remove(0)
                     .into()
             } else {
-                self.evaluate(&self.graph[value])?
+                self.run(value)?
             };
             self.estimates.insert(value, estimate);
         }
@@ -61,6 +111,28 @@ impl Trace {
             self.estimates.remove(value);
         }
         Ok(estimate)
+    }
+
+    fn run(&mut self, value: Value) -> Result<Estimate> {
+        let node = &self.graph[value];
+        Ok(match &node.op {
+            Op::Bind(symbol) => {
+                let size = self.estimates[&node.operands[0]].clone();
+                if !self.sizes.contains_key(symbol) {
+                    interpret::bind(symbol, size.value.to_integers()?[0], &mut self.sizes)?;
+                }
+                size
+            }
+            Op::Control(own) => {
+                if !self.results.contains_key(&value) {
+                    let operands = Vec::from_iter(node.operands.iter().map(|x| &self.estimates[x]));
+                    self.results.insert(value, control::estimate(own, &operands, &mut self.sizes)?);
+                }
+                self.results[&value][0].clone()
+            }
+            Op::Result(position, _) => self.results[&node.operands[0]][1 + position].clone(),
+            _ => self.evaluate(node)?,
+        })
     }
 
     fn evaluate(&self, Node { op, operands, ty, .. }: &Node) -> Result<Estimate> {
@@ -144,6 +216,9 @@ impl Trace {
                 reductions::reduction(op, reduction, &operands, &result)?
             }
             Op::Input(..)
+            | Op::Bind(_)
+            | Op::Control(_)
+            | Op::Result(..)
             | Op::Iota(_)
             | Op::Extents(_)
             | Op::Norm(_)

@@ -120,6 +120,10 @@ impl Watcher for Recorder {
         Ok(())
     }
 
+    fn restart(&mut self) {
+        *self = Self::new();
+    }
+
     fn step(&mut self, _: &Compiled, _: usize, _: &Snapshot) -> Result<()> {
         let (now, step) = (Instant::now(), &mut self.steps[self.next]);
         step.samples.push(now - self.since);

@@ -31,7 +31,7 @@ fn colour(step: &Step) -> &'static str {
     match step.nest.work {
         Work::Gemm(_) => "#cfe2f7",
         Work::Attention(_) => "#e3d7f4",
-        Work::Interpret(..) => "#f8cfcb",
+        Work::Host(_) => "#f8cfcb",
         Work::Rows(_) | Work::Iota(_) => "#d8edd3",
     }
 }

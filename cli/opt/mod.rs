@@ -77,6 +77,10 @@ impl Watcher for Graphs {
         self.0.push(compiled.artifact.provenance.imported.clone());
         Ok(())
     }
+
+    fn restart(&mut self) {
+        self.0.clear();
+    }
 }
 
 pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {

@@ -148,7 +148,9 @@ impl Collector<'_> {
     /// Shares the time evenly among the topics.
     fn sample(&mut self, topics: &[Topic], threads: usize) -> Result<()> {
         let mut rng = fastrand::Rng::new();
-        let mut turns = topics.iter().map(|&topic| (Duration::ZERO, topic, 0)).collect_vec();
+        // No probe stands for a loop.
+        let topics = topics.iter().filter(|&&topic| topic != Topic::Unroll);
+        let mut turns = topics.map(|&topic| (Duration::ZERO, topic, 0)).collect_vec();
         while self.has_time()
             && let Some((spent, topic, misses)) = turns.iter_mut().min()
         {

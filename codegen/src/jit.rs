@@ -3,6 +3,7 @@
 use std::fmt::Write;
 use std::io;
 use std::mem::ManuallyDrop;
+use std::sync::Arc;
 
 use cranelift_codegen::Context;
 use cranelift_codegen::settings::{self, Configurable};
@@ -142,7 +143,8 @@ pub fn generate(plan: &Plan) -> Result<Code> {
         let entry = unsafe { std::mem::transmute::<*const u8, NestFn>(address) };
         StepCode { entry, scratch_bytes }
     };
-    Ok(Code::new(steps.into_iter().map(function).collect(), module))
+    let bodies = plan.bodies().map(|body| generate(body).map(Arc::new)).collect::<Result<_>>()?;
+    Ok(Code::new(steps.into_iter().map(function).collect(), bodies, module))
 }
 
 /// A form in which generated code can be shown.
@@ -158,11 +160,8 @@ pub enum Listing {
 pub fn listing(plan: &Plan, form: Listing) -> Result<String> {
     let (mut module, mut context, mut text) = (Jit::new(plan)?, Context::new(), String::new());
     let mut users = plan.steps.iter().enumerate().into_group_map_by(|(_, step)| &step.nest);
-    for nest in plan
-        .steps
-        .iter()
-        .map(|step| &step.nest)
-        .filter(|nest| !matches!(nest.work, Work::Interpret(..)))
+    for nest in
+        plan.steps.iter().map(|step| &step.nest).filter(|nest| !matches!(nest.work, Work::Host(_)))
     {
         let Some(steps) = users.remove(nest) else { continue };
         module.build(nest, plan.extents.symbols(), &mut context)?;
@@ -178,6 +177,12 @@ pub fn listing(plan: &Plan, form: Listing) -> Result<String> {
         };
         let steps = steps.iter().map(|(index, _)| index).join(", ");
         writeln!(text, "; step {steps}: {}\n{body}", nest.summary()).map_err(internal)?;
+    }
+    for (index, control) in plan.controls.iter().enumerate() {
+        for (position, body) in control.bodies.iter().enumerate() {
+            let (when, inside) = (control.flow.describe(position), listing(body, form)?);
+            write!(text, "; c{index}, {when}:\n\n{inside}").map_err(internal)?;
+        }
     }
     Ok(text)
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use graphc_ir::{ErrorKind, Extents, Graph, Result, Type, Value};
 use graphc_passes::{Context, Note, PASSES, Pass, Settings};
 use graphc_plan::Plan;
-use graphc_runtime::{Code, Executable, Pool, WeightStore};
+use graphc_runtime::{Code, Executable, Policy, Pool, WeightStore};
 
 /// How far to compile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -123,13 +123,9 @@ impl Artifact {
         let (Some(plan), Some(code)) = (&self.plan, &self.code) else { return Ok(None) };
         let (limits, _span) =
             (*self.provenance.imported.limits(), tracing::debug_span!("weights").entered());
-        let weights = weights::fetch(&plan.weights, host, limits)?;
-        Ok(Some(Executable::new(
-            plan.clone(),
-            code.clone(),
-            weights,
-            limits.memory,
-            host.is_paranoid,
-        )))
+        let all = plan.with_bodies().into_iter().flat_map(|plan| plan.weights.iter().cloned());
+        let weights = weights::fetch(&Vec::from_iter(all), host, limits)?;
+        let policy = Policy { memory_limit: limits.memory, is_paranoid: host.is_paranoid };
+        Executable::new(plan.clone(), code.clone(), weights, policy).map(Some)
     }
 }

@@ -9,7 +9,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use graphc_ir::{Builder, DType, Function, Graph, Op, Replacements, Result, Value};
+use graphc_ir::{Body, Builder, DType, Function, Graph, Op, Replacements, Result, Value};
 
 /// Rewrites `graph` so that only casts and movement ops touch 16-bit floats. `stated_casts` are
 /// the model's own, as opposed to those that a front end adds around an f32 op.
@@ -26,6 +26,25 @@ pub(crate) fn widen(graph: Graph, stated_casts: &HashSet<Value>) -> Result<Graph
     };
     let both = graph.rebuild(|b, value, narrow| widener.rewrite(b, value, narrow))?;
     both.rebuild(|b, value, replaced| b.copy(&both, value, replaced))
+}
+
+/// [Widens](widen) a body that was not traced, and so states all its casts, and those within it.
+pub(crate) fn widen_body(body: &Body) -> Result<Body> {
+    let graph = body.rebuild(|b, value, replaced| match body.control(value) {
+        Some(control) => {
+            let op = Op::Control(Box::new(control.map_bodies(widen_body)?));
+            b.add(op, &replaced.of(&body[value].operands))
+        }
+        None => b.copy(body, value, replaced),
+    })?;
+    let casts = graph.values().filter(|&x| matches!(graph[x].op, Op::Map(Function::Cast, _)));
+    let casts = casts.collect();
+    widen(graph, &casts).map(Body::from)
+}
+
+/// The type in which a value passes to another segment or to a body, with its excess precision.
+pub(crate) fn boundary_type(dtype: DType) -> DType {
+    if dtype.is_half() { DType::F32 } else { dtype }
 }
 
 /// The value that `value` is a view of, or itself.
@@ -64,7 +83,7 @@ impl Widener<'_> {
         let dtype = node.ty.dtype;
         let is_rounded = |x: &Value| !self.unrounded.contains(x);
         let stays_narrow = match node.op {
-            Op::Map(Function::Bitcast, _) => true,
+            Op::Map(Function::Bitcast, _) | Op::Control(_) | Op::Result(..) => true,
             Op::Concat { .. } | Op::Scatter { combine: None } if self.returned.contains(&value) => {
                 is_rounded(&node.operands[0])
             }

@@ -7,6 +7,7 @@ use graphc_ir::{
     ensure,
 };
 
+use crate::excess_precision::widen_body;
 use crate::{Earlier, Model, Port, Presence, Source, Tracer};
 
 /// Rewrites the graph without the symbols that its guards determine, so that extents which are
@@ -23,18 +24,20 @@ pub(crate) fn with_equal_extents_merged(graph: Graph) -> Result<Graph> {
         let shape = shape.iter().map(|dim| dim.substitute(&solved));
         inputs.push(tracer.input(name, Type::new(*dtype, shape))?);
     }
-    let outputs = replay(&graph, &mut tracer, &inputs, &solved)?;
+    let outputs = replay(&graph, &mut tracer, &inputs, &solved, Vec::new())?;
     tracer.into_builder().finish(graph.outputs().iter().map(|(name, _)| name.clone()).zip(outputs))
 }
 
-/// Builds the live nodes of `graph` again, with symbols replaced.
+/// Builds the live nodes of `graph` again, with symbols replaced, and requires the `pending` guards.
 fn replay(
     graph: &Graph,
     tracer: &mut Tracer,
     inputs: &[Value],
     symbols: &BTreeMap<Symbol, Dim>,
+    mut pending: Vec<&Guard>,
 ) -> Result<Vec<Value>> {
     let mut replaced = Replacements::new(graph);
+    require(&mut pending, tracer, symbols)?;
     for value in graph.live_values() {
         let node = &graph[value];
         let operands = replaced.of(&node.operands);
@@ -43,6 +46,17 @@ fn replay(
             Op::Input(position, ty) => tracer.reshape(inputs[position], &ty.shape),
             Op::Reshape(shape) if node.op.is_symbolic() => tracer.reshape(operands[0], &shape),
             Op::Map(Function::Cast, dtype) => tracer.stated_cast(operands[0], dtype),
+            Op::Bind(symbol) => {
+                let hint = graph.extents().symbols()[&symbol];
+                tracer.bind(symbol, operands[0], hint).map(|_| operands[0])
+            }
+            Op::Control(control) => {
+                let mut control = Box::new(control.map_bodies(widen_body)?);
+                control.binds.retain(|own| tracer.declare(own, graph.extents().symbols()[own]));
+                let binds = control.binds.clone();
+                let node = tracer.add(Op::Control(control), &operands);
+                node.and_then(|node| tracer.break_if_demoted(&binds).map(|()| node))
+            }
             op => tracer.add(op, &operands),
         };
         let place = |error: graphc_ir::Error| match &node.label {
@@ -50,8 +64,28 @@ fn replay(
             None => error,
         };
         replaced.set(value, new.map_err(place)?);
+        if !node.op.binds().is_empty() {
+            require(&mut pending, tracer, symbols)?;
+        }
     }
     Ok(graph.outputs().iter().map(|&(_, value)| replaced[value]).collect())
+}
+
+/// Takes those of the `pending` guards whose symbols all exist by now, and requires them.
+fn require(
+    pending: &mut Vec<&Guard>,
+    tracer: &mut Tracer,
+    symbols: &BTreeMap<Symbol, Dim>,
+) -> Result<()> {
+    for guard in std::mem::take(pending) {
+        let own = guard.map(|dim| dim.substitute(symbols));
+        if own.dim().mentions(&|symbol| !tracer.graph().extents().symbols().contains_key(symbol)) {
+            pending.push(guard);
+        } else {
+            ensure!(tracer.extents().assume(own), Input, "the model requires that {guard}");
+        }
+    }
+    Ok(())
 }
 
 /// A graph is a model whose dimensions are its symbols, and which requires its guards.
@@ -71,16 +105,13 @@ impl Source for Graph {
             let value = value.substitute(&symbols);
             symbols.entry(symbol).or_insert(value);
         }
-        for guard in self.extents().guards() {
-            let dim = guard.dim().substitute(&symbols);
-            let holds = tracer.extents().assume(match guard {
-                Guard::Zero(_) => Guard::Zero(dim),
-                Guard::NonZero(_) => Guard::NonZero(dim),
-                Guard::NonNegative(_) => Guard::NonNegative(dim),
-            });
-            ensure!(holds, Input, "the model requires that {guard}");
+        let is_unknown =
+            |own: &Symbol| !symbols.contains_key(own) && !self.extents().run_time().contains(own);
+        if let Some(guard) = self.extents().guards().iter().find(|x| x.dim().mentions(&is_unknown))
+        {
+            bail!(Input, "the model requires that {guard}");
         }
-        replay(self, tracer, &inputs, &symbols)
+        replay(self, tracer, &inputs, &symbols, self.extents().guards().iter().collect())
     }
 
     fn binds_names(&self) -> bool {

@@ -5,6 +5,8 @@
 
 #![forbid(unsafe_code)]
 
+mod body;
+mod control;
 pub mod emit;
 mod excess_precision;
 pub mod formula;
@@ -13,8 +15,11 @@ mod graph_breaks;
 mod graph_source;
 mod model;
 mod partial_evaluation;
+mod speculation;
 mod tracer;
 
+pub use control::Trip;
 pub use graph_breaks::{BreakKind, Earlier, GraphBreak};
 pub use model::{Bindings, Model, Port, Presence, Segment, Source};
+pub use speculation::Speculation;
 pub use tracer::Tracer;

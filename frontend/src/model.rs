@@ -9,7 +9,8 @@ use graphc_ir::{
 use itertools::Itertools;
 
 use crate::graph_source::with_equal_extents_merged;
-use crate::{Earlier, GraphBreak, Tracer};
+use crate::speculation::MOST_REPAIRS;
+use crate::{Earlier, GraphBreak, Speculation, Tracer};
 
 /// Whether a call must give an input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,6 +92,8 @@ pub struct Segment {
     pub graph: Graph,
     /// `None` in the last segment, whose outputs are the model's.
     pub graph_break: Option<GraphBreak>,
+    /// What it was built on, and so the later segments must be.
+    pub speculation: Speculation,
 }
 
 impl Model {
@@ -103,11 +106,31 @@ impl Model {
 
     /// The first segment whose graph break `bindings` do not resolve, or else the last.
     pub fn specialise(&self, bindings: &Bindings) -> Result<Segment> {
-        let mut tracer = Tracer::new(
-            Extents::new(bindings.size_hints.clone()),
-            bindings.limits,
-            bindings.earlier.clone(),
-        );
+        let (mut earlier, mut repairs) = (bindings.earlier.clone(), 0);
+        loop {
+            let extents = Extents::new(bindings.size_hints.clone());
+            let mut tracer = Tracer::new(extents, bindings.limits, earlier);
+            let error = match self.trace(&mut tracer, bindings) {
+                Ok(outputs) => return finish(tracer, None, outputs),
+                Err(_) if tracer.has_graph_break() => {
+                    let (graph_break, outputs) = tracer.segment_outputs()?;
+                    return finish(tracer, Some(graph_break), outputs);
+                }
+                Err(error) => error,
+            };
+            // A guess may be at fault. If no better one is in sight, the run must tell.
+            repairs += 1;
+            if repairs > MOST_REPAIRS || !tracer.repair(0) {
+                let Some(last) = tracer.sites.guessed.pop() else { return Err(error) };
+                if !tracer.earlier.speculation.demoted.insert(last) {
+                    return Err(error);
+                }
+            }
+            earlier = tracer.earlier;
+        }
+    }
+
+    fn trace(&self, tracer: &mut Tracer, bindings: &Bindings) -> Result<Vec<(String, Value)>> {
         let mut inputs = vec![None; self.inputs.len()];
         let mut shapes = bindings.shapes.iter();
         for position in (0..inputs.len()).filter(|position| !bindings.omitted.contains(position)) {
@@ -116,15 +139,18 @@ impl Model {
             let Some(shape) = shapes.next() else { bail!(Internal, "input {name} has no shape") };
             inputs[position] = Some(tracer.input(name, Type::new(dtype, shape))?);
         }
-
-        let outputs = self.source.build(&mut tracer, &inputs);
-        let (graph_break, outputs) = if tracer.has_graph_break() {
-            tracer.segment_outputs().map(|(graph_break, outputs)| (Some(graph_break), outputs))?
-        } else {
-            let names = self.outputs.iter().map(|port| port.name.clone());
-            (None, names.zip(outputs?).unique_by(|(name, _)| name.clone()).collect())
-        };
-        let graph = tracer.finish(outputs)?;
-        Ok(Segment { graph: with_equal_extents_merged(graph)?, graph_break })
+        let names = self.outputs.iter().map(|port| port.name.clone());
+        let outputs = names.zip(self.source.build(tracer, &inputs)?);
+        Ok(outputs.unique_by(|(name, _)| name.clone()).collect())
     }
+}
+
+fn finish(
+    tracer: Tracer,
+    graph_break: Option<GraphBreak>,
+    outputs: Vec<(String, Value)>,
+) -> Result<Segment> {
+    let speculation = tracer.earlier.speculation.clone();
+    let graph = with_equal_extents_merged(tracer.finish(outputs)?)?;
+    Ok(Segment { graph, graph_break, speculation })
 }

@@ -11,16 +11,18 @@ use graphc_ir::{
 use crate::excess_precision;
 use crate::graph_breaks::{Breaks, Earlier};
 use crate::partial_evaluation::Known;
+use crate::speculation::Sites;
 
-/// A [`Builder`] that also evaluates shape arithmetic, breaks the graph where a shape depends on
-/// data, and numbers random draws.
+/// A [`Builder`] that also evaluates shape arithmetic, makes symbols or graph breaks of sizes that
+/// depend on data, traces loops and branches, and numbers random draws.
 #[derive(Debug)]
 pub struct Tracer {
-    builder: Builder,
+    pub(crate) builder: Builder,
+    pub(crate) earlier: Earlier,
     pub(crate) known: HashMap<Value, Known>,
     pub(crate) breaks: Breaks,
     pub(crate) stated_casts: HashSet<Value>,
-    draws: i64,
+    pub(crate) sites: Sites,
 }
 
 /// Forwards methods to the builder. `DerefMut` would not allow `b.cast(x, b.dtype(y))`.
@@ -35,9 +37,9 @@ macro_rules! forward {
 
 impl Tracer {
     pub(crate) fn new(extents: Extents, limits: Limits, earlier: Earlier) -> Self {
-        let (known, stated_casts, draws) = Default::default();
-        let (builder, breaks) = (Builder::new(extents, limits), Breaks::after(earlier));
-        Self { builder, known, breaks, stated_casts, draws }
+        let (known, breaks, stated_casts) = Default::default();
+        let (builder, sites) = (Builder::new(extents, limits), Sites::new(earlier.defined.clone()));
+        Self { builder, earlier, known, breaks, stated_casts, sites }
     }
 
     forward! {
@@ -78,6 +80,13 @@ impl Tracer {
         Ok(cast)
     }
 
+    /// Whether it takes the reader of `value` to tell if that is rounded to 16 bits. Each segment
+    /// and body then has its own copy.
+    pub(crate) fn is_read_in_context(&self, value: Value) -> bool {
+        let node = &self.graph()[value];
+        node.ty.dtype.is_half() && (node.op.is_view() || self.stated_casts.contains(&value))
+    }
+
     /// The value of one of [`Model::DRAW_SYMBOLS`](crate::Model::DRAW_SYMBOLS), or 0 if nobody
     /// sets it.
     pub fn draw_symbol(&self, symbol: &str) -> Dim {
@@ -87,8 +96,8 @@ impl Tracer {
 
     /// A number for a random node that no earlier one has. It is the same in every segment.
     pub fn next_draw(&mut self) -> i64 {
-        self.draws += 1;
-        self.draws
+        self.sites.draws += 1;
+        self.sites.draws
     }
 
     pub(crate) fn into_builder(self) -> Builder {

@@ -20,6 +20,7 @@ impl Heuristic for CostModel {
             Topic::GemmTile => microkernel,
             Topic::GemmBlocking => blocking,
             Topic::Threads => threads,
+            Topic::Unroll => unrolling,
         };
         let costs: Vec<_> =
             question.candidates().map(|name| (name, estimate(question, name))).collect();
@@ -32,6 +33,14 @@ impl Heuristic for CostModel {
         };
         Some(Answer::new(best, reason))
     }
+}
+
+/// Each trip costs a call of the body and a copy of what it collects, and hides the body from its
+/// neighbours. Each copy of a node costs compile time, which a thousand runs are taken to share.
+fn unrolling(question: &Question, choice: &str) -> f64 {
+    const NODES_PER_TRIP: f64 = 48.0;
+    let [trips, nodes] = features(question, ["trips", "nodes"]);
+    if choice == "unroll" { trips * nodes } else { nodes + NODES_PER_TRIP }
 }
 
 fn features<const N: usize>(question: &Question, names: [&str; N]) -> [f64; N] {

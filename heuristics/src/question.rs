@@ -35,6 +35,8 @@ pub enum Topic {
     GemmBlocking,
     /// Whether a step is worth several threads.
     Threads,
+    /// Whether a loop of a known number of trips is written out.
+    Unroll,
 }
 
 impl Topic {

@@ -149,6 +149,20 @@ pub mod threads {
     pub const POLLS: usize = 256;
 }
 
+/// Loops, branches and sizes that data gives.
+pub mod loops {
+    /// No loop is unrolled into more nodes, whatever a heuristic says. They take about a second to
+    /// compile.
+    pub const MOST_UNROLLED_NODES: i64 = 1 << 14;
+
+    /// The size hint of a count that nothing is known of: enough for code that suits many.
+    pub const USUAL_COUNT: i64 = 16;
+
+    /// A branch of more nodes, chosen by a flag among the inputs, is compiled only once it is taken.
+    /// The graph break then costs less than the other branch's code, and than copying the results.
+    pub const LARGEST_EAGER_BRANCH: usize = 16;
+}
+
 /// Memory.
 pub mod memory {
     /// Rows that lie a multiple of so many bytes apart fall in few cache sets.
@@ -159,6 +173,17 @@ pub mod memory {
 
     /// From this many bytes, a huge page saves more in faults and TLB misses than it wastes.
     pub const HUGE_FROM: usize = 256 << 10;
+
+    /// A session looks for working memory to give back after this many calls: soon after one long
+    /// input, and too rarely for the page faults to count where long and short ones alternate.
+    pub const CALLS_PER_TRIM: usize = 16;
+
+    /// Memory is given back if those calls needed less than this share of it. Growth alone leaves
+    /// it half used.
+    pub const TRIM_RATIO: usize = 4;
+
+    /// Fewer bytes are not worth giving back.
+    pub const TRIM_FROM: usize = 4 << 20;
 
     /// The least capacity of a KV cache, so that the first tokens don't each move it.
     pub const LEAST_CAPACITY: usize = 64;

@@ -7,6 +7,10 @@ impl Graph {
     /// Whether `value` is a step function of floats: a comparison, a rounding or a position.
     /// A rounding to a narrower float is none.
     pub fn is_discontinuous(&self, value: Value) -> bool {
+        if let Some(control) = self.control(value) {
+            let has_steps = |body: &Graph| body.computed_values().any(|x| body.is_discontinuous(x));
+            return control.bodies.iter().any(|body| has_steps(body));
+        }
         let node = &self[value];
         let reads_floats = node.operands.first().is_some_and(|&x| self[x].ty.dtype.is_float());
         let gives_integers = !node.ty.dtype.is_float();

@@ -112,6 +112,14 @@ impl Dim {
         self.terms().iter().flat_map(|term| &term.factors).flat_map(of_factor).collect()
     }
 
+    /// Whether it involves a symbol that `is_sought`.
+    pub fn mentions(&self, is_sought: &impl Fn(&Symbol) -> bool) -> bool {
+        self.terms().iter().flat_map(|term| &term.factors).any(|factor| match factor {
+            Factor::Symbol(symbol) => is_sought(symbol),
+            Factor::Quotient(dividend, _) => dividend.mentions(is_sought),
+        })
+    }
+
     /// A rough size of the expression, for limits on it.
     pub fn complexity(&self) -> usize {
         let of_factor = |factor: &Factor| match factor {

@@ -1,5 +1,7 @@
 //! The one error type of the compiler.
 
+use crate::Symbol;
+
 /// A result whose error is an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -17,6 +19,8 @@ pub enum ErrorKind {
     Limit,
     /// A file could not be read or written.
     Io,
+    /// The caller stopped the run.
+    Cancelled,
     /// graphc broke one of its own rules. This is a bug.
     Internal,
 }
@@ -27,12 +31,13 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    misprediction: Option<Option<Symbol>>,
 }
 
 impl Error {
     #[doc(hidden)]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), misprediction: None }
     }
 
     /// Whose fault this is.
@@ -43,7 +48,29 @@ impl Error {
     /// Prefixes the message with where the error arose.
     #[doc(hidden)]
     pub fn within(self, place: impl std::fmt::Display) -> Self {
-        Self { kind: self.kind, message: format!("{place}: {}", self.message) }
+        Self { message: format!("{place}: {}", self.message), ..self }
+    }
+
+    /// Says that data broke a guard, so that a less speculative graph may yet succeed. `site` is
+    /// the run-time symbol concerned, or the label of the loop or branch.
+    #[doc(hidden)]
+    pub fn mispredicts(self, site: Option<Symbol>) -> Self {
+        Self { misprediction: Some(site), ..self }
+    }
+
+    /// Places an error in the node of this label, which is to blame for what its body mispredicts.
+    #[doc(hidden)]
+    pub fn at_node(mut self, label: &Option<Symbol>, has_body: bool) -> Self {
+        if let Some(site) = self.misprediction.as_mut().filter(|_| has_body) {
+            site.clone_from(label);
+        }
+        label.iter().fold(self, Self::within)
+    }
+
+    /// The site that [mispredicted](Self::mispredicts), if one did.
+    #[doc(hidden)]
+    pub fn mispredicted_site(&self) -> Option<&Symbol> {
+        self.misprediction.as_ref()?.as_ref()
     }
 }
 

@@ -21,6 +21,25 @@ impl Guard {
         dim
     }
 
+    /// The same condition on another polynomial.
+    pub fn map(&self, map: impl FnOnce(&Dim) -> Dim) -> Self {
+        match self {
+            Self::Zero(dim) => Self::Zero(map(dim)),
+            Self::NonZero(dim) => Self::NonZero(map(dim)),
+            Self::NonNegative(dim) => Self::NonNegative(map(dim)),
+        }
+    }
+
+    /// Checks the condition during a run. `site` is the run-time symbol that was defined last.
+    pub fn check(&self, sizes: &Sizes, site: Option<&Symbol>) -> Result<()> {
+        match self.holds(sizes) {
+            true => Ok(()),
+            false => {
+                Err(error!(Input, "the graph requires that {self}").mispredicts(site.cloned()))
+            }
+        }
+    }
+
     /// Whether the condition is met at `sizes`.
     pub fn holds(&self, sizes: &Sizes) -> bool {
         self.dim().evaluate(sizes).is_some_and(|value| match self {
@@ -47,16 +66,19 @@ impl fmt::Display for Guard {
 ///
 /// A question that the polynomials can't settle is answered from the size hints, and the answer is
 /// recorded as a guard.
+///
+/// A *run-time* symbol is defined by a node, from data. Its guards are checked once it is known.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Extents {
     hints: Sizes,
     guards: BTreeSet<Guard>,
+    pub(crate) run_time: BTreeSet<Symbol>,
 }
 
 impl Extents {
     /// Extents with these symbols and no guard.
     pub fn new(hints: Sizes) -> Self {
-        Self { hints, guards: BTreeSet::new() }
+        Self { hints, ..Self::default() }
     }
 
     /// Adds a symbol, unless it exists.
@@ -68,6 +90,21 @@ impl Extents {
     /// Every symbol, with its size hint.
     pub fn symbols(&self) -> &Sizes {
         &self.hints
+    }
+
+    /// The symbols that nodes define.
+    pub fn run_time(&self) -> &BTreeSet<Symbol> {
+        &self.run_time
+    }
+
+    /// Whether `dim` is unknown until some node has run.
+    pub fn is_run_time(&self, dim: &Dim) -> bool {
+        !self.run_time.is_empty() && dim.mentions(&|symbol| self.run_time.contains(symbol))
+    }
+
+    /// The guards that can be checked before a run.
+    pub fn entry_guards(&self) -> impl Iterator<Item = &Guard> {
+        self.guards.iter().filter(|guard| !self.is_run_time(guard.dim()))
     }
 
     /// The guards so far.
@@ -154,12 +191,12 @@ impl Extents {
         Ok((a * sign).div_floor(divisor.saturating_abs()) * (sign * divisor.signum()))
     }
 
-    /// Solves the equality guards for as many symbols as it can, in terms of the others.
+    /// Solves the [entry](Self::entry_guards) equalities for as many symbols as it can, in terms of the others.
     pub fn solve(&self) -> BTreeMap<Symbol, Dim> {
         let mut solved = BTreeMap::<Symbol, Dim>::new();
         // The simplest first, since they make the others simple.
         let mut equations: Vec<_> =
-            self.guards.iter().filter(|guard| matches!(guard, Guard::Zero(_))).collect();
+            self.entry_guards().filter(|guard| matches!(guard, Guard::Zero(_))).collect();
         equations.sort_by_key(|guard| guard.dim().complexity());
         for equation in equations {
             if let Some(solution) = solve_for_one(&equation.dim().substitute(&solved)) {

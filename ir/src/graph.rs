@@ -8,7 +8,9 @@ use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
 
 use crate::infer::infer;
-use crate::{Builder, Dim, Extents, Guard, Limits, Name, Op, Result, Type, ensure};
+use crate::{
+    Builder, Control, Dim, Extents, Guard, Limits, Name, Op, Result, Symbol, Type, ensure,
+};
 
 /// A node of a graph, and the tensor that it computes. Operands are less than their users.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -40,7 +42,19 @@ pub struct Node {
     pub is_constant: bool,
 }
 
-/// A straight-line tensor program, valid under the guards of its [`Extents`].
+impl Node {
+    /// The extents of its type and of its op.
+    pub fn dims(&self) -> Vec<Dim> {
+        let mut dims = self.ty.shape.clone();
+        self.op.map_dims(|dim| {
+            dims.push(dim.clone());
+            dim.clone()
+        });
+        dims
+    }
+}
+
+/// A tensor program in SSA form, valid under the guards of its [`Extents`].
 ///
 /// It is made by a [`Builder`] and never changed: a pass makes a new one.
 #[derive(Clone, Debug, Default)]
@@ -68,6 +82,14 @@ impl Graph {
         let exists = |operand: &Value| operand.index() < self.len();
         ensure!(operands.iter().all(exists), Invalid, "an operand belongs to another graph");
 
+        if let (Op::Result(position, ty), &[source]) = (&op, operands) {
+            let declared = self.control(source).and_then(|control| control.results.get(*position));
+            ensure!(
+                declared == Some(ty),
+                Invalid,
+                "{source} has no result {position} of type {ty}"
+            );
+        }
         let types: Vec<_> = operands.iter().map(|operand| &self.nodes[operand.0].ty).collect();
         let ty = checked_type(&op, &types, &mut self.extents, &self.limits)
             .map_err(|error| error.within(format!("{}({})", op.name(), types.iter().join(", "))))?;
@@ -84,12 +106,21 @@ impl Graph {
     ) -> Result<Value> {
         let Limits { nodes: most, .. } = self.limits;
         ensure!(self.len() < most, Limit, "the graph has more than {most} nodes");
-        let is_constant = !matches!(op, Op::Input(..))
+        self.extents.run_time.extend(op.binds().iter().cloned());
+        let is_constant = !op.needs_a_run()
             && operands.iter().all(|&operand| self[operand].is_constant)
             && !op.is_symbolic();
         self.numbers.push(self.next_number);
         self.next_number += 1;
         Ok(Value(self.nodes.add_node(Node { op, operands, ty, label, is_constant })))
+    }
+
+    /// Takes back all but the first `len` nodes of a graph that is being built.
+    pub(crate) fn truncate(&mut self, len: usize) {
+        while self.len() > len {
+            self.nodes.remove_node(NodeIndex::new(self.len() - 1));
+        }
+        self.numbers.truncate(len);
     }
 
     /// What dumps call `value`. Unlike its index, this survives a [rebuild](Self::rebuild).
@@ -162,6 +193,22 @@ impl Graph {
         &self[value].ty.shape
     }
 
+    /// The loop or branch that `value` is, if it is one.
+    pub fn control(&self, value: Value) -> Option<&Control> {
+        if let Op::Control(control) = &self[value].op { Some(control) } else { None }
+    }
+
+    /// The live loops and branches, in order.
+    pub fn controls(&self) -> impl Iterator<Item = (Value, &Control)> {
+        self.computed_values().filter_map(|value| Some((value, self.control(value)?)))
+    }
+
+    /// The nodes that define run-time symbols, in order.
+    pub fn binders(&self) -> impl Iterator<Item = Value> {
+        let count = if self.extents.run_time.is_empty() { 0 } else { self.len() };
+        self.values().take(count).filter(|&value| !self[value].op.binds().is_empty())
+    }
+
     /// `roots` and all that they depend on, in order. The walk does not look past a value for
     /// which `is_leaf` holds.
     pub fn ancestors(
@@ -184,9 +231,11 @@ impl Graph {
         found
     }
 
-    /// Whether some output depends on `value`.
+    /// Whether some output depends on `value`, or some run-time symbol does.
     pub fn is_live(&self, value: Value) -> bool {
-        self.users(value).next().is_some() || self.is_output(value)
+        self.users(value).next().is_some()
+            || self.is_output(value)
+            || !self[value].op.binds().is_empty()
     }
 
     /// The live values, in order.
@@ -235,6 +284,7 @@ impl Graph {
     /// - operands come before their users;
     /// - each node has the type that its op's rule gives, under the recorded guards alone;
     /// - the guards hold at the size hints;
+    /// - each run-time symbol is defined once, before any node involves it;
     /// - the input nodes are those listed, and no two inputs or outputs share a name.
     pub fn verify(&self) -> Result<()> {
         let mut extents = self.extents.clone();
@@ -244,6 +294,8 @@ impl Graph {
             let types: Vec<_> = operands.iter().map(|&operand| &self[operand].ty).collect();
             let inferred = checked_type(op, &types, &mut extents, &self.limits)?;
             ensure!(inferred == *ty, Internal, "{value} is typed {ty}, not {inferred}");
+            let mut bodies = self.control(value).into_iter().flat_map(|control| &control.bodies);
+            bodies.try_for_each(|body| body.verify())?;
             if let Op::Input(position, _) = op {
                 let is_listed = self.inputs.get(*position).is_some_and(|input| input.1 == value);
                 ensure!(is_listed, Internal, "{value} is not among the inputs");
@@ -252,6 +304,7 @@ impl Graph {
         ensure!(extents == self.extents, Internal, "the graph rests on an unrecorded guard");
         let holds = |guard: &Guard| guard.holds(extents.symbols());
         ensure!(extents.guards().iter().all(holds), Internal, "a guard fails at the size hints");
+        self.check_run_time_symbols()?;
         self.check_names()
     }
 
@@ -265,7 +318,33 @@ impl Graph {
                 }
             }
         }
+        self.check_run_time_symbols()?;
         self.check_names()
+    }
+
+    fn check_run_time_symbols(&self) -> Result<()> {
+        let mut undefined = self.extents.run_time.clone();
+        for node @ Node { op, .. } in self.values().map(|value| &self[value]) {
+            let is_input = matches!(op, Op::Input(..));
+            let unknown = if is_input { &self.extents.run_time } else { &undefined };
+            if !unknown.is_empty() {
+                let mut used = Vec::from_iter(node.dims().iter().flat_map(Dim::symbols));
+                used.retain(|symbol| !op.binds().contains(symbol));
+                if let Op::Control(control) = op {
+                    used.extend(control.sizes.values().flat_map(Dim::symbols));
+                }
+                if let Some(symbol) = used.iter().find(|&symbol| unknown.contains(symbol)) {
+                    crate::bail!(Invalid, "{} is used before it is defined", Name(symbol));
+                }
+            }
+            let is_new = |symbol: &Symbol| {
+                undefined.remove(symbol) && self.extents.symbols().contains_key(symbol)
+            };
+            let are_new = op.binds().iter().all(is_new);
+            ensure!(are_new, Invalid, "a dimension is defined twice, or not declared");
+        }
+        ensure!(undefined.is_empty(), Internal, "no node defines a run-time symbol");
+        Ok(())
     }
 
     fn check_names(&self) -> Result<()> {

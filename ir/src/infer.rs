@@ -96,6 +96,15 @@ pub(crate) fn infer(op: &Op, operands: &[&Type], extents: &mut Extents) -> Resul
         }
         (&Op::RoiAlign(attributes), [x, boxes, images]) => roi_align(attributes, x, boxes, images)?,
         (&Op::Fft { one_sided, .. }, [x]) => fft(one_sided, x)?,
+        (Op::Bind(_), [x]) => {
+            ensure!(x.dtype == DType::I64 && x.rank() == 0, Invalid, "it takes an i64[]");
+            (*x).clone()
+        }
+        (Op::Control(control), _) => {
+            control.check(operands, extents)?;
+            Type { dtype: DType::I64, shape: Shape::new() }
+        }
+        (Op::Result(_, ty), [_]) => ty.clone(),
         _ if op.is_composite() => composite(op, operands)?,
         _ => bail!(Invalid, "that is the wrong number of operands"),
     })

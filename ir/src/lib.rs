@@ -6,8 +6,10 @@
 #![forbid(unsafe_code)]
 
 mod builder;
+mod cancellation;
 mod constant;
 mod continuity;
+mod control;
 mod data_file;
 mod data_folder;
 mod decompose;
@@ -29,7 +31,9 @@ pub mod text;
 mod types;
 
 pub use builder::Builder;
+pub use cancellation::{cancellable, check_cancelled};
 pub use constant::{Constant, Origin};
+pub use control::{Body, Control, Flow, uneven_trips};
 pub use data_file::{DataFile, FileVersion};
 pub use data_folder::DataFolder;
 pub use decompose::{RowAxes, decompose};

@@ -2,7 +2,9 @@
 
 use ordered_float::OrderedFloat;
 
-use crate::{Constant, DType, Dim, Function, Reduction, RowFunction, Shape, Type};
+use crate::{
+    Constant, Control, DType, Dim, Flow, Function, Reduction, RowFunction, Shape, Symbol, Type,
+};
 
 /// A float that can be part of an op.
 pub type Real = OrderedFloat<f32>;
@@ -82,6 +84,13 @@ pub enum Op {
     /// `(x [N, H, W, C], boxes [R, 4], i64 images [R]) → [R, bins.., C]`, on floats. A box is its
     /// left, top, width and height, and `images` are indices as for `Gather`.
     RoiAlign(RoiAlign),
+
+    /// Its i64 operand of rank 0, which must not be negative. Later nodes know that as this symbol.
+    Bind(Symbol),
+    /// A loop or a branch. Its own value is an i64 of rank 0.
+    Control(Box<Control>),
+    /// The result of a `Control` at this position.
+    Result(usize, Type),
 
     /// Layer norm or RMS norm over the last axis, without weight or bias. This op and those
     /// after it are composites: f32 ops, each defined by its [decomposition](crate::decompose).
@@ -231,6 +240,29 @@ impl Op {
         matches!(self, Norm(_) | Row(_) | Attention(_) | RowScale(_) | QuantizeRows(..))
     }
 
+    /// The run-time symbols that the op defines.
+    pub fn binds(&self) -> &[Symbol] {
+        match self {
+            Self::Bind(symbol) => std::slice::from_ref(symbol),
+            Self::Control(control) => &control.binds,
+            _ => &[],
+        }
+    }
+
+    /// Whether only a run can give the op's value, even if its operands are constants.
+    pub fn needs_a_run(&self) -> bool {
+        matches!(self, Self::Input(..) | Self::Bind(_) | Self::Control(_))
+    }
+
+    /// Whether some operands of the right types make it fail.
+    pub fn may_fail(&self) -> bool {
+        use Op::*;
+        matches!(
+            self,
+            Gather { .. } | Scatter { .. } | RoiAlign(_) | Bind(_) | Control(_) | Result(..)
+        )
+    }
+
     /// The op with each of its extents replaced.
     pub fn map_dims(&self, mut replace: impl FnMut(&Dim) -> Dim) -> Self {
         let mut op = self.clone();
@@ -238,6 +270,7 @@ impl Op {
             Self::Iota(dim) | Self::NonMaxSuppression { count: dim, .. } => vec![dim],
             Self::Sort { count, .. } => count.iter_mut().collect(),
             Self::Input(_, Type { shape: dims, .. })
+            | Self::Result(_, Type { shape: dims, .. })
             | Self::Extents(dims)
             | Self::Reshape(dims)
             | Self::Broadcast(dims) => dims.iter_mut().collect(),
@@ -249,7 +282,12 @@ impl Op {
             | Self::Pool { window: Window { padding: widths, .. }, .. } => {
                 widths.iter_mut().flat_map(|(before, after)| [before, after]).collect()
             }
+            Self::Control(control) => {
+                let results = control.results.iter_mut().flat_map(|ty| &mut ty.shape);
+                control.sizes.values_mut().chain(results).collect()
+            }
             Self::Constant(_)
+            | Self::Bind(_)
             | Self::Map(..)
             | Self::Reduce { .. }
             | Self::Scan { .. }
@@ -309,6 +347,10 @@ impl Op {
             Self::NonMaxSuppression { .. } => "non_max_suppression",
             Self::RoiAlign(_) => "roi_align",
             Self::Fft { .. } => "fft",
+            Self::Bind(_) => "bind",
+            Self::Control(control) if control.flow == Flow::If => "if",
+            Self::Control(_) => "loop",
+            Self::Result(..) => "result",
             Self::Norm(Norm { centered: true, .. }) => "layer_norm",
             Self::Norm(Norm { centered: false, .. }) => "rms_norm",
             Self::Attention(_) => "attention",

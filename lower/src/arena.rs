@@ -2,7 +2,9 @@
 //!
 //! So do a result and an operand that dies with the same step, if the step allows that.
 
-use graphc_ir::{Graph, Value};
+use std::sync::Arc;
+
+use graphc_ir::{Control, Graph, Value};
 use graphc_plan::{Buffer, Plan, Step, Storage};
 
 use crate::buffers::Buffers;
@@ -14,7 +16,7 @@ const CANDIDATES: usize = 64;
 pub(crate) fn allocate(
     graph: &Graph,
     buffers: Buffers,
-    mut steps: Vec<Step>,
+    (mut steps, controls): (Vec<Step>, Vec<Control<Arc<Plan>>>),
     reuses: bool,
 ) -> Plan {
     let ports = |ports: &[(String, Value)]| {
@@ -45,6 +47,7 @@ pub(crate) fn allocate(
         buffers: used,
         weights,
         steps,
+        controls,
     };
     assign_slots(&mut plan, reuses);
     plan

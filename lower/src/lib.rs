@@ -11,6 +11,8 @@ mod place;
 mod schedule;
 mod select;
 
+use std::sync::Arc;
+
 use graphc_ir::{Graph, Result};
 use graphc_passes::{Context, MEMORY_REUSE};
 use graphc_plan::Plan;
@@ -19,6 +21,10 @@ use graphc_plan::Plan;
 ///
 /// `state` pairs the position of an input with that of the output which will be its next value.
 pub fn lower(graph: &Graph, state: &[(usize, usize)], context: &mut Context) -> Result<Plan> {
+    // The bodies of loops and branches, each a plan of its own.
+    let mut body = |body: &graphc_ir::Body| lower(body, &[], context).map(Arc::new);
+    let controls = graph.controls().map(|(_, control)| control.map_bodies(&mut body));
+    let controls = controls.collect::<Result<_>>()?;
     // Which nodes share a loop nest.
     let groups = fuse::fuse(graph, context);
     // Which kernels compute each group.
@@ -32,7 +38,8 @@ pub fn lower(graph: &Graph, state: &[(usize, usize)], context: &mut Context) -> 
     // Which steps are worth several threads.
     let steps = parallelise::parallelise(steps, &buffers.extents, context);
     // Which buffers share memory.
-    let plan = arena::allocate(graph, buffers, steps, context.settings.runs(MEMORY_REUSE));
+    let plan =
+        arena::allocate(graph, buffers, (steps, controls), context.settings.runs(MEMORY_REUSE));
 
     plan.verify(plan.extents.symbols())?;
     Ok(plan)

@@ -53,7 +53,7 @@ fn outline(Step { nest, cost, .. }: &Step, extents: &Extents) -> [i64; 3] {
             [hint(&rows.iter().product()), 0, hint(columns)]
         }
         // As if each work item were a row whose elements take a cycle each.
-        (Work::Gemm(_) | Work::Attention(_) | Work::Iota(_) | Work::Interpret(..), _) => {
+        (Work::Gemm(_) | Work::Attention(_) | Work::Iota(_) | Work::Host(_), _) => {
             let items = hint(&nest.work_items());
             [items, 0, hint(&cost.effort) / Cost::PER_CYCLE / items]
         }

@@ -43,6 +43,9 @@ impl Placement {
             self.inputs
                 .insert(input, self.buffers.add(Storage::Input(position), ty.dtype, &ty.shape));
         }
+        // Outputs are laid out only after the run if one has a size that only the run can tell.
+        let mut dims = graph.outputs().iter().flat_map(|&(_, value)| graph.shape(value));
+        let state = if dims.any(|dim| graph.extents().is_run_time(dim)) { &[] } else { state };
         for (output, &(_, value)) in graph.outputs().iter().enumerate() {
             let node = &graph[value];
             let grows = |&&(input, to): &&(usize, usize)| {

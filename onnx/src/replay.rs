@@ -1,5 +1,8 @@
 //! Building a program's nodes, once for each specialisation.
 
+use std::cell::Cell;
+use std::rc::Rc;
+
 use foldhash::HashMap;
 use graphc_frontend::Tracer;
 use graphc_ir::{Dim, Result, Value, ensure};
@@ -14,7 +17,7 @@ pub struct Replay<'a> {
     dispatch: Dispatch,
     slots: Vec<Item>,
     /// Counts nodes and blocks, since a loop of them may add nothing to the graph.
-    steps: usize,
+    steps: Rc<Cell<usize>>,
     pub total_lengths: TotalLengths,
 }
 
@@ -24,7 +27,33 @@ pub type Dispatch = fn(&mut Replay, &Call) -> Result<Vec<Item>>;
 /// What attention has found out about the lengths that some values describe, for a count of queries.
 type TotalLengths = HashMap<([Option<Value>; 3], Dim), (Dim, bool)>;
 
-impl Replay<'_> {
+/// What the subgraphs of a node can see. Building one in it leaves the node's own replay untouched.
+pub struct Scope<'a> {
+    program: &'a OnnxProgram,
+    dispatch: Dispatch,
+    slots: Vec<Item>,
+    steps: Rc<Cell<usize>>,
+    total_lengths: TotalLengths,
+}
+
+impl Scope<'_> {
+    /// Builds a subgraph on `inputs`, and returns its outputs.
+    pub fn block(&self, tracer: &mut Tracer, block: &Body, inputs: Vec<Item>) -> Result<Vec<Item>> {
+        let Self { program, dispatch, .. } = *self;
+        let (slots, total_lengths) = (self.slots.clone(), self.total_lengths.clone());
+        Replay { tracer, program, dispatch, slots, steps: self.steps.clone(), total_lengths }
+            .block(block, inputs)
+    }
+}
+
+impl<'a> Replay<'a> {
+    /// The scope of the current node.
+    pub fn scope(&self) -> Scope<'a> {
+        let Self { program, dispatch, .. } = *self;
+        let (slots, total_lengths) = (self.slots.clone(), self.total_lengths.clone());
+        Scope { program, dispatch, slots, steps: self.steps.clone(), total_lengths }
+    }
+
     /// Builds the main graph of `program` on those of its inputs that are given.
     pub fn main(
         program: &OnnxProgram,
@@ -34,7 +63,8 @@ impl Replay<'_> {
     ) -> Result<Vec<Value>> {
         let (slots, total_lengths) =
             (vec![Item::Nothing; program.constants.len()], HashMap::default());
-        let mut replay = Replay { tracer, program, dispatch, slots, steps: 0, total_lengths };
+        let mut replay =
+            Replay { tracer, program, dispatch, slots, steps: Rc::default(), total_lengths };
         let inputs = inputs.iter().map(|input| input.map_or(Item::Nothing, Item::Tensor));
         replay.bind(&program.main, inputs.collect())?;
         for node in &program.main.nodes {
@@ -47,14 +77,16 @@ impl Replay<'_> {
     /// Builds a subgraph on `inputs`, and returns its outputs.
     pub fn block(&mut self, block: &Body, inputs: Vec<Item>) -> Result<Vec<Item>> {
         self.bind(block, inputs)?;
+        let label = self.tracer.label().clone();
         block.nodes.iter().try_for_each(|node| self.node(node))?;
+        self.tracer.set_label(label);
         self.read_all(&block.outputs)
     }
 
     fn bind(&mut self, block: &Body, inputs: Vec<Item>) -> Result<()> {
         let most = self.tracer.graph().limits().nodes;
-        self.steps += block.nodes.len().max(1);
-        ensure!(self.steps <= most, Limit, "the graph has more than {most} nodes");
+        self.steps.update(|steps| steps + block.nodes.len().max(1));
+        ensure!(self.steps.get() <= most, Limit, "the graph has more than {most} nodes");
         let (wanted, given) = (block.inputs.len(), inputs.len());
         ensure!(wanted == given, Invalid, "its graph takes {wanted} input(s), not {given}");
         block.inputs.iter().zip(inputs).for_each(|(&slot, item)| self.slots[slot] = item);
@@ -74,8 +106,10 @@ impl Replay<'_> {
     }
 
     fn node(&mut self, node: &Node) -> Result<()> {
-        self.tracer.set_label(Some(node.label.clone()));
-        self.import(node).map_err(|error| error.within(node))
+        self.tracer.enter(node.label.clone());
+        self.import(node).map_err(|error| error.within(node))?;
+        self.tracer.leave();
+        Ok(())
     }
 
     fn import(&mut self, node: &Node) -> Result<()> {

@@ -78,12 +78,14 @@ pub enum Note {
 pub struct Context<'a> {
     pub settings: &'a Settings,
     pub notes: Vec<Note>,
+    /// Whether the graph is a body whose results may reach a comparison.
+    pub(crate) are_outputs_compared: bool,
 }
 
 impl<'a> Context<'a> {
     /// A context with an empty report.
     pub fn new(settings: &'a Settings) -> Self {
-        Self { settings, notes: Vec::new() }
+        Self { settings, notes: Vec::new(), are_outputs_compared: false }
     }
 
     /// Has a question about the node of this label answered, and returns the chosen candidate's position.

@@ -12,6 +12,7 @@ mod fold_scales;
 mod gemm_format;
 pub mod layout;
 mod legalise;
+mod loops;
 pub mod matching;
 mod merge_projections;
 mod pad_mm;

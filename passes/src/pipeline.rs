@@ -1,8 +1,9 @@
 //! The order of the graph passes.
 
-use graphc_ir::{Graph, Result};
+use graphc_ir::{Graph, Op, Result};
 
 use crate::Context;
+use crate::winograd::compared_values;
 
 /// A rewrite of a whole graph into one with the same meaning.
 #[derive(Clone, Copy)]
@@ -13,11 +14,35 @@ pub struct Pass {
     pub summary: &'static str,
     /// Whether lowering depends on it, so that it can't be switched off.
     pub is_required: bool,
-    /// The rewrite.
+    /// The rewrite of one graph, without the bodies in it.
     pub run: fn(&Graph, &mut Context) -> Result<Graph>,
 }
 
 impl Pass {
+    /// Rewrites the bodies in `graph`, and then `graph`.
+    pub fn apply(&self, graph: &Graph, context: &mut Context) -> Result<Graph> {
+        if graph.controls().next().is_none() {
+            return (self.run)(graph, context);
+        }
+        let (compared, own) = (compared_values(graph, context), context.are_outputs_compared);
+        let outer = graph.rebuild(|builder, value, replaced| {
+            let Some(old) = graph.control(value) else {
+                return builder.copy(graph, value, replaced);
+            };
+            context.are_outputs_compared =
+                compared.contains(&value) || graph.is_discontinuous(value);
+            let new = old.map_bodies(|body| self.apply(body, context).map(Into::into))?;
+            // What the rewrite assumes is better checked before the run than in it.
+            let assumed: Vec<_> = old.outer_guards().collect();
+            for guard in new.outer_guards().filter(|guard| !assumed.contains(guard)) {
+                builder.extents().assume(guard);
+            }
+            builder.add(Op::Control(Box::new(new)), &replaced.of(&graph[value].operands))
+        })?;
+        context.are_outputs_compared = own;
+        (self.run)(&outer, context)
+    }
+
     const fn optional(
         name: &'static str,
         run: fn(&Graph, &mut Context) -> Result<Graph>,
@@ -31,6 +56,8 @@ const CSE: Pass = Pass::optional("cse", crate::cse::run, "computes equal nodes o
 
 /// The passes in the order in which they run. One may come more than once.
 pub const PASSES: &[Pass] = &[
+    Pass::optional("hoist", crate::loops::hoist, "computes before a loop what no trip changes"),
+    Pass::optional("unroll", crate::loops::unroll, "writes out loops of few trips"),
     Pass::optional("fold", crate::fold::run, "evaluates small constants, and merges views"),
     CSE,
     Pass::optional(
@@ -114,7 +141,7 @@ pub fn optimise(
     for pass in passes {
         if pass.is_required || context.settings.runs(pass.name) {
             let _span = tracing::debug_span!("pass", pass.name).entered();
-            graph = (pass.run)(&graph, context).map_err(|error| error.within(pass.name))?;
+            graph = pass.apply(&graph, context).map_err(|error| error.within(pass.name))?;
             if cfg!(debug_assertions) {
                 graph.verify().map_err(|error| error.within(pass.name))?;
             }

@@ -15,9 +15,10 @@ mod weight;
 use std::sync::Arc;
 
 pub use call::{Indexed, KernelCall, Place, Program, Temporary};
-use graphc_ir::{DType, Dim, Extents, Symbol, Type, Value};
+use graphc_ir::{Control, DType, Dim, Extents, Symbol, Type, Value};
 pub use nest::{
-    AttentionKernels, AttentionLoop, Epilogue, GemmLoop, Nest, Operand, RowLoop, Widening, Work,
+    AttentionKernels, AttentionLoop, Epilogue, GemmLoop, HostWork, Nest, Operand, RowLoop,
+    Widening, Work,
 };
 pub use verify::Access;
 pub use view::{Axis, View, coalesce};
@@ -116,9 +117,30 @@ pub struct Plan {
     /// In the order of their first use.
     pub weights: Vec<Weight>,
     pub steps: Vec<Step>,
+    /// The graph's [loops and branches](graphc_ir::Graph::controls), with their bodies lowered.
+    pub controls: Vec<Control<Arc<Plan>>>,
 }
 
 impl Plan {
+    /// The run-time symbols that `step` defines.
+    pub fn binds<'a>(&'a self, step: &'a Step) -> &'a [Symbol] {
+        match &step.nest.work {
+            Work::Host(HostWork::Bind(symbol)) => std::slice::from_ref(symbol),
+            Work::Host(HostWork::Control(control)) => &self.controls[*control].binds,
+            _ => &[],
+        }
+    }
+
+    /// The plan of each body, in order.
+    pub fn bodies(&self) -> impl Iterator<Item = &Arc<Plan>> {
+        self.controls.iter().flat_map(|control| &control.bodies)
+    }
+
+    /// This plan, and those within it at any depth.
+    pub fn with_bodies(&self) -> Vec<&Plan> {
+        std::iter::once(self).chain(self.bodies().flat_map(|body| body.with_bodies())).collect()
+    }
+
     /// For each buffer, the first and last step that touches it, if any does.
     pub fn lifetimes(&self) -> Vec<Option<(usize, usize)>> {
         let mut lifetimes = vec![None; self.buffers.len()];

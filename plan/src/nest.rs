@@ -2,7 +2,7 @@
 //!
 //! A nest is cut into *work items*, which are independent, so that threads can share them out.
 
-use graphc_ir::{Attention, DType, Dim, Op, Real, Type};
+use graphc_ir::{Attention, DType, Dim, Op, Real, Symbol, Type};
 
 use crate::machine::Kernel;
 use crate::{Axis, Place, Program};
@@ -208,8 +208,22 @@ pub enum Work {
     Attention(Box<AttentionLoop>),
     /// Fills an i64 vector with this number and those that follow it.
     Iota(Dim),
-    /// Has the interpreter apply an op to dense operands of these types. The last is the result.
+    Host(HostWork),
+}
+
+/// What the executor does itself, with no generated code. The operands are dense, and the last is
+/// the result.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum HostWork {
+    /// Has the interpreter apply an op to operands of these types.
     Interpret(Op, Vec<Type>),
+    /// Defines a run-time symbol.
+    Bind(Symbol),
+    /// Runs the loop or branch at this position in the plan's table.
+    Control(usize),
+    /// Copies a result out of the memory of that.
+    Result { control: usize, position: usize },
 }
 
 /// A step's loops, without the addresses that they are applied to.
@@ -231,7 +245,7 @@ impl Nest {
                 let extent = |axis: usize| queries.axes[axis].extent.clone();
                 vec![extent(0), extent(1), extent(3).div_ceil(attention.block_rows as i64)]
             }
-            Work::Iota(_) | Work::Interpret(..) => Vec::new(),
+            Work::Iota(_) | Work::Host(_) => Vec::new(),
         }
     }
 
@@ -246,7 +260,7 @@ impl Nest {
             Work::Rows(rows) => Some(&rows.program),
             Work::Gemm(gemm) => Some(&gemm.program),
             Work::Attention(attention) => Some(&attention.program),
-            Work::Iota(_) | Work::Interpret(..) => None,
+            Work::Iota(_) | Work::Host(_) => None,
         }
     }
 
@@ -264,7 +278,7 @@ impl Nest {
                 kernels.extend(own.narrow.iter().flat_map(|&(cast, copy)| [cast, copy]));
                 kernels.extend(attention.mask.map(|_| own.live_keys));
             }
-            Work::Rows(_) | Work::Iota(_) | Work::Interpret(..) => {}
+            Work::Rows(_) | Work::Iota(_) | Work::Host(_) => {}
         }
         kernels.extend(self.program().iter().flat_map(|p| &p.calls).map(|call| call.kernel));
         kernels

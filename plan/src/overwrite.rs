@@ -44,7 +44,7 @@ impl Step {
                     false => (is_residual || calls.iter().any(reads)) && in_order(calls),
                 }
             }
-            Work::Attention(_) | Work::Iota(_) | Work::Interpret(..) => false,
+            Work::Attention(_) | Work::Iota(_) | Work::Host(_) => false,
         }
     }
 }

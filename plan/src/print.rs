@@ -6,7 +6,8 @@ use graphc_ir::{List, Name};
 use itertools::Itertools;
 
 use crate::{
-    AttentionLoop, Axis, Epilogue, GemmLoop, KernelCall, Nest, Place, Plan, Storage, Weight, Work,
+    AttentionLoop, Axis, Epilogue, GemmLoop, HostWork, KernelCall, Nest, Place, Plan, Storage,
+    Weight, Work,
 };
 
 impl Display for Axis {
@@ -99,7 +100,12 @@ impl Nest {
                 format!("attention {} over {}", List(&queries), keys[3].extent)
             }
             Work::Iota(first) => format!("iota from {first}"),
-            Work::Interpret(op, _) => format!("interpret {}", op.name()),
+            Work::Host(HostWork::Interpret(op, _)) => format!("interpret {}", op.name()),
+            Work::Host(HostWork::Bind(symbol)) => format!("bind {}", Name(symbol)),
+            Work::Host(HostWork::Control(control)) => format!("run c{control}"),
+            Work::Host(HostWork::Result { control, position }) => {
+                format!("result {position} of c{control}")
+            }
         }
     }
 }
@@ -160,10 +166,18 @@ impl Display for Plan {
                     attention.mask.iter().try_for_each(|mask| write!(f, ", masked by {mask}"))?;
                     writeln!(f)?;
                 }
-                Work::Iota(_) | Work::Interpret(..) => {}
+                Work::Iota(_) | Work::Host(_) => {}
             }
             for call in step.nest.program().iter().flat_map(|program| &program.calls) {
                 writeln!(f, "  {call}")?;
+            }
+        }
+        for (index, control) in self.controls.iter().enumerate() {
+            for (position, body) in control.bodies.iter().enumerate() {
+                writeln!(f, "\nc{index}, {}:", control.flow.describe(position))?;
+                let text = body.to_string();
+                text.lines()
+                    .try_for_each(|line| writeln!(f, "{}", format!("  {line}").trim_end()))?;
             }
         }
         Ok(())

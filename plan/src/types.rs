@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use graphc_ir::DType::{self, Bool, F32, I32, I64, U8};
-use graphc_ir::{Result, bail, ensure};
+use graphc_ir::{Flow, Result, Type, bail, ensure};
 
 use crate::machine::{Argument, Contents, EpilogueOp, Formal, Routine};
 use crate::{
-    AttentionLoop, GemmLoop, KernelCall, Nest, Packed, Place, Plan, Step, Storage, Weight, Work,
+    AttentionLoop, GemmLoop, HostWork, KernelCall, Nest, Packed, Place, Plan, Step, Storage,
+    Weight, Work,
 };
 
 fn check_arguments(signature: &[Formal], mut given: BTreeMap<Argument, Contents>) -> Result<()> {
@@ -63,7 +64,38 @@ impl Plan {
                 stored.size() == operand.dtype.size() || (packing.is_some() && stored == F32);
             ensure!(is_alike, Internal, "x{index} takes {stored} for {}", operand.dtype);
         }
+        self.check_control_types(step)?;
         step.nest.check_types()
+    }
+
+    fn check_control_types(&self, step: &Step) -> Result<()> {
+        let Work::Host(work) = &step.nest.work else { return Ok(()) };
+        let types =
+            step.nest.operands.iter().map(|operand| {
+                Type::new(operand.dtype, operand.axes.iter().map(|axis| &axis.extent))
+            });
+        let (types, integer) = (Vec::from_iter(types), Type { dtype: I64, shape: Vec::new() });
+        let fits = match *work {
+            HostWork::Interpret(..) => true,
+            HostWork::Bind(_) => types == [integer.clone(), integer],
+            HostWork::Control(position) => self.controls.get(position).is_some_and(|control| {
+                let [first, operands @ .., value] = &types[..] else { return false };
+                let (leading, index) =
+                    if control.flow == Flow::If { (DType::Bool, 0) } else { (I64, 1) };
+                let takes_them = |body: &Plan| {
+                    let inputs = body.inputs.iter().skip(index).map(|(_, ty)| ty.dtype);
+                    inputs.eq(operands.iter().map(|ty| ty.dtype))
+                };
+                (first.dtype, first.rank(), value) == (leading, 0, &integer)
+                    && control.bodies.iter().all(|body| takes_them(body))
+            }),
+            HostWork::Result { control, position } => {
+                let result = self.controls.get(control).and_then(|it| it.results.get(position));
+                result.is_some_and(|result| types == [result.clone()])
+            }
+        };
+        ensure!(fits, Internal, "its operands do not suit it");
+        Ok(())
     }
 }
 
@@ -77,7 +109,8 @@ impl Nest {
                 places.into_iter().try_for_each(|place| self.expect(place, F32))?;
             }
             Work::Iota(_) => self.expect(Place::Operand(0), I64)?,
-            Work::Interpret(_, types) => {
+            Work::Host(HostWork::Bind(_) | HostWork::Control(_) | HostWork::Result { .. }) => {}
+            Work::Host(HostWork::Interpret(_, types)) => {
                 let mut pairs = (0..).map(Place::Operand).zip(types);
                 pairs.try_for_each(|(place, ty)| self.expect(place, ty.dtype))?;
             }

@@ -26,15 +26,22 @@ impl Plan {
     /// - no input or weight is written;
     /// - the arena is written before it is read;
     /// - buffers that share a slot are never live at the same time, but for the one step that
-    ///   [may overwrite](Step::may_overwrite) one with the other.
+    ///   [may overwrite](Step::may_overwrite) one with the other;
+    /// - no step involves a run-time symbol before that is defined.
     ///
     /// Only the first depends on the sizes, and only for the [symbolic
     /// accesses](Self::symbolic_accesses).
     pub fn verify(&self, sizes: &Sizes) -> Result<()> {
         let mut is_written = vec![false; self.buffers.len()];
+        let mut undefined = self.extents.run_time().clone();
         for (index, step) in self.steps.iter().enumerate() {
             self.verify_step(step, sizes, &mut is_written)
                 .map_err(|error| error.within(format!("step {index}")))?;
+            let is_early =
+                |access: Access| access.dims().any(|dim| dim.mentions(&|x| undefined.contains(x)));
+            let is_early = !undefined.is_empty() && self.accesses(step).any(is_early);
+            ensure!(!is_early, Internal, "step {index} involves a symbol that is not yet defined");
+            self.binds(step).iter().for_each(|symbol| _ = undefined.remove(symbol));
         }
         let mut slots = HashMap::<_, Vec<_>>::new();
         for (id, (buffer, lifetime)) in self.buffers.iter().zip(self.lifetimes()).enumerate() {
@@ -109,9 +116,14 @@ impl Matrices {
 }
 
 impl Access {
-    fn is_symbolic(&self) -> bool {
+    /// Every extent, stride and offset that it involves.
+    pub fn dims(&self) -> impl Iterator<Item = &Dim> {
         let of_axes = self.axes.iter().flat_map(|axis| [&axis.extent, &axis.stride]);
-        of_axes.chain([&self.offset, &self.buffer_bytes]).any(|dim| dim.as_constant().is_none())
+        of_axes.chain([&self.offset, &self.buffer_bytes])
+    }
+
+    fn is_symbolic(&self) -> bool {
+        self.dims().any(|dim| dim.as_constant().is_none())
     }
 
     fn is_empty(&self, sizes: &Sizes) -> bool {

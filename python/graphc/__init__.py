@@ -1,7 +1,7 @@
 """A tensor-graph compiler for CPUs, with ONNX Runtime's interface: ``import graphc as ort``."""
 
 from . import _native
-from ._errors import Error, FileError, InputError, LimitError, ModelError, UnsupportedError
+from ._errors import CancelledError, Error, FileError, InputError, LimitError, ModelError, UnsupportedError
 from ._options import (
     ExecutionMode,
     GraphOptimizationLevel,
@@ -16,6 +16,7 @@ from ._session import InferenceSession, State
 
 __version__: str = _native.VERSION
 __all__ = [
+    "CancelledError",
     "Error",
     "ExecutionMode",
     "FileError",

@@ -23,3 +23,7 @@ class LimitError(Error):
 
 class FileError(Error, OSError):
     """A file could not be read."""
+
+
+class CancelledError(Error):
+    """``RunOptions.terminate`` stopped the run."""

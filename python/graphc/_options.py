@@ -1,9 +1,10 @@
-"""ONNX Runtime's settings. All but the number of threads are accepted and have no effect."""
+"""ONNX Runtime's settings. All but the number of threads and ``terminate`` are accepted and have no effect."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
+from threading import get_ident, main_thread
 
 CPU_PROVIDER = "CPUExecutionProvider"
 
@@ -48,11 +49,27 @@ class SessionOptions:
 
 @dataclass(slots=True, kw_only=True)
 class RunOptions:
-    """A run has nothing to set."""
+    """Only :attr:`terminate` has an effect."""
 
     logid: str = ""
     log_severity_level: int = -1
     log_verbosity_level: int = 0
+    # Runs read this without the GIL.
+    _terminate: bytearray = field(default_factory=lambda: bytearray(1), init=False, repr=False)
+
+    @property
+    def terminate(self) -> bool:
+        """While this is set, runs with these options stop and raise :class:`CancelledError`."""
+        return bool(self._terminate[0])
+
+    @terminate.setter
+    def terminate(self, value: bool) -> None:
+        self._terminate[0] = bool(value)
+
+
+def stops(options: RunOptions | None) -> tuple[bytearray | None, bool]:
+    """What may stop a run on this thread: a flag, and whether Ctrl-C does."""
+    return getattr(options, "_terminate", None), get_ident() == main_thread().ident
 
 
 def get_available_providers() -> list[str]:

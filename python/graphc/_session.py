@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._errors import InputError, UnsupportedError
-from ._options import CPU_PROVIDER, RunOptions, SessionOptions
+from ._options import CPU_PROVIDER, RunOptions, SessionOptions, stops
 from ._ports import ModelMetadata, NodeArg, model_metadata, node_arg, numpy_type, to_input
 from ._source import Content, Loaded, Source
 
@@ -157,7 +157,8 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> Arrays:
         """Compute the outputs of these names, or all of them. Other threads run meanwhile."""
-        return self._picker.run(self._session.run, output_names, input_feed)
+        run = partial(self._session.run, stops(run_options))
+        return self._picker.run(run, output_names, input_feed)
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that a run needs."""
@@ -185,7 +186,7 @@ class InferenceSession:
                 name: np.zeros([1 if isinstance(n, str) else n for n in shape or ()], numpy_type(t))
                 for name, t, shape in self._model.inputs()
             }
-        return self._session.explain(dict(input_feed))
+        return self._session.explain(stops(None), dict(input_feed))
 
     def compilations(self) -> int:
         """How many times the session has compiled its model so far."""
@@ -217,11 +218,16 @@ class State:
         """As :meth:`InferenceSession.run`."""
         ticket = next(_tickets)
         try:
-            return self._picker.run(partial(self._state.run, ticket), output_names, input_feed)
+            run = partial(self._state.run, ticket, stops(run_options))
+            return self._picker.run(run, output_names, input_feed)
         except BaseException:
-            # Python handles a signal, such as Ctrl-C, only once the native run has ended.
+            # A signal's handler may raise just after the native run has ended.
             self._state.undo(ticket)
             raise
+
+    def explain(self, input_feed: Feed) -> str:
+        """As :meth:`InferenceSession.explain`, for the next run. That then compiles nothing."""
+        return self._state.explain(stops(None), dict(input_feed))
 
     def reset(self) -> None:
         """Forget every tensor."""

@@ -1,6 +1,7 @@
 //! `graphc._native`: sessions for Python. The classes that users see are in `graphc/`.
 
 mod arrays;
+mod cancel;
 mod fork;
 mod reports;
 mod session;
@@ -15,6 +16,7 @@ mod _native {
     #[pymodule_init]
     fn init(module: &Bound<PyModule>) -> PyResult<()> {
         crate::reports::collect_warnings();
+        crate::cancel::count_interrupts();
         #[cfg(unix)]
         crate::fork::guard_forks()?;
         module.add("VERSION", env!("CARGO_PKG_VERSION"))

@@ -11,6 +11,7 @@ use pyo3::prelude::*;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Level, Metadata, Subscriber};
 
+import_exception!(graphc, CancelledError);
 import_exception!(graphc, Error);
 import_exception!(graphc, FileError);
 import_exception!(graphc, InputError);
@@ -26,6 +27,7 @@ pub fn exception(error: graphc::Error) -> PyErr {
         ErrorKind::Input => InputError::new_err(message),
         ErrorKind::Limit => LimitError::new_err(message),
         ErrorKind::Io => FileError::new_err(message),
+        ErrorKind::Cancelled => CancelledError::new_err(message),
         _ => Error::new_err(message),
     }
 }

@@ -11,6 +11,7 @@ use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyDict, PyList};
 
 use crate::arrays::{Input, to_array};
+use crate::cancel::{Stops, stoppable};
 use crate::fork::detached;
 use crate::reports::InputError;
 
@@ -130,7 +131,8 @@ impl Keywords {
 fn with_inputs<T: Send>(
     feed: &Bound<PyDict>,
     convert: &Py<PyAny>,
-    work: impl Send + FnOnce(&[(&str, TensorView)]) -> graphc::Result<T>,
+    stops: &Stops,
+    work: impl Sync + Fn(&[(&str, TensorView)]) -> graphc::Result<T>,
 ) -> PyResult<T> {
     let mut inputs = Vec::with_capacity(feed.len());
     for (name, value) in feed.iter().filter(|(_, value)| !value.is_none()) {
@@ -140,7 +142,7 @@ fn with_inputs<T: Send>(
     }
     let views = inputs.iter().map(|(name, input)| Ok((&**name, input.view()?)));
     let views = views.collect::<PyResult<Vec<_>>>()?;
-    detached(feed.py(), || work(&views))
+    stoppable(feed.py(), stops, || work(&views))
 }
 
 fn to_arrays(py: Python, outputs: Outputs) -> PyResult<Bound<PyList>> {
@@ -162,12 +164,15 @@ impl Session {
         Ok(Self { session: detached(py, || graphc::Session::new(&model.0, &options))?, convert })
     }
 
-    fn run<'py>(&self, feed: &Bound<'py, PyDict>) -> PyResult<Bound<'py, PyList>> {
-        to_arrays(feed.py(), with_inputs(feed, &self.convert, |inputs| self.session.run(inputs))?)
+    fn run<'py>(&self, stops: Stops, feed: &Bound<'py, PyDict>) -> PyResult<Bound<'py, PyList>> {
+        to_arrays(
+            feed.py(),
+            with_inputs(feed, &self.convert, &stops, |inputs| self.session.run(inputs))?,
+        )
     }
 
-    fn explain(&self, feed: &Bound<PyDict>) -> PyResult<String> {
-        with_inputs(feed, &self.convert, |inputs| self.session.explain(inputs))
+    fn explain(&self, stops: Stops, feed: &Bound<PyDict>) -> PyResult<String> {
+        with_inputs(feed, &self.convert, &stops, |inputs| self.session.explain(inputs))
     }
 
     fn compilations(&self) -> usize {
@@ -202,13 +207,22 @@ impl State {
 
 #[pymethods]
 impl State {
-    fn run<'py>(&self, ticket: u64, feed: &Bound<'py, PyDict>) -> PyResult<Bound<'py, PyList>> {
-        let outputs = with_inputs(feed, &self.convert, |inputs| {
+    fn run<'py>(
+        &self,
+        ticket: u64,
+        stops: Stops,
+        feed: &Bound<'py, PyDict>,
+    ) -> PyResult<Bound<'py, PyList>> {
+        let outputs = with_inputs(feed, &self.convert, &stops, |inputs| {
             let (state, last) = &mut *self.lock();
             *last = Some(ticket);
             state.run(inputs)
         });
         to_arrays(feed.py(), outputs?)
+    }
+
+    fn explain(&self, stops: Stops, feed: &Bound<PyDict>) -> PyResult<String> {
+        with_inputs(feed, &self.convert, &stops, |inputs| self.lock().0.explain(inputs))
     }
 
     /// Takes back the run with this ticket, if it took place and was the last.

@@ -1,5 +1,7 @@
 //! Machine code, as the executor calls it.
 
+use std::sync::Arc;
+
 use graphc_ir::{Dim, Result, error};
 use graphc_kernels::abi::Entry;
 use graphc_plan::machine::Kernel;
@@ -28,13 +30,19 @@ pub struct StepCode {
 /// The machine code of a plan.
 pub struct Code {
     pub(crate) steps: Vec<StepCode>,
+    /// That of each of the plan's [bodies](graphc_plan::Plan::bodies).
+    pub(crate) bodies: Vec<Arc<Code>>,
     _memory: Box<dyn Send + Sync>,
 }
 
 impl Code {
     /// The code of each step, which lives as long as `memory`.
-    pub fn new(steps: Vec<StepCode>, memory: impl Send + Sync + 'static) -> Self {
-        Self { steps, _memory: Box::new(memory) }
+    pub fn new(
+        steps: Vec<StepCode>,
+        bodies: Vec<Arc<Code>>,
+        memory: impl Send + Sync + 'static,
+    ) -> Self {
+        Self { steps, bodies, _memory: Box::new(memory) }
     }
 }
 

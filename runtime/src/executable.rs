@@ -5,28 +5,28 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use graphc_heuristics::tuning::threads::{CHUNK_CYCLES, MOST_CHUNKS};
-use graphc_ir::{Dim, Result, Sizes, Tensor, Value, ensure, error, interpret};
-use graphc_plan::{Access, Cost, Nest, Operand, Plan, Storage, Work};
-use rustc_hash::FxHashMap;
+use graphc_ir::{
+    Control, Result, Sizes, Symbol, Tensor, Type, Value, byte_count, check_cancelled, ensure,
+    error, interpret,
+};
+use graphc_plan::{Cost, HostWork, Plan, Storage, Work};
 
+use crate::control::Activation;
+use crate::layout::Layout;
 use crate::snapshot::{Snapshot, interpret_at};
-use crate::{Code, Pool, Stored, Workspace};
+use crate::{Code, Memory, Pool, Stored, Workspace};
 
-/// The position of an extent among those that are evaluated whenever the sizes change.
-type FormulaId = usize;
-
-/// What is looked up to launch a step.
-struct Launch {
-    offsets: Vec<(usize, FormulaId)>,
-    items: FormulaId,
-    /// The elements that it writes.
-    written: FormulaId,
-    effort: FormulaId,
-    scratch_bytes: FormulaId,
-}
-
-/// Is told of each step as it ends.
+/// Is told of each step as it ends, but not of those in bodies.
 pub type Observer<'a> = &'a mut dyn FnMut(usize, &Snapshot) -> Result<()>;
+
+/// What holds for an executable and all its bodies.
+#[derive(Clone, Copy)]
+pub struct Policy {
+    /// The most bytes that a run may need.
+    pub memory_limit: u64,
+    /// Whether each run verifies the plan, and fills its working memory with NaN.
+    pub is_paranoid: bool,
+}
 
 /// A plan with its code and weights. It can run on several threads at once.
 pub struct Executable {
@@ -35,61 +35,45 @@ pub struct Executable {
     code: Arc<Code>,
     /// The contents of each of the plan's weights.
     weights: Vec<Stored>,
-    formulas: Vec<Dim>,
-    launches: Vec<Launch>,
-    buffer_bytes: Vec<FormulaId>,
-    /// What lowering could verify only at the size hints.
-    symbolic_accesses: Vec<Access>,
-    memory_limit: u64,
-    is_paranoid: bool,
+    controls: Vec<Control<Executable>>,
+    layout: Layout,
+    pub(crate) policy: Policy,
 }
 
 impl Executable {
-    /// Links `plan` with its machine code, and with the contents of its weights.
-    ///
-    /// If `is_paranoid`, each call verifies the plan and fills its working memory with NaN.
+    /// Links `plan` with its machine code, and with the contents of its weights: those of each of
+    /// [`Plan::with_bodies`] in turn.
     pub fn new(
         plan: Arc<Plan>,
         code: Arc<Code>,
         weights: Vec<Stored>,
-        memory_limit: u64,
-        is_paranoid: bool,
-    ) -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let mut positions = FxHashMap::default();
-        let mut formulas = Vec::new();
-        let mut formula = |dim: &Dim| {
-            *positions.entry(dim.clone()).or_insert_with(|| {
-                formulas.push(dim.clone());
-                formulas.len() - 1
-            })
-        };
-        let launches = (plan.steps.iter().zip(&code.steps))
-            .map(|(step, function)| Launch {
-                offsets: step.addresses.iter().map(|at| (at.buffer, formula(&at.offset))).collect(),
-                items: formula(&step.nest.work_items()),
-                written: formula(&written_elements(&step.nest)),
-                effort: formula(&step.cost.effort),
-                scratch_bytes: formula(&function.scratch_bytes),
-            })
-            .collect();
-        let buffer_bytes = plan.buffers.iter().map(|buffer| formula(&buffer.bytes)).collect();
+        policy: Policy,
+    ) -> Result<Self> {
+        Self::link(plan, code, &mut weights.into_iter(), policy, false)
+    }
 
+    fn link(
+        plan: Arc<Plan>,
+        code: Arc<Code>,
+        stored: &mut std::vec::IntoIter<Stored>,
+        policy: Policy,
+        is_body: bool,
+    ) -> Result<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let weights = Vec::from_iter(stored.take(plan.weights.len()));
         let sizes = plan.weights.iter().map(|weight| weight.bytes());
         assert!(sizes.eq(weights.iter().map(|stored| stored.bytes().len())));
-        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Self {
-            id,
-            symbolic_accesses: plan.symbolic_accesses(),
-            plan,
-            code,
-            weights,
-            formulas,
-            launches,
-            buffer_bytes,
-            memory_limit,
-            is_paranoid,
-        }
+
+        let mut codes = code.bodies.iter();
+        let mut body = |body: &Arc<Plan>| {
+            let code = codes.next().expect("each body has its code");
+            Self::link(body.clone(), code.clone(), stored, policy, true)
+        };
+        let controls = plan.controls.iter().map(|control| control.map_bodies(&mut body));
+        let controls = controls.collect::<Result<_>>()?;
+        let (id, layout) =
+            (NEXT_ID.fetch_add(1, Ordering::Relaxed), Layout::new(&plan, &code, is_body));
+        Ok(Self { id, plan, code, weights, controls, layout, policy })
     }
 
     /// The plan that it runs.
@@ -97,63 +81,103 @@ impl Executable {
         &self.plan
     }
 
-    /// Works out the sizes and offsets for `sizes`, unless `workspace` already holds them.
+    /// The plan's loops and branches.
+    pub fn controls(&self) -> &[Control<Executable>] {
+        &self.controls
+    }
+
+    /// Whether a run leaves its outputs [in the workspace](Workspace::output). It does if it is a
+    /// body, or if only the run can tell the size of one.
+    pub fn holds_outputs(&self) -> bool {
+        self.layout.holds_outputs
+    }
+
+    /// Works out the sizes and offsets for `sizes`, unless `workspace` already holds them, and
+    /// reserves the memory that is known to be needed.
     pub fn prepare(&self, workspace: &mut Workspace, sizes: &Sizes, threads: usize) -> Result<()> {
-        let wanted = || {
-            self.plan.extents.symbols().keys().map(|symbol| sizes.get(symbol).copied().unwrap_or(0))
-        };
-        if workspace.prepared_for == Some(self.id) && wanted().eq(workspace.sizes.iter().copied()) {
-            return Ok(());
+        if workspace.prepared_for != Some(self.id) {
+            workspace.settled_phases = 0;
+            workspace.symbols.resize(self.plan.extents.symbols().len(), 0);
+            workspace.values.resize(self.layout.formulas, 0);
+            let slots = self.layout.late_slots.iter().flatten().map(|slot| slot + 1);
+            let slots = slots.fold(self.plan.outputs.len(), usize::max).max(workspace.late.len());
+            workspace.late.resize_with(slots, Default::default);
+            let controls = self.controls.len().max(workspace.activations.len());
+            workspace.activations.resize_with(controls, Activation::default);
         }
-        let Workspace { prepared_for, values, slots, .. } = workspace;
-        *prepared_for = None;
-        values.clear();
-        for formula in &self.formulas {
-            values.push(
-                formula
-                    .evaluate(sizes)
-                    .ok_or_else(|| error!(Limit, "the size {formula} is too large"))?,
-            );
-        }
-
-        self.symbolic_accesses.iter().try_for_each(|access| access.check(sizes))?;
-        slots.clear();
-        let mut elsewhere = 0;
-        for (buffer, &bytes) in self.plan.buffers.iter().zip(&self.buffer_bytes) {
-            let bytes = values[bytes] as usize;
-            match buffer.storage {
-                Storage::Arena(slot) => {
-                    slots.resize(slots.len().max(slot + 1), 0);
-                    slots[slot] = slots[slot].max(bytes.next_multiple_of(64));
-                }
-                Storage::Weight(_) | Storage::Output(_) => elsewhere += bytes as u128,
-                Storage::Input(_) => {}
+        workspace.prepared_for = None;
+        let symbols = &self.layout.phases[0].symbols;
+        let size = |symbol: &Symbol| sizes.get(symbol).copied().unwrap_or(0);
+        let is_same =
+            |(position, symbol): &(usize, Symbol)| workspace.symbols[*position] == size(symbol);
+        if workspace.settled_phases == 0 || !symbols.iter().all(is_same) {
+            for (_, symbol) in symbols {
+                workspace.sizes.insert(symbol.clone(), size(symbol));
             }
+            workspace.scratch_bytes = 0;
+            self.settle(0, workspace)?;
+            self.lay_out_arena(workspace, threads)?;
         }
-        let scratch =
-            self.launches.iter().map(|launch| values[launch.scratch_bytes] as usize).max();
-        let scratch = scratch.unwrap_or(0).next_multiple_of(128);
-        let arena: u128 = slots.iter().map(|&bytes| bytes as u128).sum();
-        check_memory(elsewhere + arena + scratch as u128 * threads as u128, self.memory_limit)?;
-        slots.iter_mut().fold(0, |offset, slot| offset + std::mem::replace(slot, offset));
-
-        workspace.arena.reserve(arena as usize)?;
-        workspace.scratch.reserve(scratch * threads)?;
-        workspace.scratch_bytes = scratch;
-        workspace.sizes.clear();
-        workspace.sizes.extend(wanted());
+        workspace.arena.reserve(workspace.arena_bytes)?;
+        workspace.scratch.reserve(workspace.scratch_bytes * threads)?;
         workspace.prepared_for = Some(self.id);
         Ok(())
     }
 
-    /// Runs every step.
+    /// Checks and evaluates all that the symbols of a phase make known.
+    fn settle(&self, index: usize, workspace: &mut Workspace) -> Result<()> {
+        let (phase, sizes) = (&self.layout.phases[index], &workspace.sizes);
+        workspace.settled_phases = index;
+        let site = phase.symbols.last().map(|(_, symbol)| symbol).filter(|_| index > 0);
+        phase.guards.iter().try_for_each(|guard| guard.check(sizes, site))?;
+        for (position, symbol) in &phase.symbols {
+            workspace.symbols[*position] = sizes[symbol];
+        }
+        for (id, formula) in &phase.formulas {
+            let too_large = || error!(Limit, "the size {formula} is too large");
+            workspace.values[*id] = formula.evaluate(sizes).ok_or_else(too_large)?;
+        }
+        phase.accesses.iter().try_for_each(|access| access.check(sizes))?;
+        let scratch = phase.scratch.iter().map(|&id| workspace.values[id] as usize).max();
+        let scratch = scratch.unwrap_or(0).next_multiple_of(128);
+        workspace.scratch_bytes = workspace.scratch_bytes.max(scratch);
+        workspace.settled_phases = index + 1;
+        Ok(())
+    }
+
+    fn lay_out_arena(&self, workspace: &mut Workspace, threads: usize) -> Result<()> {
+        let Workspace { values, slots, .. } = workspace;
+        slots.clear();
+        let mut needed = workspace.scratch_bytes as u128 * threads as u128;
+        let Layout { buffer_bytes, late_slots, .. } = &self.layout;
+        for ((buffer, &bytes), late) in self.plan.buffers.iter().zip(buffer_bytes).zip(late_slots) {
+            match buffer.storage {
+                _ if late.is_some() => {}
+                Storage::Arena(slot) => {
+                    slots.resize(slots.len().max(slot + 1), 0);
+                    slots[slot] = slots[slot].max((values[bytes] as usize).next_multiple_of(64));
+                }
+                Storage::Weight(_) | Storage::Output(_) => needed += values[bytes] as u128,
+                Storage::Input(_) => {}
+            }
+        }
+        needed += slots.iter().map(|&bytes| bytes as u128).sum::<u128>();
+        check_memory(needed, self.policy.memory_limit)?;
+        workspace.needed_at_entry = needed;
+        workspace.arena_bytes =
+            slots.iter_mut().fold(0, |offset, slot| offset + std::mem::replace(slot, offset));
+        Ok(())
+    }
+
+    /// Runs every step, or fails if a guard of the plan does.
     ///
     /// # Safety
     ///
-    /// The plan's guards must hold at `sizes`, which has all of its symbols. At those sizes, each
-    /// address in `inputs` and `outputs` must point to a tensor of its port's type (with its spare
-    /// capacity, for an append) that is aligned to its elements, and whose provenance is exposed.
-    /// Nothing else may touch an output or write to an input during the call.
+    /// `sizes` has the plan's symbols, but for the run-time ones. At those sizes, each address in
+    /// `inputs` and `outputs` must point to a tensor of its port's type (with its spare capacity,
+    /// for an append) that is aligned to its elements, and whose provenance is exposed. Nothing
+    /// else may touch an output or write to an input during the call. `outputs` is not looked at if
+    /// the executable [holds its own](Self::holds_outputs).
     pub unsafe fn run(
         &self,
         workspace: &mut Workspace,
@@ -163,91 +187,175 @@ impl Executable {
         mut observer: Option<Observer>,
     ) -> Result<()> {
         self.prepare(workspace, sizes, pool.threads())?;
-        let Workspace {
-            arena,
-            scratch,
-            scratch_bytes,
-            sizes: symbols,
-            values,
-            slots,
-            buffers,
-            addresses,
-            ..
-        } = workspace;
-        assert!(
-            scratch.bytes().len() >= *scratch_bytes * pool.threads(),
-            "a workspace keeps to one pool"
-        );
-        if self.is_paranoid {
-            self.plan.verify(sizes)?;
-            arena.bytes_mut().fill(0xff);
-            scratch.bytes_mut().fill(0xff);
+        if self.policy.is_paranoid {
+            let late = workspace.late.iter_mut().map(|(memory, _)| memory);
+            let all = late.chain([&mut workspace.arena, &mut workspace.scratch]);
+            all.for_each(|memory| memory.bytes_mut().fill(0xff));
+            if self.layout.phases.len() == 1 {
+                self.plan.verify(&workspace.sizes)?;
+            }
         }
-        let [arena, scratch] =
-            [arena, scratch].map(|memory| memory.bytes_mut().as_mut_ptr().expose_provenance());
+        let Workspace { arena, slots, buffers, late, .. } = workspace;
+        let arena = address_of(arena);
         buffers.clear();
-        buffers.extend(self.plan.buffers.iter().map(|buffer| match buffer.storage {
+        let all = self.plan.buffers.iter().zip(&self.layout.late_slots);
+        buffers.extend(all.map(|(buffer, late)| match buffer.storage {
+            _ if late.is_some() => 0,
             Storage::Input(position) => inputs[position],
             Storage::Output(position) => outputs[position],
             Storage::Arena(slot) => arena + slots[slot],
             Storage::Weight(id) => self.weights[id].bytes().as_ptr().expose_provenance(),
         }));
+        late.iter_mut().for_each(|(_, wanted)| *wanted = 0);
+        workspace.needed = workspace.needed_at_entry;
 
-        for (index, (step, launch)) in self.plan.steps.iter().zip(&self.launches).enumerate() {
-            addresses.clear();
-            addresses.extend(
-                launch
-                    .offsets
-                    .iter()
-                    .map(|&(buffer, offset)| buffers[buffer].wrapping_add(values[offset] as usize)),
-            );
-            let (items, effort) = (values[launch.items] as usize, values[launch.effort]);
-            let bad_index = OnceLock::new();
-            let work = |thread: usize, items: Range<usize>| {
-                let scratch =
-                    std::ptr::with_exposed_provenance_mut::<u8>(scratch + thread * *scratch_bytes);
-                // SAFETY: the function was compiled for this step, whose operands lie inside their
-                // buffers, as `prepare` saw to. Different work items write different elements, and
-                // each thread has scratch memory of its own, of the size that the function asked
-                // for.
-                unsafe {
-                    let entry = self.code.steps[index].entry;
-                    if entry(
-                        addresses.as_ptr().cast(),
-                        symbols.as_ptr(),
-                        scratch,
-                        items.start,
-                        items.end,
-                    ) != 0
-                    {
-                        bad_index.get_or_init(|| scratch.cast::<[i64; 2]>().read());
-                    }
-                }
-            };
-            let mut outcome = Ok(());
-            if values[launch.written] == 0 {
-                // An empty result takes no time, however long its other axes, and accepts any index.
-            } else if let Work::Interpret(op, types) = &step.nest.work {
-                // SAFETY: such a step's operands are dense tensors of these types.
-                outcome = unsafe { interpret_at(op, types, addresses, sizes) };
-            } else if effort >= step.threads_from && items > 1 {
-                let chunks = (effort / Cost::PER_CYCLE / CHUNK_CYCLES / pool.threads() as i64)
-                    .min(MOST_CHUNKS);
-                pool.run(items, chunks as usize, &work);
-            } else {
-                work(0, 0..items);
+        for (index, (step, launch)) in self.plan.steps.iter().zip(&self.layout.launches).enumerate()
+        {
+            check_cancelled()?;
+            let has_body = matches!(step.nest.work, Work::Host(HostWork::Control(_)));
+            // SAFETY: the buffers' addresses are as the caller vouches, or the workspace's.
+            unsafe { self.step(index, workspace, pool) }
+                .map_err(|error| error.at_node(&step.label, has_body))?;
+            if let Some(phase) = launch.opens {
+                self.open(phase, workspace, pool.threads())?;
             }
-            if let Some(&[index, extent]) = bad_index.get() {
-                outcome = Err(interpret::out_of_range(index, extent));
-            }
-            outcome.map_err(|error| {
-                step.label.iter().fold(error, |error, label| error.within(label))
-            })?;
             if let Some(observer) = &mut observer {
+                let Workspace { buffers, sizes, .. } = workspace;
                 observer(index, &Snapshot { step, buffers, sizes })?;
             }
         }
         Ok(())
+    }
+
+    /// Begins a phase, whose symbols a step has just defined.
+    fn open(&self, phase: usize, workspace: &mut Workspace, threads: usize) -> Result<()> {
+        let is_same = |(position, symbol): &(usize, Symbol)| {
+            workspace.symbols[*position] == workspace.sizes[symbol]
+        };
+        if phase < workspace.settled_phases && self.layout.phases[phase].symbols.iter().all(is_same)
+        {
+            return Ok(());
+        }
+        self.settle(phase, workspace)?;
+        let scratch = workspace.scratch_bytes as u128 * threads as u128;
+        let reserved = check_memory(scratch, self.policy.memory_limit)
+            .and_then(|()| workspace.scratch.reserve(scratch as usize));
+        reserved.inspect_err(|_| workspace.prepared_for = None)
+    }
+
+    /// # Safety
+    ///
+    /// All steps before this have run, and `workspace` has the address of each buffer so far.
+    unsafe fn step(&self, index: usize, workspace: &mut Workspace, pool: &Pool) -> Result<()> {
+        let (step, launch) = (&self.plan.steps[index], &self.layout.launches[index]);
+        let Workspace { values, buffers, addresses, symbols, sizes, needed, .. } = workspace;
+        // A step may read the buffer whose slot it takes over, so old memory outlives it.
+        let mut outgrown = Vec::new();
+        for &(buffer, slot) in &launch.births {
+            let bytes = values[self.layout.buffer_bytes[buffer]] as usize;
+            let (memory, wanted) = &mut workspace.late[slot];
+            *needed += bytes.saturating_sub(*wanted) as u128;
+            *wanted = bytes.max(*wanted);
+            check_memory(*needed, self.policy.memory_limit)?;
+            outgrown.extend(memory.reserve_anew(bytes)?);
+            buffers[buffer] = address_of(memory);
+        }
+        addresses.clear();
+        let address = |&(buffer, offset): &(usize, usize)| {
+            buffers[buffer].wrapping_add(values[offset] as usize)
+        };
+        addresses.extend(launch.offsets.iter().map(address));
+        if values[launch.written] == 0 {
+            // An empty result takes no time, however long its other axes, and accepts any index.
+            return Ok(());
+        }
+
+        if let Work::Host(work) = &step.nest.work {
+            let result =
+                std::ptr::with_exposed_provenance_mut::<u8>(addresses[addresses.len() - 1]);
+            // SAFETY: the operands are dense, lie in their buffers and have the types that the work
+            // takes, as the verifier and `settle` saw to.
+            return unsafe {
+                let value = match *work {
+                    HostWork::Interpret(ref op, ref types) => {
+                        return interpret_at(op, types, addresses, sizes);
+                    }
+                    HostWork::Result { control, position } => {
+                        let bytes = workspace.activations[control].result(position);
+                        result.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+                        return Ok(());
+                    }
+                    HostWork::Bind(ref symbol) => {
+                        let size = std::ptr::with_exposed_provenance::<i64>(addresses[0]).read();
+                        interpret::bind(symbol, size, sizes).map(|()| size)?
+                    }
+                    HostWork::Control(control) => {
+                        let operands = (&step.nest.operands[..addresses.len() - 1], &addresses[..]);
+                        let activation = &mut workspace.activations[control];
+                        activation.run(&self.controls[control], operands, sizes, pool)?
+                    }
+                };
+                result.cast::<i64>().write(value);
+                Ok(())
+            };
+        }
+
+        let (scratch, scratch_bytes) =
+            (address_of(&mut workspace.scratch), workspace.scratch_bytes);
+        let (items, effort) = (values[launch.items] as usize, values[launch.effort]);
+        let bad_index = OnceLock::new();
+        let work = |thread: usize, items: Range<usize>| {
+            let scratch =
+                std::ptr::with_exposed_provenance_mut::<u8>(scratch + thread * scratch_bytes);
+            let (entry, addresses) = (self.code.steps[index].entry, addresses.as_ptr().cast());
+            // SAFETY: the function was compiled for this step, whose operands lie inside their
+            // buffers, as `settle` saw to. Different work items write different elements, and each
+            // thread has scratch memory of its own, of the size that the function asked for.
+            unsafe {
+                if entry(addresses, symbols.as_ptr(), scratch, items.start, items.end) != 0 {
+                    bad_index.get_or_init(|| scratch.cast::<[i64; 2]>().read());
+                }
+            }
+        };
+        if effort >= step.threads_from && items > 1 {
+            let chunks = effort / Cost::PER_CYCLE / CHUNK_CYCLES / pool.threads() as i64;
+            pool.run(items, chunks.min(MOST_CHUNKS) as usize, &work);
+        } else {
+            work(0, 0..items);
+        }
+        bad_index
+            .get()
+            .map_or(Ok(()), |&[index, extent]| Err(interpret::out_of_range(index, extent)))
+    }
+
+    /// Runs a body on tensors and in memory of its own, for the checker.
+    pub fn run_body(
+        &self,
+        inputs: &[Tensor],
+        sizes: &Sizes,
+        observer: Option<Observer>,
+    ) -> Result<Vec<Tensor>> {
+        let fits = |((_, ty), tensor): (&(_, Type), &Tensor)| {
+            ty.dtype == tensor.dtype() && ty.shape_at(sizes).as_deref() == Some(tensor.shape())
+        };
+        let suits = self.holds_outputs() && inputs.len() == self.plan.inputs.len();
+        ensure!(
+            suits && self.plan.inputs.iter().zip(inputs).all(fits),
+            Internal,
+            "it is no such body"
+        );
+        let addresses =
+            Vec::from_iter(inputs.iter().map(|x| x.bytes().as_ptr().expose_provenance()));
+        let mut workspace = Workspace::default();
+        // SAFETY: the inputs have their ports' types, and the outputs are the workspace's.
+        unsafe { self.run(&mut workspace, sizes, (&addresses, &[]), &Pool::new(1), observer)? };
+        let output = |(position, (_, ty)): (usize, &(_, Type))| {
+            let shape =
+                ty.shape_at(&workspace.sizes).ok_or_else(|| error!(Limit, "{ty} is too large"))?;
+            let bytes = &workspace.output(position)[..byte_count(ty.dtype, &shape)?];
+            Tensor::from_bytes(ty.dtype, &shape, bytes)
+        };
+        self.plan.outputs.iter().enumerate().map(output).collect()
     }
 
     /// Copies the values that step `index` has just computed, for an [`Observer`] of this
@@ -259,12 +367,8 @@ impl Executable {
     }
 }
 
-fn written_elements(nest: &Nest) -> Dim {
-    let elements = |operand: &Operand| {
-        let axes = operand.axes.iter().chain(&operand.window);
-        axes.filter(|axis| axis.stride != 0).map(|axis| &axis.extent).product::<Dim>()
-    };
-    nest.operands.iter().filter(|operand| operand.is_written).map(elements).sum()
+pub(crate) fn address_of(memory: &mut Memory) -> usize {
+    memory.bytes_mut().as_mut_ptr().expose_provenance()
 }
 
 /// Refuses a model that needs more than `limit` bytes.

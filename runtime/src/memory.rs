@@ -1,6 +1,6 @@
 //! Aligned memory, on huge pages where that pays.
 
-use graphc_heuristics::tuning::memory::HUGE_FROM;
+use graphc_heuristics::tuning::memory::{HUGE_FROM, TRIM_FROM, TRIM_RATIO};
 use graphc_ir::{DType, Result, Tensor, error};
 use memmap2::MmapMut;
 
@@ -22,13 +22,19 @@ enum Backing {
 pub struct Memory {
     backing: Backing,
     len: usize,
+    /// The most that has been reserved since the last trim.
+    peak: usize,
 }
 
 impl Memory {
     /// Allocates `len` bytes.
     pub fn new(len: usize) -> Result<Self> {
         if len < HUGE_FROM {
-            return Ok(Self { backing: Backing::Heap(Tensor::zeros(DType::U8, &[len])?), len });
+            return Ok(Self {
+                backing: Backing::Heap(Tensor::zeros(DType::U8, &[len])?),
+                len,
+                peak: len,
+            });
         }
         let map =
             (len.checked_add(2 * HUGE_PAGE).and_then(|padded| MmapMut::map_anon(padded).ok()))
@@ -37,18 +43,38 @@ impl Memory {
         #[cfg(target_os = "linux")]
         let _ = map.advise(memmap2::Advice::HugePage);
         let start = map.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
-        Ok(Self { backing: Backing::Mapped { map, start }, len })
+        Ok(Self { backing: Backing::Mapped { map, start }, len, peak: len })
     }
 
     /// Makes sure that there are at least `len` bytes. Their contents may be lost.
     pub fn reserve(&mut self, len: usize) -> Result<()> {
         if len > self.len {
-            // A need that creeps up, as a decoder's does, must not allocate at every call.
-            let generous = len.max(2 * self.len);
-            *self = Self::default();
-            *self = Self::new(generous).or_else(|_| Self::new(len))?;
+            let old = std::mem::take(self).len;
+            *self = Self::after(old, len)?;
         }
+        self.peak = self.peak.max(len);
         Ok(())
+    }
+
+    /// As [`reserve`](Self::reserve), but returns the old memory if there is new.
+    pub(crate) fn reserve_anew(&mut self, len: usize) -> Result<Option<Self>> {
+        let new = (len > self.len).then(|| Self::after(self.len, len)).transpose()?;
+        self.peak = self.peak.max(len);
+        Ok(new.map(|new| std::mem::replace(self, new)))
+    }
+
+    /// A need that creeps up, as a decoder's does, must not allocate at every call.
+    fn after(old: usize, len: usize) -> Result<Self> {
+        let memory = Self::new(len.max(2 * old)).or_else(|_| Self::new(len))?;
+        Ok(Self { peak: len, ..memory })
+    }
+
+    /// Frees it all, if it is large and little of it has been reserved since the last trim.
+    pub(crate) fn trim(&mut self) {
+        if self.len >= TRIM_FROM && self.len / TRIM_RATIO > self.peak {
+            *self = Self::default();
+        }
+        self.peak = 0;
     }
 
     /// The first `len` bytes, once there are that many. They hold anything.

@@ -13,6 +13,11 @@ pub struct Snapshot<'a> {
 }
 
 impl Snapshot<'_> {
+    /// The value of each symbol that is known by now.
+    pub fn sizes(&self) -> &Sizes {
+        self.sizes
+    }
+
     /// Copies the values that the step has left in memory.
     pub(crate) fn results(&self) -> Result<Vec<(Value, Tensor)>> {
         self.step.results.iter().map(|(value, view)| Ok((*value, self.read(view)?))).collect()

@@ -44,7 +44,7 @@ pub(super) fn blame(session: &SessionInner, request: &Request, cause: Error) -> 
     }
 
     // A model that has run on other sizes is not broken.
-    let has_run = session.cache.compilations() > 0 && request.progress.is_empty();
+    let has_run = session.cache.compilations() > 0 && request.progress.previous.is_none();
     if !has_run || cause.kind() == ErrorKind::Input {
         return cause;
     }

@@ -1,15 +1,16 @@
 //! One segment of a model, compiled, and the calls that it serves.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use graphc_driver::{Artifact, Goal, Host, Level, compile};
-use graphc_frontend::{Bindings, Earlier, GraphBreak, Segment};
-use graphc_ir::{Dim, Guard, Result, Sizes, Symbol, Tensor, ensure};
+use graphc_frontend::{Bindings, Earlier, GraphBreak, Segment, Speculation};
+use graphc_ir::{Dim, Error, ErrorKind, Guard, Result, Sizes, Symbol, Tensor, ensure};
 use graphc_plan::{Append, Storage};
 use graphc_runtime::Executable;
 
 use super::SessionInner;
-use super::cache::Request;
+use super::cache::{Demoted, Request};
 use super::signature::UNBOUND;
 
 /// One segment of a model, ready for the calls that its guards admit.
@@ -22,9 +23,14 @@ pub struct Compiled {
     pub graph_break: Option<GraphBreak>,
     /// The symbols that it was specialised on.
     pub bound: Sizes,
+    pub(super) id: u64,
+    /// The id of the segment that it continues, and the number of those before it.
+    previous: Option<u64>,
+    pub(super) depth: usize,
+    demoted: Demoted,
+    speculation: Speculation,
     guards: Vec<Guard>,
     contents: BTreeMap<String, Tensor>,
-    data_extents: usize,
     has_state: bool,
     /// For each of the graph's first inputs, its position among the model's.
     inputs: Vec<usize>,
@@ -40,11 +46,17 @@ pub(super) fn specialise(
     symbolic: &BTreeSet<Symbol>,
 ) -> Result<Segment> {
     let Request { inputs, sizes, progress, .. } = *request;
-    let (size_hints, bound): (Sizes, Sizes) = known(sizes)
-        .partition(|(symbol, _)| symbolic.contains(symbol) && !signature.is_rank(symbol));
+    let (size_hints, bound): (Sizes, Sizes) = request.known().partition(|(symbol, _)| {
+        (symbolic.contains(symbol) && !signature.is_rank(symbol))
+            || progress.defined.contains(symbol)
+    });
     let constants = bound.into_iter().map(|(symbol, size)| (symbol, size.into())).collect();
     let close = |dim: &Dim| dim.substitute(&constants);
-    let data_extent = |name: &String| (name.clone(), close(&Dim::symbol(name.as_str())));
+    let data_extent = |name: &Symbol| (name.clone(), close(&Dim::symbol(name.clone())));
+    let speculation = match &progress.previous {
+        Some(previous) => previous.speculation.clone(),
+        None => Speculation { demoted: (*progress.demoted).clone(), hints: Sizes::new() },
+    };
     model.0.ir.specialise(&Bindings {
         shapes: inputs.iter().map(|&x| signature.dims(x, sizes).map(close).collect()).collect(),
         omitted: (0..model.0.ir.inputs.len()).filter(|x| !inputs.contains(x)).collect(),
@@ -52,14 +64,12 @@ pub(super) fn specialise(
         earlier: Earlier {
             contents: progress.contents.clone(),
             extents: progress.extents.iter().map(data_extent).collect(),
+            defined: progress.defined.clone(),
             live_values: progress.live_values.keys().cloned().collect(),
+            speculation,
         },
         limits: model.0.limits,
     })
-}
-
-fn known(sizes: &Sizes) -> impl Iterator<Item = (Symbol, i64)> {
-    sizes.iter().filter(|&(_, &size)| size != UNBOUND).map(|(symbol, &size)| (symbol.clone(), size))
 }
 
 impl Compiled {
@@ -70,8 +80,10 @@ impl Compiled {
         symbolic: &BTreeSet<Symbol>,
     ) -> Result<Self> {
         let SessionInner { model, options, settings, signature, pool, .. } = session;
-        let Segment { graph: specialised, graph_break } = specialise(session, request, symbolic)?;
-        let (symbolic, bound): (Sizes, Sizes) = known(request.sizes)
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let Segment { graph: specialised, graph_break, speculation } =
+            specialise(session, request, symbolic)?;
+        let (symbolic, bound): (Sizes, Sizes) = (request.known())
             .partition(|(symbol, _)| specialised.extents().symbols().contains_key(symbol));
         let progress = request.progress;
 
@@ -89,21 +101,35 @@ impl Compiled {
             (true, true) => Level::OPTIMISED,
             (true, false) => Level::Passes(0),
         };
-        let artifact =
-            compile(specialised, settings, Goal { state: &state_pairs, ..level.into() })?;
+        // Weights are made at once, even those of a body that may never run.
+        let labels =
+            specialised.controls().filter_map(|(value, _)| specialised[value].label.clone());
+        let suspect = { labels }.find(|label| !speculation.demoted.contains(label));
+        let blame_body = |error: Error| match error.kind() {
+            ErrorKind::Input | ErrorKind::Invalid => error.mispredicts(suspect.clone()),
+            _ => error,
+        };
+        let goal = Goal { state: &state_pairs, ..level.into() };
+        let artifact = compile(specialised, settings, goal).map_err(blame_body)?;
         let host = Host { settings, store: &model.0.store, pool, is_paranoid: options.is_paranoid };
 
-        let by_choice = symbolic.keys().filter(|&symbol| !session.is_always_symbolic(symbol));
+        let is_by_choice =
+            |own: &&Symbol| !session.is_always_symbolic(own) && !progress.defined.contains(*own);
+        let by_choice = symbolic.keys().filter(is_by_choice);
         let not_one = by_choice.map(|symbol| Guard::NonZero(Dim::symbol(symbol.clone()) - 1));
         let compiled = Self {
-            guards: artifact.extents.guards().iter().cloned().chain(not_one).collect(),
-            executable: artifact.load(host)?,
+            guards: artifact.extents.entry_guards().cloned().chain(not_one).collect(),
+            executable: artifact.load(host).map_err(blame_body)?,
             artifact,
             graph_break,
             symbols: symbolic.len() + bound.len(),
             bound,
             contents: progress.contents.clone(),
-            data_extents: progress.extents.len(),
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            previous: progress.previous.as_ref().map(|previous| previous.id),
+            depth: progress.previous.as_ref().map_or(0, |previous| previous.depth + 1),
+            demoted: progress.demoted.clone(),
+            speculation,
             has_state: request.has_state,
             inputs: request.inputs.to_vec(),
         };
@@ -117,19 +143,28 @@ impl Compiled {
 
     pub(super) fn serves(&self, Request { inputs, sizes, progress, has_state }: &Request) -> bool {
         let is_live = |(name, _): &(String, _)| progress.live_values.contains_key(name);
-        (self.has_state, self.data_extents) == (*has_state, progress.extents.len())
+        let previous = progress.previous.as_ref().map(|previous| previous.id);
+        let (extents, has_size) = (&self.artifact.extents, |own| sizes.get(own) > Some(&UNBOUND));
+        (self.has_state, self.previous, &self.demoted) == (*has_state, previous, &progress.demoted)
             && self.inputs == *inputs
             && self.symbols == sizes.values().filter(|&&size| size != UNBOUND).count()
             && self.bound.iter().all(|(symbol, size)| sizes.get(symbol) == Some(size))
-            && self
-                .artifact
-                .extents
-                .symbols()
-                .keys()
-                .all(|symbol| sizes.get(symbol) > Some(&UNBOUND))
+            && extents.symbols().keys().all(|own| has_size(own) || extents.run_time().contains(own))
             && self.guards.iter().all(|guard| guard.holds(sizes))
             && self.contents == progress.contents
             && self.artifact.inputs[inputs.len()..].iter().all(is_live)
+    }
+
+    /// Whether it kept `symbol` symbolic, if it knew of that.
+    pub(super) fn kept_symbolic(&self, symbol: &Symbol) -> Option<bool> {
+        let is_symbolic = self.artifact.extents.symbols().contains_key(symbol);
+        (is_symbolic || self.bound.contains_key(symbol)).then_some(is_symbolic)
+    }
+
+    /// Whether only a run can tell the shape of some output.
+    pub(super) fn has_late_outputs(&self) -> bool {
+        let mut dims = self.artifact.outputs.iter().flat_map(|(_, ty)| &ty.shape);
+        dims.any(|dim| self.artifact.extents.is_run_time(dim))
     }
 
     /// The position in the graph of the model's input `position`, if it has that.

@@ -10,7 +10,7 @@ mod state;
 mod watcher;
 
 use std::fmt;
-use std::sync::atomic::AtomicI64;
+use std::sync::atomic::{AtomicI64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use graphc_ir::Result;
@@ -41,6 +41,8 @@ pub(crate) struct SessionInner {
     cache: JitCache,
     /// The working memory of calls that have ended.
     idle: Mutex<Vec<Frame>>,
+    /// The calls that have ended.
+    calls: AtomicUsize,
     /// The runs that have begun, for a model that draws random numbers.
     runs: AtomicI64,
     /// What the first runs of states have shown of their tensors' axes.
@@ -76,6 +78,7 @@ impl Session {
             settings,
             cache: JitCache::default(),
             idle: Mutex::default(),
+            calls: AtomicUsize::new(0),
             runs: AtomicI64::new(0),
             roles: Mutex::default(),
         })))
@@ -99,8 +102,8 @@ impl Session {
 
     /// Runs the model into the caller's tensors: one for each output, with its exact type and shape.
     ///
-    /// After the first run with these shapes this allocates nothing, unless a shape depends on
-    /// data or an operator runs on the interpreter. After an error, the outputs hold anything.
+    /// While the shapes stay the same, runs after the first allocate nothing, unless a shape depends
+    /// on data or an operator runs on the interpreter. After an error, the outputs hold anything.
     pub fn run_into(
         &self,
         inputs: &[(&str, TensorView)],

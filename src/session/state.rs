@@ -180,6 +180,26 @@ impl State {
         Ok(())
     }
 
+    /// Compiles what the next run, on these inputs, would need. The state stays as it is.
+    pub fn prepare(&mut self, inputs: &[(&str, TensorView)]) -> Result<()> {
+        self.watch(inputs, None)
+    }
+
+    /// As [`prepare`](Self::prepare), and shows each segment to `watcher`.
+    pub(crate) fn watch(
+        &mut self,
+        inputs: &[(&str, TensorView)],
+        watcher: Option<&mut dyn Watcher>,
+    ) -> Result<()> {
+        self.can_undo = false;
+        SessionCall { session: &self.session.0, inputs, state: Some(&mut self.tensors) }
+            .run(None, watcher)
+    }
+
+    pub(crate) fn session(&self) -> &Session {
+        &self.session
+    }
+
     /// Takes back the last run, for a caller that fails after it. Once the state has been used
     /// again, this does nothing.
     #[doc(hidden)]

@@ -11,6 +11,9 @@ pub trait Watcher {
     /// A segment is about to run on these inputs.
     fn segment(&mut self, compiled: &Compiled, inputs: &[TensorView], sizes: &Sizes) -> Result<()>;
 
+    /// Data has broken a guess, and the call begins again with other segments.
+    fn restart(&mut self) {}
+
     /// A step of that segment has ended.
     fn step(&mut self, _compiled: &Compiled, _index: usize, _snapshot: &Snapshot) -> Result<()> {
         Ok(())

@@ -3,6 +3,7 @@
 mod checker;
 #[path = "../common/mod.rs"]
 mod common;
+mod control_flow;
 mod data_files;
 mod failures;
 mod graph_breaks;

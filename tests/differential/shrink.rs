@@ -64,7 +64,10 @@ fn apply(graph: &Graph, cut: Cut) -> Result<Graph> {
     let mut builder = Builder::new(Extents::new(symbolic), *graph.limits());
     let mut new = Replacements::new(graph);
     let is_cut = |value| matches!(cut, Cut::Input(x) if x == value);
-    for value in graph.ancestors(outputs.iter().map(|output| output.1).chain(sizes), is_cut) {
+    for value in graph.ancestors(
+        outputs.iter().map(|output| output.1).chain(sizes).chain(graph.binders()),
+        is_cut,
+    ) {
         let node = &graph[value];
         let ty = Type::new(node.ty.dtype, node.ty.shape.iter().map(|dim| dim.substitute(&fixed)));
         let replacement = match (&node.op, cut) {

@@ -80,7 +80,8 @@ pub fn run(graph: &Graph, seed: u64, tally: &mut Tally) -> Result<(), String> {
 
 fn run_at_some_sizes(graph: &Graph, seed: u64, tally: &mut Tally) -> Result<()> {
     let rng = &mut Rng::with_seed(seed);
-    let (mut options, hints) = (options(seed, rng), graph.extents().symbols());
+    let (mut options, mut hints) = (options(seed, rng), graph.extents().symbols().clone());
+    hints.retain(|symbol, _| !graph.extents().run_time().contains(symbol));
     let mut all_sizes = vec![hints.clone()];
     if !hints.is_empty() && rng.u8(..3) > 0 {
         options = hints.keys().fold(options, |options, symbol| options.open_dim(&**symbol));
@@ -107,7 +108,10 @@ fn seed_options(seed: u64) -> Options {
 }
 
 fn is_small(graph: &Graph, sizes: &Sizes) -> bool {
-    graph.values().all(|x| graph[x].ty.elements().evaluate(sizes).is_some_and(|n| n <= 100_000))
+    let sizes = graph.extents().symbols().clone().into_iter().chain(sizes.clone()).collect();
+    let is_small_here = |x| graph[x].ty.elements().evaluate(&sizes).is_some_and(|n| n <= 100_000);
+    let mut bodies = graph.controls().flat_map(|(_, control)| &control.bodies);
+    graph.values().all(is_small_here) && bodies.all(|body| is_small(body, &sizes))
 }
 
 fn compare(

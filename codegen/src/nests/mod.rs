@@ -21,7 +21,7 @@ pub(crate) fn emit(e: &Emitter, nest: &Nest) {
         Work::Iota(first) => e.repeat(operands.extent(0, 0), |index| {
             e.store(operands.element(0, &[index]), 8, e.dim(first) + index);
         }),
-        Work::Interpret(..) => {}
+        Work::Host(_) => {}
     }
 }
 

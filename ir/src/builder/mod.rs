@@ -6,8 +6,8 @@ mod movement;
 use std::sync::Arc;
 
 use crate::{
-    Constant, DType, Dim, Extents, Graph, Limits, Node, Op, Replacements, Result, Shape, Tensor,
-    Type, Value,
+    Constant, Control, DType, Dim, Extents, Graph, Limits, Node, Op, Replacements, Result, Shape,
+    Tensor, Type, Value,
 };
 
 /// Appends nodes to a graph.
@@ -68,6 +68,28 @@ impl Builder {
     pub fn copy(&mut self, graph: &Graph, value: Value, replaced: &Replacements) -> Result<Value> {
         let Node { op, operands, ty, .. } = &graph[value];
         self.graph.push_typed(op.clone(), replaced.of(operands), ty.clone(), self.label.clone())
+    }
+
+    /// Adds a loop or a branch, and returns its results.
+    pub fn control(&mut self, control: Control, operands: &[Value]) -> Result<Vec<Value>> {
+        let types = control.results.clone();
+        let node = self.add(Op::Control(Box::new(control)), operands)?;
+        types
+            .into_iter()
+            .enumerate()
+            .map(|(at, ty)| self.add(Op::Result(at, ty), &[node]))
+            .collect()
+    }
+
+    /// Goes back to when the graph had `len` nodes and these `extents`.
+    pub fn rewind(&mut self, len: usize, extents: Extents) {
+        self.graph.truncate(len);
+        self.graph.extents = extents;
+    }
+
+    /// The label of the nodes that are being added.
+    pub fn label(&self) -> &Option<Arc<str>> {
+        &self.label
     }
 
     /// Adds the next input.

@@ -6,9 +6,12 @@ use std::fmt::Display;
 use super::cursor::Cursor;
 use super::elements::Literal;
 use crate::{
-    Attention, DType, Dim, Function, List, Norm, NormPart, Op, Real, Result, RoiAlign,
-    RowQuantization, Sizes, Span, Type, Window,
+    Attention, Body, Control, DType, Dim, Flow, Function, List, Name, Node, Norm, NormPart, Op,
+    Real, Result, RoiAlign, RowQuantization, Sizes, Span, Symbol, Window,
 };
+
+/// The bodies that are written above and that no node has taken yet, by name.
+pub(super) type Bodies = BTreeMap<String, Body>;
 
 /// The attributes written in one node, which are read once the op says what they are.
 pub(super) struct Attributes<'a, 'g> {
@@ -33,9 +36,9 @@ impl<'a, 'g> Attributes<'a, 'g> {
         Ok(Self { op_name, declared, unread })
     }
 
-    /// The op, for operands of these types.
-    pub fn into_op(mut self, operands: &[&Type]) -> Result<Op> {
-        let op = self.op(operands)?;
+    /// The op, for these operands.
+    pub fn into_op(mut self, operands: &[&Node], bodies: &mut Bodies) -> Result<Op> {
+        let op = self.op(operands, bodies)?;
         match self.unread.into_iter().next() {
             None => Ok(op),
             Some((name, [at, _])) => {
@@ -44,13 +47,13 @@ impl<'a, 'g> Attributes<'a, 'g> {
         }
     }
 
-    fn op(&mut self, operands: &[&Type]) -> Result<Op> {
+    fn op(&mut self, operands: &[&Node], bodies: &mut Bodies) -> Result<Op> {
         let (name, declared) = (self.op_name.peek_word(), self.declared);
-        let rank = operands.first().map_or(0, |x| x.rank());
+        let rank = operands.first().map_or(0, |x| x.ty.rank());
         if let Ok(function) = name.parse::<Function>() {
             let dtype = match operands.last() {
                 _ if function.is_conversion() => self.dtype()?,
-                Some(subject) => function.result_type(subject.dtype),
+                Some(subject) => function.result_type(subject.ty.dtype),
                 None => return Err(self.op_name.error(format_args!("{name} needs an operand"))),
             };
             return Ok(Op::Map(function, dtype));
@@ -98,6 +101,22 @@ impl<'a, 'g> Attributes<'a, 'g> {
                 "fft" => {
                     Op::Fft { inverse: self.flag("inverse")?, one_sided: self.flag("one_sided")? }
                 }
+                "bind" => Op::Bind(self.get("dim", None, |cursor| cursor.symbol(declared))?),
+                "loop" => {
+                    let carried = self.get("carried", Some(0), Cursor::integer)?;
+                    let flow = Flow::Loop { carried, is_while: self.flag("while")? };
+                    self.control(flow, bodies)?
+                }
+                "if" => self.control(Flow::If, bodies)?,
+                "result" => self.get("position", None, |cursor| {
+                    let (start, position) = (*cursor, cursor.integer::<usize>()?);
+                    match operands.first().map(|source| &source.op) {
+                        Some(Op::Control(control)) if position < control.results.len() => {
+                            Ok(Op::Result(position, control.results[position].clone()))
+                        }
+                        _ => Err(start.error("the operand has no such result")),
+                    }
+                })?,
                 "layer_norm" | "rms_norm" => Op::Norm(Norm {
                     centered: name == "layer_norm",
                     epsilon: self.get("epsilon", None, Cursor::real)?,
@@ -115,6 +134,28 @@ impl<'a, 'g> Attributes<'a, 'g> {
                 _ => Op::Row(name.parse().map_err(|_| self.op_name.expected("the name of an op"))?),
             },
         })
+    }
+
+    fn control(&mut self, flow: Flow, written: &mut Bodies) -> Result<Op> {
+        let declared = self.declared;
+        let mut body = |cursor: &mut Cursor<'a>| {
+            let (start, name) = (*cursor, cursor.name()?);
+            let missing = || start.error(format_args!("no unused body is named {}", Name(&name)));
+            written.remove(&*name).ok_or_else(missing)
+        };
+        let bodies = body_names(flow).iter().map(|name| self.get(name, None, &mut body));
+        let bodies = bodies.collect::<Result<Vec<_>>>()?;
+        let size = |cursor: &mut Cursor<'a>| {
+            let symbol = Symbol::from(cursor.name()?);
+            cursor.expect("=")?;
+            Ok((symbol, cursor.dim(declared)?))
+        };
+        let sizes = self.get("sizes", Some(Vec::new()), |cursor| cursor.list(size))?;
+        let results = self.get("results", None, |cursor| cursor.list(|at| at.ty(declared)))?;
+        let binds = |cursor: &mut Cursor<'a>| cursor.list(|at| at.symbol(declared));
+        let binds = self.get("binds", Some(Vec::new()), binds)?;
+        let sizes = sizes.into_iter().collect();
+        Ok(Op::Control(Box::new(Control { flow, bodies, sizes, results, binds })))
     }
 
     fn get<T>(
@@ -205,7 +246,12 @@ impl<'a, 'g> Attributes<'a, 'g> {
     }
 }
 
-/// Each attribute of `op`, as `name=value`.
+/// The attributes that name the bodies.
+pub(super) fn body_names(flow: Flow) -> &'static [&'static str] {
+    if flow == Flow::If { &["then", "else"] } else { &["body"] }
+}
+
+/// Each attribute of `op` but its bodies, as `name=value`.
 pub(super) fn print_attributes(op: &Op) -> Vec<String> {
     let mut printed = Printed(Vec::new());
     printed.op(op);
@@ -271,9 +317,23 @@ impl Printed {
                 self.row_quantization(quantization);
                 self.put("to", dtype);
             }
+            Op::Bind(symbol) => self.put("dim", Name(symbol)),
+            Op::Control(control) => self.control(control),
+            Op::Result(position, _) => self.put("position", position),
             Op::Input(..) | Op::Constant(_) | Op::Map(..) | Op::MatMul => {}
             Op::Scatter { .. } | Op::Suppress | Op::Row(_) => {}
         }
+    }
+
+    fn control(&mut self, Control { flow, sizes, results, binds, .. }: &Control) {
+        if let &Flow::Loop { carried, is_while } = flow {
+            self.unless("carried", carried, 0);
+            self.unless("while", is_while, false);
+        }
+        let sizes = sizes.iter().map(|(symbol, dim)| format!("{} = {dim}", Name(symbol)));
+        self.unless_all("sizes", sizes, String::new());
+        self.put("results", List(results));
+        self.unless_all("binds", binds.iter().map(|own| Name(own).to_string()), String::new());
     }
 
     fn put(&mut self, name: &str, value: impl Display) {

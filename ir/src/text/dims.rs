@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::cursor::Cursor;
-use crate::{Dim, Guard, Name, Result, Sizes, Type, error};
+use crate::{Dim, Guard, Name, Result, Sizes, Symbol, Type, error};
 
 /// Bounds the [complexity](Dim::complexity) of an extent, which products could make explode.
 const MOST_FACTORS: usize = 2048;
@@ -15,6 +15,12 @@ impl Cursor<'_> {
     /// An extent over the `declared` symbols.
     pub fn dim(&mut self, declared: &Sizes) -> Result<Dim> {
         self.sum(declared, 0)
+    }
+
+    /// One of the `declared` symbols.
+    pub fn symbol(&mut self, declared: &Sizes) -> Result<Symbol> {
+        let start = *self;
+        self.dim(declared)?.as_symbol().cloned().ok_or_else(|| start.expected("a dimension's name"))
     }
 
     /// `f32[2, n]`.

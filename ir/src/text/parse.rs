@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
 use super::VERSION;
-use super::attributes::Attributes;
+use super::attributes::{Attributes, Bodies};
 use super::constants::ConstantReader;
 use super::cursor::Cursor;
 use super::elements::Literal;
@@ -18,19 +18,31 @@ use crate::{
 pub fn parse(text: &str, folder: Option<&mut DataFolder>, limits: Limits) -> Result<Graph> {
     let mut cursor = Cursor::new(text);
     read_version(&mut cursor)?;
+    read_graph(&mut cursor, &mut ConstantReader::new(folder, limits), limits, 0)
+}
+
+/// Reads to the end of the text, or of the body that lies this deep.
+fn read_graph(
+    cursor: &mut Cursor,
+    constants: &mut ConstantReader,
+    limits: Limits,
+    depth: usize,
+) -> Result<Graph> {
     let mut parser = Parser {
         builder: Builder::new(Extents::default(), limits),
-        constants: ConstantReader::new(folder, limits),
+        constants,
+        depth,
+        bodies: Bodies::new(),
         values: HashMap::new(),
         literals: HashMap::new(),
         outputs: Vec::new(),
         output_names: HashSet::new(),
     };
-    while cursor.next_line() {
-        parser.line(&mut cursor)?;
+    while cursor.next_line() && (depth == 0 || cursor.peek() != Some('}')) {
+        parser.line(cursor)?;
         cursor.end_line()?;
     }
-    parser.builder.finish(parser.outputs)
+    parser.builder.finish(parser.outputs).map_err(|error| cursor.locate(error))
 }
 
 fn read_version(cursor: &mut Cursor) -> Result<()> {
@@ -76,16 +88,18 @@ impl std::fmt::Display for ValueName<'_> {
     }
 }
 
-struct Parser<'a> {
+struct Parser<'a, 'reader, 'folder> {
     builder: Builder,
-    constants: ConstantReader<'a>,
+    constants: &'reader mut ConstantReader<'folder>,
+    depth: usize,
+    bodies: Bodies,
     values: HashMap<ValueName<'a>, Value>,
     literals: HashMap<Literal, Value>,
     outputs: Vec<(String, Value)>,
     output_names: HashSet<Cow<'a, str>>,
 }
 
-impl<'a> Parser<'a> {
+impl<'a> Parser<'a, '_, '_> {
     fn line(&mut self, cursor: &mut Cursor<'a>) -> Result<()> {
         let start = *cursor;
         match cursor.word() {
@@ -93,8 +107,9 @@ impl<'a> Parser<'a> {
             "guard" => self.guard(cursor),
             "input" => self.input(cursor),
             "output" => self.output(cursor),
+            "body" => self.body(cursor),
             "" if cursor.peek() == Some('%') => self.node(cursor),
-            _ => Err(start.expected("`dim`, `guard`, `input`, `output` or a `%` value")),
+            _ => Err(start.expected("`dim`, `guard`, `input`, `output`, `body` or a `%` value")),
         }
     }
 
@@ -141,6 +156,22 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
+    fn body(&mut self, cursor: &mut Cursor<'a>) -> Result<()> {
+        let (start, name) = (*cursor, cursor.name()?);
+        let limits = *self.builder.graph().limits();
+        if self.depth >= limits.nesting {
+            let error = error!(Limit, "bodies are nested more than {} deep", limits.nesting);
+            return Err(start.locate(error));
+        }
+        cursor.expect("{")?;
+        let graph = read_graph(cursor, self.constants, limits, self.depth + 1)?;
+        cursor.expect("}")?;
+        match self.bodies.insert(name.to_string(), graph.into()) {
+            None => Ok(()),
+            Some(_) => Err(start.error(format_args!("two bodies are named {}", Name(&name)))),
+        }
+    }
+
     fn node(&mut self, cursor: &mut Cursor<'a>) -> Result<()> {
         let (start, name) = (*cursor, ValueName::read(cursor)?);
         cursor.expect("=")?;
@@ -182,8 +213,10 @@ impl<'a> Parser<'a> {
             attributes.push([*cursor, value]);
             cursor.skip_item()
         })?;
-        let types: Vec<_> = operands.iter().map(|&x| &self.builder.graph()[x].ty).collect();
-        let op = Attributes::new(op_name, attributes, self.declared())?.into_op(&types)?;
+        let graph = self.builder.graph();
+        let nodes: Vec<_> = operands.iter().map(|&x| &graph[x]).collect();
+        let attributes = Attributes::new(op_name, attributes, graph.extents().symbols())?;
+        let op = attributes.into_op(&nodes, &mut self.bodies)?;
         Ok((op, operands))
     }
 

@@ -5,35 +5,31 @@ use std::fmt::{self, Display};
 use itertools::Itertools;
 
 use super::VERSION;
-use super::attributes::print_attributes;
+use super::attributes::{body_names, print_attributes};
 use super::constants::{ConstantPrinter, WeightPlacer};
 use super::dims::print_guard;
 use super::elements::Literal;
-use crate::{DType, Graph, Name, Node, Op, Origin, Result, Value};
+use crate::{DType, Graph, Name, Node, Op, Origin, Result};
 
 /// The canonical text of a graph, which [`parse`](super::parse) reads back: every node, numbered
 /// from 0, with the elements of each constant that is in memory.
 pub fn print(graph: &Graph) -> String {
-    let mut numbers = 0..;
-    let number = |_| numbers.next().expect("the range has no end");
-    write(graph, graph.values(), number, &mut |_| Ok(None)).expect("only a placer can fail")
+    write_file(graph, false, &mut |_| Ok(None)).expect("only a placer can fail")
 }
 
 /// The text of a graph for reading and for diffing: its live nodes, under the
 /// [numbers](Graph::number) that passes keep, with weights wherever `place` puts them.
 pub fn dump(graph: &Graph, place: WeightPlacer) -> Result<String> {
-    let is_shown =
-        |&value: &Value| graph.is_live(value) || matches!(graph[value].op, Op::Input(..));
-    write(graph, graph.values().filter(is_shown), |value| graph.number(value), place)
+    write_file(graph, true, place)
 }
 
-fn write(
-    graph: &Graph,
-    values: impl Iterator<Item = Value>,
-    mut number: impl FnMut(Value) -> usize,
-    place: WeightPlacer,
-) -> Result<String> {
-    let mut text = format!("gir {VERSION}\n");
+fn write_file(graph: &Graph, is_dump: bool, place: WeightPlacer) -> Result<String> {
+    let mut constants = ConstantPrinter { splat_bytes: graph.limits().folding, place };
+    Ok(format!("gir {VERSION}\n{}", write(graph, is_dump, &mut constants)?))
+}
+
+fn write(graph: &Graph, is_dump: bool, constants: &mut ConstantPrinter) -> Result<String> {
+    let mut text = String::new();
     for (symbol, hint) in graph.extents().symbols() {
         text += &format!("dim {} = {hint}\n", Name(symbol));
     }
@@ -42,20 +38,33 @@ fn write(
     }
     text += "\n";
 
-    let mut constants = ConstantPrinter { splat_bytes: graph.limits().folding, place };
-    let mut names = vec![String::new(); graph.len()];
-    for value in values {
+    let (mut names, mut count) = (vec![String::new(); graph.len()], 0);
+    for value in graph.values() {
         let node = &graph[value];
         names[value.index()] = if let Op::Input(position, ty) = &node.op {
             let name = Name(&graph.inputs()[*position].0);
             text += &format!("input {name} : {ty}\n");
             format!("%{name}")
+        } else if is_dump && !graph.is_live(value) {
+            continue;
         } else if let Some(scalar) = as_scalar(node) {
             scalar
         } else {
-            let (name, call) = (format!("%{}", number(value)), call(node, &names, &mut constants)?);
-            text += &format!("{name} = {call}{}\n", Annotations(node));
-            name
+            let number = if is_dump { graph.number(value) } else { count };
+            let mut arguments =
+                Vec::from_iter(node.operands.iter().map(|x| names[x.index()].clone()));
+            if let Op::Control(control) = &node.op {
+                for (role, body) in body_names(control.flow).iter().zip(&control.bodies) {
+                    let inside = write(body, is_dump, constants)?;
+                    let lines = inside.lines().filter(|line| !line.is_empty()).join("\n  ");
+                    text += &format!("body {role}{number} {{\n  {lines}\n}}\n");
+                    arguments.push(format!("{role}={role}{number}"));
+                }
+            }
+            let call = call(&node.op, arguments, constants)?;
+            text += &format!("%{number} = {call}{}\n", Annotations(node));
+            count += 1;
+            format!("%{number}")
         };
     }
     for (name, value) in graph.outputs() {
@@ -64,12 +73,11 @@ fn write(
     Ok(text)
 }
 
-fn call(node: &Node, names: &[String], constants: &mut ConstantPrinter) -> Result<String> {
-    if let Op::Constant(constant) = &node.op {
+fn call(op: &Op, arguments: Vec<String>, constants: &mut ConstantPrinter) -> Result<String> {
+    if let Op::Constant(constant) = op {
         return Ok(format!("constant {}", constants.print(constant)?));
     }
-    let operands = node.operands.iter().map(|operand| names[operand.index()].clone());
-    Ok(format!("{}({})", node.op.name(), operands.chain(print_attributes(&node.op)).join(", ")))
+    Ok(format!("{}({})", op.name(), arguments.into_iter().chain(print_attributes(op)).join(", ")))
 }
 
 /// A node's type and label.

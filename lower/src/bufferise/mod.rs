@@ -10,7 +10,9 @@ mod program;
 mod step;
 mod whole_rows;
 
-use graphc_ir::{Dim, Graph, Op, Recipe, Span, Type, Value};
+use std::collections::BTreeSet;
+
+use graphc_ir::{Dim, Graph, Op, Recipe, Span, Symbol, Type, Value};
 use graphc_passes::layout::{aligned_stride, is_alias};
 use graphc_plan::machine::{Argument, Routine};
 use graphc_plan::{Place, View, Weight};
@@ -27,7 +29,15 @@ pub(crate) fn bufferise(
     tasks: Vec<Task>,
     Placement { buffers, inputs, outputs, destinations }: Placement,
 ) -> (Buffers, Vec<Unscheduled>) {
-    let mut state = Bufferiser { graph, buffers, views: inputs, destinations, steps: Vec::new() };
+    let mut state = Bufferiser {
+        graph,
+        buffers,
+        views: inputs,
+        destinations,
+        controls: graph.controls().map(|(value, _)| value).zip(0..).collect(),
+        undefined: graph.extents().run_time().clone(),
+        steps: Vec::new(),
+    };
     for Task { members, domain, kernels, instructions } in tasks {
         let last = members[members.len() - 1];
         let mut step = StepBuilder::over(domain, members);
@@ -60,6 +70,10 @@ struct Bufferiser<'a> {
     /// Where each value that has been computed is.
     views: FxHashMap<Value, View>,
     destinations: FxHashMap<Value, View>,
+    /// The position of each loop and branch in the plan's table.
+    controls: FxHashMap<Value, usize>,
+    /// The run-time symbols that no step has defined so far.
+    undefined: BTreeSet<Symbol>,
     steps: Vec<Unscheduled>,
 }
 
@@ -82,12 +96,20 @@ impl Bufferiser<'_> {
 
     /// Settles where `value` is to be computed: at its destination, if the producer `accepts` that.
     fn destination(&mut self, value: Value, accepts: impl Fn(&View) -> bool) -> View {
-        let view = match self.destinations.get(&value).filter(|view| accepts(view)) {
-            Some(view) => view.clone(),
-            None => self.allocate_for(value, accepts),
-        };
+        let view =
+            match self.destinations.get(&value).filter(|view| self.exists(view) && accepts(view)) {
+                Some(view) => view.clone(),
+                None => self.allocate_for(value, accepts),
+            };
         self.views.insert(value, view.clone());
         view
+    }
+
+    /// Whether the size and place of `view` are known by now.
+    fn exists(&self, view: &View) -> bool {
+        let of_axes = view.axes.iter().flat_map(|axis| [&axis.extent, &axis.stride]);
+        let mut dims = of_axes.chain([&view.offset, &self.buffers.list[view.buffer].bytes]);
+        !dims.any(|dim| dim.mentions(&|symbol| self.undefined.contains(symbol)))
     }
 
     /// New memory for `value`, with aligned rows if it suits them.

@@ -2,7 +2,7 @@
 
 use graphc_ir::{Dim, Op, Reduction, Span, Value};
 use graphc_plan::machine::{Argument, Routine};
-use graphc_plan::{Axis, Indexed, Place, View};
+use graphc_plan::{Axis, HostWork, Indexed, Place, View};
 
 use super::{Bufferiser, Loops, StepBuilder};
 use crate::fuse::Standalone;
@@ -30,7 +30,7 @@ impl Bufferiser<'_> {
                     self.iota(value, dim.clone(), &vector.sliced_along(0, Span::new(index, 1)));
                 }
             }
-            Standalone::Interpreted => self.interpret(value),
+            Standalone::Host => self.host(value),
         }
         self.complete(value, first_step);
     }
@@ -104,13 +104,24 @@ impl Bufferiser<'_> {
         self.push(owner, step, Loops::Iota(first));
     }
 
-    fn interpret(&mut self, value: Value) {
-        let (node, mut step) = (&self.graph[value], StepBuilder::default());
-        for &operand in &node.operands {
+    fn host(&mut self, value: Value) {
+        let (graph, node, mut step) = (self.graph, &self.graph[value], StepBuilder::default());
+        let work = match node.op {
+            Op::Bind(ref symbol) => HostWork::Bind(symbol.clone()),
+            Op::Control(_) => HostWork::Control(self.controls[&value]),
+            Op::Result(position, _) => {
+                HostWork::Result { control: self.controls[&node.operands[0]], position }
+            }
+            ref op => {
+                let types = node.operands.iter().chain([&value]).map(|&x| graph[x].ty.clone());
+                HostWork::Interpret(op.clone(), types.collect())
+            }
+        };
+        for &operand in node.operands.iter().filter(|_| !matches!(node.op, Op::Result(..))) {
             step.read(&self.view_that(operand, View::is_dense));
         }
         step.write(&self.destination(value, View::is_dense));
-        let types = node.operands.iter().chain([&value]).map(|&x| self.graph[x].ty.clone());
-        self.push(value, step, Loops::Interpret(node.op.clone(), types.collect()));
+        self.push(value, step, Loops::Host(work));
+        node.op.binds().iter().for_each(|symbol| _ = self.undefined.remove(symbol));
     }
 }

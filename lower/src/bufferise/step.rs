@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use graphc_ir::{Attention, Dim, Op, Type, Value};
+use graphc_ir::{Attention, Dim, Value};
 use graphc_plan::machine::{Argument, Kernel};
 use graphc_plan::{
-    Address, AttentionKernels, Axis, Epilogue, Indexed, Operand, Place, View, Widening,
+    Address, AttentionKernels, Axis, Epilogue, HostWork, Indexed, Operand, Place, View, Widening,
 };
 
 use crate::select::Instruction;
@@ -37,7 +37,7 @@ pub(crate) enum Loops {
         kernels: Box<AttentionKernels>,
     },
     Iota(Dim),
-    Interpret(Op, Vec<Type>),
+    Host(HostWork),
 }
 
 /// The fields are those of [`GemmLoop`](graphc_plan::GemmLoop).

@@ -53,6 +53,7 @@ pub(crate) fn fuse(graph: &Graph, context: &mut Context) -> Vec<Group> {
         row_readers: HashMap::new(),
         deferred: HashSet::new(),
         turns: 0,
+        barrier: 0,
     };
     for value in graph.computed_values().filter(|&x| !matches!(graph[x].op, Op::Input(..))) {
         let node = &graph[value];
@@ -95,6 +96,8 @@ struct Fuser<'a, 'settings> {
     /// Dequantisations, which wait for their first user.
     deferred: HashSet<Value>,
     turns: usize,
+    /// The turn in which a run-time symbol was last defined. Later nodes may involve it.
+    barrier: usize,
 }
 
 impl Fuser<'_, '_> {
@@ -167,12 +170,16 @@ impl Fuser<'_, '_> {
             Role::Standalone(kind) => (GroupKind::Standalone(kind), value),
             Role::Free => unreachable!("an alias needs no group"),
         };
-        if kind == GroupKind::Standalone(Standalone::Interpreted) {
-            let node = &self.graph[value];
+        let node = &self.graph[value];
+        let is_control = matches!(node.op, Op::Bind(_) | Op::Control(_) | Op::Result(..));
+        if kind == GroupKind::Standalone(Standalone::Host) && !is_control {
             let why = format!("there is none for {}, so the interpreter runs it", node.ty.dtype);
             self.context.refuse(node, format!("a kernel for {}", node.op.name()), why);
         }
         let (domain, turn) = (self.graph.shape(shaped).to_vec(), self.next_turn());
+        if !node.op.binds().is_empty() {
+            self.barrier = turn;
+        }
         self.groups.push(Group { kind, members: Vec::new(), domain, turn, is_unread: true });
         self.groups.len() - 1
     }
@@ -230,6 +237,8 @@ impl Fuser<'_, '_> {
         let runs_later = |source: usize| self.groups[source].turn > group.turn;
         if !is_allowed {
             Some("that fusion is switched off")
+        } else if group.turn < self.barrier {
+            Some("a size is found in between")
         } else if self.reads_alias(value, host) {
             Some("it reads the result through a view")
         } else if shape != group.domain && !is_per_row {

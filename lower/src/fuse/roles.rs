@@ -43,8 +43,8 @@ pub(crate) enum Standalone {
     RoiAlign(RoiAlign),
     /// An iota, or a vector of extents.
     Integers,
-    /// It has no kernel.
-    Interpreted,
+    /// The executor does it: a loop, a branch, a symbol's definition, or an op that has no kernel.
+    Host,
 }
 
 /// Whether a value is bytes as f32 for a depthwise conv alone, whose kernel then reads the bytes.
@@ -109,8 +109,9 @@ pub(super) fn role(graph: &Graph, value: Value) -> Role {
         }
         Op::RoiAlign(attributes) => Role::Standalone(Standalone::RoiAlign(attributes)),
         Op::Pool { .. } | Op::MatMul | Op::Conv { .. } | Op::Suppress => {
-            Role::Standalone(Standalone::Interpreted)
+            Role::Standalone(Standalone::Host)
         }
+        Op::Bind(_) | Op::Control(_) | Op::Result(..) => Role::Standalone(Standalone::Host),
     }
 }
 

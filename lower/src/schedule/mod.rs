@@ -77,6 +77,6 @@ fn work(
             let effort = &step.operands[0].axes[0].extent * Cost::PER_CYCLE;
             Ok((Work::Iota(first), Cost { arithmetic: None, effort }))
         }
-        Loops::Interpret(op, types) => Ok((Work::Interpret(op, types), Cost::default())),
+        Loops::Host(work) => Ok((Work::Host(work), Cost::default())),
     }
 }

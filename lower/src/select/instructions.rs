@@ -133,6 +133,9 @@ fn instruction(graph: &Graph, value: Value, context: &mut Context) -> Result<Ins
         | Op::NonMaxSuppression { .. }
         | Op::RoiAlign(_)
         | Op::Fft { .. }
+        | Op::Bind(_)
+        | Op::Control(_)
+        | Op::Result(..)
         | Op::Attention(_) => bail!(Internal, "{} can't be part of a program", node.op.name()),
     })
 }

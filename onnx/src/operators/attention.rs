@@ -181,14 +181,14 @@ impl Attend {
             capped = compute(b, (of(scores) / self.softcap).then(Tanh) * self.softcap)?;
         }
         let biased = compute(b, of(capped).plus(self.bias))?;
-        let mut scores = biased;
+        let mut logits = biased;
         if let Some(sink) = self.sink {
             let sink = b.cast(sink, b.dtype(q))?;
             let sink = along(b, sink, 1, 4)?;
             let sink = b.broadcast(sink, &[batch, heads, queries, Dim::ONE])?;
-            scores = b.concat(&[biased, sink], 3)?;
+            logits = b.concat(&[biased, sink], 3)?;
         }
-        let weights = softmax(b, scores, 3)?;
+        let weights = softmax(b, logits, 3)?;
         let weights = b.slice_axis(weights, 3, Span::whole(&keys))?;
         Ok(Steps { scores, capped, biased, weights })
     }

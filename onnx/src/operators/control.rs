@@ -1,15 +1,19 @@
-//! Branches and loops. A graph has no control flow, so branches are chosen and loops unrolled.
+//! Branches and loops. Each is an op, unless its body can't be a graph of its own: a branch is then
+//! chosen and a loop unrolled, with a graph break wherever data decides.
 
-use graphc_frontend::Tracer;
 use graphc_frontend::emit::{
-    axis_in, extent_of, filled, known_integer, pick, single, stack, stack_steps, trips,
+    axis_in, extent_of, filled, gather, known_integer, pick, reverse, single, stack, stack_steps,
+    trips,
 };
+use graphc_frontend::formula::{compute, of};
+use graphc_frontend::{Tracer, Trip};
+use graphc_heuristics::tuning::loops::LARGEST_EAGER_BRANCH;
 use graphc_ir::{DType, Dim, Result, Value, bail, ensure};
 use itertools::Itertools;
 
 use crate::call::{Call, Item};
 use crate::operator::{ANY, Operator, items};
-use crate::program::Body;
+use crate::program::{Body, Slot};
 use crate::replay::Replay;
 
 /// Also passes on the outputs of an inlined function.
@@ -20,100 +24,182 @@ const SCAN: &str = "body directions num_scan_inputs scan_input_axes scan_input_d
 
 pub const OPERATORS: &[Operator] = &[
     IDENTITY,
-    items("If", 1, "then_branch else_branch", branch).note("Each branch taken is compiled once."),
-    items("Loop", ANY, "body", repeat)
-        .note("Unrolled. Refused if data that the body computes decides when it ends."),
-    items("Scan", ANY, SCAN, scan).note("Unrolled. In opset 8, without `sequence_lens`."),
+    items("If", 1, "then_branch else_branch", branch),
+    items("Loop", ANY, "body", repeat).note("Unrolled if it changes a sequence."),
+    items("Scan", ANY, SCAN, scan).note("In opset 8, without `sequence_lens`."),
 ];
 
+fn tensors(items: &[Item]) -> Result<Vec<Value>> {
+    items.iter().map(Item::tensor).collect()
+}
+
+fn as_items(values: impl IntoIterator<Item = Value>) -> Vec<Item> {
+    values.into_iter().map(Item::Tensor).collect()
+}
+
 fn branch(replay: &mut Replay, call: &Call) -> Result<Vec<Item>> {
-    let holds = known_integer(replay.tracer, call.input(0)?)? != 0;
-    replay.block(call.require(if holds { "then_branch" } else { "else_branch" })?, Vec::new())
+    let condition = call.input(0)?;
+    let side = |holds| call.require::<&Body>(if holds { "then_branch" } else { "else_branch" });
+    let is_large = side(true)?.nodes.len().max(side(false)?.nodes.len()) > LARGEST_EAGER_BRANCH;
+    let is_chosen_now =
+        replay.tracer.is_decided(condition)? || (is_large && replay.tracer.is_flag(condition));
+    if !is_chosen_now {
+        let scope = replay.scope();
+        let body = |b: &mut Tracer, holds| tensors(&scope.block(b, side(holds)?, Vec::new())?);
+        if let Some(results) = replay.tracer.speculate(|b| b.branch(condition, body))? {
+            return Ok(as_items(results));
+        }
+    }
+    let holds = known_integer(replay.tracer, condition)? != 0;
+    replay.block(side(holds)?, Vec::new())
 }
 
-/// The state of a loop that is being unrolled.
-struct Unrolling<'a> {
+/// What a loop's body takes before and after its carried values, in the trip of an index. With no
+/// index, they only need their types.
+type Arguments<'a> = &'a dyn Fn(&mut Tracer, Option<Value>) -> Result<[Vec<Value>; 2]>;
+
+/// A Loop or a Scan.
+struct Repetition<'a> {
     body: &'a Body,
-    carried: Vec<Item>,
-    /// For each of the body's outputs after the carried ones, its value in each trip.
-    collected: Vec<Vec<Value>>,
-    trips: usize,
+    /// The most trips, as an i64 of rank 0.
+    count: Value,
+    arguments: Arguments<'a>,
+    /// How many of the body's inputs come before the carried values.
+    leading_inputs: usize,
+    /// Whether the body's first output is a condition, and if so whether that counts.
+    condition: Option<bool>,
+    initial: &'a [Item],
 }
 
-impl<'a> Unrolling<'a> {
-    fn new(body: &'a Body, carried: Vec<Item>) -> Result<Self> {
-        let Some(count) = body.outputs.len().checked_sub(carried.len()) else {
-            bail!(Invalid, "its body has too few outputs")
+impl Repetition<'_> {
+    /// The last carried values, and then the collected ones, each along a new first axis.
+    fn build(&self, replay: &mut Replay) -> Result<Vec<Item>> {
+        let outputs = usize::from(self.condition.is_some()) + self.initial.len();
+        ensure!(self.body.outputs.len() >= outputs, Invalid, "its body has too few outputs");
+        let scope = replay.scope();
+        // Converters carry weights and other constants, which the body must see for what they are.
+        let changing = (0..self.initial.len()).filter(|&at| !self.is_passed_on(at)).collect_vec();
+        let with = |values: &[Value]| {
+            let mut all = self.initial.to_vec();
+            changing.iter().zip(values).for_each(|(&at, &value)| all[at] = Item::Tensor(value));
+            all
         };
-        Ok(Self { body, carried, collected: vec![Vec::new(); count], trips: 0 })
-    }
-
-    /// Builds the body on `before`, the carried values and `after`.
-    fn trip(&mut self, replay: &mut Replay, before: &[Value], after: &[Value]) -> Result<()> {
-        let tensors = |values: &[Value]| values.iter().copied().map(Item::Tensor).collect_vec();
-        let inputs = [tensors(before), self.carried.clone(), tensors(after)].concat();
-        let mut outputs = replay.block(self.body, inputs)?;
-        for (list, output) in self.collected.iter_mut().zip(outputs.split_off(self.carried.len())) {
-            list.push(output.tensor()?);
-        }
-        (self.carried, self.trips) = (outputs, self.trips + 1);
-        Ok(())
-    }
-
-    /// With no trip, the body is still built once, to learn the types of what it would collect.
-    fn rehearse(&mut self, replay: &mut Replay, before: &[Value], after: &[Value]) -> Result<()> {
-        if self.trips == 0 && !self.collected.is_empty() {
-            let carried = self.carried.clone();
-            self.trip(replay, before, after)?;
-            (self.carried, self.trips) = (carried, 0);
-        }
-        Ok(())
-    }
-
-    /// The carried values, then each collection along its axis, backwards if its direction is 1.
-    fn finish(mut self, b: &mut Tracer, axes: &[i64], directions: &[i64]) -> Result<Vec<Item>> {
-        for (index, mut list) in self.collected.into_iter().enumerate() {
-            if directions.get(index) == Some(&1) {
-                list.reverse();
+        let body = |b: &mut Tracer, index, carried: &[Value]| {
+            let inputs = self.inputs(b, Some(index), with(carried))?;
+            let (goes_on, carried, collected) = self.split(scope.block(b, self.body, inputs)?)?;
+            let carried = changing.iter().map(|&at| carried[at].tensor()).try_collect()?;
+            Ok(Trip { carried, collected, goes_on })
+        };
+        let as_op = |b: &mut Tracer| {
+            let initial: Vec<_> =
+                changing.iter().map(|&at| self.initial[at].tensor()).try_collect()?;
+            b.run_loop(self.count, &initial, body)
+        };
+        match replay.tracer.speculate(as_op)? {
+            Some(results) => {
+                let (carried, collected) = results.split_at(changing.len());
+                Ok([with(carried), as_items(collected.iter().copied())].concat())
             }
-            let axis = axis_in(axes.get(index).copied().unwrap_or(0), b.rank(list[0]) + 1)?;
-            self.carried.push(Item::Tensor(stack_steps(b, &list, axis, self.trips)?));
+            None => self.unrolled(replay),
         }
-        Ok(self.carried)
+    }
+
+    /// Whether the body gives a carried value back just as it got it.
+    fn is_passed_on(&self, position: usize) -> bool {
+        let mut slot: Slot = self.body.outputs[usize::from(self.condition.is_some()) + position];
+        for node in self.body.nodes.iter().rev().filter(|node| node.operator.name == "Identity") {
+            let at = node.outputs.iter().position(|&output| output == slot);
+            slot = at.and_then(|at| node.inputs.get(at).copied()).unwrap_or(slot);
+        }
+        self.body.inputs.get(self.leading_inputs + position) == Some(&slot)
+    }
+
+    fn inputs(
+        &self,
+        b: &mut Tracer,
+        index: Option<Value>,
+        carried: Vec<Item>,
+    ) -> Result<Vec<Item>> {
+        let [before, after] = (self.arguments)(b, index)?.map(as_items);
+        Ok([before, carried, after].concat())
+    }
+
+    /// The condition, the carried values and the collected ones, among the body's outputs.
+    fn split(&self, mut outputs: Vec<Item>) -> Result<(Option<Value>, Vec<Item>, Vec<Value>)> {
+        let condition = self.condition.map(|counts| (counts, outputs.remove(0)));
+        let goes_on = condition.filter(|&(counts, _)| counts).map(|(_, item)| item.tensor());
+        let collected = tensors(&outputs.split_off(self.initial.len()))?;
+        Ok((goes_on.transpose()?, outputs, collected))
+    }
+
+    fn unrolled(&self, replay: &mut Replay) -> Result<Vec<Item>> {
+        let count = single(replay.tracer.integers(self.count)?)?;
+        let (mut carried, mut rows) = (self.initial.to_vec(), Vec::new());
+        while !replay.tracer.extents().at_most(&count, &rows.len().into()) {
+            trips(replay.tracer, &(rows.len() + 1).into())?;
+            let index = replay.tracer.extent(&rows.len().into(), DType::I64)?;
+            let inputs = self.inputs(replay.tracer, Some(index), carried)?;
+            let (goes_on, next, collected) = self.split(replay.block(self.body, inputs)?)?;
+            carried = next;
+            rows.push(collected);
+            if goes_on.map(|goes_on| known_integer(replay.tracer, goes_on)).transpose()? == Some(0)
+            {
+                break;
+            }
+        }
+        let steps = rows.len();
+        let collects =
+            self.body.outputs.len() - usize::from(self.condition.is_some()) - carried.len();
+        if steps == 0 && collects > 0 {
+            // The body is still built once, to learn the types of what it would collect.
+            let inputs = self.inputs(replay.tracer, None, carried.clone())?;
+            let (.., collected) = self.split(replay.block(self.body, inputs)?)?;
+            let b = &mut *replay.tracer;
+            rows.push(
+                collected
+                    .into_iter()
+                    .map(|x| filled(b, b.dtype(x), 0.0, &b.shape(x)))
+                    .try_collect()?,
+            );
+        }
+        for position in 0..collects {
+            let column = rows.iter().map(|row| row[position]).collect_vec();
+            carried.push(Item::Tensor(stack_steps(replay.tracer, &column, 0, steps)?));
+        }
+        Ok(carried)
     }
 }
 
 fn repeat(replay: &mut Replay, call: &Call) -> Result<Vec<Item>> {
-    let b = &mut *replay.tracer;
-    let count = call.optional(0).map(|count| single(b.integers(count)?)).transpose()?;
-    let condition = call.optional(1).map(|condition| known_integer(b, condition)).transpose()?;
-    ensure!(count.is_some() || condition.is_some(), Invalid, "it never ends");
-    let (mut goes_on, yes) = (condition != Some(0), b.scalar(DType::Bool, 1.0)?);
-
-    // The body sees its condition as the first of the carried values.
-    let carried = [&[Item::Tensor(yes)], call.items.get(2..).unwrap_or_default()].concat();
-    let mut state = Unrolling::new(call.require("body")?, carried)?;
-    loop {
-        let (b, done) = (&mut *replay.tracer, Dim::from(state.trips));
-        let number = b.extent(&done, DType::I64)?;
-        if !goes_on || count.as_ref().is_some_and(|count| b.extents().at_most(count, &done)) {
-            state.rehearse(replay, &[number], &[])?;
-            return Ok(state.finish(replay.tracer, &[], &[])?.split_off(1));
-        }
-        trips(b, &(done + 1))?;
-        state.trip(replay, &[number], &[])?;
-        let next = std::mem::replace(&mut state.carried[0], Item::Tensor(yes)).tensor()?;
-        if condition.is_some() {
-            let is_known = !replay.tracer.depends_on_data(next);
-            ensure!(is_known, Unsupported, "the number of its trips depends on data");
-            goes_on = known_integer(replay.tracer, next)? != 0;
-        }
+    let (b, condition) = (&mut *replay.tracer, call.optional(1));
+    ensure!(call.optional(0).is_some() || condition.is_some(), Invalid, "it never ends");
+    let count = call.optional(0).map_or_else(|| b.extent(&i64::MAX.into(), DType::I64), Ok)?;
+    let mut count = b.reshape(count, &[]).and_then(|count| b.cast(count, DType::I64))?;
+    if let Some(condition) = condition
+        && (!b.is_decided(condition)? || known_integer(b, condition)? == 0)
+    {
+        let starts = of(b.reshape(condition, &[])?).cast(DType::Bool);
+        count = compute(b, starts.select(count, 0.0))?;
     }
+    // A body only runs while its condition holds.
+    let arguments = |b: &mut Tracer, index: Option<Value>| {
+        let index = index.map_or_else(|| b.scalar(DType::I64, 0.0), Ok)?;
+        Ok([vec![index, b.scalar(DType::Bool, 1.0)?], Vec::new()])
+    };
+    let repetition = Repetition {
+        body: call.require("body")?,
+        count,
+        arguments: &arguments,
+        leading_inputs: 2,
+        condition: Some(condition.is_some()),
+        initial: call.items.get(2..).unwrap_or_default(),
+    };
+    repetition.build(replay)
 }
 
 fn scan(replay: &mut Replay, call: &Call) -> Result<Vec<Item>> {
     if call.opset() >= 9 {
-        return scan_once(replay, call, &call.all_inputs()?);
+        return scan_once(replay, call, &call.all_inputs()?).map(as_items);
     }
     // In opset 8 every tensor has a leading batch axis.
     call.refuse_input(0, "sequence_lens")?;
@@ -124,46 +210,50 @@ fn scan(replay: &mut Replay, call: &Call) -> Result<Vec<Item>> {
         let inputs: Vec<_> = inputs.try_collect()?;
         let outputs = scan_once(replay, call, &inputs)?;
         results.resize(outputs.len(), Vec::new());
-        for (list, output) in results.iter_mut().zip(outputs) {
-            list.push(output.tensor()?);
-        }
+        results.iter_mut().zip(outputs).for_each(|(list, output)| list.push(output));
     }
     results.iter().map(|list| stack(replay.tracer, list, 0).map(Item::Tensor)).collect()
 }
 
-fn scan_once(replay: &mut Replay, call: &Call, inputs: &[Value]) -> Result<Vec<Item>> {
-    let list = |name| call.get_or::<&[i64]>(name, &[]);
+fn scan_once(replay: &mut Replay, call: &Call, inputs: &[Value]) -> Result<Vec<Value>> {
+    let entry = |name, index: usize| {
+        Result::Ok(call.get_or::<&[i64]>(name, &[])?.get(index).copied().unwrap_or(0))
+    };
     let count: usize = call.require("num_scan_inputs")?;
     ensure!((1..=inputs.len()).contains(&count), Invalid, "num_scan_inputs is out of range");
     let (carried, scanned) = inputs.split_at(inputs.len() - count);
-    let directions = list(if call.opset() < 9 { "directions" } else { "scan_input_directions" })?;
+    let directions = if call.opset() < 9 { "directions" } else { "scan_input_directions" };
 
-    let (b, mut sequences, mut lengths) = (&mut *replay.tracer, Vec::new(), Vec::new());
+    let (b, mut sequences, mut length) = (&mut *replay.tracer, Vec::new(), None::<Dim>);
     for (index, &x) in scanned.iter().enumerate() {
-        let axis = axis_in(list("scan_input_axes")?.get(index).copied().unwrap_or(0), b.rank(x))?;
-        lengths.push(trips(b, &extent_of(b, x, axis as i64)?)?);
-        sequences.push((x, axis, directions.get(index) == Some(&1)));
-    }
-    ensure!(lengths.iter().all_equal(), Invalid, "its sequences differ in length");
-    let length = lengths[0];
-
-    let carried = carried.iter().copied().map(Item::Tensor).collect();
-    let mut state = Unrolling::new(call.require("body")?, carried)?;
-    for step in 0..length.max(1) {
-        let b = &mut *replay.tracer;
-        let element = |&(x, axis, is_reversed): &(Value, usize, bool)| {
-            if length > 0 {
-                return pick(b, x, axis, if is_reversed { length - 1 - step } else { step });
-            }
-            let mut shape = b.shape(x);
-            shape.remove(axis);
-            filled(b, b.dtype(x), 0.0, &shape)
-        };
-        let elements: Vec<_> = sequences.iter().map(element).try_collect()?;
-        match length {
-            0 => state.rehearse(replay, &[], &elements)?,
-            _ => state.trip(replay, &[], &elements)?,
+        let x = b.move_axis(x, axis_in(entry("scan_input_axes", index)?, b.rank(x))?, 0)?;
+        let own = extent_of(b, x, 0)?;
+        if !b.extents().equal(length.get_or_insert(own.clone()), &own) {
+            bail!(Invalid, "its sequences differ in length");
         }
+        sequences.push(if entry(directions, index)? == 1 { reverse(b, x, 0)? } else { x });
     }
-    state.finish(replay.tracer, list("scan_output_axes")?, list("scan_output_directions")?)
+    let arguments = |b: &mut Tracer, index: Option<Value>| {
+        let element = |&x: &Value| match index {
+            Some(index) => gather(b, x, 0, index),
+            None => filled(b, b.dtype(x), 0.0, &b.shape(x)[1..]),
+        };
+        Ok([Vec::new(), sequences.iter().map(element).try_collect()?])
+    };
+    let repetition = Repetition {
+        body: call.require("body")?,
+        count: b.extent(&length.unwrap_or_default(), DType::I64)?,
+        arguments: &arguments,
+        leading_inputs: 0,
+        condition: None,
+        initial: &as_items(carried.iter().copied()),
+    };
+    let (mut results, b) = (tensors(&repetition.build(replay)?)?, &mut *replay.tracer);
+    for (index, x) in results[carried.len()..].iter_mut().enumerate() {
+        if entry("scan_output_directions", index)? == 1 {
+            *x = reverse(b, *x, 0)?;
+        }
+        *x = b.move_axis(*x, 0, axis_in(entry("scan_output_axes", index)?, b.rank(*x))?)?;
+    }
+    Ok(results)
 }

@@ -1,12 +1,10 @@
-//! Linear attention: a recurrence whose state is a matrix for each head. It is unrolled.
+//! Linear attention: a recurrence whose state is a matrix for each head.
 
-use graphc_frontend::Tracer;
-use graphc_frontend::emit::{
-    extent_of, filled, insert_axis, pick, pinned, shape_of, stack_steps, trips,
-};
+use graphc_frontend::emit::{extent_of, gather, insert_axis, pinned, remove_axis, shape_of};
 use graphc_frontend::formula::{compute, of};
+use graphc_frontend::{Tracer, Trip};
 use graphc_ir::Function::Exp;
-use graphc_ir::{DType, Dim, Result, Span, Value};
+use graphc_ir::{DType, Result, Value};
 
 use super::attention::{merge_heads, repeat_heads, score_scale, split_heads};
 use crate::call::Call;
@@ -54,13 +52,14 @@ pub fn attend_linearly(
 
     let state_type = b.dtype(call.optional(3).unwrap_or(query));
     let state = compute(b, call.optional(3).map_or(of(0.0), of).cast(DType::F32))?;
-    let mut state = b.broadcast(state, &[batch.clone(), heads.into(), head_size, width.clone()])?;
-    let mut outputs =
-        vec![filled(b, DType::F32, 0.0, &[batch, readers.clone(), Dim::ZERO, width])?];
-    let (steps, mut states) = (trips(b, &steps)?, Vec::new());
-    for step in 0..steps {
-        let row = |b: &mut Tracer, x| b.slice_axis(x, 2, Span::new(step, 1));
-        let column = |b: &mut Tracer, x| pick(b, x, 2, step).and_then(|x| insert_axis(b, x, 3));
+    let state = b.broadcast(state, &[batch, heads.into(), head_size, width])?;
+    let count = b.extent(&steps, DType::I64)?;
+    let all = b.run_loop(count, &[state], |b, step, carried| {
+        let vector =
+            |b: &mut Tracer, x, axis| gather(b, x, 2, step).and_then(|x| insert_axis(b, x, axis));
+        let (row, column) =
+            (|b: &mut Tracer, x| vector(b, x, 2), |b: &mut Tracer, x| vector(b, x, 3));
+        let mut state = carried[0];
         if let Some(decay) = decay {
             let kept = of(column(b, decay)?).then(Exp);
             state = compute(b, of(state) * kept)?;
@@ -72,17 +71,18 @@ pub fn attend_linearly(
         }
         let update = of(column(b, k)?) * written;
         state = compute(b, of(state) + update)?;
-        states.push(state);
         let (asked, read) = (row(b, q)?, repeat_heads(b, state, &readers)?);
-        outputs.push(b.matmul(asked, read)?);
-    }
-    let y = b.concat(&outputs, 2)?;
+        let answer = b.matmul(asked, read)?;
+        let collected =
+            [remove_axis(b, answer, 2)?].into_iter().chain(call.wants(2).then_some(state));
+        Ok(Trip { carried: vec![state], collected: collected.collect(), goes_on: None })
+    })?;
+    let y = b.move_axis(all[1], 0, 2)?;
     let y = of(merge_heads(b, y)?).scaled(scale).cast(b.dtype(query));
-    let mut results = vec![compute(b, y)?, b.cast(state, state_type)?];
-    if call.wants(2) {
-        states.resize(steps.max(1), state);
-        let all = stack_steps(b, &states, 1, steps)?;
-        results.push(b.cast(all, state_type)?);
+    let mut results = vec![compute(b, y)?, b.cast(all[0], state_type)?];
+    if let Some(&states) = all.get(2) {
+        let states = b.move_axis(states, 0, 1)?;
+        results.push(b.cast(states, state_type)?);
     }
     Ok(results)
 }

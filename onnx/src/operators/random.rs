@@ -1,4 +1,4 @@
-//! Random numbers, as a hash of the seed, the run, the node and the element's position.
+//! Random numbers, as a hash of the seed, the run, the node, the trip and the element's position.
 
 use std::f64::consts::TAU;
 
@@ -60,6 +60,9 @@ fn draw(b: &mut Tracer, call: &Call, shape: &[Dim]) -> Result<[Formula; 2]> {
     for index in [b.draw_symbol(Model::RUN), b.next_draw().into()] {
         let index = b.extent(&index, DType::I64)?;
         bits = split_mix(b, bits, index)?;
+    }
+    for trip in b.trip_indices() {
+        bits = split_mix(b, bits, trip)?;
     }
     let positions = iota(b, shape.iter().product::<Dim>(), 0, 1)?;
     let positions = b.reshape(positions, shape)?;

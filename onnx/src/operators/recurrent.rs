@@ -1,12 +1,12 @@
-//! Recurrent layers. The inputs of all steps are projected at once, and the rest is unrolled.
+//! Recurrent layers. The inputs of all steps are projected at once, and the rest is a loop.
 
-use graphc_frontend::Tracer;
 use graphc_frontend::emit::{
-    along, cut, cut_evenly, extent_of, filled, pick, shape_of, stack, stack_steps, swap_last,
-    trips, widen,
+    along, cut, cut_evenly, extent_of, filled, gather, pick, reverse, shape_of, stack, swap_last,
+    widen,
 };
 use graphc_frontend::formula::{Formula, compute, of};
-use graphc_ir::{Result, Value, ensure};
+use graphc_frontend::{Tracer, Trip};
+use graphc_ir::{DType, Result, Value, ensure};
 use itertools::Itertools;
 
 use super::activation::activation;
@@ -15,8 +15,6 @@ use super::indexing::checked_lengths;
 use super::linear_attention::linear_attention;
 use crate::call::Call;
 use crate::operator::{Operator, many};
-
-const UNROLLED: &str = "Unrolled, so each sequence length is compiled.";
 
 macro_rules! attributes {
     ($own:literal) => {
@@ -28,23 +26,19 @@ macro_rules! attributes {
 }
 
 pub const OPERATORS: &[Operator] = &[
-    many("RNN", 6, attributes!(""), |b, call| layer(b, call, Cell::Plain)).note(UNROLLED),
-    many("GRU", 6, attributes!("linear_before_reset"), |b, call| layer(b, call, Cell::Gru))
-        .note(UNROLLED),
-    many("LSTM", 8, attributes!("input_forget"), |b, call| layer(b, call, Cell::Lstm))
-        .note(UNROLLED),
+    many("RNN", 6, attributes!(""), |b, call| layer(b, call, Cell::Plain)),
+    many("GRU", 6, attributes!("linear_before_reset"), |b, call| layer(b, call, Cell::Gru)),
+    many("LSTM", 8, attributes!("input_forget"), |b, call| layer(b, call, Cell::Lstm)),
     many("DynamicQuantizeLSTM", 12, attributes!("input_forget"), |b, call| {
         layer(b, call, Cell::Lstm)
     })
-    .microsoft()
-    .note(UNROLLED),
+    .microsoft(),
     many(
         "LinearAttention",
         6,
         "chunk_size kv_num_heads q_num_heads scale update_rule v_num_heads",
         linear_attention,
-    )
-    .note(UNROLLED),
+    ),
 ];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -259,10 +253,11 @@ fn layer(b: &mut Tracer, call: &Call, cell: Cell) -> Result<Vec<Value>> {
     let x = b.move_axis(x, major, 0)?;
     let [steps, batch, _] = shape_of(b, x)?;
     let [_, recurrence] = GateWeights::of(b, call, 0)?;
-    let (steps, shape) = (trips(b, &steps)?, [batch, extent_of(b, recurrence.matrix, 0)?]);
+    let (count, shape) =
+        (b.extent(&steps, DType::I64)?, [batch, extent_of(b, recurrence.matrix, 0)?]);
     let zeros = filled(b, b.dtype(x), 0.0, &shape)?;
     let column = |lengths| {
-        let lengths = checked_lengths(b, lengths, &steps.into())?;
+        let lengths = checked_lengths(b, lengths, &steps)?;
         along(b, lengths, 0, 2)
     };
     let lengths = call.optional(4).map(column).transpose()?;
@@ -276,28 +271,30 @@ fn layer(b: &mut Tracer, call: &Call, cell: Cell) -> Result<Vec<Value>> {
             let given = own_part(b, call.optional(position), major, index)?;
             b.broadcast(given.unwrap_or(zeros), &shape)
         };
-        let mut state: Vec<_> = (5..5 + states).map(initial).try_collect()?;
-        let mut shown = vec![zeros; steps.max(1)];
-        for step in (0..steps).map(|step| if is_reversed { steps - 1 - step } else { step }) {
-            let input = pick(b, projection, 0, step)?;
-            let mut next = direction.step(b, cell, input, &state)?;
-            shown[step] = next[0];
+        let initial: Vec<_> = (5..5 + states).map(initial).try_collect()?;
+        let mut state = b.run_loop(count, &initial, |b, trip, state| {
+            let step = if is_reversed { compute(b, of(&steps - 1) - trip)? } else { trip };
+            let input = gather(b, projection, 0, step)?;
+            let mut carried = direction.step(b, cell, input, state)?;
+            let mut shown = carried[0];
             if let Some(lengths) = lengths {
-                let is_live = compute(b, of(lengths).above(step))?;
-                shown[step] = compute(b, of(is_live).select(next[0], 0.0))?;
-                for (new, &old) in next.iter_mut().zip(&state) {
+                let is_live = compute(b, of(lengths).above(of(step).cast(b.dtype(lengths))))?;
+                shown = compute(b, of(is_live).select(shown, 0.0))?;
+                for (new, &old) in carried.iter_mut().zip(state) {
                     *new = compute(b, of(is_live).select(*new, old))?;
                 }
             }
-            state = next;
-        }
+            Ok(Trip { carried, collected: vec![shown], goes_on: None })
+        })?;
+        let shown = state.remove(states);
+        let shown = if is_reversed { reverse(b, shown, 0)? } else { shown };
         if let Some(lengths) = lengths {
             // An empty sequence ends in zeros, not in its initial state.
             for last in &mut state {
                 *last = compute(b, of(lengths).above(0.0).select(*last, 0.0))?;
             }
         }
-        results[0].push(stack_steps(b, &shown, major, steps)?);
+        results[0].push(b.move_axis(shown, 0, major)?);
         results[1..].iter_mut().zip(state).for_each(|(list, last)| list.push(last));
     }
     let join = |(output, directions): (usize, &Vec<Value>)| {

@@ -159,7 +159,7 @@ fn top_k(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {
         // Detectors take the lesser of a bound and what they found, which must not recompile.
         Some(count) if b.depends_on_data(count) => {
             let count = b.reshape(count, &[])?;
-            b.data_extent(count)?
+            b.count(count, b.guess(Some(&extent_of(b, x, axis as i64)?)))?
         }
         Some(count) => single(b.integers(count)?)?,
         None => call.require::<usize>("k")?.into(),

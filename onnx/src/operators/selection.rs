@@ -23,11 +23,11 @@ pub const OPERATORS: &[Operator] = &[
     one("NonMaxSuppression", 5, "center_point_box", suppress),
 ];
 
-/// The sum of a vector of counts, as an extent.
-fn total(b: &mut Tracer, counts: Value) -> Result<Dim> {
+/// The sum of a vector of counts, which is at most `most`, as an extent.
+fn total(b: &mut Tracer, counts: Value, most: &Dim) -> Result<Dim> {
     let total = b.reduce(Sum, counts, &[0])?;
     let total = b.reshape(total, &[])?;
-    b.data_extent(total)
+    b.count(total, b.guess(Some(most)))
 }
 
 /// The sum of truths or counts up to each one, itself included, along the last axis.
@@ -43,7 +43,7 @@ fn true_positions(b: &mut Tracer, x: Value) -> Result<Value> {
     let length = extent_of(b, mask, 0)?;
     let is_short = b.extents().at_most(&length, &i32::MAX.into());
     let ones = b.cast(mask, if is_short { DType::I32 } else { DType::I64 })?;
-    let count = total(b, ones)?;
+    let count = total(b, ones, &length)?;
     // Bytes are sorted in linear time, and ties keep their order.
     let bytes = as_ordered(b, mask)?;
     let positions = b.add(Op::Sort { axis: 0, descending: true, count: None }, &[bytes])?;
@@ -141,9 +141,9 @@ fn unique(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {
 }
 
 /// For runs of these lengths, one after another: each element's run, and its position in that.
-fn enumerate_runs(b: &mut Tracer, lengths: Value) -> Result<[Value; 2]> {
+fn enumerate_runs(b: &mut Tracer, lengths: Value, most: &Dim) -> Result<[Value; 2]> {
     let lengths = flattened(b, lengths)?;
-    let total = total(b, lengths)?;
+    let total = total(b, lengths, most)?;
     let ends = running_count(b, lengths)?;
     let none = filled(b, DType::I64, 0.0, &[&total + 1])?;
     let ones = filled(b, DType::I64, 1.0, &b.shape(ends))?;
@@ -159,12 +159,12 @@ fn enumerate_runs(b: &mut Tracer, lengths: Value) -> Result<[Value; 2]> {
 fn places(b: &mut Tracer, most: Value, count: &Dim) -> Result<Dim> {
     if b.depends_on_data(most) {
         let most = compute(b, of(most).clamp(0.0, count))?;
-        return b.data_extent(most);
+        return b.count(most, b.guess(Some(count)));
     }
     let most = single(b.integers(most)?)?;
-    let most = b.extents().max(&most, &Dim::ZERO);
+    let most = b.max(&most, &Dim::ZERO)?;
     let is_few = most.as_usize().is_some_and(|most| most <= MOST_SPARE_BOXES);
-    Ok(if is_few && count.as_constant().is_none() { most } else { b.extents().min(&most, count) })
+    if is_few && count.as_constant().is_none() { Ok(most) } else { b.min(&most, count) }
 }
 
 fn suppress(b: &mut Tracer, call: &Call) -> Result<Value> {
@@ -189,7 +189,7 @@ fn suppress(b: &mut Tracer, call: &Call) -> Result<Value> {
         counts = of(least).then(IsNan).select(0.0, counts);
     }
     let counts = compute(b, counts)?;
-    let [rows, ranks] = enumerate_runs(b, counts)?;
+    let [rows, ranks] = enumerate_runs(b, counts, &(&batch * &classes * &places))?;
     let positions = compute(b, of(rows) * (places + 1) + ranks + 1.0)?;
     let kept = flattened(b, kept)?;
     let kept = gather(b, kept, 0, positions)?;

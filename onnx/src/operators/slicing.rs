@@ -1,9 +1,11 @@
 //! Operators that cut parts out of a tensor, or add borders to it.
 
 use graphc_frontend::Tracer;
-use graphc_frontend::emit::{axes_in, cut, extent_of, gather, iota, share};
+use graphc_frontend::emit::{
+    as_indices, axes_in, cut, extent_of, flattened, gather, iota, pick, pinned, share,
+};
 use graphc_frontend::formula::{compute, of};
-use graphc_ir::{DType, Dim, Extents, Result, Span, Type, Value, bail, ensure};
+use graphc_ir::{DType, Dim, Op, Result, Span, Type, Value, bail, ensure};
 use itertools::{Itertools, izip};
 
 use super::arithmetic::floored_remainder;
@@ -26,43 +28,107 @@ fn axes_or_first(axes: Option<Vec<i64>>, count: usize, rank: usize) -> Result<Ve
     axes_in(&axes, rank)
 }
 
+/// One end of a slice.
+#[derive(Clone)]
+enum Bound {
+    Known(Dim),
+    /// An i64 of rank 0.
+    Data(Value),
+}
+
 /// The Slice operator.
 pub fn slice(b: &mut Tracer, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
-    let (Some(starts), Some(ends)) =
-        (listed_dims(b, call, "starts", 1)?, listed_dims(b, call, "ends", 2)?)
-    else {
-        bail!(Invalid, "it needs starts and ends")
-    };
+    let (starts, ends) = (bounds(b, call, "starts", 1)?, bounds(b, call, "ends", 2)?);
     let axes = axes_or_first(listed(b, call, "axes", 3)?, starts.len(), b.rank(x))?;
     let steps = listed(b, call, "steps", 4)?.unwrap_or_else(|| vec![1; starts.len()]);
     ensure!([ends.len(), steps.len()] == [starts.len(); 2], Invalid, "its lists differ in length");
     ensure!(!steps.contains(&0), Invalid, "a step is 0");
     let mut spans = b.graph().shape(x).iter().map(Span::whole).collect_vec();
     for (axis, start, end, step) in izip!(axes, starts, ends, steps) {
-        spans[axis] = span(b.extents(), &spans[axis].count, [start, end], step);
+        let step = step.clamp(-Type::MAX_ELEMENTS, Type::MAX_ELEMENTS);
+        spans[axis] = span(b, &spans[axis].count, [start, end], step)?;
     }
     b.slice(x, spans)
 }
 
+fn bounds(b: &mut Tracer, call: &Call, name: &str, input: usize) -> Result<Vec<Bound>> {
+    match call.optional(input) {
+        Some(list) => bounds_in(b, list),
+        None => {
+            Ok(call.require::<&[i64]>(name)?.iter().map(|&at| Bound::Known(at.into())).collect())
+        }
+    }
+}
+
+fn bounds_in(b: &mut Tracer, list: Value) -> Result<Vec<Bound>> {
+    if !b.depends_on_data(list) {
+        return Ok(b.integers(list)?.into_iter().map(Bound::Known).collect());
+    }
+    let node = &b.graph()[list];
+    if node.op == (Op::Concat { axis: 0 }) && b.joins_lists(list) {
+        return node.operands.clone().into_iter().map(|x| bounds_in(b, x)).flatten_ok().collect();
+    }
+    let list = flattened(b, list).and_then(|list| as_indices(b, list))?;
+    let (count, most) = (pinned(b, &extent_of(b, list, 0)?)?, b.graph().limits().rank);
+    ensure!(count <= most, Invalid, "it has bounds for {count} axes");
+    (0..count).map(|position| pick(b, list, 0, position).map(Bound::Data)).collect()
+}
+
 /// The part of an axis between two bounds, which count from the end if negative and are clamped.
-fn span(extents: &mut Extents, extent: &Dim, [start, end]: [Dim; 2], step: i64) -> Span {
-    let step = step.clamp(-Type::MAX_ELEMENTS, Type::MAX_ELEMENTS);
+fn span(b: &mut Tracer, extent: &Dim, [start, end]: [Bound; 2], step: i64) -> Result<Span> {
     let highest = if step > 0 { extent.clone() } else { extent - 1 };
-    let mut place = |bound: Dim, lowest: Dim| {
-        // No extent is this large, so "to the end" needs no guard.
-        let at = match bound.as_constant() {
-            Some(Type::MAX_ELEMENTS..) => return highest.clone(),
-            Some(at) if at <= -Type::MAX_ELEMENTS => lowest,
-            _ if extents.at_most(&Dim::ZERO, &bound) => bound,
-            _ => extents.max(&(bound + extent), &lowest),
-        };
-        extents.min(&at, &highest)
+    let start = placed(b, start, extent, [&Dim::ZERO, &highest])?;
+    let end = placed(b, end, extent, [&Dim::from(if step > 0 { 0 } else { -1 }), &highest])?;
+    let formula = |bound: &Bound| match bound {
+        Bound::Known(dim) => of(dim),
+        Bound::Data(value) => of(*value),
     };
-    let start = place(start, Dim::ZERO);
-    let end = place(end, if step > 0 { Dim::ZERO } else { Dim::from(-1) });
-    let length = extents.max(&((end - &start) * step.signum()), &Dim::ZERO);
-    Span { start, count: length.div_ceil(step.abs()), step }
+    if let (Bound::Known(start), Bound::Known(end)) = (&start, &end) {
+        let length = b.max(&((end - start) * step.signum()), &Dim::ZERO)?;
+        return Ok(Span { start: start.clone(), count: length.div_ceil(step.abs()), step });
+    }
+
+    let [low, high] = if step > 0 { [&start, &end] } else { [&end, &start] }.map(formula);
+    let count =
+        compute(b, ((high - low).max(0.0) + Dim::from(step.abs() - 1)) / Dim::from(step.abs()))?;
+    let start = match start {
+        Bound::Known(start) => start,
+        Bound::Data(start) => {
+            let guess = if step > 0 { 0 } else { b.graph().extents().hint(&highest).max(0) };
+            compute(b, of(start).max(0.0)).and_then(|start| b.count(start, guess))?
+        }
+    };
+    let most = if step > 0 { extent - &start } else { &start + 1 };
+    let guess = b.guess(Some(&most.div_ceil(step.abs()))).min(b.graph().extents().hint(extent));
+    Ok(Span { start, count: b.count(count, guess)?, step })
+}
+
+/// The position that a bound stands for, within a range.
+fn placed(
+    b: &mut Tracer,
+    bound: Bound,
+    extent: &Dim,
+    [lowest, highest]: [&Dim; 2],
+) -> Result<Bound> {
+    let bound = match bound {
+        Bound::Known(bound) => bound,
+        Bound::Data(bound) => {
+            let at = of(bound).below(0.0).select(of(bound) + extent, bound);
+            return compute(b, at.max(lowest).min(highest)).map(Bound::Data);
+        }
+    };
+    // No extent is this large, so "to the end" needs no guard.
+    let at = match bound.as_constant() {
+        Some(Type::MAX_ELEMENTS..) => return Ok(Bound::Known(highest.clone())),
+        Some(at) if at <= -Type::MAX_ELEMENTS => lowest.clone(),
+        _ if b.extents().at_most(&Dim::ZERO, &bound) => bound,
+        _ if lowest == &Dim::ZERO && highest == extent => {
+            return b.max(&(bound + extent), lowest).map(Bound::Known);
+        }
+        _ => b.max(&(bound + extent), lowest)?,
+    };
+    b.min(&at, highest).map(Bound::Known)
 }
 
 fn split(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {

@@ -40,7 +40,7 @@ fn doubling(again: &str, count: i64) -> proto::Model {
 }
 
 #[test]
-fn loops_are_unrolled_until_their_count_or_condition_ends_them() {
+fn loops_go_on_until_their_count_or_condition_ends_them() {
     let cases = [
         ("again = Identity c", 4, &[0, 1, 2, 3][..]),
         ("again = Identity c", 0, &[]),
@@ -53,12 +53,27 @@ fn loops_are_unrolled_until_their_count_or_condition_ends_them() {
 }
 
 #[test]
-fn loops_without_a_known_end_are_refused() {
-    let x = [floats(&[], &[1.0])];
-    assert_refused(doubling("again = Less x twice", 5).run(&x), &["Loop node", "depends on data"]);
-    let (endless, mut limits) = (doubling("again = Identity c", i64::MAX), Limits::default());
+fn data_may_end_a_loop() {
+    let run = |x| doubling("again = Less x twice", 3).run(&[floats(&[], &[x])]).unwrap();
+    assert_eq!(run(1.0), [floats(&[], &[8.0]), vector(&[0, 1, 2])]);
+    assert_eq!(run(-1.0), [floats(&[], &[-2.0]), vector(&[0])]);
+}
+
+#[test]
+fn a_loop_that_changes_a_sequence_is_unrolled_up_to_a_limit() {
+    let body = graph([node("more = SequenceInsert all x")], "c more").parameters("i c all");
+    let nodes = [
+        node("none = SequenceEmpty"),
+        node("parts = Loop count yes none").subgraph("body", body),
+        node("y = ConcatFromSequence parts").int("axis", 0),
+    ];
+    let graph =
+        graph(nodes, "y").constant("count", integers(&[], &[51])).constant("yes", truth(true));
+    let (model, x) = (graph.input("x", F32, "1").model().load().unwrap(), [floats(&[1], &[2.0])]);
+    assert_eq!(run(&model, &x).unwrap().outputs, [floats(&[51], &[2.0; 51])]);
+    let mut limits = Limits::default();
     limits.unrolling = 50;
-    assert_refused(run_within(&endless.load().unwrap(), &x, limits), &["the 50 that are unrolled"]);
+    assert_refused(run_within(&model, &x, limits), &["the 50 that are unrolled"]);
 }
 
 #[test]
@@ -86,15 +101,15 @@ fn sequences_live_inside_a_model() {
 
 #[test]
 fn a_later_segment_reuses_earlier_work_and_serves_every_count() {
-    let nodes = [node("t = Floor x"), node("at = NonZero t"), node("y = Gather t at")];
-    let model = graph(nodes, "y").input("x", F32, "4").model().load().unwrap();
-    let Outcome { outputs, segments } =
-        run(&model, &[floats(&[4], &[0.5, 2.5, 0.0, 7.0])]).unwrap();
-    assert_eq!(outputs, [floats(&[1, 2], &[2.0, 7.0])]);
+    let nodes = [node("t = Floor x"), node("n = Cast t").int("to", 7), node("y = Expand t n")];
+    let model = graph(nodes, "y").input("x", F32, "1").model().load().unwrap();
+    let Outcome { outputs, segments } = run(&model, &[floats(&[1], &[2.5])]).unwrap();
+    assert_eq!(outputs, [floats(&[2], &[2.0, 2.0])]);
     let [_, last] = &segments[..] else { panic!("there are {} segments", segments.len()) };
     let is_floor = |&value: &_| matches!(last[value].op, Op::Map(Function::Floor, _));
     assert!(!last.live_values().iter().any(is_floor));
-    assert!((0..=4).all(|count| serves(last, &[("data 1", count)])));
+    let [symbol] = Vec::from_iter(last.extents().symbols().keys())[..] else { panic!("{last}") };
+    assert!((0..=4).all(|count| serves(last, &[(symbol, count)])));
 }
 
 #[test]

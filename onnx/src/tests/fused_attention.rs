@@ -62,7 +62,9 @@ fn all_layers_share_their_graph_breaks_and_the_lengths_stay_symbolic() {
     };
     let deep = segments(4);
     assert_eq!(deep.len(), segments(1).len());
-    assert!(serves(deep.last().unwrap(), &[("past", 0), ("new", 7), ("data 1", 7)]));
+    let last = deep.last().unwrap();
+    let total = last.extents().symbols().keys().find(|name| name.starts_with("data")).unwrap();
+    assert!(serves(last, &[("past", 0), ("new", 7), (total, 7)]));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use graphc_frontend::{Bindings, BreakKind, Model};
+use graphc_frontend::{Bindings, Model};
 use graphc_ir::{DType, Dim, Graph, Limits, Result, Sizes, Tensor, interpret};
 use prost::Message;
 use prost::bytes::Bytes;
@@ -216,22 +216,20 @@ pub fn run_within(model: &Model, inputs: &[Tensor], limits: Limits) -> Result<Ou
         segment.graph.verify()?;
         let inputs: Vec<_> =
             segment.graph.inputs().iter().map(|(name, _)| given[name].clone()).collect();
-        let outputs = interpret::run(&segment.graph, &inputs, &bindings.size_hints)?;
+        let outputs = interpret::run_binding(&segment.graph, &inputs, &mut bindings.size_hints)?;
         segments.push(segment.graph.clone());
         let Some(graph_break) = segment.graph_break else {
             return Ok(Outcome { outputs, segments });
         };
-        if graph_break.kind == BreakKind::Contents {
-            bindings.earlier.contents.insert(graph_break.name, outputs[0].clone());
-        } else {
-            bindings
-                .size_hints
-                .insert(graph_break.name.as_str().into(), outputs[0].to_integers()?[0]);
-            bindings
-                .earlier
-                .extents
-                .insert(graph_break.name.clone(), Dim::symbol(graph_break.name));
-        }
+        let (earlier, (contents, sizes)) =
+            (&mut bindings.earlier, graph_break.resolve(outputs[0].clone())?);
+        earlier.contents.insert(graph_break.name, contents);
+        earlier
+            .extents
+            .extend(sizes.iter().map(|(own, _)| (own.clone(), Dim::symbol(own.clone()))));
+        earlier.defined.extend(segment.graph.extents().run_time().iter().cloned());
+        earlier.speculation = segment.speculation;
+        bindings.size_hints.extend(sizes);
         for ((name, _), tensor) in segment.graph.outputs().iter().zip(outputs).skip(1) {
             bindings.earlier.live_values.insert(name.clone());
             given.insert(name.clone(), tensor);

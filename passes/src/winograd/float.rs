@@ -12,6 +12,8 @@ use graphc_ir::{Builder, DType, Dim, Graph, Op, Reduction, Result, Span, Value};
 use super::Layer;
 use super::transform::{INPUTS, RESULTS};
 
+use crate::Context;
+
 /// How much greater than a pixel's own inputs those of its patch may be.
 const MOST_CONTRAST: f64 = 64.0;
 
@@ -20,8 +22,9 @@ const MOST_GAIN: f64 = 36_100.0;
 
 /// The values that reach a comparison or the like with no matmul or conv on the way. A direct conv
 /// gives equal windows equal results, which such an op may count on.
-pub(super) fn compared_values(graph: &Graph) -> HashSet<Value> {
-    let mut compared = HashSet::new();
+pub(crate) fn compared_values(graph: &Graph, context: &Context) -> HashSet<Value> {
+    let outputs = graph.outputs().iter().map(|&(_, output)| output);
+    let mut compared = HashSet::from_iter(outputs.filter(|_| context.are_outputs_compared));
     for value in graph.live_values().into_iter().rev() {
         let node = &graph[value];
         let passes_on = match node.op {

@@ -16,6 +16,7 @@ use graphc_heuristics::tuning::winograd::{
 use graphc_ir::{Builder, DType, Dim, Function, Graph, Op, Result, Span, Value, Window};
 use graphc_plan::machine::Caches;
 
+pub(crate) use self::float::compared_values;
 use self::transform::{INPUTS, RESULTS};
 use crate::{Context, GemmSelector, Precision, Settings, matching};
 
@@ -31,7 +32,7 @@ struct Layer {
 }
 
 pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
-    let (mut layers, compared) = (BTreeMap::new(), float::compared_values(graph));
+    let (mut layers, compared) = (BTreeMap::new(), compared_values(graph, context));
     let formats = GemmSelector::new(graph, context.settings);
     for value in graph.computed_values() {
         let Some(layer) = Layer::of(graph, value, context.settings, &formats) else { continue };

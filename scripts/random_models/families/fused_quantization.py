@@ -10,12 +10,14 @@ from ..family import family
 from ..tolerance import EXACT, REQUANTIZED, ROUNDED, SUMMED, Error
 
 
-def codes(g: Draft, dtype: DType, shape: list[int], fed: float = 1.0) -> Tensor:
-    return g.data(dtype, shape, within=limits(dtype), fed=fed)
+def codes(g: Draft, dtype: DType, shape: list[int]) -> Tensor:
+    return g.data(dtype, shape, within=limits(dtype), fed=1.0)
 
 
 def weights(g: Draft, dtype: DType, shape: list[int]) -> Tensor:
-    return codes(g, dtype, shape, 0.15)
+    # Without VNNI, ONNX Runtime saturates the sum of two products of larger signed weights.
+    within = (-64, 64) if dtype == I8 and len(shape) > 1 else limits(dtype)
+    return g.data(dtype, shape, within=within, fed=0.15)
 
 
 def scales(g: Draft, shape: list[int], size: float = 0.02, dtype: DType = F32) -> Tensor:

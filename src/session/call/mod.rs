@@ -7,8 +7,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use graphc_frontend::BreakKind;
-use graphc_ir::{DType, Result, Sizes, Symbol, ensure, error};
+use graphc_heuristics::tuning::memory::CALLS_PER_TRIM;
+use graphc_ir::{DType, Result, Sizes, Symbol, error};
 use graphc_runtime::Workspace;
 
 pub(super) use self::start::Roles;
@@ -61,7 +61,11 @@ impl<'data> SessionCall<'_, 'data> {
         let mut frame = idle.unwrap_or_else(new_frame);
         let outcome = self.run_in(&mut frame, sink, watcher);
         self.drop_provisional();
-        lock(&self.session.idle).push(frame);
+        let mut idle = lock(&self.session.idle);
+        idle.push(frame);
+        if (self.session.calls.fetch_add(1, Ordering::Relaxed) + 1).is_multiple_of(CALLS_PER_TRIM) {
+            idle.iter_mut().for_each(|frame| frame.workspace.trim());
+        }
         outcome
     }
 
@@ -74,8 +78,8 @@ impl<'data> SessionCall<'_, 'data> {
     fn run_in(
         &mut self,
         frame: &mut Frame,
-        sink: Option<Sink>,
-        watcher: Option<&mut dyn Watcher>,
+        mut sink: Option<Sink>,
+        mut watcher: Option<&mut dyn Watcher>,
     ) -> Result<()> {
         self.locate(frame)?;
         if let Some([(_, run), (_, seed)]) = &mut frame.draws {
@@ -86,22 +90,38 @@ impl<'data> SessionCall<'_, 'data> {
             *seed = bits as i64 & i64::MAX;
         }
         self.start(frame)?;
-        self.bind(frame)?;
-        let mut progress = Progress::default();
-        (self.run_segments(frame, &mut progress, sink, watcher))
-            .map_err(|error| blame(self.session, &self.request(frame, &progress), error))
+        let (mut demoted, mut has_restarted) = (self.session.cache.demoted(), false);
+        loop {
+            self.bind(frame)?;
+            let mut progress = Progress::new(demoted.clone());
+            let Err(error) = self.run_segments(frame, &mut progress, &mut sink, &mut watcher)
+            else {
+                // A call that fails all the same says nothing about the guesses.
+                if has_restarted {
+                    self.session.cache.demote(&demoted);
+                }
+                return Ok(());
+            };
+            match error.mispredicted_site().filter(|&site| !demoted.contains(site)) {
+                Some(site) => _ = Arc::make_mut(&mut demoted).insert(site.clone()),
+                None => return Err(blame(self.session, &self.request(frame, &progress), error)),
+            }
+            tracing::debug!("the call begins again: {error}");
+            watcher.iter_mut().for_each(|watcher| watcher.restart());
+            has_restarted = true;
+        }
     }
 
     fn run_segments(
         &mut self,
         frame: &mut Frame,
         progress: &mut Progress,
-        sink: Option<Sink>,
-        mut watcher: Option<&mut dyn Watcher>,
+        sink: &mut Option<Sink>,
+        watcher: &mut Option<&mut dyn Watcher>,
     ) -> Result<()> {
-        let last = self.run_to_last_segment(frame, progress, &mut watcher)?;
-        match (sink, &mut watcher) {
-            (Some(sink), _) => self.run_segment(&last, frame, progress, sink, &mut watcher),
+        let last = self.run_to_last_segment(frame, progress, watcher)?;
+        match (sink, watcher) {
+            (Some(sink), watcher) => self.run_segment(&last, frame, progress, sink, watcher),
             (None, Some(watcher)) => {
                 let inputs =
                     self.segment_inputs(&last, &frame.inputs, &frame.input_places, progress);
@@ -129,19 +149,15 @@ impl<'data> SessionCall<'_, 'data> {
             let Some(graph_break) = &compiled.graph_break else { return Ok(compiled) };
 
             let mut outputs = Outputs::default();
-            self.run_segment(&compiled, frame, progress, Sink::New(&mut outputs), watcher)?;
-            let (name, Tensor(answer)) = outputs.0.remove(0);
-            progress
-                .live_values
-                .extend(outputs.0.into_iter().map(|(name, tensor)| (name, tensor.0)));
-            if graph_break.kind == BreakKind::Contents {
-                progress.contents.insert(name, answer);
-            } else {
-                let extent = answer.to_integers()?[0];
-                ensure!(extent >= 0, Input, "the data gives an extent of {extent}");
-                frame.sizes.insert(name.as_str().into(), extent);
-                progress.extents.push(name);
-            }
+            self.run_segment(&compiled, frame, progress, &mut Sink::New(&mut outputs), watcher)?;
+            let (name, Tensor(condition)) = outputs.0.remove(0);
+            let (contents, extents) = graph_break.resolve(condition)?;
+            progress.contents.insert(name, contents);
+            progress.extents.extend(extents.iter().map(|(symbol, _)| symbol.clone()));
+            frame.sizes.extend(extents);
+            progress.defined.extend(compiled.artifact.extents.run_time().iter().cloned());
+            progress.live_values.extend(outputs.0.into_iter().map(|(name, x)| (name, x.0)));
+            progress.previous = Some(compiled);
         }
     }
 

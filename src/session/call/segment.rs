@@ -1,7 +1,9 @@
 //! Running one segment of a call: finding the memory of its inputs and outputs, and filling those.
 
 use graphc_driver::Artifact;
-use graphc_ir::{DType, ErrorKind, List, Result, bail, ensure, error, interpret};
+use graphc_ir::{
+    DType, ErrorKind, List, Result, Sizes, bail, byte_count, ensure, error, interpret,
+};
 use graphc_runtime::{Snapshot, Workspace};
 
 use super::{Frame, SessionCall};
@@ -38,19 +40,18 @@ impl SessionCall<'_, '_> {
         compiled: &Compiled,
         frame: &mut Frame,
         progress: &Progress,
-        mut sink: Sink,
+        sink: &mut Sink,
         watcher: &mut Option<&mut dyn Watcher>,
     ) -> Result<()> {
         frame.check_live_values(&compiled.artifact, progress)?;
-        frame.find_output_types(&compiled.artifact)?;
-        if let Err(error) = self.allocate(compiled, frame, &mut sink) {
+        if let Err(error) = self.allocate(compiled, frame, sink) {
             if error.kind() != ErrorKind::Limit {
                 return Err(error);
             }
             // The memory that is held for later calls may be just what this one lacks.
             frame.workspace = Workspace::default();
             lock(&self.session.idle).clear();
-            self.allocate(compiled, frame, &mut sink)?;
+            self.allocate(compiled, frame, sink)?;
         }
 
         let Frame { workspace, inputs, input_places, input_addresses, output_addresses, .. } =
@@ -60,6 +61,7 @@ impl SessionCall<'_, '_> {
         if let Some(watcher) = watcher {
             watcher.segment(compiled, &inputs().collect::<Vec<_>>(), sizes)?;
         }
+        let mut interpreted = (Vec::new(), Sizes::new());
         if let Some(executable) = &compiled.executable {
             input_addresses.clear();
             input_addresses.extend(inputs().map(|view| view.bytes.as_ptr().expose_provenance()));
@@ -82,12 +84,31 @@ impl SessionCall<'_, '_> {
         } else {
             let graph = &compiled.artifact.provenance.optimised;
             let tensors = inputs().map(|view| view.copied()).collect::<Result<Vec<_>>>()?;
-            for (result, &address) in
-                interpret::run(graph, &tensors, sizes)?.iter().zip(&*output_addresses)
-            {
-                let (bytes, target) =
-                    (result.bytes(), std::ptr::with_exposed_provenance_mut(address));
-                // SAFETY: as above, and the interpreter's results have their nodes' types.
+            interpreted.1.clone_from(sizes);
+            interpreted.0 = interpret::run_binding(graph, &tensors, &mut interpreted.1)?;
+        }
+
+        let is_native = compiled.executable.is_some();
+        let found = if is_native { frame.workspace.sizes() } else { &interpreted.1 };
+        for symbol in compiled.artifact.extents.run_time() {
+            frame.sizes.insert(symbol.clone(), found[symbol]);
+        }
+        if compiled.has_late_outputs() {
+            frame.find_output_types(&compiled.artifact)?;
+            self.place_outputs(compiled, frame, sink)?;
+        }
+        if !is_native || compiled.has_late_outputs() {
+            for (position, &address) in frame.output_addresses.iter().enumerate() {
+                let (dtype, shape) = frame.output_type(position);
+                let all = interpreted
+                    .0
+                    .get(position)
+                    .map_or_else(|| frame.workspace.output(position), |x| x.bytes());
+                let (bytes, target) = (
+                    &all[..byte_count(dtype, shape)?],
+                    std::ptr::with_exposed_provenance_mut(address),
+                );
+                // SAFETY: `place_outputs` found or made a tensor of this type there.
                 unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) };
             }
         }
@@ -102,8 +123,11 @@ impl SessionCall<'_, '_> {
         Ok(())
     }
 
-    /// Finds or makes all the memory that a segment writes to.
+    /// Finds or makes the memory that a segment writes to, as far as its size is known.
     fn allocate(&mut self, compiled: &Compiled, frame: &mut Frame, sink: &mut Sink) -> Result<()> {
+        if !compiled.has_late_outputs() {
+            frame.find_output_types(&compiled.artifact)?;
+        }
         self.lay_out_state(compiled, frame)?;
         let sizes = if self.state.is_some() { &frame.sizes_and_capacities } else { &frame.sizes };
         // This enforces the memory limit, so it comes before any output is allocated.
@@ -113,10 +137,7 @@ impl SessionCall<'_, '_> {
             }
             None => interpret::check_memory(&compiled.artifact.provenance.optimised, sizes)?,
         }
-        if let Sink::New(outputs) = sink {
-            outputs.0.clear();
-        }
-        self.place_outputs(compiled, frame, sink)
+        if compiled.has_late_outputs() { Ok(()) } else { self.place_outputs(compiled, frame, sink) }
     }
 
     /// Lays each state tensor out as the segment expects it.
@@ -163,6 +184,9 @@ impl SessionCall<'_, '_> {
             )?;
         }
 
+        if let Sink::New(outputs) = sink {
+            outputs.0.clear();
+        }
         frame.output_addresses.clear();
         for (position, (name, _)) in compiled.artifact.outputs.iter().enumerate() {
             let (dtype, shape) = frame.output_type(position);

@@ -157,8 +157,12 @@ impl SessionCall<'_, '_> {
     fn try_out(&mut self, frame: &mut Frame, start: &Start, known: &mut Roles) -> Result<Start> {
         self.fill(frame, start)?;
         self.bind(frame)?;
-        let mut progress = Progress::default();
+        let mut progress = Progress::new(self.session.cache.demoted());
         let last = self.run_to_last_segment(frame, &mut progress, &mut None)?;
+        let extents = &last.artifact.extents;
+        frame
+            .sizes
+            .extend(extents.run_time().iter().map(|own| (own.clone(), extents.symbols()[own])));
         frame.find_output_types(&last.artifact)?;
         let end = |axis: &StateAxis| frame.output_type(axis.output).1.get(axis.index).copied();
         let ends: Start = start.keys().map(|axis| (*axis, end(axis).unwrap_or(0))).collect();

@@ -1,5 +1,6 @@
 //! Random graphs. Each grows by a few *moves*: single ops, or whole patterns that passes look for.
 
+mod control;
 mod gemms;
 mod images;
 mod ops;
@@ -54,6 +55,9 @@ const MOVES: &[(usize, Move)] = &[
     (2, Generator::spelled_row_quantization),
     (1, Generator::rotary),
     (6, Generator::attention),
+    (3, Generator::looped),
+    (1, Generator::branched),
+    (3, Generator::sized_by_data),
 ];
 
 struct Generator {
@@ -65,6 +69,8 @@ struct Generator {
     outputs: Vec<Value>,
     /// Whether the current move is to be a near miss of its pattern.
     is_spoiled: bool,
+    /// The number of bodies around it.
+    depth: usize,
 }
 
 pub fn graph(seed: u64) -> Graph {
@@ -74,12 +80,8 @@ pub fn graph(seed: u64) -> Graph {
     let mut declare = |name: &str| b.extents().declare(name.into(), rng.i64(2..20));
     let symbols: Vec<_> = ["m", "n"].into_iter().take(count).map(&mut declare).collect();
     b.input("sizes", Type::new(DType::U8, &symbols)).unwrap();
-    let mut generator =
-        Generator { b, rng, symbols, pool: Vec::new(), outputs: Vec::new(), is_spoiled: false };
-    let mut moves = generator.rng.usize(1..7);
-    while moves > 0 {
-        moves -= usize::from(generator.make_a_move().is_ok());
-    }
+    let mut generator = Generator::new(b, rng, symbols, 0);
+    generator.make_moves(6);
     let Generator { b, pool, mut outputs, .. } = generator;
     let mut live = b.graph().ancestors(outputs.iter().copied(), |_| false);
     for value in pool.into_iter().rev() {
@@ -92,6 +94,17 @@ pub fn graph(seed: u64) -> Graph {
 }
 
 impl Generator {
+    fn new(b: Builder, rng: Rng, symbols: Vec<Dim>, depth: usize) -> Self {
+        Self { b, rng, symbols, pool: Vec::new(), outputs: Vec::new(), is_spoiled: false, depth }
+    }
+
+    fn make_moves(&mut self, most: usize) {
+        let mut moves = self.rng.usize(1..=most);
+        while moves > 0 {
+            moves -= usize::from(self.make_a_move().is_ok());
+        }
+    }
+
     fn make_a_move(&mut self) -> Result<()> {
         let weighted: Vec<_> =
             MOVES.iter().flat_map(|&(weight, make)| std::iter::repeat_n(make, weight)).collect();
@@ -205,6 +218,8 @@ impl Generator {
 
     fn input(&mut self, dtype: DType, shape: &[Dim]) -> Result<Value> {
         self.check_size(shape)?;
+        let is_known = !shape.iter().any(|dim| self.b.graph().extents().is_run_time(dim));
+        ensure!(is_known, Invalid, "no input has a size that the run gives");
         let name = format!("x{}", self.b.graph().inputs().len());
         self.b.input(&name, Type::new(dtype, shape))
     }
