@@ -1,7 +1,15 @@
 """A tensor-graph compiler for CPUs, with ONNX Runtime's interface: ``import graphc as ort``."""
 
 from . import _native
-from ._errors import CancelledError, Error, FileError, InputError, LimitError, ModelError, UnsupportedError
+from ._errors import (
+    CancelledError,
+    Error,
+    FileError,
+    InputError,
+    LimitError,
+    ModelError,
+    UnsupportedError,
+)
 from ._options import (
     ExecutionMode,
     GraphOptimizationLevel,

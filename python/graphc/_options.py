@@ -1,4 +1,4 @@
-"""ONNX Runtime's settings. All but the number of threads and ``terminate`` are accepted and have no effect."""
+"""ONNX Runtime's settings. Only the number of threads and ``terminate`` have an effect."""
 
 from __future__ import annotations
 

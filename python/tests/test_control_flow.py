@@ -40,7 +40,8 @@ def compilations(model, feeds):
 def test_recurrent_layers_take_any_length(model_of, cell, gates, has_lengths):
     model = model_of(
         f"""g (float[t, 2, 5] x, int32[2] n) => (float[t, 2, 2, 8] y, float[2, 2, 8] h) {{
-        y, h = {cell}<hidden_size=8, direction="bidirectional">(x, w, r, b {", n" * has_lengths}) }}""",
+        y, h = {cell}<hidden_size=8, direction="bidirectional">
+            (x, w, r, b {", n" * has_lengths}) }}""",
         w=normal(2, 8 * gates, 5),
         r=normal(2, 8 * gates, 8) / 8,
         b=normal(2, 16 * gates),
@@ -85,8 +86,9 @@ def test_a_body_slices_by_data_and_branches(model_of):
             go = Identity(c) j = Unsqueeze(i, first) l = Add(j, one)
             from = Gather(offsets, j) to = Gather(offsets, l) bag = Slice(x, from, to)
             has_rows = Less(from, to)
-            o = If(has_rows) <then_branch = t () => (float[4] p) { p = ReduceMax<keepdims=0>(bag, first) },
-                              else_branch = e () => (float[4] q) { q = Identity(blank) }> }> }""",
+            o = If(has_rows) <
+                then_branch = t () => (float[4] p) { p = ReduceMax<keepdims=0>(bag, first) },
+                else_branch = e () => (float[4] q) { q = Identity(blank) }> }> }""",
         one=i64(1),
         yes=YES,
         first=i64([0]),

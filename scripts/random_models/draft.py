@@ -1,7 +1,7 @@
 """A graph while a family draws it.
 
 A family is replayed for each run of a session. Its choices and weights come out the same each time,
-while its symbolic dimensions and its data differ. So every choice takes one draw, whatever its range.
+while its symbolic dimensions and its data differ. So each choice is one draw, whatever its range.
 """
 
 from __future__ import annotations

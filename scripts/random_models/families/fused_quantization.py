@@ -10,8 +10,8 @@ from ..family import family
 from ..tolerance import EXACT, REQUANTIZED, ROUNDED, SUMMED, Error
 
 
-def codes(g: Draft, dtype: DType, shape: list[int]) -> Tensor:
-    return g.data(dtype, shape, within=limits(dtype), fed=1.0)
+def codes(g: Draft, dtype: DType, shape: list[int], fed: float = 1.0) -> Tensor:
+    return g.data(dtype, shape, within=limits(dtype), fed=fed)
 
 
 def weights(g: Draft, dtype: DType, shape: list[int]) -> Tensor:

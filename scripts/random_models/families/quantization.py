@@ -121,7 +121,7 @@ def matmul_integer(g: Draft, name: str) -> None:
 def requantized(
     g: Draft, x: Tensor, w: Tensor, channels: Sequence[int], depth: int
 ) -> list[Tensor]:
-    """The eight inputs of a quantised matmul or conv, with an output scale that seldom saturates."""
+    """The eight inputs of a quantised matmul or conv, whose output scale seldom saturates."""
     return [
         *(x, scale(g), zero_point(g, x)),
         *(w, scale(g, channels), zero_point(g, w, channels)),
@@ -145,6 +145,9 @@ def integer_conv(g: Draft, name: str) -> None:
     else:
         channels = g.pick([], kernel[:1])
         g.distrust(Oracle.REFERENCE, x.rank != 4)
+        if x.rank != 4 and w.dtype == I8:
+            # Without VNNI, ONNX Runtime saturates the sum of two products of larger weights.
+            w = g.data(I8, kernel, within=(-64, 64), fed=0.15)
         inputs = requantized(g, x, w, channels, math.prod(kernel[1:]))
         g.op(name, *inputs, g.maybe(g.weight(I32, kernel[:1], within=(-9999, 9999))), **named)
 

@@ -55,6 +55,7 @@ def resize(g: Draft, name: str) -> None:
     if placement == "tf_crop_and_resize":
         starts, ends = ([g.real(*span) for _ in range(2)] for span in ((-0.2, 0.4), (0.6, 1.2)))
         region = g.constant(listed([0, 0], starts) + listed([1, 1], ends), F32)
+        g.distrust(Oracle.RUNTIME, any(sizes_in_f32 == extents))
     factors = g.constant(listed([1, 1], scales), F32)
     if g.chance(0.4):
         wanted = [max(1.0, n * scale // 1) for n, scale in zip(x.shape[2:], scales, strict=True)]
