@@ -4,10 +4,13 @@ pub mod mutate;
 
 use std::collections::BTreeMap;
 
-use graphc_frontend::{Bindings, Model, BreakKind, Segment};
-use graphc_ir::{Dim, ErrorKind, Graph, Limits, Op, Result, Sizes, Tensor, ensure, interpret};
+use graphc_frontend::{Bindings, Model, Segment};
+use graphc_ir::{
+    Dim, ErrorKind, Graph, Limits, Op, Result, Sizes, Tensor, cancellable, ensure, interpret,
+};
 
 const MOST_SEGMENTS: usize = 8;
+const MOST_STEPS: usize = 20_000;
 
 /// Limits under which no input takes long.
 pub fn limits() -> Limits {
@@ -19,7 +22,9 @@ pub fn limits() -> Limits {
 /// Specialises a model with its named extents open, and interprets it. It may be refused, but not
 /// for breaking one of graphc's own rules.
 pub fn exercise(model: &Model) {
-    if let Err(error) = run_segments(model) {
+    // A loop may never end.
+    let mut steps = 0..MOST_STEPS;
+    if let Err(error) = cancellable(move || steps.next().is_none(), || run_segments(model)) {
         assert_ne!(error.kind(), ErrorKind::Internal, "{error}");
     }
 }
@@ -32,20 +37,18 @@ fn run_segments(model: &Model) -> Result<()> {
     let mut bindings = Bindings { shapes, size_hints, limits: limits(), ..Bindings::default() };
     let mut live_values = BTreeMap::new();
     for _ in 0..MOST_SEGMENTS {
-        let Segment { graph, graph_break } = model.specialise(&bindings)?;
+        let Segment { graph, graph_break, speculation } = model.specialise(&bindings)?;
         graph.verify()?;
-        let mut outputs = run(&graph, model.inputs.len(), &live_values)?;
+        let mut sizes = graph.extents().symbols().clone();
+        let mut outputs = run(&graph, model.inputs.len(), &live_values, &mut sizes)?;
         let Some(graph_break) = graph_break else { break };
-        let (answer, earlier) = (outputs.remove(0), &mut bindings.earlier);
-        if graph_break.kind == BreakKind::Contents {
-            earlier.contents.insert(graph_break.name, answer);
-        } else {
-            let count = answer.to_integers()?[0];
-            if count < 0 {
-                break;
-            }
-            earlier.extents.insert(graph_break.name, count.into());
-        }
+        let (contents, extents) = graph_break.resolve(outputs.remove(0))?;
+        let earlier = &mut bindings.earlier;
+        earlier.contents.insert(graph_break.name, contents);
+        earlier.extents.extend(extents.into_iter().map(|(name, size)| (name, size.into())));
+        earlier.defined.extend(graph.extents().run_time().iter().cloned());
+        earlier.speculation = speculation;
+        bindings.size_hints = sizes;
         live_values.extend(graph.outputs()[1..].iter().map(|(name, _)| name.clone()).zip(outputs));
         earlier.live_values = live_values.keys().cloned().collect();
     }
@@ -53,8 +56,12 @@ fn run_segments(model: &Model) -> Result<()> {
 }
 
 /// Interprets a segment. The first `own` inputs are made up, and the others are `live_values`.
-fn run(graph: &Graph, own: usize, live_values: &BTreeMap<String, Tensor>) -> Result<Vec<Tensor>> {
-    let sizes = graph.extents().symbols();
+fn run(
+    graph: &Graph,
+    own: usize,
+    live_values: &BTreeMap<String, Tensor>,
+    sizes: &mut Sizes,
+) -> Result<Vec<Tensor>> {
     interpret::check_memory(graph, sizes)?;
     for node in graph.values().map(|value| &graph[value]) {
         // Nothing limits time, and these windows can be far larger than any tensor.
@@ -74,5 +81,6 @@ fn run(graph: &Graph, own: usize, live_values: &BTreeMap<String, Tensor>) -> Res
         Tensor::from_integers(ty.dtype, &shape.unwrap_or_default(), [1, 0, 2].into_iter().cycle())
     });
     let live_values = graph.inputs()[own..].iter().map(|(name, _)| Ok(live_values[name].clone()));
-    interpret::run(graph, &made_up.chain(live_values).collect::<Result<Vec<_>>>()?, sizes)
+    let inputs = made_up.chain(live_values).collect::<Result<Vec<_>>>()?;
+    interpret::run_binding(graph, &inputs, sizes)
 }
