@@ -28,6 +28,12 @@ impl Extracted {
         self.outputs.iter().map(|&output| self.builder.graph()[output].ty.clone()).collect()
     }
 
+    /// Gives an output of one element the shape `[1]`.
+    pub fn make_vector(&mut self, position: usize) -> Result<()> {
+        self.outputs[position] = self.builder.reshape(self.outputs[position], &[Dim::ONE])?;
+        Ok(())
+    }
+
     /// The value of `dim` at the size hints.
     pub fn hint(&self, dim: &Dim) -> i64 {
         self.builder.graph().extents().hint(dim)

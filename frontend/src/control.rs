@@ -18,6 +18,8 @@ pub struct Trip {
     pub collected: Vec<Value>,
     /// A bool that ends the loop once it is false.
     pub goes_on: Option<Value>,
+    /// The positions of the carried values that it only writes. Not even their types matter to it.
+    pub ignored: Vec<usize>,
 }
 
 /// What tracing a body has shown of one carried value.
@@ -26,6 +28,8 @@ struct Carried {
     initial: Value,
     /// For each axis that changes from trip to trip, its size hint.
     changing: BTreeMap<usize, i64>,
+    /// Whether it starts with rank 0, and has the shape `[1]` after that.
+    is_loose: bool,
 }
 
 /// A loop's body, or what must change before it is traced again.
@@ -52,7 +56,11 @@ impl Tracer {
             false => Some(single(self.integers(count)?).and_then(|n| self.max(&n, &Dim::ZERO))?),
         };
         let count = most.as_ref().map_or(Ok(count), |most| self.extent(most, DType::I64))?;
-        let carried = initial.iter().map(|&initial| Carried { initial, changing: BTreeMap::new() });
+        let carried = initial.iter().map(|&initial| Carried {
+            initial,
+            changing: BTreeMap::new(),
+            is_loose: false,
+        });
         let (mut carried, mut captured) = (Vec::from_iter(carried), Vec::new());
         let (body, dtypes, is_while) = loop {
             let attempt = self.trace_trip(most.as_ref(), &mut carried, &mut captured, &mut body)?;
@@ -99,30 +107,35 @@ impl Tracer {
         self.know_as(index, vec![dim])?;
         self.sites.trips.push((index, symbol.clone()));
         let mut parameters = vec![index];
-        for Carried { initial, changing } in &*carried {
+        for Carried { initial, changing, is_loose } in &*carried {
             let mut ty = self.graph()[*initial].ty.clone();
             for (&axis, &hint) in changing {
                 let symbol = self.sites.next_name("carried");
                 self.sites.from_data.insert(symbol.clone());
                 ty.shape[axis] = self.extents().declare(symbol, hint);
             }
-            parameters.push(self.parameter(ty)?);
+            let parameter = self.parameter(ty)?;
+            self.sites.loose.extend(is_loose.then_some(parameter));
+            parameters.push(parameter);
         }
 
-        let Trip { carried: mut next, collected, goes_on } = body(self, index, &parameters[1..])?;
+        let Trip { carried: mut next, collected, goes_on, ignored } =
+            body(self, index, &parameters[1..])?;
         let is_local =
             |dim: &Dim| dim.mentions(&|symbol| !mark.extents.symbols().contains_key(symbol));
-        let roots =
-            next.iter().chain(&collected).chain(&goes_on).copied().chain(self.graph().binders());
-        let read = self.graph().ancestors(roots, |value| value.index() < mark.len);
         let (mut placeholders, mut has_changed) = (Vec::new(), false);
         for (position, (own, next)) in carried.iter_mut().zip(&mut next).enumerate() {
             let parameter = parameters[1 + position];
             let [before, after] = [parameter, *next].map(|x| self.graph()[x].ty.clone());
             if (before.dtype, before.rank()) != (after.dtype, after.rank()) {
-                let is_unused =
-                    read.binary_search(&parameter).is_err() && !after.shape.iter().any(is_local);
-                ensure!(is_unused, Unsupported, "it carries {before}, which becomes {after}");
+                let is_ignored = ignored.contains(&position) && !after.shape.iter().any(is_local);
+                let gains_an_axis = before.dtype == after.dtype && are_loose(&before, &after);
+                ensure!(
+                    is_ignored || gains_an_axis,
+                    Unsupported,
+                    "it carries {before}, which becomes {after}"
+                );
+                own.is_loose = !is_ignored;
                 placeholders.push((position, after));
                 continue;
             }
@@ -140,12 +153,19 @@ impl Tracer {
         }
         if has_changed || !placeholders.is_empty() {
             self.rewind(&mark);
-            // Converters start a value that the body only writes from any placeholder.
+            // Converters start a value from a placeholder of another type, which one trip replaces.
             for (position, Type { dtype, shape }) in placeholders {
                 let runs = most.is_some_and(|most| self.extents().at_most(&Dim::ONE, most));
-                let is_first = carried[position].changing.is_empty();
-                ensure!(runs && is_first, Unsupported, "a carried value changes its type");
-                carried[position].initial = filled(self, dtype, 0.0, &shape)?;
+                let own = &mut carried[position];
+                ensure!(
+                    runs && own.changing.is_empty(),
+                    Unsupported,
+                    "a carried value changes its type"
+                );
+                own.initial = match own.is_loose {
+                    true => self.reshape(own.initial, &shape)?,
+                    false => filled(self, dtype, 0.0, &shape)?,
+                };
             }
             return Ok(Attempt::Again);
         }
@@ -157,6 +177,7 @@ impl Tracer {
             let scalar = self.reshape(goes_on, &[])?;
             condition = Some(self.cast(scalar, DType::Bool)?);
         }
+        self.check_firm(next.iter().chain(&collected))?;
         let dtypes = next.iter().chain(&collected).map(|&x| self.dtype(x)).collect();
         let outputs = Vec::from_iter(next.into_iter().chain(collected).chain(condition));
         let body = self.close_body(&mark, (&parameters, Some(&symbol)), &outputs, captured)?;
@@ -175,12 +196,22 @@ impl Tracer {
         let mut side = |holds| {
             let mark = self.open_body();
             let outputs = body(self, holds)?;
+            self.check_firm(&outputs)?;
             let dtypes = Vec::from_iter(outputs.iter().map(|&output| self.dtype(output)));
             Result::Ok((self.close_body(&mark, (&[], None), &outputs, &mut captured)?, dtypes))
         };
-        let [(yes, dtypes), (no, others)] = [side(true)?, side(false)?];
+        let [(mut yes, dtypes), (mut no, others)] = [side(true)?, side(false)?];
         ensure!(dtypes == others, Unsupported, "its branches give different types");
 
+        let mut loose = Vec::new();
+        for (position, (own, other)) in
+            yes.output_types().iter().zip(&no.output_types()).enumerate()
+        {
+            if self.sites.depth > 0 && (are_loose(own, other) || are_loose(other, own)) {
+                [&mut yes, &mut no].into_iter().try_for_each(|side| side.make_vector(position))?;
+                loose.push(position);
+            }
+        }
         let (mut binds, mut results) = (Vec::new(), yes.output_types());
         for (result, other) in results.iter_mut().zip(no.output_types()) {
             ensure!(result.rank() == other.rank(), Unsupported, "it gives {result} or {other}");
@@ -190,12 +221,31 @@ impl Tracer {
                 }
             }
         }
-        self.add_control(
-            (Flow::If, vec![yes, no]),
-            [&[condition], &captured],
-            (results, &dtypes),
-            binds,
-        )
+        let (bodies, operands) = ((Flow::If, vec![yes, no]), [&[condition][..], &captured]);
+        let results = self.add_control(bodies, operands, (results, &dtypes), binds)?;
+        self.sites.loose.extend(loose.into_iter().map(|position| results[position]));
+        Ok(results)
+    }
+
+    /// Whether `value` has the shape `[1]` here, but may really have rank 0. Some converters take the
+    /// two for the same. Such a value stays within its body, where nothing must tell them apart.
+    pub fn is_loose(&self, value: Value) -> bool {
+        self.sites.loose.contains(&value)
+    }
+
+    /// Says that `result` is an elementwise function of `operands`, and so may be loose too.
+    pub fn pass_on_looseness(&mut self, operands: &[Value], result: Value) {
+        let vectors = Vec::from_iter(operands.iter().filter(|&&operand| self.rank(operand) > 0));
+        if !vectors.is_empty() && vectors.into_iter().all(|&vector| self.is_loose(vector)) {
+            self.sites.loose.insert(result);
+        }
+    }
+
+    /// Fails if one of `values` is [loose](Self::is_loose).
+    pub fn check_firm<'a>(&self, values: impl IntoIterator<Item = &'a Value>) -> Result<()> {
+        let are_firm = !values.into_iter().any(|&value| self.is_loose(value));
+        ensure!(are_firm, Unsupported, "a value's rank depends on data");
+        Ok(())
     }
 
     /// Whether `dim`, which is from a body that has ended, means nothing outside it.
@@ -250,4 +300,8 @@ impl Tracer {
         self.sites.depth == 0
             && graph.ancestors([value], |x| graph[x].is_constant).into_iter().all(is_small)
     }
+}
+
+fn are_loose(scalar: &Type, vector: &Type) -> bool {
+    scalar.rank() == 0 && vector.shape == [Dim::ONE]
 }

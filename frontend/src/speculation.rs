@@ -40,6 +40,7 @@ pub(crate) struct Sites {
     /// The number of enclosing bodies.
     pub depth: usize,
     pub draws: i64,
+    pub loose: HashSet<Value>,
     extremes: HashMap<(Function, Dim, Dim), Dim>,
 }
 

@@ -116,12 +116,37 @@ impl<'a> Replay<'a> {
         let inputs = self.read_all(&node.inputs)?;
         let call = Call::new(self.program, node, &inputs);
         let results = (self.dispatch)(self, &call)?;
+        self.follow_loose_values(node, &inputs, &results)?;
         let count = results.len();
         let mut rest = node.outputs.iter().skip(count);
         ensure!(rest.all(|&slot| slot == ABSENT), Unsupported, "only {count} output(s) can be had");
         for (&slot, result) in node.outputs.iter().zip(results).filter(|&(&slot, _)| slot != ABSENT)
         {
             self.slots[slot] = result;
+        }
+        Ok(())
+    }
+
+    /// Sees that only operators which can't tell read a value [of uncertain rank](Tracer::is_loose).
+    fn follow_loose_values(
+        &mut self,
+        node: &Node,
+        inputs: &[Item],
+        results: &[Item],
+    ) -> Result<()> {
+        let is_loose = |item: &Item| matches!(*item, Item::Tensor(x) if self.tracer.is_loose(x));
+        if !inputs.iter().any(is_loose) {
+            return Ok(());
+        }
+        let operands = Vec::from_iter(inputs.iter().filter_map(|item| item.tensor().ok()));
+        match node.operator.name {
+            // These read a condition, or give the very same values.
+            "If" | "Identity" => {}
+            "Cast" | "Not" | "And" | "Or" | "Xor" | "Add" | "Sub" | "Mul" | "Div" | "Min"
+            | "Max" | "Less" | "Greater" | "Equal" | "Where" => {
+                self.tracer.pass_on_looseness(&operands, results[0].tensor()?);
+            }
+            _ => self.tracer.check_firm(&operands)?,
         }
         Ok(())
     }

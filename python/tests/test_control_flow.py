@@ -129,6 +129,27 @@ def test_branches_may_differ_in_shape_and_even_in_rank(model_of):
         assert compilations(model, [{"x": normal(3)} for _ in range(20)]) <= most
 
 
+@pytest.mark.parametrize(("seen", "count"), [("Add(total, one)", 1), ("Shape(total)", 3)])
+def test_a_body_may_take_a_scalar_for_a_vector_of_one_unless_it_can_tell(model_of, seen, count):
+    model = model_of(
+        f"""g (int64 start) => (y, z) {{ y, z = Loop(most, yes, start, blank)
+        <body = b (int64 i, bool c, total, unread) => (go, next, last) {{
+            next = Add(total, one) odd = Mod(next, two) is_odd = Cast<to=9>(odd)
+            stop = If(is_odd) <then_branch = t () => (p) {{ p = Not(yes) }},
+                               else_branch = e () => (q) {{ q = Greater(next, two) }}>
+            go = Not(stop) last = {seen} }}> }}""",
+        most=i64(9),
+        yes=YES,
+        one=i64([1]),
+        two=i64([2]),
+        blank=i64(7),
+    )
+    session = graphc.InferenceSession(model)
+    y, z = session.run(None, {"start": i64(3)})
+    assert y.tolist() == [4] and z.tolist() == ([4] if "Add" in seen else [])
+    assert session.compilations() == count
+
+
 def test_each_trip_draws_anew(model_of):
     model = model_of(
         """g (int64 n) => (float[k, 4] y) { y = Loop(n, yes) <body = b (int64 i, bool c)

@@ -13,7 +13,7 @@ use itertools::Itertools;
 
 use crate::call::{Call, Item};
 use crate::operator::{ANY, Operator, items};
-use crate::program::{Body, Slot};
+use crate::program::{Body, Node, Slot};
 use crate::replay::Replay;
 
 /// Also passes on the outputs of an inlined function.
@@ -88,7 +88,8 @@ impl Repetition<'_> {
             let inputs = self.inputs(b, Some(index), with(carried))?;
             let (goes_on, carried, collected) = self.split(scope.block(b, self.body, inputs)?)?;
             let carried = changing.iter().map(|&at| carried[at].tensor()).try_collect()?;
-            Ok(Trip { carried, collected, goes_on })
+            let ignored = changing.iter().positions(|&at| self.is_ignored(at)).collect();
+            Ok(Trip { carried, collected, goes_on, ignored })
         };
         let as_op = |b: &mut Tracer| {
             let initial: Vec<_> =
@@ -112,6 +113,13 @@ impl Repetition<'_> {
             slot = at.and_then(|at| node.inputs.get(at).copied()).unwrap_or(slot);
         }
         self.body.inputs.get(self.leading_inputs + position) == Some(&slot)
+    }
+
+    /// Whether the body never looks at a carried value.
+    fn is_ignored(&self, position: usize) -> bool {
+        let reads = self.body.nodes.iter().flat_map(Node::reads).chain(self.body.outputs.clone());
+        let slot = self.body.inputs.get(self.leading_inputs + position);
+        slot.is_some_and(|slot| !{ reads }.contains(slot))
     }
 
     fn inputs(

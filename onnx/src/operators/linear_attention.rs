@@ -75,7 +75,7 @@ pub fn attend_linearly(
         let answer = b.matmul(asked, read)?;
         let collected =
             [remove_axis(b, answer, 2)?].into_iter().chain(call.wants(2).then_some(state));
-        Ok(Trip { carried: vec![state], collected: collected.collect(), goes_on: None })
+        Ok(Trip { carried: vec![state], collected: collected.collect(), ..Trip::default() })
     })?;
     let y = b.move_axis(all[1], 0, 2)?;
     let y = of(merge_heads(b, y)?).scaled(scale).cast(b.dtype(query));

@@ -284,7 +284,7 @@ fn layer(b: &mut Tracer, call: &Call, cell: Cell) -> Result<Vec<Value>> {
                     *new = compute(b, of(is_live).select(*new, old))?;
                 }
             }
-            Ok(Trip { carried, collected: vec![shown], goes_on: None })
+            Ok(Trip { carried, collected: vec![shown], ..Trip::default() })
         })?;
         let shown = state.remove(states);
         let shown = if is_reversed { reverse(b, shown, 0)? } else { shown };
