@@ -76,11 +76,11 @@ struct Nest {
     interpreted: bool,
     /// Those of a loop or a branch.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    bodies: Vec<Body>,
+    bodies: Vec<BodySteps>,
 }
 
 #[derive(Serialize, PartialEq, Eq, Hash)]
-struct Body {
+struct BodySteps {
     when: &'static str,
     steps: Vec<Step>,
 }
@@ -192,7 +192,7 @@ fn step(step: &graphc_plan::Step, plan: &Plan, graph: &Graph) -> Step {
     if let Work::Host(HostWork::Control(position)) = step.nest.work {
         let (control, source) = (&plan.controls[position], graph.control(step.nodes[0]));
         let pairs = control.bodies.iter().zip(source.iter().flat_map(|source| &source.bodies));
-        let body = |(at, (plan, graph)): (usize, (&Arc<Plan>, &graphc_ir::Body))| Body {
+        let body = |(at, (plan, graph)): (usize, (&Arc<Plan>, &graphc_ir::Body))| BodySteps {
             when: control.flow.describe(at),
             steps: steps(plan, graph),
         };
@@ -352,7 +352,7 @@ fn list_steps(f: &mut Formatter<'_>, steps: &[Step], indent: &str) -> fmt::Resul
         };
         writeln!(f, "{indent}{listed}{more}: {summary}{places}")?;
         writeln!(f, "{indent}    nodes    {nodes}\n{indent}    kernels  {kernels}")?;
-        for Body { when, steps } in bodies {
+        for BodySteps { when, steps } in bodies {
             writeln!(f, "{indent}    {when}")?;
             list_steps(f, steps, &format!("{indent}      "))?;
         }

@@ -6,7 +6,7 @@ use std::sync::PoisonError;
 use graphc_ir::{Constant, DType, Origin, Result, Value, bail, ensure, error};
 use itertools::Itertools;
 
-use crate::program::{ABSENT, Attribute, Body, Node, OnnxProgram};
+use crate::program::{ABSENT, Attribute, Node, OnnxProgram, Subgraph};
 use crate::tensors::dtype_of;
 
 /// What a slot holds. An optional value is just what is in it.
@@ -69,7 +69,7 @@ attribute_types! {
     &'a [f32], "a list of floats", Attribute::Floats(floats) => Some(floats);
     &'a [String], "a list of strings", Attribute::Texts(texts) => Some(texts);
     &'a Constant, "a tensor", Attribute::Tensor(constant) => Some(constant);
-    &'a Body, "a graph", Attribute::Graph(block) => Some(block);
+    &'a Subgraph, "a graph", Attribute::Graph(block) => Some(block);
 }
 
 impl<'a> Call<'a> {

@@ -16,7 +16,7 @@ pub const ABSENT: Slot = 0;
 /// A whole model.
 #[derive(Debug)]
 pub struct OnnxProgram {
-    pub main: Body,
+    pub main: Subgraph,
     /// For each slot, its value if it is an initialiser or comes from a Constant node.
     pub constants: Vec<Option<Constant>>,
     /// Byte constants that an operator has read as pairs of 4-bit integers, and what they became.
@@ -26,7 +26,7 @@ pub struct OnnxProgram {
 
 /// A graph or subgraph.
 #[derive(Debug)]
-pub struct Body {
+pub struct Subgraph {
     pub inputs: Vec<Slot>,
     pub nodes: Vec<Node>,
     pub outputs: Vec<Slot>,
@@ -66,12 +66,12 @@ pub enum Attribute {
     Floats(Vec<f32>),
     Texts(Vec<String>),
     Tensor(Constant),
-    Graph(Body),
+    Graph(Subgraph),
     /// Of a kind that no operator looks into.
     Other,
 }
 
-impl Body {
+impl Subgraph {
     /// Its nodes, and those of its subgraphs.
     pub fn all_nodes(&self) -> Vec<&Node> {
         let attributes = self.nodes.iter().flat_map(|node| &node.attributes);

@@ -8,7 +8,7 @@ use graphc_frontend::Tracer;
 use graphc_ir::{Dim, Result, Value, ensure};
 
 use crate::call::{Call, Item};
-use crate::program::{ABSENT, Body, Node, OnnxProgram, Slot};
+use crate::program::{ABSENT, Node, OnnxProgram, Slot, Subgraph};
 
 /// The state of one specialisation.
 pub struct Replay<'a> {
@@ -38,7 +38,12 @@ pub struct Scope<'a> {
 
 impl Scope<'_> {
     /// Builds a subgraph on `inputs`, and returns its outputs.
-    pub fn block(&self, tracer: &mut Tracer, block: &Body, inputs: Vec<Item>) -> Result<Vec<Item>> {
+    pub fn block(
+        &self,
+        tracer: &mut Tracer,
+        block: &Subgraph,
+        inputs: Vec<Item>,
+    ) -> Result<Vec<Item>> {
         let Self { program, dispatch, .. } = *self;
         let (slots, total_lengths) = (self.slots.clone(), self.total_lengths.clone());
         Replay { tracer, program, dispatch, slots, steps: self.steps.clone(), total_lengths }
@@ -75,7 +80,7 @@ impl<'a> Replay<'a> {
     }
 
     /// Builds a subgraph on `inputs`, and returns its outputs.
-    pub fn block(&mut self, block: &Body, inputs: Vec<Item>) -> Result<Vec<Item>> {
+    pub fn block(&mut self, block: &Subgraph, inputs: Vec<Item>) -> Result<Vec<Item>> {
         self.bind(block, inputs)?;
         let label = self.tracer.label().clone();
         block.nodes.iter().try_for_each(|node| self.node(node))?;
@@ -83,7 +88,7 @@ impl<'a> Replay<'a> {
         self.read_all(&block.outputs)
     }
 
-    fn bind(&mut self, block: &Body, inputs: Vec<Item>) -> Result<()> {
+    fn bind(&mut self, block: &Subgraph, inputs: Vec<Item>) -> Result<()> {
         let most = self.tracer.graph().limits().nodes;
         self.steps.update(|steps| steps + block.nodes.len().max(1));
         ensure!(self.steps.get() <= most, Limit, "the graph has more than {most} nodes");

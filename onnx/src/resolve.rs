@@ -10,7 +10,7 @@ use prost::bytes::Bytes;
 
 use crate::operators::{self, NEWEST_OPSET};
 use crate::ports::{defaulted_inputs, free_inputs};
-use crate::program::{ABSENT, Attribute, Body, Node, OnnxProgram, OperatorId, Slot};
+use crate::program::{ABSENT, Attribute, Node, OnnxProgram, OperatorId, Slot, Subgraph};
 use crate::proto::{self, AttributeKind, text};
 use crate::schedule;
 use crate::tensors::TensorReader;
@@ -98,7 +98,7 @@ struct Resolver<'a, 'folder> {
 }
 
 impl<'a> Resolver<'a, '_> {
-    fn graph(&mut self, graph: &'a proto::Graph, outer: &Scope<'a, '_>) -> Result<Body> {
+    fn graph(&mut self, graph: &'a proto::Graph, outer: &Scope<'a, '_>) -> Result<Subgraph> {
         let first_own = self.constants.len();
         let mut scope = Scope {
             names: HashMap::default(),

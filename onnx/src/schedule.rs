@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use graphc_ir::{Result, bail};
 
-use crate::program::{ABSENT, Body, Node, Slot};
+use crate::program::{ABSENT, Node, Slot, Subgraph};
 
 /// The block that computes `outputs`. Slots below `first_own` belong to enclosing graphs.
 pub fn block(
@@ -11,7 +11,7 @@ pub fn block(
     nodes: Vec<Node>,
     outputs: Vec<Slot>,
     first_own: Slot,
-) -> Result<Body> {
+) -> Result<Subgraph> {
     let order = order(&nodes)?;
     let mut nodes: Vec<_> = nodes.into_iter().map(Some).collect();
     let mut needed: HashSet<_> = outputs.iter().copied().collect();
@@ -27,7 +27,7 @@ pub fn block(
     }
     live.reverse();
     let captures = itertools::sorted(needed.into_iter().filter(|&slot| slot < first_own)).collect();
-    Ok(Body { inputs, nodes: live, outputs, captures })
+    Ok(Subgraph { inputs, nodes: live, outputs, captures })
 }
 
 /// The file's own order, except that a node is brought forward if an earlier one reads it.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, Weak};
 
-use graphc_ir::{Result, Sizes, Symbol, Tensor};
+use graphc_ir::{Result, Sizes, Symbol, Tensor, cancellable};
 
 use super::compiled::Compiled;
 use super::signature::UNBOUND;
@@ -111,7 +111,9 @@ impl JitCache {
         if let Some(compiled) = lock(&self.0).find(request) {
             return Ok(compiled);
         }
-        let compiled = Arc::new(Compiled::new(session, request, &symbolic)?);
+        // Other calls may be waiting for it, and what is cached must not depend on a cancellation.
+        let compiled = cancellable(|| false, || Compiled::new(session, request, &symbolic))?;
+        let compiled = Arc::new(compiled);
 
         let entries = &mut *lock(&self.0);
         entries.compilations += 1;

@@ -13,7 +13,7 @@ use itertools::Itertools;
 
 use crate::call::{Call, Item};
 use crate::operator::{ANY, Operator, items};
-use crate::program::{Body, Node, Slot};
+use crate::program::{Node, Slot, Subgraph};
 use crate::replay::Replay;
 
 /// Also passes on the outputs of an inlined function.
@@ -39,7 +39,7 @@ fn as_items(values: impl IntoIterator<Item = Value>) -> Vec<Item> {
 
 fn branch(replay: &mut Replay, call: &Call) -> Result<Vec<Item>> {
     let condition = call.input(0)?;
-    let side = |holds| call.require::<&Body>(if holds { "then_branch" } else { "else_branch" });
+    let side = |holds| call.require::<&Subgraph>(if holds { "then_branch" } else { "else_branch" });
     let is_large = side(true)?.nodes.len().max(side(false)?.nodes.len()) > LARGEST_EAGER_BRANCH;
     let is_chosen_now =
         replay.tracer.is_decided(condition)? || (is_large && replay.tracer.is_flag(condition));
@@ -60,7 +60,7 @@ type Arguments<'a> = &'a dyn Fn(&mut Tracer, Option<Value>) -> Result<[Vec<Value
 
 /// A Loop or a Scan.
 struct Repetition<'a> {
-    body: &'a Body,
+    body: &'a Subgraph,
     /// The most trips, as an i64 of rank 0.
     count: Value,
     arguments: Arguments<'a>,

@@ -153,6 +153,9 @@ def cast(g: Draft, name: str) -> None:
     if name == "Cast":
         g.op(name, x, to=code_of(target), error=error, **idle)
     else:
+        # The reference fails at this attribute, and so could not judge a chain.
+        g.is_closed |= idle["round_mode"] is not None and not is_chained
+        idle["round_mode"] = None if is_chained else idle["round_mode"]
         g.op(name, x, g.data(target, [1], fed=0.5), error=error, **idle)
 
 
