@@ -258,10 +258,6 @@ impl Tracer {
                 let total: Option<Dim> = match reduction {
                     Reduction::Sum => Some(dims.iter().sum()),
                     Reduction::Product if is_simple(&dims) => Some(dims.iter().product()),
-                    Reduction::Min | Reduction::Max if !dims.is_empty() => {
-                        let pick = if *reduction == Reduction::Min { Self::min } else { Self::max };
-                        Some(dims[1..].iter().try_fold(dims[0].clone(), |a, b| pick(self, &a, b))?)
-                    }
                     _ => None,
                 };
                 total.map(|total| vec![total.into()])

@@ -197,6 +197,16 @@ def test_a_size_that_is_rounded_through_floats(model_of):
     assert compilations(model, [{"x": normal(n)} for n in range(2, 60)]) == 2
 
 
+def test_padding_to_a_square_compiles_once_for_both_orientations(model_of):
+    model = model_of(
+        """g (float[h, w] x) => (float[s, s] y) { sides = Shape(x) side = ReduceMax(sides)
+        missing = Sub(side, sides) pads = Concat<axis=0>(none, missing) y = Pad(x, pads) }""",
+        none=i64([0, 0]),
+    )
+    sizes = [(3, 4), (5, 7), (9, 2), (6, 6), (2, 8)]
+    assert compilations(model, [{"x": normal(*size)} for size in sizes]) == 2
+
+
 def test_many_counts_take_no_graph_break(model_of):
     layer = """m{0} = Greater(x{0}, edge) i{0} = NonZero(m{0}) at{0} = Transpose(i{0})
         p{0} = GatherND(x{0}, at{0}) q{0} = Cos(p{0}) x{1} = ScatterND(x{0}, at{0}, q{0})"""

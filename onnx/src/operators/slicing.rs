@@ -209,7 +209,8 @@ fn crop(b: &mut Tracer, x: Value, widths: &mut [(Dim, Dim)]) -> Result<Value> {
 /// `x` with `fill` before and after each axis, or with less where a width is negative.
 fn crop_or_pad(b: &mut Tracer, x: Value, widths: Vec<(Dim, Dim)>, fill: Value) -> Result<Value> {
     // Padding comes first, since one side may take off what the other adds.
-    let mut added = |width: &Dim| b.extents().max(width, &Dim::ZERO);
+    // A width whose hint is 0 is taken not to be negative, as widths seldom are.
+    let mut added = |width: &Dim| b.extents().max(&Dim::ZERO, width);
     let added = widths.iter().map(|(before, after)| (added(before), added(after))).collect_vec();
     let padded = b.pad(x, added, fill)?;
     crop(b, padded, &mut { widths })
