@@ -109,6 +109,10 @@ def _judge_run(
         if from_reference is None:
             return Ruling(Verdict.PASSED)
         return Ruling(Verdict.WRONG, f"by the reference alone, {from_reference}")
+    # Once a chain has met an infinity, the oracles differ in which results are NaN.
+    outputs = [*want, *reference.outputs]
+    if from_runtime is None and any(np.isnan(y.astype(F64)).any() for y in outputs):
+        return Ruling(Verdict.PASSED)
     if from_reference is not None:
         return Ruling(Verdict.WRONG if from_runtime else Verdict.DISPUTED, from_reference)
     if from_runtime and (dissent := _against(reference, case, g, want)):

@@ -108,7 +108,10 @@ def factors(g: Draft) -> tuple[Tensor, Tensor]:
     rows, depth, columns = g.extent(20, 128), g.size(70, 1024), g.size(70, 1024)
     batch = [g.extent(3, 1) for _ in range(g.integer(0, 2))]
     a = codes(g, g.pick(U8, U8, I8), [*batch, rows, depth])
-    return a, codes(g, g.pick(I8, I8, U8), [*g.pick([], [], batch), depth, columns], fed=0.3)
+    dtype, shape = g.pick(I8, I8, U8), [*g.pick([], [], batch), depth, columns]
+    # ONNX Runtime may judge a large case alone, and without VNNI it saturates on larger weights.
+    within = (-64, 64) if dtype == I8 and g.is_large else limits(dtype)
+    return a, g.data(dtype, shape, within=within, fed=0.3)
 
 
 @family("MatMulInteger", share=3, large=0.04)
