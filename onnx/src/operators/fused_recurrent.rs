@@ -26,7 +26,7 @@ pub const OPERATORS: &[Operator] = &[
         linear_attention,
     )
     .microsoft()
-    .note("Unrolled, so each sequence length is compiled. Not with a window of states."),
+    .note("Not with a window of states."),
 ];
 
 fn causal_conv(b: &mut Tracer, call: &Call) -> Result<Vec<Value>> {
