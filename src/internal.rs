@@ -5,6 +5,7 @@ use graphc_ir::{Limits, Result, Sizes};
 use graphc_passes::Settings;
 use graphc_runtime::Snapshot;
 
+pub use crate::config::{DATA_FOLDER_KEY, ONNX_RUNTIME_VERSION, configure};
 pub use crate::explain::{Explanation, fold};
 pub use crate::options::optional_passes;
 pub use crate::session::{Compiled, Watcher};

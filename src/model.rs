@@ -108,8 +108,17 @@ impl Model {
 
     /// Reads an ONNX model that has no external data.
     pub fn from_onnx(bytes: &[u8]) -> Result<Self> {
+        Self::from_onnx_in(bytes, None)
+    }
+
+    /// Reads an ONNX model whose external data, if it has any, lies in `folder`.
+    #[doc(hidden)]
+    pub fn from_onnx_in(bytes: &[u8], folder: Option<&Path>) -> Result<Self> {
         let limits = Limits::default();
-        Ok(Self::new(graphc_onnx::from_bytes(bytes, None, &limits)?, limits))
+        let mut folder = folder.map(|folder| DataFolder::of(&folder.join("model.onnx")));
+        let ir = graphc_onnx::from_bytes(bytes, folder.as_mut(), &limits)?;
+        let data_files = folder.map(|folder| folder.versions()).unwrap_or_default();
+        Ok(Self::new(graphc_frontend::Model { data_files, ..ir }, limits))
     }
 
     /// Parses the text of a `.gir` file that refers to no other file.
@@ -128,6 +137,13 @@ impl Model {
     /// Its outputs, in order. A run gives one that is listed twice only once.
     pub fn outputs(&self) -> &[Port] {
         &self.0.outputs
+    }
+
+    /// The inputs that have an initialiser.
+    #[doc(hidden)]
+    pub fn defaulted_inputs(&self) -> Vec<Port> {
+        let inputs = self.0.ir.inputs.iter();
+        inputs.filter(|input| input.presence == Presence::Defaulted).map(port).collect()
     }
 
     /// The type of each input that a run may give.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,17 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._errors import InputError
-
-# For each of graphc's element types, its name in ONNX and in NumPy.
-_NAMES = {
-    "bool": ("bool", "bool"),
-    "f16": ("float16", "float16"),
-    "bf16": ("bfloat16", "bfloat16"),
-    "f32": ("float", "float32"),
-    "f64": ("double", "float64"),
-    **{f"i{bits}": (f"int{bits}",) * 2 for bits in (8, 16, 32, 64)},
-    **{f"u{bits}": (f"uint{bits}",) * 2 for bits in (8, 16, 32, 64)},
-}
+from ._types import numpy_type, tensor_type
+from ._values import OrtValue
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,8 +38,10 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
 
-def node_arg(name: str, dtype: str | None, shape: list[int | str] | None) -> NodeArg:
-    return NodeArg(name, f"tensor({_NAMES[dtype][0] if dtype else 'undefined'})", shape or [])
+def node_arg(
+    name: str, dtype: str | None, shape: list[int | str] | None, sizes: Mapping[Any, int]
+) -> NodeArg:
+    return NodeArg(name, tensor_type(dtype), [sizes.get(extent, extent) for extent in shape or ()])
 
 
 def model_metadata(entries: Mapping[str, str]) -> ModelMetadata:
@@ -66,14 +58,10 @@ def model_metadata(entries: Mapping[str, str]) -> ModelMetadata:
     )
 
 
-def numpy_type(dtype: str | None) -> np.dtype[Any] | None:
-    if dtype == "bf16":
-        importlib.import_module("ml_dtypes")
-    return np.dtype(_NAMES[dtype][1]) if dtype else None
-
-
 def to_input(dtypes: Mapping[str, str | None], name: str, value: Any) -> NDArray[Any]:
-    """A contiguous copy of `value`. Plain lists and numbers take the input's type, if they fit."""
+    """`value` as a contiguous array. Plain lists and numbers take the input's type, if they fit."""
+    if isinstance(value, OrtValue):
+        value = value.numpy()
     try:
         array = np.asarray(value)
         wanted = None if hasattr(value, "dtype") else numpy_type(dtypes.get(name))
@@ -89,4 +77,4 @@ def to_input(dtypes: Mapping[str, str | None], name: str, value: Any) -> NDArray
     if array.dtype == bool:
         # A view of other bytes can hold more than 0 and 1.
         array = array.view(np.uint8) != 0
-    return np.array(array, array.dtype.newbyteorder("="), order="C")
+    return np.require(array, array.dtype.newbyteorder("="), ["C", "A"])

@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -16,12 +15,11 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._errors import InputError, UnsupportedError
-from ._options import CPU_PROVIDER, RunOptions, SessionOptions, stops
-from ._ports import ModelMetadata, NodeArg, model_metadata, node_arg, numpy_type, to_input
-from ._source import Content, Loaded, Source
-
-Feed = Mapping[str, Any]
-Arrays = list[NDArray[Any]]
+from ._members import IGNORED_KEYWORDS, Arrays, Feed, Session, warn_of_providers, write_files
+from ._options import RunOptions, SessionOptions, default_seed, stops
+from ._ports import to_input
+from ._source import Content, Loaded, Source, load
+from ._types import numpy_type
 
 PICKLE_VERSION = 1
 """Pickles of version 0 hold a tuple, and later ones a dictionary that states its version."""
@@ -39,6 +37,7 @@ class Settings:
     carry: dict[str, str]
     open_dims: list[str]
     seed: int | None = None
+    entries: tuple[tuple[str, str], ...] = ()
 
 
 def _check_version(pickled: Mapping[str, Any]) -> None:
@@ -69,7 +68,16 @@ class Picker:
         return [outputs[position] for position in positions]
 
 
-class InferenceSession:
+class Opened:
+    """All that is graphc's in a session. It has one attribute there, out of a subclass's way."""
+
+    def __init__(self, loaded: Loaded, settings: Settings) -> None:
+        self.loaded, self.model, self.settings = loaded, loaded.model, settings
+        self.native = _native.Session(self.model, settings, partial(to_input, self.model.types()))
+        self.picker = Picker(name for name, _, _ in self.model.outputs())
+
+
+class InferenceSession(Session):
     """A model, which is compiled for this CPU and for the shapes that it is run on.
 
     The first four arguments are ONNX Runtime's. The others are graphc's own:
@@ -97,17 +105,18 @@ class InferenceSession:
         carry: Mapping[str, str] | None = None,
         open_dims: Sequence[str] = (),
         seed: int | None = None,
+        **others: object,
     ) -> None:
-        names = [name if isinstance(name, str) else name[0] for name in providers or ()]
-        if others := [name for name in names if name != CPU_PROVIDER]:
-            warnings.warn(f"graphc runs on the CPU, and not on {', '.join(others)}", stacklevel=2)
-        threads = sess_options.intra_op_num_threads if sess_options else 0
-        if threads < 0:
-            raise InputError(f"intra_op_num_threads is {threads}")
+        options = sess_options or SessionOptions()
+        warn_of_providers(providers)
+        if unknown := sorted(others.keys() - IGNORED_KEYWORDS):
+            warnings.warn(f"graphc ignores the keyword {', '.join(unknown)}", stacklevel=2)
+        seed = default_seed() if seed is None else seed
         if seed is not None and not 0 <= seed < 2**64:
             raise InputError(f"seed is {seed}, and not from 0 to 2**64 - 1")
         settings = Settings(
-            threads=threads,
+            threads=max(options.intra_op_num_threads, 0),
+            entries=tuple(options._entries.items()),
             isa=isa,
             precision=precision,
             quantize=quantize,
@@ -116,30 +125,23 @@ class InferenceSession:
             open_dims=[open_dims] if isinstance(open_dims, str) else list(open_dims),
             seed=seed,
         )
-        if isinstance(path_or_bytes, bytes | bytearray | memoryview):
-            self._open(Source(bytes(path_or_bytes)).load(), settings)
-        else:
-            self._open(Loaded(_native.Model.load(Path(path_or_bytes))), settings)
-
-    def _open(self, loaded: Loaded, settings: Settings) -> None:
-        self._loaded, self._model, self._settings = loaded, loaded.model, settings
-        self._session = _native.Session(
-            self._model, settings, partial(to_input, self._model.types())
-        )
-        self._picker = Picker(name for name, _, _ in self._model.outputs())
+        loaded = load(path_or_bytes, options._entries.get(_native.DATA_FOLDER_KEY))
+        self._graphc = Opened(loaded, settings)
+        Session.__init__(self, path_or_bytes, options, loaded.model)
+        write_files(options, loaded)
 
     def __copy__(self) -> InferenceSession:
         """Another session of the model that was loaded, whatever has become of its file."""
         other = object.__new__(type(self))
         vars(other).update(vars(self))
-        other._open(self._loaded, self._settings)
+        other._graphc = Opened(self._graphc.loaded, self._graphc.settings)
         return other
 
     def __deepcopy__(self, memo: dict[int, Any]) -> InferenceSession:
         return self.__copy__()
 
     def __getstate__(self) -> dict[str, Any]:
-        source, settings = asdict(self._loaded.source()), asdict(self._settings)
+        source, settings = asdict(self._graphc.loaded.source()), asdict(self._graphc.settings)
         return {"version": PICKLE_VERSION, "source": source, "settings": settings}
 
     def __setstate__(self, pickled: dict[str, Any] | tuple[Source | Content, Settings]) -> None:
@@ -148,7 +150,10 @@ class InferenceSession:
         else:
             _check_version(pickled)
             source, settings = Source(**pickled["source"]), Settings(**pickled["settings"])
-        self._open(source.load(), settings)
+        self._graphc = Opened(source.load(), settings)
+        options = SessionOptions(intra_op_num_threads=settings.threads)
+        options._entries.update(settings.entries)
+        Session.__init__(self, self._graphc.loaded.origin(), options, self._graphc.model)
 
     def run(
         self,
@@ -157,24 +162,10 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> Arrays:
         """Compute the outputs of these names, or all of them. Other threads run meanwhile."""
-        run = partial(self._session.run, stops(run_options))
-        return self._picker.run(run, output_names, input_feed)
+        run = partial(self._graphc.native.run, stops(run_options))
+        return self._graphc.picker.run(run, output_names, input_feed)
 
-    def get_inputs(self) -> list[NodeArg]:
-        """The inputs that a run needs."""
-        return [node_arg(*port) for port in self._model.inputs()]
-
-    def get_outputs(self) -> list[NodeArg]:
-        """The outputs, in the order in which a run gives them."""
-        return [node_arg(*port) for port in self._model.outputs()]
-
-    def get_modelmeta(self) -> ModelMetadata:
-        """What the file says of itself."""
-        return model_metadata(self._model.metadata())
-
-    def get_providers(self) -> list[str]:
-        """The CPU is the only one."""
-        return [CPU_PROVIDER]
+    _graphc_run = run
 
     def explain(self, input_feed: Feed | None = None) -> str:
         """Say what is fused, chosen and refused for these inputs, in words that may change.
@@ -184,17 +175,17 @@ class InferenceSession:
         if input_feed is None:
             input_feed = {
                 name: np.zeros([1 if isinstance(n, str) else n for n in shape or ()], numpy_type(t))
-                for name, t, shape in self._model.inputs()
+                for name, t, shape in self._graphc.model.inputs()
             }
-        return self._session.explain(stops(None), dict(input_feed))
+        return self._graphc.native.explain(stops(None), dict(input_feed))
 
     def compilations(self) -> int:
         """How many times the session has compiled its model so far."""
-        return self._session.compilations()
+        return self._graphc.native.compilations()
 
     def new_state(self) -> State:
         """An empty state, for the tensors that ``carry`` names."""
-        return State(self, self._session.new_state())
+        return State(self, self._graphc.native.new_state())
 
 
 class State:
@@ -206,8 +197,9 @@ class State:
 
     def __init__(self, session: InferenceSession, native: _native.State) -> None:
         self._owner, self._state = session, native
-        self._carried = dict(session._session.carried())
-        self._picker = Picker(name for name in session._picker.listed if name not in self._carried)
+        self._carried = dict(session._graphc.native.carried())
+        listed = session._graphc.picker.listed
+        self._picker = Picker(name for name in listed if name not in self._carried)
 
     def run(
         self,
@@ -260,6 +252,6 @@ class State:
         else:
             _check_version(pickled)
             session, tensors = pickled["session"], pickled["tensors"]
-        State.__init__(self, session, session._session.new_state())
+        State.__init__(self, session, session._graphc.native.new_state())
         for name, value in tensors.items():
             self.set(name, value)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -22,20 +23,47 @@ class Source:
     """Where the file was, since its external data lies beside it."""
     digests: dict[str, str] | None = None
     """The SHA-256 of each file of external data, by name. Pickles of version 0 have none."""
+    folder: str | None = None
+    """Where the external data lies, for a model that was given as bytes."""
 
     def load(self) -> Loaded:
         """Load the file if the very same is here, and otherwise the bytes."""
         if self.path is None or not _holds(Path(self.path), self.content):
-            return Loaded(_parse(self.content, self.is_gir), self)
+            loaded = Loaded(self._parse(), self)
+            if self.folder is not None:
+                self._check(loaded, f"in {self.folder}")
+            return loaded
         loaded = Loaded(_native.Model.load(Path(self.path)))
+        self._check(loaded, f"beside {self.path}")
+        if not _holds(Path(self.path), self.content):
+            raise FileError(f"{self.path} changed while it was loaded")
+        return loaded
+
+    def _parse(self) -> _native.Model:
+        if self.is_gir:
+            return _native.Model.from_gir(self.content.decode())
+        return _native.Model.from_onnx(self.content, self.folder)
+
+    def _check(self, loaded: Loaded, place: str) -> None:
         for name, digest in (self.digests or {}).items():
             if loaded.digests.get(name) != digest:
-                raise FileError(
-                    f"{name}, beside {self.path}, holds other weights than were pickled"
-                )
-        if not _holds(Path(self.path), self.content) or loaded.model.changed_file():
-            raise FileError(f"{self.path} or its data changed while it was loaded")
-        return loaded
+                raise FileError(f"{name}, {place}, holds other weights than were pickled")
+        if changed := loaded.model.changed_file():
+            raise FileError(f"{changed} changed while it was loaded")
+
+
+def load(model: str | bytes | os.PathLike[str], data_folder: str | None) -> Loaded:
+    """Load a file or its bytes. Its external data lies in `data_folder`, or else beside it."""
+    if isinstance(model, bytes | bytearray | memoryview):
+        content = bytes(model)
+    elif not data_folder:
+        return Loaded(_native.Model.load(Path(model)))
+    else:
+        try:
+            content = Path(model).read_bytes()
+        except OSError as error:
+            raise FileError(f"can't read {model}: {error.strerror}") from error
+    return Source(content, folder=os.path.abspath(data_folder) if data_folder else None).load()
 
 
 class Loaded:
@@ -48,13 +76,17 @@ class Loaded:
     def digests(self) -> dict[str, str]:
         return {name: _digest(path) for name, path in self.model.data_files().items()}
 
+    def origin(self) -> str | bytes:
+        """Its file, or else its bytes."""
+        return str(self.model.file()) if self._source is None else self._source.content
+
     def source(self) -> Source:
         """What was loaded. The file is read again, so that a session need not keep its bytes."""
-        if self._source is not None:
-            return self._source
-        path = self.model.file()
-        assert path is not None
         try:
+            if self._source is not None:
+                return replace(self._source, digests=self._source.digests or self.digests)
+            path = self.model.file()
+            assert path is not None
             return Source(path.read_bytes(), _is_gir(path), str(path), self.digests)
         finally:
             if changed := self.model.changed_file():
@@ -63,10 +95,6 @@ class Loaded:
 
 def _is_gir(path: Path) -> bool:
     return path.suffix.lower() == ".gir"
-
-
-def _parse(content: bytes, is_gir: bool) -> _native.Model:
-    return _native.Model.from_gir(content.decode()) if is_gir else _native.Model.from_onnx(content)
 
 
 def _holds(path: Path, content: bytes) -> bool:

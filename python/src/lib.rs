@@ -19,6 +19,8 @@ mod _native {
         crate::cancel::count_interrupts();
         #[cfg(unix)]
         crate::fork::guard_forks()?;
+        module.add("DATA_FOLDER_KEY", graphc::internal::DATA_FOLDER_KEY)?;
+        module.add("ONNX_RUNTIME_VERSION", graphc::internal::ONNX_RUNTIME_VERSION)?;
         module.add("VERSION", env!("CARGO_PKG_VERSION"))
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use graphc::internal::configure;
 use graphc::{Extent, Options, Outputs, Port, Precision, Quantization, TensorView};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -13,7 +14,7 @@ use pyo3::types::{PyDict, PyList};
 use crate::arrays::{Input, to_array};
 use crate::cancel::{Stops, stoppable};
 use crate::fork::detached;
-use crate::reports::InputError;
+use crate::reports::{InputError, exception};
 
 /// A port's name, type and shape.
 type Declared = (String, Option<String>, Option<Vec<Py<PyAny>>>);
@@ -45,8 +46,8 @@ impl Model {
     }
 
     #[staticmethod]
-    fn from_onnx(py: Python, content: &[u8]) -> PyResult<Self> {
-        detached(py, || graphc::Model::from_onnx(content).map(Self))
+    fn from_onnx(py: Python, content: &[u8], folder: Option<PathBuf>) -> PyResult<Self> {
+        detached(py, || graphc::Model::from_onnx_in(content, folder.as_deref()).map(Self))
     }
 
     #[staticmethod]
@@ -60,6 +61,10 @@ impl Model {
 
     fn outputs(&self, py: Python) -> PyResult<Vec<Declared>> {
         declared(py, self.0.outputs())
+    }
+
+    fn defaulted_inputs(&self, py: Python) -> PyResult<Vec<Declared>> {
+        declared(py, &self.0.defaulted_inputs())
     }
 
     fn types(&self) -> BTreeMap<&str, String> {
@@ -89,6 +94,7 @@ impl Model {
 #[derive(FromPyObject)]
 struct Keywords {
     threads: usize,
+    entries: Vec<(String, String)>,
     isa: Option<String>,
     precision: String,
     quantize: Option<String>,
@@ -119,6 +125,9 @@ impl Keywords {
             Some("w8a8") => options.quantize(Quantization::W8A8),
             Some(other) => return Err(refusal("quantize", other, "\"w8a8\"")),
         };
+        for (key, value) in &self.entries {
+            options = configure(options, key, value).map_err(exception)?;
+        }
         options = self.heuristic.into_iter().fold(options, Options::heuristic_file);
         options = self.seed.into_iter().fold(options, Options::seed);
         options = self.open_dims.into_iter().fold(options, Options::open_dim);

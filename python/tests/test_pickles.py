@@ -12,6 +12,7 @@ import onnx
 import pytest
 
 import graphc
+from graphc._session import Settings
 
 # Each sample holds `all_rows = concat(past_rows, x * [2, 3])` and `total = sum(all_rows)`. Its name
 # ends in the version of its format. Never make one again: add one for each new version.
@@ -35,7 +36,7 @@ def sample(kind, version):
 def test_a_frozen_session_opens_whole(version, seed):
     first = sample("session", version)
     for session in first, pickle.loads(pickle.dumps(first)):
-        assert asdict(session._settings) == SETTINGS | {"seed": seed}
+        assert asdict(session._graphc.settings) == asdict(Settings(**SETTINGS, seed=seed))
         rows, total = session.run(None, {"past_rows": [[1, 1]], "x": [[1, 10]]})
         assert (rows.tolist(), total) == ([[1, 1], [2, 30]], 34)
 
@@ -44,7 +45,7 @@ def test_a_frozen_session_opens_whole(version, seed):
 def test_a_frozen_state_opens_whole(version, seed):
     first = sample("state", version)
     for state in pickle.loads(pickle.dumps(first)), first:
-        assert asdict(state._owner._settings) == SETTINGS | {"seed": seed}
+        assert asdict(state._owner._graphc.settings) == asdict(Settings(**SETTINGS, seed=seed))
         assert state.get("past_rows").tolist() == [[2, 30], [4, 60]]
         assert state.run(None, {"x": [[1, 1]]}) == [101]
 

@@ -1,0 +1,1 @@
+"""What `graphc.install()` puts on the path. No module here is imported under this name."""

@@ -1,0 +1,1 @@
+"""The modules that libraries import from the inside of ONNX Runtime."""
