@@ -25,27 +25,35 @@
 mod builder;
 mod config;
 mod explain;
+mod extent;
 #[doc(hidden)]
 pub mod internal;
 mod model;
 mod options;
 mod session;
 mod tensor;
+mod weights;
 
-pub use builder::{Builder, Value};
+pub use builder::{Builder, Quantized, Value, Window};
+pub use extent::Extent;
 pub use graphc_heuristics::{Answer, Heuristic, Question, Topic};
 pub use graphc_ir::{DType, Element, Error, ErrorKind, Limits, Result, cancellable};
 pub use graphc_passes::{Precision, Quantization};
 pub use graphc_plan::machine::Isa;
 pub use half::{bf16, f16};
-pub use model::{Extent, Model, Port};
+pub use model::{Model, Port};
 pub use options::Options;
 pub use session::{Outputs, Session, State};
 pub use tensor::{Tensor, TensorView, TensorViewMut};
+pub use weights::{Weight, Weights};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/builder.md")]
+struct BuildingModels;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/control-flow.md")]

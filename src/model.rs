@@ -9,36 +9,7 @@ use graphc_frontend::Presence;
 use graphc_ir::{DType, DataFolder, Dim, FileVersion, Limits, Result, text};
 use graphc_runtime::WeightStore;
 
-/// The declared extent of one axis.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Extent {
-    /// Always this size.
-    Fixed(usize),
-    /// Any size. Axes with the same name have the same size, but in an ONNX model they may differ.
-    Named(String),
-}
-
-impl From<usize> for Extent {
-    fn from(size: usize) -> Self {
-        Self::Fixed(size)
-    }
-}
-
-impl From<&str> for Extent {
-    fn from(name: &str) -> Self {
-        Self::Named(name.to_owned())
-    }
-}
-
-impl fmt::Display for Extent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Fixed(size) => size.fmt(f),
-            Self::Named(name) => name.fmt(f),
-        }
-    }
-}
+use crate::Extent;
 
 /// An input or output, as the model declares it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,10 +24,9 @@ pub struct Port {
 }
 
 fn port(port: &graphc_frontend::Port) -> Port {
-    let extent = |dim: &Dim| match (dim.as_usize(), dim.as_symbol()) {
-        (Some(size), _) => Extent::Fixed(size),
-        (_, Some(symbol)) => Extent::Named(symbol.to_string()),
-        _ => Extent::Named(dim.to_string()),
+    let extent = |dim: &Dim| match Extent::of(dim.clone()) {
+        Extent::Computed { dim } => Extent::Named(dim.to_string()),
+        plain => plain,
     };
     let shape = port.shape.as_ref().map(|shape| shape.iter().map(extent).collect());
     Port { name: port.name.clone(), dtype: port.dtype, shape }

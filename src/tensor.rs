@@ -1,14 +1,31 @@
 //! The tensors that go in and come out.
 
+use std::alloc::Layout;
 use std::fmt;
+use std::mem::ManuallyDrop;
 
-use graphc_ir::{DType, Element, List, Result, byte_count, ensure, error};
+use graphc_ir::{DType, Element, List, Result, Words, byte_count, ensure, error};
 
 fn check_size(dtype: DType, shape: &[usize], bytes: usize) -> Result<()> {
     let needed = byte_count(dtype, shape)?;
     let [needed, given] = [needed, bytes].map(|bytes| bytes as f64 / dtype.size() as f64);
     ensure!(needed == given, Input, "the shape {} has {needed} elements, not {given}", List(shape));
     Ok(())
+}
+
+/// Checks that `bytes` are valid elements of a tensor, wherever they lie.
+fn check_elements(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<()> {
+    check_size(dtype, shape, bytes.len())?;
+    let are_valid = dtype != DType::Bool || bytes.iter().all(|&byte| byte < 2);
+    ensure!(are_valid, Input, "the byte of a bool must be 0 or 1");
+    Ok(())
+}
+
+/// As [`check_elements`], and that they can be read where they are.
+fn check_borrowed(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<()> {
+    let is_aligned = bytes.is_empty() || bytes.as_ptr().addr().is_multiple_of(dtype.size());
+    ensure!(is_aligned, Input, "the bytes are not aligned to {dtype}");
+    check_elements(dtype, shape, bytes)
 }
 
 /// A borrowed row-major tensor.
@@ -25,6 +42,18 @@ impl<'a> TensorView<'a> {
     pub fn new<T: Element>(shape: &'a [usize], elements: &'a [T]) -> Result<Self> {
         check_size(T::DTYPE, shape, size_of_val(elements))?;
         Ok(Self { dtype: T::DTYPE, shape, bytes: bytemuck::cast_slice(elements) })
+    }
+
+    /// Sees `bytes` as a tensor. They must be aligned to its elements, and in the CPU's order.
+    pub fn from_bytes(dtype: DType, shape: &'a [usize], bytes: &'a [u8]) -> Result<Self> {
+        check_borrowed(dtype, shape, bytes)?;
+        let bytes = if bytes.is_empty() { bytemuck::cast_slice::<u64, u8>(&[]) } else { bytes };
+        Ok(Self { dtype, shape, bytes })
+    }
+
+    /// The bytes of the elements.
+    pub fn as_bytes(&self) -> &'a [u8] {
+        self.bytes
     }
 
     /// The type of the elements.
@@ -69,6 +98,13 @@ impl<'a> TensorViewMut<'a> {
         let bytes = unsafe { std::slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), len) };
         Ok(Self { dtype: T::DTYPE, shape, bytes })
     }
+
+    /// Sees `bytes` as a tensor, as [`TensorView::from_bytes`] does.
+    pub fn from_bytes(dtype: DType, shape: &'a [usize], bytes: &'a mut [u8]) -> Result<Self> {
+        check_borrowed(dtype, shape, bytes)?;
+        let none = bytemuck::cast_slice_mut::<u64, u8>(&mut []);
+        Ok(Self { dtype, shape, bytes: if bytes.is_empty() { none } else { bytes } })
+    }
 }
 
 impl fmt::Debug for TensorViewMut<'_> {
@@ -90,6 +126,45 @@ impl Tensor {
     /// A copy of `elements`. It fails if `shape` has another number of them.
     pub fn new<T: Element>(shape: &[usize], elements: &[T]) -> Result<Self> {
         TensorView::new(shape, elements)?.copied().map(Self)
+    }
+
+    /// Takes over `elements`, without a copy. It fails if `shape` has another number of them.
+    pub fn from_vec<T: Element>(shape: &[usize], elements: Vec<T>) -> Result<Self> {
+        check_size(T::DTYPE, shape, size_of_val(&elements[..]))?;
+        graphc_ir::Tensor::from_vec(T::DTYPE, shape, elements).map(Self)
+    }
+
+    /// Takes over the `bytes` of its elements, which are copied only if they are not aligned.
+    pub fn from_bytes(dtype: DType, shape: &[usize], bytes: Vec<u8>) -> Result<Self> {
+        check_elements(dtype, shape, &bytes)?;
+        graphc_ir::Tensor::from_vec(dtype, shape, bytes).map(Self)
+    }
+
+    /// Gives up its memory as a vector. It fails unless the elements are of type `T`.
+    ///
+    /// A vector from [`from_vec`](Self::from_vec) comes back as it was. In graphc's own memory the
+    /// elements start on a cache line, and slide to its beginning. New memory is needed only while
+    /// a clone exists, or after [`from_bytes`](Self::from_bytes) with wider elements.
+    pub fn into_vec<T: Element>(self) -> Result<Vec<T>> {
+        fn retyped<W, T>(words: Vec<W>) -> Vec<T> {
+            assert!(Layout::new::<W>() == Layout::new::<T>());
+            let mut words = ManuallyDrop::new(words);
+            // SAFETY: the layouts are equal, the words are a tensor's valid `T`s, and their vector
+            // is never dropped.
+            unsafe { Vec::from_raw_parts(words.as_mut_ptr().cast(), words.len(), words.capacity()) }
+        }
+        self.as_slice::<T>()?;
+        Ok(match self.0.into_words()? {
+            Words::U8(words) => retyped(words),
+            Words::U16(words) => retyped(words),
+            Words::U32(words) => retyped(words),
+            Words::U64(words) => retyped(words),
+        })
+    }
+
+    /// The bytes of the elements.
+    pub fn as_bytes(&self) -> &[u8] {
+        self.0.bytes()
     }
 
     /// The type of the elements.

@@ -6,6 +6,7 @@ use graphc_ir::{
     Constant, Dim, Function, Graph, Guard, Op, Replacements, Result, Symbol, Type, Value, bail,
     ensure,
 };
+use itertools::{Either, Itertools};
 
 use crate::excess_precision::widen_body;
 use crate::{Earlier, Model, Port, Presence, Source, Tracer};
@@ -88,6 +89,25 @@ fn require(
     Ok(())
 }
 
+/// The one symbol of an input's `declared` extent that is not `known`, with the value that makes the
+/// extent `actual`, if the extent is linear in it.
+pub fn solve_extent(
+    declared: &Dim,
+    actual: &Dim,
+    known: impl Fn(&Symbol) -> Option<Dim>,
+) -> Option<(Symbol, Dim)> {
+    let (values, unknown): (BTreeMap<_, _>, Vec<_>) =
+        declared.symbols().into_iter().partition_map(|symbol| match known(&symbol) {
+            Some(value) => Either::Left((symbol, value)),
+            None => Either::Right(symbol),
+        });
+    let symbol = unknown.into_iter().exactly_one().ok()?;
+    let rest = declared.substitute(&[(symbol.clone(), Dim::ZERO)].into());
+    let slope = (declared - &rest).div_exact(&Dim::symbol(symbol.clone()))?;
+    let value = (actual - rest.substitute(&values)).div_exact(&slope.as_constant()?.into())?;
+    value.as_constant().is_none_or(|size| size >= 0).then_some((symbol, value))
+}
+
 /// A graph is a model whose dimensions are its symbols, and which requires its guards.
 impl Source for Graph {
     fn build(&self, tracer: &mut Tracer, inputs: &[Option<Value>]) -> Result<Vec<Value>> {
@@ -95,10 +115,18 @@ impl Source for Graph {
             bail!(Internal, "an input of a graph is omitted")
         };
         let mut symbols = BTreeMap::new();
-        for (&(_, own), &given) in self.inputs().iter().zip(&inputs) {
-            for (declared, bound) in self.shape(own).iter().zip(tracer.shape(given)) {
-                symbols.extend(declared.as_symbol().map(|symbol| (symbol.clone(), bound)));
-            }
+        let pairs = self.inputs().iter().zip(&inputs);
+        let axes =
+            pairs.flat_map(|(own, &given)| self.shape(own.1).iter().zip(tracer.shape(given)));
+        let axes = axes.collect_vec();
+        for (declared, bound) in &axes {
+            symbols.extend(declared.as_symbol().map(|symbol| (symbol.clone(), bound.clone())));
+        }
+        while let Some(solved) = axes
+            .iter()
+            .find_map(|(own, bound)| solve_extent(own, bound, |x| symbols.get(x).cloned()))
+        {
+            symbols.extend([solved]);
         }
         symbols.extend(Model::DRAW_SYMBOLS.map(|name| (name.into(), tracer.draw_symbol(name))));
         for (symbol, value) in self.extents().solve() {

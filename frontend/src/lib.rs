@@ -15,11 +15,13 @@ mod graph_breaks;
 mod graph_source;
 mod model;
 mod partial_evaluation;
+pub mod safetensors;
 mod speculation;
 mod tracer;
 
 pub use control::Trip;
 pub use graph_breaks::{BreakKind, Earlier, GraphBreak};
+pub use graph_source::solve_extent;
 pub use model::{Bindings, Model, Port, Presence, Segment, Source};
 pub use speculation::Speculation;
 pub use tracer::Tracer;

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use graphc_ir::{
-    Builder, Constant, DType, Dim, Extents, Function, Graph, Limits, Op, Reduction, Result, Shape,
-    Span, Type, Value,
+    Builder, Constant, DType, Dim, Extents, Function, Graph, Leeway, Limits, Op, Reduction, Result,
+    Shape, Span, Type, Value,
 };
 
 use crate::excess_precision;
@@ -42,10 +42,30 @@ impl Tracer {
         Self { builder, earlier, known, breaks, stated_casts, sites }
     }
 
+    /// A tracer of a model that is being declared, whose size hints give way to what its ops need.
+    pub fn declaring(limits: Limits) -> Self {
+        let mut extents = Extents::default();
+        extents.leeway = Leeway::All;
+        Self::new(extents, limits, Earlier::default())
+    }
+
+    /// Names the outputs of a [declared](Self::declaring) model, and returns its graph as written.
+    pub fn declared(mut self, outputs: Vec<(String, Value)>) -> Result<Graph> {
+        self.extents().leeway = Leeway::None;
+        self.builder.finish(outputs)
+    }
+
+    /// What `build` gives. If it fails, it leaves no node and no guard behind.
+    pub fn atomically<T>(&mut self, build: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let mark = self.mark();
+        build(self).inspect_err(|_| self.rewind(&mark))
+    }
+
     forward! {
         extents() -> &mut Extents;
         set_label(label: Option<Arc<str>>) -> ();
         add(op: Op, operands: &[Value]) -> Result<Value>;
+        add_unified(op: Op, operands: &[Value]) -> Result<Value>;
         input(name: &str, ty: Type) -> Result<Value>;
         constant(constant: impl Into<Constant>) -> Result<Value>;
         scalar(dtype: DType, value: f64) -> Result<Value>;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use crate::hint_search::hints_for;
 use crate::{Dim, Result, Sizes, Symbol, ensure, error};
 
 /// A condition on symbolic dimensions under which a graph is valid.
@@ -62,6 +63,19 @@ impl fmt::Display for Guard {
     }
 }
 
+/// The guards that size hints are changed to meet. Only a model that is being declared has any,
+/// since its hints stand for no real sizes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Leeway {
+    /// The hints stay.
+    #[default]
+    None,
+    /// Equalities of one symbolic extent and another.
+    Equalities,
+    /// Those, and bounds.
+    All,
+}
+
 /// A graph's symbolic dimensions, each with a size hint.
 ///
 /// A question that the polynomials can't settle is answered from the size hints, and the answer is
@@ -73,6 +87,8 @@ pub struct Extents {
     hints: Sizes,
     guards: BTreeSet<Guard>,
     pub(crate) run_time: BTreeSet<Symbol>,
+    /// What the hints give way to.
+    pub leeway: Leeway,
 }
 
 impl Extents {
@@ -123,9 +139,21 @@ impl Extents {
         usize::try_from(self.hint(dim).unsigned_abs()).unwrap_or(usize::MAX)
     }
 
+    /// Changes the hints so that `guard` holds too, if there is the leeway and a way.
+    fn give_way_to(&mut self, guard: &Guard) -> bool {
+        let has_term = |sign| guard.dim().terms().iter().any(|x| x.coefficient.signum() == sign);
+        let may = match guard {
+            Guard::Zero(_) => self.leeway != Leeway::None && has_term(1) && has_term(-1),
+            Guard::NonNegative(_) => self.leeway == Leeway::All,
+            Guard::NonZero(_) => false,
+        };
+        let found = may.then(|| hints_for(&self.guards, guard, &self.hints)).flatten();
+        found.map(|hints| self.hints = hints).is_some()
+    }
+
     /// Records `guard` if it holds at the size hints, and says whether it does.
     pub fn assume(&mut self, guard: Guard) -> bool {
-        let holds = guard.holds(&self.hints);
+        let holds = guard.holds(&self.hints) || self.give_way_to(&guard);
         let is_sure = match &guard {
             Guard::Zero(dim) => *dim == 0,
             Guard::NonZero(dim) => [dim - 1, -dim - 1].iter().any(Dim::is_surely_non_negative),
@@ -234,6 +262,22 @@ mod tests {
         assert_eq!(extents.min(&n, &512.into()), n);
         let holds = |n| extents.guards().iter().all(|g| g.holds(&Sizes::from([("n".into(), n)])));
         assert!(holds(512) && !holds(513));
+    }
+
+    #[test]
+    fn hints_give_way_to_guards_that_some_sizes_meet() {
+        let mut extents = Extents { leeway: Leeway::All, ..Extents::default() };
+        let [past, new, total, wide] =
+            ["past", "new", "total", "wide"].map(|name| extents.declare(name.into(), 17));
+        assert!(extents.equal(&total, &(&past + &new)));
+        assert!(extents.at_most(&total, &4.into()));
+        assert!(extents.equal(&(wide.div_floor(64) * 64), &wide));
+        assert!(extents.at_most(&5000.into(), &wide));
+        assert!(extents.guards().iter().all(|guard| guard.holds(extents.symbols())));
+
+        assert!(!extents.clone().at_most(&5.into(), &new));
+        assert!(!extents.clone().equal(&(&new * 4), &(&new * 5)));
+        assert!(!extents.clone().equal(&wide, &6400.into()));
     }
 
     #[test]

@@ -270,11 +270,10 @@ fn slice(spans: &[Span], x: &Type, extents: &mut Extents) -> Result<Shape> {
         let last = start + (count - 1) * *step;
         let (low, high) = if *step > 0 { (start, &last) } else { (&last, start) };
         let margins = [low.clone(), extent - 1 - high];
-        let is_inside = if margins.iter().all(|margin| extents.hint(margin) >= 0) {
-            margins.into_iter().all(|margin| extents.assume(Guard::NonNegative(margin)))
-        } else {
-            extents.assume(Guard::Zero(count.clone()))
-        };
+        let may_fit = extents.leeway == crate::Leeway::All
+            || margins.iter().all(|margin| extents.hint(margin) >= 0);
+        let fits = may_fit && margins.into_iter().all(|x| extents.assume(Guard::NonNegative(x)));
+        let is_inside = fits || extents.assume(Guard::Zero(count.clone()));
         let is_sane = *step != 0 && step.unsigned_abs() <= Type::MAX_ELEMENTS as u64;
         ensure!(is_inside && is_sane, Invalid, "the span of axis {axis} is out of range");
     }

@@ -10,26 +10,78 @@ use crate::{DType, Element, List, Result, Type, ensure, error};
 /// Elements start on a cache line, so that no vector of a row straddles two.
 const ALIGNMENT: usize = 64;
 
-/// Bytes that start on a cache line.
+/// Memory as a vector of words of one size, so that it can come from a caller's and go back to one.
+#[allow(missing_docs)]
+pub enum Words {
+    U8(Vec<u8>),
+    U16(Vec<u16>),
+    U32(Vec<u32>),
+    U64(Vec<u64>),
+}
+
+macro_rules! with_words {
+    ($words:expr, $vector:ident => $result:expr) => {
+        match $words {
+            Words::U8($vector) => $result,
+            Words::U16($vector) => $result,
+            Words::U32($vector) => $result,
+            Words::U64($vector) => $result,
+        }
+    };
+}
+
+impl Words {
+    fn zeroed(size: usize, count: usize) -> Result<Self, ()> {
+        match size {
+            1 => bytemuck::try_zeroed_vec(count).map(Self::U8),
+            2 => bytemuck::try_zeroed_vec(count).map(Self::U16),
+            4 => bytemuck::try_zeroed_vec(count).map(Self::U32),
+            _ => bytemuck::try_zeroed_vec(count).map(Self::U64),
+        }
+    }
+
+    fn of<T: Element>(elements: Vec<T>) -> Self {
+        match size_of::<T>() {
+            1 => Self::U8(bytemuck::cast_vec(elements)),
+            2 => Self::U16(bytemuck::cast_vec(elements)),
+            4 => Self::U32(bytemuck::cast_vec(elements)),
+            _ => Self::U64(bytemuck::cast_vec(elements)),
+        }
+    }
+
+    fn size(&self) -> usize {
+        fn size_of_word<T>(_: &[T]) -> usize {
+            size_of::<T>()
+        }
+        with_words!(self, words => size_of_word(words))
+    }
+
+    fn bytes(&self) -> &[u8] {
+        with_words!(self, words => bytemuck::cast_slice(words))
+    }
+}
+
+/// Bytes that start on a cache line, or on an element if they lie in a caller's vector.
 struct Aligned {
-    words: Vec<u64>,
+    words: Words,
     start: usize,
     len: usize,
 }
 
 impl Aligned {
-    fn zeroed(len: usize) -> Result<Self> {
-        let words = bytemuck::try_zeroed_vec::<u64>(len.saturating_add(ALIGNMENT).div_ceil(8))
+    fn zeroed(dtype: DType, len: usize) -> Result<Self> {
+        let words = Words::zeroed(dtype.size(), len.saturating_add(ALIGNMENT) / dtype.size())
             .map_err(|()| error!(Limit, "out of memory for a tensor of {len} bytes"))?;
-        Ok(Self { start: words.as_ptr().addr().wrapping_neg() % ALIGNMENT, words, len })
+        Ok(Self { start: words.bytes().as_ptr().addr().wrapping_neg() % ALIGNMENT, words, len })
     }
 
     fn bytes(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.words)[self.start..][..self.len]
+        &self.words.bytes()[self.start..][..self.len]
     }
 
     fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut bytemuck::cast_slice_mut(&mut self.words)[self.start..][..self.len]
+        let all: &mut [u8] = with_words!(&mut self.words, words => bytemuck::cast_slice_mut(words));
+        &mut all[self.start..][..self.len]
     }
 }
 
@@ -100,7 +152,7 @@ impl Tensor {
         shape: &[usize],
         fill: impl FnOnce(&mut [u8]) -> Result<()>,
     ) -> Result<Self> {
-        let mut data = Aligned::zeroed(byte_count(dtype, shape)?)?;
+        let mut data = Aligned::zeroed(dtype, byte_count(dtype, shape)?)?;
         fill(data.bytes_mut())?;
         if dtype == DType::Bool {
             data.bytes_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
@@ -126,6 +178,35 @@ impl Tensor {
     /// A copy of `elements`.
     pub fn from_slice<T: Element>(shape: &[usize], elements: &[T]) -> Result<Self> {
         Self::from_bytes(T::DTYPE, shape, bytemuck::cast_slice(elements))
+    }
+
+    /// Takes over a vector that holds the bytes of valid elements. They are copied only if it is
+    /// not aligned to them.
+    pub fn from_vec<T: Element>(dtype: DType, shape: &[usize], vector: Vec<T>) -> Result<Self> {
+        let (words, len) = (Words::of(vector), byte_count(dtype, shape)?);
+        let bytes = words.bytes();
+        if bytes.len() != len || !bytes.as_ptr().addr().is_multiple_of(dtype.size()) {
+            return Self::from_bytes(dtype, shape, bytes);
+        }
+        Ok(Self { dtype, shape: shape.to_vec(), data: Arc::new(Aligned { words, start: 0, len }) })
+    }
+
+    /// Its memory, with a word for each element. That is new only if the tensor shares its own, or
+    /// holds words of another size.
+    pub fn into_words(self) -> Result<Words> {
+        let (count, Self { dtype, shape, data }) = (self.elements(), self);
+        let copy = |data: &Aligned| Self::from_bytes(dtype, &shape, data.bytes())?.into_words();
+        match Arc::try_unwrap(data) {
+            Ok(Aligned { mut words, start, .. }) if words.size() == dtype.size() => {
+                with_words!(&mut words, words => {
+                    words.drain(..start / dtype.size());
+                    words.truncate(count);
+                });
+                Ok(words)
+            }
+            Ok(own) => copy(&own),
+            Err(shared) => copy(&shared),
+        }
     }
 
     fn collect<T: bytemuck::Pod>(
@@ -213,7 +294,7 @@ impl Tensor {
         self.shape.iter().product()
     }
 
-    /// The elements' bytes, which start on a cache line.
+    /// The elements' bytes, which are aligned to them.
     pub fn bytes(&self) -> &[u8] {
         self.data.bytes()
     }
@@ -249,6 +330,7 @@ impl Tensor {
     pub fn reinterpreted(&self, dtype: DType, shape: &[usize]) -> Result<Self> {
         ensure!(
             byte_count(dtype, shape)? == self.data.len
+                && self.bytes().as_ptr().addr().is_multiple_of(dtype.size())
                 && (dtype != DType::Bool || self.dtype == dtype),
             Invalid,
             "{} can't be seen as {dtype}{}",

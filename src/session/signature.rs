@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use graphc_frontend::{Port, Presence};
+use graphc_frontend::{Port, Presence, solve_extent};
 use graphc_ir::{DType, Dim, List, Result, Shape, Sizes, Symbol, bail, ensure};
 use itertools::Itertools;
 
@@ -197,6 +197,16 @@ impl Signature {
             }
         }
         Ok(())
+    }
+
+    /// Binds a symbol that no axis is, such as `past` in `[past + new]`, from the `shape` of input
+    /// `position`. It says whether there was one.
+    pub fn solve(&self, position: usize, shape: &[usize], sizes: &mut Sizes) -> bool {
+        let is_open = |dim: &Dim| dim.mentions(&|symbol| sizes.get(symbol) == Some(&UNBOUND));
+        let known = |symbol: &Symbol| size_of(symbol, sizes).map(Dim::from);
+        let solved = (self.dims(position, sizes).zip(shape).filter(|(dim, _)| is_open(dim)))
+            .find_map(|(dim, &extent)| solve_extent(dim, &extent.into(), known));
+        solved.map(|(symbol, size)| sizes.insert(symbol, size.constant_term())).is_some()
     }
 
     /// Checks the extents of input `position`, once all inputs are bound.

@@ -1,5 +1,6 @@
 //! What the public API promises to a program that runs for long, or on bad input.
 
+mod builder;
 mod checker;
 #[path = "../common/mod.rs"]
 mod common;

@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod movement;
+mod unify;
 
 use std::sync::Arc;
 

@@ -9,7 +9,8 @@ use super::constants::ConstantReader;
 use super::cursor::Cursor;
 use super::elements::Literal;
 use crate::{
-    Builder, DType, DataFolder, Extents, Graph, Limits, Name, Op, Result, Sizes, Value, error,
+    Builder, DType, DataFolder, Extents, Graph, Leeway, Limits, Name, Op, Result, Sizes, Value,
+    error,
 };
 
 /// Reads a graph. The files that its constants name are looked for in `folder`.
@@ -186,7 +187,9 @@ impl<'a> Parser<'a, '_, '_> {
         let label = if cursor.eat("@") { Some(cursor.name()?.into()) } else { None };
 
         self.builder.set_label(label);
-        let value = self.builder.add(op, &operands).map_err(|error| at_op.locate(error))?;
+        self.builder.extents().leeway = Leeway::Equalities;
+        let value = self.builder.add_unified(op, &operands).map_err(|error| at_op.locate(error))?;
+        self.builder.extents().leeway = Leeway::None;
         self.builder.set_label(None);
         let actual = &self.builder.graph()[value].ty;
         match stated {

@@ -194,6 +194,11 @@ impl<'data> SessionCall<'_, 'data> {
     /// Finds the value of each symbol, and checks the inputs.
     fn bind(&self, frame: &mut Frame) -> Result<()> {
         self.bind_extents(frame)?;
+        let (signature, Frame { input_places, sizes, .. }) = (&self.session.signature, &mut *frame);
+        while sizes.values().any(|&size| size == UNBOUND)
+            && self.given(input_places).any(|(at, view)| signature.solve(at, view.shape, sizes))
+        {
+        }
         let check = |input, shape| self.session.signature.check(input, shape, &frame.sizes);
         self.given(&frame.input_places).try_for_each(|(input, view)| check(input, view.shape))?;
         self.state_tensors().try_for_each(|(input, held)| check(input, &held.shape))
