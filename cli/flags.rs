@@ -11,7 +11,7 @@ use strum::VariantArray;
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Compiling")]
 pub(super) struct CompileArgs {
-    /// Threads to run on [default: every CPU that the process may use]
+    /// Threads to run on [default: every core that the process may use]
     #[arg(long, value_name = "N")]
     pub threads: Option<usize>,
 
@@ -48,6 +48,14 @@ pub(super) struct CompileArgs {
     #[arg(long)]
     autotune: bool,
 
+    /// Keep packed weights in this folder, for later runs [default: GRAPHC_CACHE_DIR, or none]
+    #[arg(long, value_name = "FOLDER")]
+    cache_dir: Option<PathBuf>,
+
+    /// The most bytes to keep there, such as 512M [default: 16G]
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes, hide_short_help = true)]
+    cache_limit: Option<u64>,
+
     /// Before each run, verify the memory plan and fill the working memory with NaN
     #[arg(long)]
     paranoid: bool,
@@ -65,6 +73,8 @@ impl CompileArgs {
         let options = self.open.iter().fold(options, Options::open_dim);
         let options = self.disable.iter().fold(options, Options::disable);
         let options = self.heuristic.iter().fold(options, Options::heuristic_file);
+        let options = self.cache_dir.iter().fold(options, Options::cache_dir);
+        let options = self.cache_limit.into_iter().fold(options, Options::cache_limit);
         self.force.iter().fold(options, |options, (topic, name)| options.force(*topic, name))
     }
 }

@@ -1,6 +1,5 @@
 //! Options as text: the session config entries of ONNX Runtime's interfaces, in Python and in C.
 
-use std::path::Path;
 use std::str::FromStr;
 
 use graphc_ir::{Result, bail, error};
@@ -23,7 +22,9 @@ type Setter = fn(Options, &str) -> Result<Options>;
 
 /// graphc's own entries, whose keys start with `graphc.`.
 const OWN: &[(&str, Setter)] = &[
-    ("heuristic", |options, path| Ok(options.heuristic_file(Path::new(path)))),
+    ("cache_dir", |options, path| Ok(options.cache_dir(path))),
+    ("cache_limit", |options, bytes| Ok(options.cache_limit(parsed(bytes, "a count of bytes")?))),
+    ("heuristic", |options, path| Ok(options.heuristic_file(path))),
     ("isa", |options, name| Ok(options.isa(parsed(name, "an instruction set such as avx2")?))),
     ("open_dims", |options, names| Ok(list(names).fold(options, Options::open_dim))),
     ("precision", |options, name| Ok(options.precision(one_of(name, &PRECISIONS)?))),

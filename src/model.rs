@@ -49,10 +49,17 @@ pub struct Model(pub(crate) Arc<Loaded>);
 
 impl Model {
     pub(crate) fn new(ir: graphc_frontend::Model, limits: Limits) -> Self {
+        Self::with_bytes_in_memory(ir, limits, 0)
+    }
+
+    fn with_bytes_in_memory(ir: graphc_frontend::Model, limits: Limits, bytes: u64) -> Self {
+        let files = ir.file.iter().chain(ir.data_files.values());
+        let in_files: u64 = files.flat_map(|file| file.path().metadata()).map(|x| x.len()).sum();
+        let store = WeightStore::for_model(bytes + in_files);
         let is_listed = |port: &&graphc_frontend::Port| port.presence != Presence::Defaulted;
         let [inputs, outputs] = [&ir.inputs, &ir.outputs]
             .map(|ports| ports.iter().filter(is_listed).map(port).collect());
-        Self(Arc::new(Loaded { ir, limits, store: WeightStore::default(), inputs, outputs }))
+        Self(Arc::new(Loaded { ir, limits, store, inputs, outputs }))
     }
 
     /// Loads a `.gir` file, or an ONNX file of any other name.
@@ -88,7 +95,8 @@ impl Model {
         let mut folder = folder.map(|folder| DataFolder::of(&folder.join("model.onnx")));
         let ir = graphc_onnx::from_bytes(bytes, folder.as_mut(), &limits)?;
         let data_files = folder.map(|folder| folder.versions()).unwrap_or_default();
-        Ok(Self::new(graphc_frontend::Model { data_files, ..ir }, limits))
+        let ir = graphc_frontend::Model { data_files, ..ir };
+        Ok(Self::with_bytes_in_memory(ir, limits, bytes.len() as u64))
     }
 
     /// Parses the text of a `.gir` file that refers to no other file.

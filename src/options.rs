@@ -6,10 +6,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use graphc_heuristics::tuning::gemm::FREE_DECODING;
+use graphc_heuristics::tuning::sharing::DISK_BYTES;
 use graphc_heuristics::{Advisor, Forced, Heuristic, Learned, Topic};
 use graphc_ir::{Result, ensure, error};
 use graphc_passes::{LOWERING_SWITCHES, PASSES, Precision, Quantization, Settings};
 use graphc_plan::machine::{Caches, Isa, NormStrategy, Routine, Target};
+use graphc_runtime::DiskCache;
 use itertools::Itertools;
 use strum::VariantArray;
 
@@ -65,17 +67,21 @@ pub struct Options {
     pub(crate) carried: Vec<(String, String)>,
     pub(crate) seed: Option<u64>,
     pub(crate) cache_capacity: Option<usize>,
+    pub(crate) cache_dir: Option<PathBuf>,
+    pub(crate) cache_limit: Option<u64>,
     pub(crate) interprets: bool,
     pub(crate) is_paranoid: bool,
 }
 
 impl Options {
-    /// The defaults: every CPU that the process may use, its best kernels, and full precision.
+    /// The defaults: every core that the process may use, its best kernels, and full precision.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Runs on this many threads, counting the caller's. 0 means as many as the process may use.
+    /// Runs on this many threads, counting the caller's. 0 means one for each physical core that
+    /// the process may use. The sessions of a process share their threads.
+    ///
     /// The count changes no bit of any result, but perhaps the sign and payload of a NaN.
     pub fn threads(mut self, threads: usize) -> Self {
         self.threads = threads;
@@ -164,6 +170,21 @@ impl Options {
         self
     }
 
+    /// Keeps packed weights in this folder, where later sessions and other processes map them. The
+    /// default is `GRAPHC_CACHE_DIR`, if that is set. An empty path means no cache.
+    ///
+    /// If the folder can't be written to, that costs only time, and a `tracing` warning.
+    pub fn cache_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.cache_dir = Some(folder.into());
+        self
+    }
+
+    /// Keeps at most this many bytes in the [`cache_dir`](Self::cache_dir). The default is 16 GiB.
+    pub fn cache_limit(mut self, bytes: u64) -> Self {
+        self.cache_limit = Some(bytes);
+        self
+    }
+
     /// Runs the graph on the slow reference interpreter, and generates no code.
     pub fn interpret(mut self, interprets: bool) -> Self {
         self.interprets = interprets;
@@ -242,6 +263,19 @@ impl Options {
             quantization: self.quantization,
             disabled: self.disabled.clone(),
         })
+    }
+
+    pub(crate) fn disk_cache(&self, isa: Isa) -> Result<Option<DiskCache>> {
+        let from_environment = || std::env::var_os("GRAPHC_CACHE_DIR").map(PathBuf::from);
+        let folder = self.cache_dir.clone().or_else(from_environment);
+        let open = |folder: PathBuf| {
+            let absolute = std::path::absolute(&folder)
+                .map_err(|cause| error!(Io, "can't find {}: {cause}", folder.display()))?;
+            // Generated code makes some weights, and its last bits depend on the instruction set.
+            let maker = format!("{} {isa}", env!("GRAPHC_BUILD"));
+            Ok(DiskCache::new(absolute, self.cache_limit.unwrap_or(DISK_BYTES), maker))
+        };
+        folder.filter(|folder| !folder.as_os_str().is_empty()).map(open).transpose()
     }
 
     fn advisor(&self, target: &Target) -> Result<Advisor> {

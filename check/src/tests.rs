@@ -52,7 +52,7 @@ fn a_step_that_is_off_by_a_hundred_thousandth_is_named() {
     let (settings, store, pool) = (&settings(), &WeightStore::default(), &Pool::new(1));
     let graph = text::parse(SOURCE, None, Limits::default()).unwrap();
     let artifact = compile(graph, settings, Level::Code).unwrap();
-    let executable = artifact.load(Host { settings, store, pool, is_paranoid: false });
+    let executable = artifact.load(Host::new(settings, store, pool));
     let executable = executable.unwrap().unwrap();
 
     // The judge is shown other inputs than the step gets, so that it seems to be a little off.

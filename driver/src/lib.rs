@@ -7,7 +7,7 @@ use std::sync::Arc;
 use graphc_ir::{ErrorKind, Extents, Graph, Result, Type, Value};
 use graphc_passes::{Context, Note, PASSES, Pass, Settings};
 use graphc_plan::Plan;
-use graphc_runtime::{Code, Executable, Policy, Pool, WeightStore};
+use graphc_runtime::{Code, Executable, Policy, Pool, Sharing, WeightStore};
 
 /// How far to compile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -111,10 +111,18 @@ pub fn compile<'a>(
 pub struct Host<'a> {
     pub settings: &'a Settings,
     pub store: &'a WeightStore,
+    pub sharing: Sharing<'a>,
     /// Helps to make the weights.
     pub pool: &'a Pool,
     /// Whether each run verifies the plan, and fills its working memory with NaN.
     pub is_paranoid: bool,
+}
+
+impl<'a> Host<'a> {
+    /// A host without a disk cache, which is not paranoid.
+    pub fn new(settings: &'a Settings, store: &'a WeightStore, pool: &'a Pool) -> Self {
+        Self { settings, store, sharing: Sharing::default(), pool, is_paranoid: false }
+    }
 }
 
 impl Artifact {

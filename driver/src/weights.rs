@@ -26,7 +26,7 @@ pub(crate) fn fetch(weights: &[Weight], host: Host, limits: Limits) -> Result<Ve
     };
     // Reused, which spares the page faults of new memory.
     let mut staging: [Memory; 3] = Default::default();
-    host.store.fetch(weights, |weight, target| {
+    host.store.fetch(weights, (host.sharing, host.pool), |weight, target| {
         let packed = match weight {
             Weight::Plain(recipe) => return evaluator.evaluate(recipe, target),
             Weight::Packed(packed) => packed,
@@ -96,8 +96,8 @@ impl Evaluator<'_> {
             ..Settings::new(self.host.settings.target.clone())
         };
         // The host's store is locked while its weights are made.
-        let host =
-            Host { settings, store: &WeightStore::default(), is_paranoid: false, ..self.host };
+        let store = WeightStore::default();
+        let host = Host::new(settings, &store, self.host.pool);
         compile(recipe.to_graph(self.limits)?, settings, Level::Code)?.load(host)
     }
 }

@@ -11,7 +11,7 @@ fn negation(length: usize) -> Executable {
     let source = format!("gir 1\ninput x : f32[{length}]\n%y = neg(%x)\noutput y = %y");
     let graph = text::parse(&source, None, Limits::default()).unwrap();
     let (store, pool) = (&WeightStore::default(), &Pool::new(1));
-    let host = Host { settings: &settings, store, pool, is_paranoid: false };
+    let host = Host::new(&settings, store, pool);
     compile(graph, &settings, Level::Code).unwrap().load(host).unwrap().unwrap()
 }
 

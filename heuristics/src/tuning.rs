@@ -149,6 +149,22 @@ pub mod threads {
     pub const POLLS: usize = 256;
 }
 
+/// Weights that processes share.
+pub mod sharing {
+    /// A smaller weight is made sooner than a file is opened, and would waste much of a page.
+    pub const WEIGHT_FROM: usize = 32 << 10;
+
+    /// A smaller model is not worth a descriptor: each worker's own heap is larger.
+    pub const MODEL_FROM: u64 = 4 << 20;
+
+    /// Forks share up to this many times a model's size. 4-bit weights that are widened to f32
+    /// grow so much, and weights that depend on shapes must not pile up for ever.
+    pub const MOST_GROWTH: u64 = 8;
+
+    /// The default size limit of a disk cache, which holds a few models of a billion weights.
+    pub const DISK_BYTES: u64 = 16 << 30;
+}
+
 /// Loops, branches and sizes that data gives.
 pub mod loops {
     /// No loop is unrolled into more nodes, whatever a heuristic says. They take about a second to

@@ -88,7 +88,9 @@ class InferenceSession(Session):
     * ``carry`` maps outputs to the inputs that a :class:`State` feeds them to, as in
       ``{"present.*": "past_key_values.*"}``;
     * ``open_dims`` names dimensions whose sizes will change, which saves a compilation;
-    * ``seed`` makes random operators repeat their draws in each session.
+    * ``seed`` makes random operators repeat their draws in each session;
+    * ``cache_dir`` is a folder for up to ``cache_limit`` bytes of packed weights, which processes
+      share.
     """
 
     def __init__(
@@ -105,6 +107,8 @@ class InferenceSession(Session):
         carry: Mapping[str, str] | None = None,
         open_dims: Sequence[str] = (),
         seed: int | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        cache_limit: int | None = None,
         **others: object,
     ) -> None:
         options = sess_options or SessionOptions()
@@ -114,9 +118,14 @@ class InferenceSession(Session):
         seed = default_seed() if seed is None else seed
         if seed is not None and not 0 <= seed < 2**64:
             raise InputError(f"seed is {seed}, and not from 0 to 2**64 - 1")
+        entries = dict(options._entries)
+        if cache_dir is not None:
+            entries["graphc.cache_dir"] = os.fspath(cache_dir) and os.path.abspath(cache_dir)
+        if cache_limit is not None:
+            entries["graphc.cache_limit"] = str(cache_limit)
         settings = Settings(
             threads=max(options.intra_op_num_threads, 0),
-            entries=tuple(options._entries.items()),
+            entries=tuple(entries.items()),
             isa=isa,
             precision=precision,
             quantize=quantize,

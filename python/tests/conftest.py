@@ -1,4 +1,7 @@
 import os
+import subprocess
+import sys
+import textwrap
 
 import numpy as np
 import onnx
@@ -69,3 +72,42 @@ def encoder(tmp_path):
     )
     onnx.save(model, folder / "model.onnx")
     return folder
+
+
+PRELUDE = """
+import multiprocessing, os, resource, threading, time
+import numpy as np
+import graphc
+
+def open_model(**keywords):
+    options = graphc.SessionOptions(intra_op_num_threads=1)
+    return graphc.InferenceSession("model.onnx", options, **keywords)
+
+def in_children(count, work):
+    def start():
+        if child := os.fork():
+            return child
+        try:
+            os.write(1, f"{work()}\\n".encode())
+        finally:
+            os._exit(0)
+    for child in [start() for _ in range(count)]:
+        os.waitpid(child, 0)
+
+def allow_only(more_bytes):
+    pages = int(open("/proc/self/statm").read().split()[0])
+    resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + more_bytes, -1))
+"""
+
+
+@pytest.fixture
+def python(tmp_path):
+    """The lines that a program prints. It must end well; the time limit is for a deadlock."""
+
+    def python(program):
+        command = [sys.executable, "-c", PRELUDE + textwrap.dedent(program)]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.splitlines()
+
+    return python

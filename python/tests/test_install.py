@@ -8,16 +8,16 @@ import pytest
 
 
 @pytest.fixture
-def python(tmp_path):
-    def python(*arguments, script=""):
+def launch(tmp_path):
+    def launch(*arguments, script=""):
         (tmp_path / "script.py").write_text(textwrap.dedent(script))
         command = [sys.executable, *arguments]
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
 
-    return python
+    return launch
 
 
-def test_libraries_find_the_modules_and_the_metadata_that_they_look_for(python, linear):
+def test_libraries_find_the_modules_and_the_metadata_that_they_look_for(launch, linear):
     script = """
         import importlib.metadata, importlib.util, sys
         import graphc
@@ -37,11 +37,11 @@ def test_libraries_find_the_modules_and_the_metadata_that_they_look_for(python, 
         except InvalidArgument as error:
             print(error)
     """
-    done = python("script.py", script=script)
+    done = launch("script.py", script=script)
     assert done.stdout == '1.31.0 1.31.0\nfloat64\ninput "x" is missing\n', done.stderr
 
 
-def test_the_real_packages_tools_run_without_its_engine(python, linear):
+def test_the_real_packages_tools_run_without_its_engine(launch, linear):
     script = """
         import sys
         import graphc
@@ -53,12 +53,12 @@ def test_the_real_packages_tools_run_without_its_engine(python, linear):
         inner = [module for name, module in sys.modules.items() if "onnxruntime.capi" in name]
         print(all("graphc" in module.__file__ for module in inner))
     """
-    done = python("script.py", script=script)
+    done = launch("script.py", script=script)
     assert done.stdout.split() == ["True", "True"], done.stderr
 
 
-def test_it_is_too_late_once_the_real_package_is_loaded(python):
-    done = python("-c", "import onnxruntime, graphc; graphc.install()")
+def test_it_is_too_late_once_the_real_package_is_loaded(launch):
+    done = launch("-c", "import onnxruntime, graphc; graphc.install()")
     assert "ImportError: onnxruntime has been imported already" in done.stderr
 
 
@@ -76,18 +76,18 @@ WORKERS = """
 """
 
 
-def test_spawned_workers_get_graphc_too(python):
-    done = python("script.py", script=WORKERS.format("import graphc; graphc.install()"))
+def test_spawned_workers_get_graphc_too(launch):
+    done = launch("script.py", script=WORKERS.format("import graphc; graphc.install()"))
     assert done.stdout == "graphc graphc\n", done.stderr
 
 
 @pytest.mark.parametrize("program", [["script.py"], ["-m", "script"]])
-def test_an_unchanged_program_runs_with_its_arguments_and_its_status(python, program):
+def test_an_unchanged_program_runs_with_its_arguments_and_its_status(launch, program):
     script = WORKERS.format("import sys") + "        print(sys.argv[1:], sys.flags.optimize)\n"
-    done = python("-O", "-m", "graphc", *program, "-h", "a b", script=script + "        exit(3)")
+    done = launch("-O", "-m", "graphc", *program, "-h", "a b", script=script + "        exit(3)")
     assert (done.stdout, done.returncode) == ("graphc graphc\n['-h', 'a b'] 1\n", 3), done.stderr
 
 
-def test_without_a_program_the_usage_is_shown(python):
-    done = python("-m", "graphc")
+def test_without_a_program_the_usage_is_shown(launch):
+    done = launch("-m", "graphc")
     assert done.returncode == 2 and done.stderr.startswith("usage: python -m graphc")

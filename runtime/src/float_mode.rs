@@ -1,7 +1,7 @@
 //! The CPU's floating-point mode, which each thread has for itself.
 
 /// How a thread rounds, and whether it flushes denormals: MXCSR on x86-64, and FPCR on AArch64.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct FloatMode(u64);
 
 impl FloatMode {
@@ -83,7 +83,7 @@ mod tests {
 
     #[test]
     fn workers_flush_denormals_exactly_when_their_caller_does() {
-        let (pool, usual) = (Pool::new(2), FloatMode::current());
+        let (pool, usual) = (Pool::apart(2, 2), FloatMode::current());
         for (mode, bits) in [(FloatMode(usual.0 | FLUSH_TO_ZERO), 0), (usual, 0x0040_0000)] {
             // Only two threads at once can pass the barrier.
             let (barrier, halves) = (Barrier::new(2), Mutex::new(Vec::new()));

@@ -2,21 +2,26 @@
 
 mod code;
 mod control;
+mod cores;
 mod executable;
 mod float_mode;
+mod fork;
 mod layout;
 mod memory;
 mod pack;
 mod pool;
+mod sharing;
 mod snapshot;
 mod store;
 mod workspace;
 
 pub use code::{Code, NestFn, StepCode, kernel_entry};
+pub use cores::available_threads;
 pub use executable::{Executable, Observer, Policy, check_memory};
 pub use memory::Memory;
 pub use pack::pack;
-pub use pool::{Pool, available_threads};
+pub use pool::Pool;
+pub use sharing::{DiskCache, Sharing};
 pub use snapshot::Snapshot;
 pub use store::{Stored, WeightStore};
 pub use workspace::Workspace;

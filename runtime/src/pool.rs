@@ -4,26 +4,31 @@
 //! data tends to stay in one core's cache. A thread that runs dry takes chunks from other lanes.
 //! The caller waits for chunks and never for threads, so a sleeping or descheduled worker delays
 //! nobody.
+//!
+//! The sessions of a process share their workers. A *team* of them helps one caller at a time, and
+//! is started when a step first needs it, so a forked child gets one of its own. Callers that run
+//! at once get further teams, as far as there are cores for those.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use graphc_heuristics::tuning::threads::{POLLS, SPIN};
 
 use crate::float_mode::FloatMode;
+use crate::{available_threads, fork};
 
-/// The threads that this process may use, given its affinity mask and cgroup quota.
-pub fn available_threads() -> usize {
-    thread::available_parallelism().map_or(1, usize::from)
-}
+/// The low bits of [`Lane::offer`], which count chunks.
+const CHUNK_BITS: u32 = 16;
+const CHUNK_MASK: usize = (1 << CHUNK_BITS) - 1;
 
 struct ParallelFor<'a> {
     work: &'a (dyn Fn(usize, Range<usize>) + Sync),
     items: usize,
+    lanes: usize,
     chunks_per_lane: usize,
     /// The caller's, so that a result does not depend on which thread computes it.
     float_mode: FloatMode,
@@ -32,8 +37,9 @@ struct ParallelFor<'a> {
 #[derive(Default)]
 #[repr(align(128))]
 struct Lane {
-    /// The chunks that nobody has claimed. Claiming one keeps `job` alive until it is finished.
-    unclaimed: AtomicUsize,
+    /// The chunks that nobody has claimed, and above them the number of threads that may claim one.
+    /// Claiming keeps `job` alive until the chunk is finished.
+    offer: AtomicUsize,
     job: AtomicPtr<()>,
     is_asleep: AtomicBool,
 }
@@ -42,25 +48,28 @@ struct Lane {
 #[repr(align(128))]
 struct Finished(AtomicUsize);
 
-struct PoolInner {
+/// What the threads of a team share.
+struct Board {
     lanes: Box<[Lane]>,
     finished: Finished,
     is_closed: AtomicBool,
 }
 
-impl PoolInner {
+impl Board {
     /// Runs chunks as `thread`, those of its own lane first, until none is left to claim.
     fn drain(&self, thread: usize) -> usize {
         let (lanes, mut count) = (self.lanes.len(), 0);
+        // A worker that lingers from a wider job has no scratch memory in a narrower one.
+        let claim =
+            |offer| (offer & CHUNK_MASK > 0 && thread < offer >> CHUNK_BITS).then(|| offer - 1);
         for index in (thread..lanes).chain(0..thread) {
             let lane = &self.lanes[index];
-            while let Ok(left) = lane.unclaimed.fetch_update(AcqRel, Relaxed, |n| n.checked_sub(1))
-            {
+            while let Ok(offer) = lane.offer.fetch_update(AcqRel, Relaxed, claim) {
                 // SAFETY: the job was stored before this chunk was offered, and `Pool::run` keeps
                 // it alive until the chunk is counted as finished, which happens after this call.
                 let job = unsafe { &*lane.job.load(Relaxed).cast::<ParallelFor>() };
-                let chunk = (index + 1) * job.chunks_per_lane - left;
-                let chunks = (lanes * job.chunks_per_lane) as u128;
+                let chunk = (index + 1) * job.chunks_per_lane - (offer & CHUNK_MASK);
+                let chunks = (job.lanes * job.chunks_per_lane) as u128;
                 let bound =
                     |chunk: usize| (job.items as u128 * chunk as u128).div_ceil(chunks) as usize;
                 let items = bound(chunk)..bound(chunk + 1);
@@ -76,7 +85,7 @@ impl PoolInner {
 
     fn serve(&self, thread: usize) {
         let lane = &self.lanes[thread];
-        let has_work = || lane.unclaimed.load(SeqCst) > 0;
+        let has_work = || lane.offer.load(SeqCst) & CHUNK_MASK > 0;
         while !self.is_closed.load(Acquire) {
             if poll(has_work, SPIN) {
                 self.finished.0.fetch_add(self.drain(thread), Release);
@@ -109,40 +118,107 @@ fn poll(is_ready: impl Fn() -> bool, patience: Duration) -> bool {
 }
 
 /// Worker threads that help one caller at a time.
-pub struct Pool {
-    shared: Arc<PoolInner>,
+struct Team {
+    board: Arc<Board>,
     workers: Vec<JoinHandle<()>>,
-    turn: Mutex<()>,
-    process: u32,
+    generation: usize,
 }
 
-impl Pool {
-    /// A pool of `threads`, counting the caller. If the system refuses some, the rest do their work.
-    pub fn new(threads: usize) -> Self {
-        let shared = Arc::new(PoolInner {
-            lanes: (0..threads.max(1)).map(|_| Lane::default()).collect(),
+impl Team {
+    /// `threads` counts the caller. If the system refuses some, the rest do their work.
+    fn start(threads: usize) -> Self {
+        let board = Arc::new(Board {
+            lanes: (0..threads).map(|_| Lane::default()).collect(),
             finished: Finished::default(),
             is_closed: AtomicBool::new(false),
         });
         let spawn = |index: usize| {
-            let shared = shared.clone();
+            let board = board.clone();
             thread::Builder::new()
                 .name(format!("graphc-{index}"))
-                .spawn(move || shared.serve(index))
+                .spawn(move || board.serve(index))
                 .ok()
         };
         let workers = (1..threads).map_while(spawn).collect();
-        Self { shared, workers, turn: Mutex::new(()), process: std::process::id() }
+        Self { board, workers, generation: fork::generation() }
+    }
+
+    fn run(&mut self, job: &ParallelFor) {
+        let board = &*self.board;
+        board.finished.0.store(0, Relaxed);
+        for (index, lane) in board.lanes[..job.lanes].iter().enumerate().rev() {
+            lane.job.store(std::ptr::from_ref(job).cast_mut().cast(), Relaxed);
+            lane.offer.store(job.lanes << CHUNK_BITS | job.chunks_per_lane, SeqCst);
+            if lane.is_asleep.load(SeqCst) && lane.is_asleep.swap(false, SeqCst) {
+                self.workers[index - 1].thread().unpark();
+            }
+        }
+        let others = job.lanes * job.chunks_per_lane - board.drain(0);
+        poll(|| board.finished.0.load(Acquire) == others, Duration::MAX);
+    }
+}
+
+impl Drop for Team {
+    fn drop(&mut self) {
+        // A forked child has the handles but not the threads.
+        if fork::generation() != self.generation {
+            return std::mem::forget(std::mem::take(&mut self.workers));
+        }
+        self.board.is_closed.store(true, Release);
+        self.workers.iter().for_each(|worker| worker.thread().unpark());
+        self.workers.drain(..).for_each(|worker| _ = worker.join());
+    }
+}
+
+/// The places for a process's teams. Whoever has locked one has its team.
+struct Teams {
+    cores: usize,
+    places: Box<[Mutex<Option<Team>>]>,
+}
+
+impl Teams {
+    fn new(cores: usize) -> Arc<Self> {
+        fork::watch();
+        Arc::new(Self { cores, places: (0..cores.div_ceil(2)).map(|_| Mutex::default()).collect() })
+    }
+
+    /// Those of the process. They end with the last pool, so that a library can be unloaded.
+    fn shared() -> Arc<Self> {
+        static SHARED: Mutex<Weak<Teams>> = Mutex::new(Weak::new());
+        let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
+        let teams = shared.upgrade().unwrap_or_else(|| Self::new(available_threads()));
+        *shared = Arc::downgrade(&teams);
+        teams
+    }
+}
+
+/// A share in the threads of the process.
+pub struct Pool {
+    threads: usize,
+    /// `None` for one thread.
+    teams: Option<Arc<Teams>>,
+}
+
+impl Pool {
+    /// A pool that spreads work over `threads`, counting the caller.
+    pub fn new(threads: usize) -> Self {
+        Self { threads: threads.max(1), teams: (threads > 1).then(Teams::shared) }
+    }
+
+    /// A pool that other tests can't keep busy.
+    #[cfg(test)]
+    pub(crate) fn apart(threads: usize, cores: usize) -> Self {
+        Self { threads, teams: Some(Teams::new(cores)) }
     }
 
     /// The number of threads, counting the caller.
     pub fn threads(&self) -> usize {
-        self.shared.lanes.len()
+        self.threads
     }
 
     /// Calls `work(thread, range)` on ranges that cover `0..items` once, and waits for them all.
     ///
-    /// No two calls at a time get the same `thread`. While the pool serves another caller, this
+    /// No two calls at a time get the same `thread`. While every team serves another caller, this
     /// one works alone. The process aborts if `work` panics.
     pub fn run(
         &self,
@@ -158,53 +234,44 @@ impl Pool {
         ) {
             work(thread, items.clone());
         }
-        let Ok(_turn) = self.turn.try_lock() else { return work(0, 0..items) };
-        let work = &|thread, items| without_unwinding(&work, thread, &items);
-        let job = ParallelFor {
-            work,
+        let free = self.teams.as_ref().and_then(|teams| {
+            let affordable = &teams.places[..(teams.cores / self.threads).max(1)];
+            affordable.iter().find_map(|place| place.try_lock().ok())
+        });
+        let Some(mut place) = free else { return work(0, 0..items) };
+        place.take_if(|team| {
+            team.board.lanes.len() < self.threads || team.generation != fork::generation()
+        });
+        place.get_or_insert_with(|| Team::start(self.threads)).run(&ParallelFor {
+            work: &|thread, items| without_unwinding(&work, thread, &items),
             items,
-            chunks_per_lane: chunks_per_lane.max(1),
+            lanes: self.threads,
+            chunks_per_lane: chunks_per_lane.clamp(1, CHUNK_MASK),
             float_mode: FloatMode::current(),
-        };
-
-        let shared = &*self.shared;
-        shared.finished.0.store(0, Relaxed);
-        for (index, lane) in shared.lanes.iter().enumerate().rev() {
-            lane.job.store((&raw const job).cast_mut().cast(), Relaxed);
-            lane.unclaimed.store(job.chunks_per_lane, SeqCst);
-            if lane.is_asleep.load(SeqCst) && lane.is_asleep.swap(false, SeqCst) {
-                self.workers[index - 1].thread().unpark();
-            }
-        }
-        let others = shared.lanes.len() * job.chunks_per_lane - shared.drain(0);
-        poll(|| shared.finished.0.load(Acquire) == others, Duration::MAX);
-    }
-}
-
-impl Drop for Pool {
-    fn drop(&mut self) {
-        // A forked child has the handles but not the threads.
-        if std::process::id() != self.process {
-            return std::mem::forget(std::mem::take(&mut self.workers));
-        }
-        self.shared.is_closed.store(true, Release);
-        self.workers.iter().for_each(|worker| worker.thread().unpark());
-        self.workers.drain(..).for_each(|worker| _ = worker.join());
+        });
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Barrier;
+
     use super::*;
 
+    /// Only `threads` at once can pass it.
+    fn meet(pool: &Pool, barrier: &Barrier) {
+        pool.run(pool.threads, 1, &|_, _| _ = barrier.wait());
+    }
+
     #[test]
-    fn every_unit_runs_once_whoever_calls() {
-        let pool = Pool::new(3);
+    fn every_unit_runs_once_on_a_thread_of_its_pool_whoever_calls() {
+        let teams = Teams::new(4);
         let call = || {
-            for items in 0..200 {
+            for items in 0..400 {
+                let pool = Pool { threads: 2 + items % 3, teams: Some(teams.clone()) };
                 let runs: Vec<_> = (0..items).map(|_| AtomicUsize::new(0)).collect();
                 pool.run(items, items % 4, &|thread, range| {
-                    assert!(thread < 3);
+                    assert!(thread < pool.threads);
                     runs[range].iter().for_each(|count| _ = count.fetch_add(1, Relaxed));
                 });
                 assert!(runs.iter().all(|count| count.load(Relaxed) == 1));
@@ -215,12 +282,18 @@ mod tests {
 
     #[test]
     fn idle_workers_fall_asleep_and_wake_for_work() {
-        let pool = Pool::new(2);
-        while !pool.shared.lanes[1].is_asleep.load(SeqCst) {
+        let (pool, barrier) = (Pool::apart(2, 2), Barrier::new(2));
+        meet(&pool, &barrier);
+        let place = &pool.teams.as_ref().unwrap().places[0];
+        while !place.lock().unwrap().as_ref().unwrap().board.lanes[1].is_asleep.load(SeqCst) {
             thread::yield_now();
         }
-        // Only two threads at once can pass it.
-        let barrier = std::sync::Barrier::new(2);
-        pool.run(2, 1, &|_, _| _ = barrier.wait());
+        meet(&pool, &barrier);
+    }
+
+    #[test]
+    fn callers_at_the_same_time_get_a_team_each_if_there_are_cores() {
+        let (pool, barrier) = (Pool::apart(2, 4), Barrier::new(4));
+        thread::scope(|scope| (0..2).for_each(|_| _ = scope.spawn(|| meet(&pool, &barrier))));
     }
 }

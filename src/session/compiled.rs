@@ -7,7 +7,7 @@ use graphc_driver::{Artifact, Goal, Host, Level, compile};
 use graphc_frontend::{Bindings, Earlier, GraphBreak, Segment, Speculation};
 use graphc_ir::{Dim, Error, ErrorKind, Guard, Result, Sizes, Symbol, Tensor, ensure};
 use graphc_plan::{Append, Storage};
-use graphc_runtime::Executable;
+use graphc_runtime::{Executable, Sharing};
 
 use super::SessionInner;
 use super::cache::{Demoted, Request};
@@ -111,7 +111,12 @@ impl Compiled {
         };
         let goal = Goal { state: &state_pairs, ..level.into() };
         let artifact = compile(specialised, settings, goal).map_err(blame_body)?;
-        let host = Host { settings, store: &model.0.store, pool, is_paranoid: options.is_paranoid };
+        let sharing = Sharing {
+            disk: session.disk_cache.as_ref(),
+            has_seen_data: progress.previous.is_some(),
+        };
+        let (store, is_paranoid) = (&model.0.store, options.is_paranoid);
+        let host = Host { settings, store, sharing, pool, is_paranoid };
 
         let is_by_choice =
             |own: &&Symbol| !session.is_always_symbolic(own) && !progress.defined.contains(*own);

@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use graphc_ir::Result;
 use graphc_passes::Settings;
-use graphc_runtime::Pool;
+use graphc_runtime::{DiskCache, Pool};
 
 use self::cache::JitCache;
 use self::call::{Frame, Roles, SessionCall};
@@ -38,6 +38,7 @@ pub(crate) struct SessionInner {
     pub settings: Settings,
     signature: Signature,
     pool: Pool,
+    disk_cache: Option<DiskCache>,
     cache: JitCache,
     /// The working memory of calls that have ended.
     idle: Mutex<Vec<Frame>>,
@@ -75,6 +76,7 @@ impl Session {
             options: options.clone(),
             signature: Signature::new(&model.0, options)?,
             pool: Pool::new(settings.threads),
+            disk_cache: options.disk_cache(settings.target.isa)?,
             settings,
             cache: JitCache::default(),
             idle: Mutex::default(),

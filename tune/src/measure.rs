@@ -73,8 +73,7 @@ impl<'a> Stopwatch<'a> {
             if !asked(&artifact, topic).is_some_and(|asked| asked.candidates().contains(&choice)) {
                 return Ok(None);
             }
-            let host =
-                Host { settings: &settings, store: &self.store, pool: &pool, is_paranoid: false };
+            let host = Host::new(&settings, &self.store, &pool);
             executables.extend(artifact.load(host)?);
         }
         let Some(plan) = executables.first().map(Executable::plan) else { return Ok(None) };
