@@ -1,7 +1,8 @@
-//! What graphc's own command and tests see of a session. It is no public API.
+//! What graphc's own command, interfaces and tests see of a session. It is no public API.
 
 use graphc_check::{Deviation, Judge, Report, deviation};
-use graphc_ir::{Limits, Result, Sizes};
+pub use graphc_ir::byte_count;
+use graphc_ir::{DType, Limits, Result, Sizes};
 use graphc_passes::Settings;
 use graphc_runtime::Snapshot;
 
@@ -19,6 +20,32 @@ pub fn tensor(tensor: graphc_ir::Tensor) -> Tensor {
 /// A session's tensor as the interpreter's.
 pub fn ir_tensor(tensor: &Tensor) -> &graphc_ir::Tensor {
     &tensor.0
+}
+
+/// A tensor's elements, for a foreign caller to write to.
+pub fn bytes_mut(tensor: &mut Tensor) -> Result<&mut [u8]> {
+    Ok(tensor.view_mut()?.bytes)
+}
+
+/// A foreign caller's bytes, as an input.
+pub struct RawInput<'a> {
+    as_given: TensorView<'a>,
+    /// It stands in for bytes that are misaligned, or that are truths other than 0 and 1.
+    copy: Option<graphc_ir::Tensor>,
+}
+
+impl<'a> RawInput<'a> {
+    /// It fails if the tensor has another number of bytes.
+    pub fn new(dtype: DType, shape: &'a [usize], bytes: &'a [u8]) -> Result<Self> {
+        let is_plain = TensorView::from_bytes(dtype, shape, bytes).is_ok();
+        let as_given = TensorView { dtype, shape, bytes };
+        Ok(Self { as_given, copy: (!is_plain).then(|| as_given.copied()).transpose()? })
+    }
+
+    /// Its elements.
+    pub fn view(&self) -> TensorView<'_> {
+        self.copy.as_ref().map_or(self.as_given, TensorView::of)
+    }
 }
 
 /// Whether two tensors have the same type, shape and bits.

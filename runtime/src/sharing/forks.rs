@@ -76,7 +76,7 @@ impl Cache for ForkCache {
 
     /// All its users have one model, whose files were opened once.
     fn identify(&self, file: &DataFile, offset: u64, len: usize) -> Result<Key> {
-        Ok(key::of((file.version().path(), offset, len)))
+        Ok(key::of((format!("{:?}", file.version()), offset, len)))
     }
 
     fn get(&self, key: Key, len: usize) -> Option<Mmap> {
