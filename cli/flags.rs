@@ -23,8 +23,8 @@ pub(super) struct CompileArgs {
     #[arg(long, value_parser = one_of(&[("full", Precision::Full), ("bf16", Precision::Bf16)]))]
     precision: Option<Precision>,
 
-    /// Quantise the weight matmuls while compiling
-    #[arg(long, value_name = "SCHEME", value_parser = one_of(&[("w8a8", Quantization::W8A8)]))]
+    /// Quantise the weight matmuls while compiling, or the activations of quantised weights
+    #[arg(long, value_name = "SCHEME", value_parser = one_of(&[("w8a8", Quantization::W8A8), ("a8", Quantization::A8)]))]
     quantize: Option<Quantization>,
 
     /// Keep this dimension symbolic, so that the code serves all of its sizes

@@ -16,7 +16,7 @@ use crate::trace::Trace;
 use crate::{Report, describe};
 
 /// The passes that change results, because the user asked for that.
-const LOSSY: [&str; 2] = ["quantize", "precision"];
+const LOSSY: [&str; 3] = ["quantize", "quantize-activations", "precision"];
 
 type Values = HashMap<Value, Tensor>;
 

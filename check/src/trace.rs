@@ -224,6 +224,7 @@ impl Trace {
             | Op::Norm(_)
             | Op::Row(_)
             | Op::Attention(_)
+            | Op::QuantizedMatMul(_)
             | Op::RowScale(_)
             | Op::QuantizeRows(..) => bail!(Internal, "{} is exact or has a definition", op.name()),
         };

@@ -15,6 +15,7 @@ mod graph_breaks;
 mod graph_source;
 mod model;
 mod partial_evaluation;
+pub mod quantized;
 pub mod safetensors;
 mod speculation;
 mod tracer;

@@ -32,7 +32,7 @@ pub mod gemm {
     /// A lone tile reads each weight once, so it prefetches just far enough to cover the latency.
     pub const STREAMING_BYTES: usize = 8 << 10;
 
-    /// Smaller groups of quantised weights take more room with their scales than f32 does.
+    /// Smaller groups of quantised weights take as much room as f32, with their headers and padding.
     pub const LEAST_GROUP: usize = 4;
 
     /// With a smaller K left, the pool of `split-taps` costs more than the multiplications saved.

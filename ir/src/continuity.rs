@@ -12,6 +12,9 @@ impl Graph {
             return control.bodies.iter().any(|body| has_steps(body));
         }
         let node = &self[value];
+        if let Op::QuantizedMatMul(attributes) = node.op {
+            return attributes.int8_activations;
+        }
         let reads_floats = node.operands.first().is_some_and(|&x| self[x].ty.dtype.is_float());
         let gives_integers = !node.ty.dtype.is_float();
         let Op::Map(function, _) = node.op else { return reads_floats && gives_integers };

@@ -14,6 +14,7 @@ pub fn decompose(b: &mut Builder, op: &Op, operands: &[Value]) -> Result<Value> 
         Op::Norm(attributes) => LastAxis.norm(b, attributes, x),
         Op::Row(function) => function.define(b, &LastAxis, operands),
         Op::Attention(attributes) => attention(b, attributes, operands),
+        Op::QuantizedMatMul(attributes) => attributes.define(b, operands),
         Op::RowScale(RowQuantization { levels, least_peak, .. }) => {
             let magnitude = b.map(Abs, &[x])?;
             let absmax = b.reduce(Reduction::Max, magnitude, &[last])?;

@@ -28,6 +28,10 @@ pub(crate) fn infer(op: &Op, operands: &[&Type], extents: &mut Extents) -> Resul
             positions
         }
         (Op::MatMul, [a, b, zeros @ ..]) => matmul(a, b, zeros)?,
+        (Op::QuantizedMatMul(attributes), &[x, codes, scales, zeros]) => {
+            attributes.infer([x, codes, scales, zeros])?
+        }
+        (Op::QuantizedMatMul(_), _) => bail!(Invalid, "it takes four operands"),
         (Op::Conv { window, groups }, [x, w, zeros @ ..]) => {
             check_widths(&window.padding, extents)?;
             conv(window, *groups, x, w, zeros)?
@@ -163,7 +167,7 @@ fn with_extent(x: &Type, axis: usize, extent: Dim) -> Type {
     result
 }
 
-fn broadcasts_to(x: &Type, shape: &[Dim]) -> bool {
+pub(crate) fn broadcasts_to(x: &Type, shape: &[Dim]) -> bool {
     let fits = |(own, wanted): (&Dim, &Dim)| own == wanted || *own == 1;
     x.rank() == 0 || (x.rank() == shape.len() && x.shape.iter().zip(shape).all(fits))
 }

@@ -3,7 +3,8 @@
 use ordered_float::OrderedFloat;
 
 use crate::{
-    Constant, Control, DType, Dim, Flow, Function, Reduction, RowFunction, Shape, Symbol, Type,
+    Constant, Control, DType, Dim, Flow, Function, QuantizedMatMul, Reduction, RowFunction, Shape,
+    Symbol, Type,
 };
 
 /// A float that can be part of an op.
@@ -104,6 +105,10 @@ pub enum Op {
     RowScale(RowQuantization),
     /// Each row divided by its `RowScale`, as this 8-bit type.
     QuantizeRows(RowQuantization, DType),
+    /// `(x [.., M, K], codes [K, N], scales, zeros) → [.., M, N]`: `x` times the weights
+    /// `(code − zero) · scale`. Codes are bytes. Scales and zero points broadcast to `[groups, N]`;
+    /// the former are taken to be finite, and the latter have the codes' type or, beside `u8`, f32.
+    QuantizedMatMul(QuantizedMatMul),
 }
 
 /// The elements `start`, `start + step`, .. of an axis.
@@ -218,7 +223,24 @@ pub struct RowQuantization {
     pub nan: i32,
 }
 
+impl RowQuantization {
+    /// To `i8` from −127 to 127, which the absmax becomes.
+    pub const INT8: Self = Self {
+        levels: OrderedFloat(127.0),
+        least_peak: OrderedFloat(0.0),
+        low: -127,
+        high: 127,
+        shift: 0,
+        nan: 0,
+    };
+}
+
 impl Op {
+    /// Whether the op multiplies its first operand by its second, as a GEMM microkernel does.
+    pub fn is_gemm(&self) -> bool {
+        matches!(self, Self::MatMul | Self::QuantizedMatMul(_) | Self::Conv { .. })
+    }
+
     /// Whether the result is the first operand's elements, seen through other strides.
     pub fn is_view(&self) -> bool {
         matches!(self, Self::Reshape(_) | Self::Transpose(_) | Self::Broadcast(_) | Self::Slice(_))
@@ -237,7 +259,10 @@ impl Op {
     /// Whether the op is defined by a decomposition into others.
     pub fn is_composite(&self) -> bool {
         use Op::*;
-        matches!(self, Norm(_) | Row(_) | Attention(_) | RowScale(_) | QuantizeRows(..))
+        matches!(
+            self,
+            Norm(_) | Row(_) | Attention(_) | RowScale(_) | QuantizeRows(..) | QuantizedMatMul(_)
+        )
     }
 
     /// The run-time symbols that the op defines.
@@ -293,6 +318,7 @@ impl Op {
             | Self::Scan { .. }
             | Self::Fft { .. }
             | Self::MatMul
+            | Self::QuantizedMatMul(_)
             | Self::Transpose(_)
             | Self::Concat { .. }
             | Self::Gather { .. }
@@ -335,6 +361,7 @@ impl Op {
             Self::Extents(_) => "extents",
             Self::Sort { .. } => "sort",
             Self::MatMul => "matmul",
+            Self::QuantizedMatMul(_) => "quantized_matmul",
             Self::Conv { .. } => "conv",
             Self::Reshape(_) => "reshape",
             Self::Transpose(_) => "transpose",

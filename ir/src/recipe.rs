@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use crate::interpret::evaluate;
 use crate::{
-    Builder, Constant, Dim, Extents, Graph, Limits, Op, Result, Sizes, Tensor, Type, Value,
+    Builder, Constant, DType, Dim, Extents, Function, Graph, Limits, Op, Result, Sizes, Tensor,
+    Type, Value,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -39,6 +40,16 @@ impl Recipe {
             operands: vec![self.0.len() - 1],
             ty: Type::new(self.ty().dtype, shape),
         };
+        Self(self.0.iter().cloned().chain([last]).collect())
+    }
+
+    /// This recipe, with its result cast to `dtype`.
+    pub fn cast(&self, dtype: DType) -> Self {
+        if self.ty().dtype == dtype {
+            return self.clone();
+        }
+        let (op, operands) = (Op::Map(Function::Cast, dtype), vec![self.0.len() - 1]);
+        let last = Transform { op, operands, ty: Type { dtype, ..self.ty().clone() } };
         Self(self.0.iter().cloned().chain([last]).collect())
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use criterion::{Criterion, Throughput};
 use graphc_ir::DType;
 use graphc_kernels::abi::{Block, BlockArgs, Entry, GemmArgs};
-use graphc_plan::machine::{Microkernel, Routine};
+use graphc_plan::machine::{Groups, Isa, Kernel, Microkernel, Routine, RowFormat, ScaleType};
 use half::{bf16, f16};
 
 /// Memory that starts on a cache line.
@@ -48,6 +48,18 @@ impl Allocations {
     fn scratch(&mut self, routine: Routine, columns: usize) -> Block {
         let [per_column, more] = routine.scratch_bytes();
         self.block(DType::U8, 1, per_column * columns + more)
+    }
+
+    fn packed_rows(&mut self, format: RowFormat, rows: usize, columns: usize) -> Block {
+        let (mut inputs, mut outputs) = ([Block::ABSENT; 4], [Block::ABSENT; 4]);
+        inputs[0] = self.block(format.source(), rows, columns);
+        outputs[0] = self.block(DType::I8, rows, format.row_bytes(columns));
+        let kernel = Kernel { isa: Isa::Reference, routine: Routine::PackRows(format) };
+        let entry = graphc_kernels::entry(kernel).expect("any CPU runs it");
+        let arguments = BlockArgs { rows, columns, inputs, outputs, parameters: [0; 6] };
+        // SAFETY: the blocks have the sizes that the format gives.
+        unsafe { entry(std::ptr::from_ref(&arguments).cast()) };
+        outputs[0]
     }
 
     /// Memory for a panel, which reads as ordinary numbers in every encoding.
@@ -138,6 +150,7 @@ fn block_arguments(routine: Routine, buffers: &mut Allocations) -> BlockArgs {
             (vec![x, taps, weights, weights], vec![y], vec![9, 0, levels])
         }
         Routine::Pack { from, .. } => (vec![block(from), block(F32)], vec![block(U64)], vec![32]),
+        Routine::PackRows(format) => (vec![block(format.source())], vec![block(U64)], vec![]),
         Routine::Widen { .. } => {
             (vec![buffers.panel(rows, columns)], vec![buffers.panel(rows, columns)], vec![32])
         }
@@ -161,7 +174,10 @@ fn gemm_arguments(microkernel: Microkernel, buffers: &mut Allocations) -> GemmAr
     ));
     let (rows, k, columns) =
         (rows.clamp(1, microkernel.mr), k.next_multiple_of(32), microkernel.packing.nr);
-    let a = buffers.block(microkernel.activations, rows, k + 16);
+    let a = match microkernel.row_format() {
+        Some(format) => buffers.packed_rows(format, rows, k),
+        None => buffers.block(microkernel.activations, rows, k + 16),
+    };
     let per_column = buffers.block(DType::F32, 1, columns);
     GemmArgs {
         rows,
@@ -171,8 +187,8 @@ fn gemm_arguments(microkernel: Microkernel, buffers: &mut Allocations) -> GemmAr
         }),
         k,
         panel: buffers.panel(k, columns).data,
-        group: 32,
-        column_scale: if microkernel.activations.is_float() { Block::ABSENT } else { per_column },
+        groups: Groups { size: 32, scales: ScaleType::BF16, ..Groups::NONE },
+        column_scale: if microkernel.accumulator().is_float() { Block::ABSENT } else { per_column },
         bias: per_column,
         output: buffers.block(DType::F32, rows, columns),
         ..GemmArgs::EMPTY

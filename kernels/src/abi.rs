@@ -7,7 +7,7 @@
 //! `Map` or a microkernel) on its column, so splitting work among threads changes no bit.
 
 use graphc_ir::DType;
-use graphc_plan::machine::MAX_MR;
+use graphc_plan::machine::{Groups, MAX_MR};
 
 /// A kernel. Its argument points to [`GemmArgs`] for a GEMM microkernel, and to [`BlockArgs`]
 /// otherwise.
@@ -62,7 +62,8 @@ pub struct GemmArgs {
     pub rows: usize,
     /// From 1 to NR: all that this panel has.
     pub columns: usize,
-    /// Where each of the first `rows` rows of activations starts.
+    /// Where each of the first `rows` rows of activations starts. Rows in a
+    /// [format](graphc_plan::machine::RowFormat) are whole, and in one segment.
     pub activations: [*const u8; MAX_MR],
     /// A row is made of this many runs of adjacent elements: 1, or the taps of a conv.
     pub segments: usize,
@@ -72,8 +73,8 @@ pub struct GemmArgs {
     pub k: usize,
     /// The weights, for `segments · k` rows.
     pub panel: *const u8,
-    /// For a scaled encoding, the rows that share a scale. It divides `k`.
-    pub group: usize,
+    /// For a scaled encoding, its groups, whose size divides `k`.
+    pub groups: Groups,
     /// Memory to fetch into cache during the call, at an even pace. It need not be valid.
     pub prefetch: *const u8,
     /// How much of it. A microkernel may fetch less where that would slow it.
@@ -121,7 +122,7 @@ impl GemmArgs {
         segment_offsets: &0,
         k: 0,
         panel: std::ptr::null(),
-        group: 1,
+        groups: Groups::NONE,
         prefetch: std::ptr::null(),
         prefetch_bytes: 0,
         partial: Block::ABSENT,

@@ -1,4 +1,6 @@
-//! Addresses within a block. They are only computed here, so all of it is safe.
+//! Addresses within a block, which are only computed here, and a kernel's parameters.
+
+use graphc_plan::machine::Groups;
 
 use crate::abi::{Block, BlockArgs};
 
@@ -41,6 +43,16 @@ impl Block {
 }
 
 impl BlockArgs {
+    /// The parameters of a routine that takes `Groups`.
+    ///
+    /// # Safety
+    /// They are the words of one.
+    #[inline(always)]
+    pub(crate) unsafe fn groups(&self) -> Groups {
+        // SAFETY: the caller vouches for the words, which are aligned as it is.
+        unsafe { self.parameters.as_ptr().cast::<Groups>().read() }
+    }
+
     /// A parameter that holds the bits of a float.
     #[inline(always)]
     pub(crate) fn float(&self, parameter: usize) -> f32 {

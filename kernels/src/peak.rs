@@ -59,9 +59,13 @@ const PEAK_LOOPS: &[PeakLoop] = peak_loops! {
     Avx2, F32, "fma", 8 = r"vfmadd231ps ymm\i, ymm14, ymm15";
     Avx2, I16, "avx2", 16 = r"vpmaddwd ymm13, ymm14, ymm15; vpaddd ymm\i, ymm\i, ymm13";
     Avx2, U8, "avx2", 32 = r"vpmaddubsw ymm13, ymm14, ymm15; vpmaddwd ymm13, ymm13, ymm15; vpaddd ymm\i, ymm\i, ymm13";
+    Avx2, I8, "avx2", 32 = r"vpmaddubsw ymm13, ymm14, ymm15; vpaddw ymm\i, ymm\i, ymm13";
+    AvxVnni, I8, "avxvnni", 32 = r"{{vex}} vpdpbusd ymm\i, ymm14, ymm15";
     AvxVnni, U8, "avxvnni", 32 = r"{{vex}} vpdpbusd ymm\i, ymm14, ymm15";
     Avx512, F32, "avx512f", 16 = r"vfmadd231ps zmm\i, zmm14, zmm15";
     Avx512, I16, "avx512bw", 32 = r"vpmaddwd zmm13, zmm14, zmm15; vpaddd zmm\i, zmm\i, zmm13";
+    Avx512, I8, "avx512bw", 64 = r"vpmaddubsw zmm13, zmm14, zmm15; vpaddw zmm\i, zmm\i, zmm13";
+    Avx512Vnni, I8, "avx512vnni", 64 = r"vpdpbusd zmm\i, zmm14, zmm15";
     Avx512Vnni, U8, "avx512vnni", 64 = r"vpdpbusd zmm\i, zmm14, zmm15";
     Avx512Bf16, BF16, "avx512bf16", 32 = r"vdpbf16ps zmm\i, zmm14, zmm15";
 };

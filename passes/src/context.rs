@@ -18,12 +18,14 @@ pub enum Precision {
     Bf16,
 }
 
-/// A scheme that turns a float model's weight matmuls into integer ones.
+/// A scheme that turns a model's weight matmuls into integer ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Quantization {
     /// Symmetric int8, with a scale per row of activations and per column of weights.
     W8A8,
+    /// For weights that are quantised already: int8 activations, with a scale for each 32.
+    A8,
 }
 
 /// What the user asked of the compiler.

@@ -25,7 +25,7 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
     for gemm in graph.computed_values() {
         let node = &graph[gemm];
         matches.extend(with_own_padding(graph, gemm).map(|conv| (gemm, conv)));
-        if !matches!(node.op, Op::MatMul | Op::Conv { .. }) || node.ty.dtype != DType::F32 {
+        if !node.op.is_gemm() || node.ty.dtype != DType::F32 {
             continue;
         }
         let (mut end, mut affine, mut functions) = (gemm, Affine::identity(), Vec::new());

@@ -2,21 +2,19 @@
 //!
 //! Passes ask it what to prepare for, and lowering asks again once the graph is legal.
 
-use graphc_heuristics::tuning::gemm::{LEAST_GROUP, WIDEN_FROM_ROWS, streams_weights};
-use graphc_ir::{DType, Dim, Function, Graph, Op, Origin, Result, Value};
+use graphc_heuristics::tuning::gemm::{WIDEN_FROM_ROWS, streams_weights};
+use graphc_ir::{DType, Dim, Function, Graph, Op, Result, Value};
 use graphc_plan::Widening;
-use graphc_plan::machine::{Encoding, Kernel, Microkernel, Routine};
+use graphc_plan::machine::{Encoding, Groups, Kernel, Microkernel, Routine, ScaleType, ZeroType};
 use itertools::Itertools;
 
-use crate::matching::{is_byte, is_quantized_weight};
+use crate::matching::{is_byte, number};
 use crate::{NARROW_WEIGHTS, Precision, Settings};
 
 /// How a matmul or conv is computed.
 pub struct GemmFormat {
     /// The microkernels that can do it, the widest first. They differ only in MR and NR.
     pub microkernels: Vec<Kernel>,
-    /// The parts of the weights, if they stay quantised in memory.
-    pub quantized: Option<QuantizedWeights>,
 }
 
 impl GemmFormat {
@@ -24,17 +22,6 @@ impl GemmFormat {
     pub fn microkernel(&self) -> Microkernel {
         self.microkernels[0].gemm()
     }
-}
-
-/// Constant weights `reshape(dequantize(q [groups, group, N], scale, zero))`, whose scales and zero
-/// points don't vary within a group.
-#[allow(missing_docs)]
-pub struct QuantizedWeights {
-    pub q: Value,
-    pub scale: Value,
-    pub zero: Value,
-    pub groups: Dim,
-    pub group: usize,
 }
 
 /// Picks formats for the GEMMs of one graph.
@@ -47,7 +34,7 @@ pub struct GemmSelector<'a> {
 impl<'a> GemmSelector<'a> {
     /// A selector that has weighed all of the graph's weights against the cache.
     pub fn new(graph: &'a Graph, settings: &'a Settings) -> Self {
-        let is_gemm = |&x: &Value| matches!(graph[x].op, Op::MatMul | Op::Conv { .. });
+        let is_gemm = |&x: &Value| graph[x].op.is_gemm();
         let weights = graph.computed_values().filter(is_gemm).map(|x| &graph[graph[x].operands[1]]);
         let sizes = weights.filter(|w| w.is_constant).filter_map(|w| w.ty.elements().as_usize());
         let bytes = sizes.fold(0_usize, |sum, elements| sum.saturating_add(4 * elements));
@@ -60,14 +47,13 @@ impl<'a> GemmSelector<'a> {
     pub fn select(&self, gemm: Value) -> Result<Option<GemmFormat>> {
         let (graph, node) = (self.graph, &self.graph[gemm]);
         let (x, w) = (node.operands[0], node.operands[1]);
-        let mut quantized = None;
         let microkernels = match (graph[x].ty.dtype, graph[w].ty.dtype) {
+            _ if let Op::QuantizedMatMul(op) = node.op => {
+                let activations = if op.int8_activations { DType::I8 } else { DType::F32 };
+                self.best(activations, Encoding::scaled(op.bits))
+            }
             (DType::BF16, _) => self.best(DType::BF16, Encoding::BF16),
             (DType::F32, _) if self.rounds_to_bf16(gemm) => self.best(DType::BF16, Encoding::BF16),
-            (DType::F32, _) if let Some((weights, kernels)) = self.quantized(gemm) => {
-                quantized = Some(weights);
-                kernels
-            }
             (DType::F32, _) => match self.narrowed(gemm)? {
                 Some(kernels) => kernels,
                 None => self.best(DType::F32, Encoding::F32),
@@ -79,7 +65,7 @@ impl<'a> GemmSelector<'a> {
             (left, right) if is_byte(left) && is_byte(right) => self.for_bytes(w)?,
             _ => Vec::new(),
         };
-        Ok((!microkernels.is_empty()).then_some(GemmFormat { microkernels, quantized }))
+        Ok((!microkernels.is_empty()).then_some(GemmFormat { microkernels }))
     }
 
     /// The microkernel for both GEMMs of attention.
@@ -118,10 +104,10 @@ impl<'a> GemmSelector<'a> {
             && self.graph.shape(w).last() == Some(&Dim::ONE);
         if self.bf16_on_request().is_none() {
             Some("the CPU has no bf16 dot product")
-        } else if is_depthwise {
-            Some("a depthwise conv has no dot products")
+        } else if matches!(node.op, Op::QuantizedMatMul(_)) {
+            Some("the weights are narrower still")
         } else {
-            is_quantized_weight(self.graph, w).then_some("the weights are narrower still")
+            is_depthwise.then_some("a depthwise conv has no dot products")
         }
     }
 
@@ -193,35 +179,25 @@ impl<'a> GemmSelector<'a> {
         Ok(kernels.iter().all(has_whole_steps).then_some(kernels))
     }
 
-    fn quantized(&self, gemm: Value) -> Option<(QuantizedWeights, Vec<Kernel>)> {
+    /// The groups of a legal GEMM's packed weights, with the narrowest headers that round nothing.
+    pub fn groups(&self, gemm: Value) -> Result<Groups> {
         let (graph, node) = (self.graph, &self.graph[gemm]);
-        let w = Some(node.operands[1]).filter(|&w| graph[w].is_constant)?;
-        let whole = if let Op::Reshape(_) = graph[w].op { graph[w].operands[0] } else { w };
-        let (Op::MatMul, Op::Map(Function::Dequantize, _), [k, n], &[q, scale, zero]) =
-            (&node.op, &graph[whole].op, graph.shape(w), &graph[whole].operands[..])
+        let (Op::QuantizedMatMul(op), &[_, codes, scales, zeros]) = (&node.op, &node.operands[..])
         else {
-            return None;
+            return Ok(Groups::NONE);
         };
-        let (groups, group) = match graph.shape(whole) {
-            [groups, group, last] if last == n => (groups.clone(), group.as_usize()?),
-            [_, last] if last == n => (Dim::ONE, k.as_usize()?),
-            _ => return None,
+        let scales = match narrowest_type(graph, scales)? {
+            DType::BF16 => ScaleType::BF16,
+            DType::F16 => ScaleType::F16,
+            _ => ScaleType::F32,
         };
-        let is_per_group =
-            |x: Value| graph.shape(x).iter().rev().nth(1).is_none_or(|extent| *extent == 1);
-        let is_nibbles = |x: Value| match &graph[x].op {
-            Op::Constant(constant) => matches!(constant.origin(), Origin::Nibbles(_)),
-            op => op.is_view() || matches!(op, Op::Concat { .. }),
+        let (zeros, least) = match (graph[zeros].ty.dtype.range(), number(graph, zeros)) {
+            (None, _) => (ZeroType::F32, 0),
+            (Some(_), Some(uniform)) => (ZeroType::Uniform, uniform as i32),
+            (Some((least, _)), None) => (ZeroType::U8, least as i32),
         };
-        let are_nibbles = graph.ancestors([q], |_| false).into_iter().all(is_nibbles);
-        let kernels =
-            self.best(DType::F32, if are_nibbles { Encoding::Scaled4 } else { Encoding::Scaled8 });
-        let suits = graph.shape(q) == graph.shape(whole)
-            && is_byte(graph[q].ty.dtype)
-            && (is_per_group(scale) && is_per_group(zero))
-            && group >= LEAST_GROUP
-            && kernels.iter().all(|kernel| group % kernel.gemm().packing.interleave == 0);
-        suits.then_some((QuantizedWeights { q, scale, zero, groups, group }, kernels))
+        let zero_base = least + Encoding::scaled(op.bits).sign_offset(graph[codes].ty.dtype);
+        Ok(Groups { size: op.group as u32, scales, zeros, zero_base })
     }
 }
 

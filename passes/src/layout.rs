@@ -31,7 +31,10 @@ pub fn aligned_stride(graph: &Graph, value: Value) -> Option<usize> {
         return Some(width + per_line);
     }
     let by_rows = |user: Value| {
-        matches!(graph[user].op, Op::MatMul | Op::Norm(_) | Op::Row(RowFunction::Softmax))
+        matches!(
+            graph[user].op,
+            Op::MatMul | Op::QuantizedMatMul(_) | Op::Norm(_) | Op::Row(RowFunction::Softmax)
+        )
     };
     (graph.users(value).any(by_rows) && graph.users(value).all(|user| !is_alias(graph, user)))
         .then(|| width.next_multiple_of(per_line))

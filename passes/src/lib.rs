@@ -28,7 +28,7 @@ mod views;
 mod winograd;
 
 pub use context::{Context, Note, Precision, Quantization, Settings};
-pub use gemm_format::{GemmFormat, GemmSelector, QuantizedWeights};
+pub use gemm_format::{GemmFormat, GemmSelector};
 pub use pipeline::{
     ELEMENTWISE_FUSION, EPILOGUE_FUSION, LOWERING_SWITCHES, MEMORY_REUSE, NARROW_WEIGHTS, PASSES,
     Pass, optimise,

@@ -57,15 +57,6 @@ pub fn unbroadcast(graph: &Graph, value: Value) -> Value {
     if matches!(graph[value].op, Op::Broadcast(_)) { graph[value].operands[0] } else { value }
 }
 
-/// Whether `value` is a constant `Dequantize`, or a view of one: a weight that can stay narrow.
-pub(crate) fn is_quantized_weight(graph: &Graph, value: Value) -> bool {
-    const LONGEST_CHAIN: usize = 9;
-    let source = |&x: &Value| graph[x].op.is_view().then(|| graph[x].operands[0]);
-    let mut chain = std::iter::successors(Some(value), source).take(LONGEST_CHAIN);
-    graph[value].is_constant
-        && chain.any(|x| matches!(graph[x].op, Op::Map(Function::Dequantize, _)))
-}
-
 /// The elements of `value`, if it is a small constant.
 pub fn small_constant(graph: &Graph, value: Value) -> Option<Tensor> {
     match &graph[value].op {

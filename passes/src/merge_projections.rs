@@ -9,9 +9,7 @@ use graphc_ir::{Builder, DType, Dim, Graph, Op, Replacements, Result, Span, Valu
 use itertools::Itertools;
 
 use crate::Context;
-use crate::matching::{
-    applied, either_order, is_per_column, is_per_row, is_quantized_weight, replace,
-};
+use crate::matching::{applied, either_order, is_per_column, is_per_row, replace};
 
 /// Each slice then starts at a whole vector.
 const COLUMN_MULTIPLE: usize = 16;
@@ -68,8 +66,7 @@ fn projection(graph: &Graph, matmul: Value) -> Option<(MergeKey, Projection)> {
     let (input_zero, weight_zero) = (zeros.first().copied(), zeros.get(1).copied());
     let are_constant =
         graph[weight].is_constant && weight_zero.is_none_or(|x| graph[x].is_constant);
-    // A concatenation would hide the integers that a quantised weight is stored as.
-    if !are_constant || is_quantized_weight(graph, weight) {
+    if !are_constant {
         return None;
     }
 

@@ -85,6 +85,11 @@ pub const PASSES: &[Pass] = &[
         crate::quantization::scale_fusion::run,
         "computes on integers, and applies scales in the epilogue",
     ),
+    Pass::optional(
+        "quantize-activations",
+        crate::quantization::activations::run,
+        "gives quantised weights int8 activations, if asked",
+    ),
     // Projections are merged only if their zero points and row scales are the very same nodes.
     CSE,
     Pass::optional(

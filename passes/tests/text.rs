@@ -52,7 +52,8 @@ impl Directives {
 
         let isa = get("isa").map_or(Isa::Reference, |isa| isa.parse().expect("an isa"));
         let mut settings = Settings::new(target(isa));
-        settings.quantization = get("quantize").map(|_| Quantization::W8A8);
+        settings.quantization = get("quantize")
+            .map(|it| if it == "a8" { Quantization::A8 } else { Quantization::W8A8 });
         settings.precision = get("precision").map_or(Precision::Full, |_| Precision::Bf16);
         if let Some((topic, choice)) = get("force").and_then(|forced| forced.split_once('=')) {
             let forced = Forced { topic: topic.parse().expect("a topic"), choice: choice.into() };

@@ -4,7 +4,7 @@
 
 use graphc_ir::{Attention, DType, Dim, Op, Real, Symbol, Type};
 
-use crate::machine::Kernel;
+use crate::machine::{Groups, Kernel};
 use crate::{Axis, Place, Program};
 
 /// Memory that a nest reads or writes, relative to an address that the step supplies.
@@ -128,11 +128,12 @@ pub struct Widening {
 pub struct GemmLoop {
     pub batch: Vec<Dim>,
     pub m: Dim,
+    /// The length along K of one segment.
+    pub k: Dim,
     pub n: Dim,
     pub microkernel: Kernel,
     pub widening: Option<Widening>,
-    /// How many weights along K share a scale, for a scaled encoding.
-    pub group: usize,
+    pub groups: Groups,
     /// M is shared evenly among this many blocks.
     pub m_blocks: Dim,
     /// MC: the most rows of a block.
@@ -151,7 +152,7 @@ pub struct GemmLoop {
 impl GemmLoop {
     /// A, the left operand: `[batch.., M.., K]`. For a conv, M is the output's pixels and takes
     /// several axes. Its K is not adjacent in memory, but comes in *segments*: one run of channels
-    /// for each position of the operand's window.
+    /// for each position of the operand's window. In a row format, its last axis is a row's bytes.
     pub const ACTIVATIONS: usize = 0;
     /// B, the right operand, packed into panels and addressed as bytes. Its window covers the bytes
     /// that one column takes.

@@ -86,8 +86,7 @@ impl Nest {
         match &self.work {
             Work::Rows(rows) => format!("rows {}", List(&rows.extents)),
             Work::Gemm(gemm) => {
-                let x = &self.operands[GemmLoop::ACTIVATIONS];
-                let k = x.taps() * &x.axes[x.axes.len() - 1].extent;
+                let k = self.operands[GemmLoop::ACTIVATIONS].taps() * &gemm.k;
                 format!(
                     "gemm {}",
                     List(&[&gemm.batch[..], &[gemm.m.clone(), k, gemm.n.clone()]].concat())

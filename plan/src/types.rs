@@ -166,8 +166,7 @@ impl Nest {
             operand.iter().try_for_each(|&operand| self.expect(Place::Operand(operand), dtype))?;
         }
         let can = |op| microkernel.epilogue.contains(&op);
-        let stores =
-            |dtype| dtype == microkernel.activations.accumulator() || can(EpilogueOp::Store(dtype));
+        let stores = |dtype| dtype == microkernel.accumulator() || can(EpilogueOp::Store(dtype));
         let is_able = matches!(self.contents(gemm.output)?, Contents::Elements(x) if stores(x))
             && (epilogue.row_zero.is_none() || can(EpilogueOp::RowZero));
         ensure!(is_able, Internal, "{} lacks a part of its epilogue", gemm.microkernel);

@@ -3,7 +3,7 @@
 use graphc_ir::{Dim, Recipe};
 
 use crate::Axis;
-use crate::machine::{Argument, Kernel, Packing};
+use crate::machine::{Argument, Groups, Kernel, Packing};
 
 /// A recipe's result, seen as `[batch.., rows, columns]`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -22,10 +22,10 @@ pub struct Packed {
     pub kernel: Kernel,
     /// The layout that it gives.
     pub packing: Packing,
-    /// Its inputs: the weights, then the scales and zero points of a scaled encoding.
+    /// Its inputs: the weights, then any scales and zero points for the headers.
     pub sources: Vec<Matrices>,
-    /// The rows that share a scale.
-    pub group: usize,
+    /// The groups of a scaled encoding.
+    pub groups: Groups,
 }
 
 impl Packed {
@@ -43,7 +43,7 @@ impl Packed {
 
     /// The bytes of one column of a panel.
     pub fn column_bytes(&self) -> usize {
-        self.packing.column_bytes(self.extents()[1], self.group)
+        self.packing.column_bytes(self.extents()[1], self.groups)
     }
 
     /// The bytes of one matrix's panels.

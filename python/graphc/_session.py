@@ -83,7 +83,7 @@ class InferenceSession(Session):
     The first four arguments are ONNX Runtime's. The others are graphc's own:
 
     * ``isa`` caps the instruction set, as in ``"avx2"``;
-    * ``precision="bf16"`` and ``quantize="w8a8"`` trade accuracy for speed;
+    * ``precision="bf16"``, and ``quantize="w8a8"`` or ``"a8"``, trade accuracy for speed;
     * ``heuristic`` is a file that ``graphc tune train`` wrote;
     * ``carry`` maps outputs to the inputs that a :class:`State` feeds them to, as in
       ``{"present.*": "past_key_values.*"}``;
@@ -102,7 +102,7 @@ class InferenceSession(Session):
         *,
         isa: str | None = None,
         precision: Literal["full", "bf16"] = "full",
-        quantize: Literal["w8a8"] | None = None,
+        quantize: Literal["w8a8", "a8"] | None = None,
         heuristic: str | os.PathLike[str] | None = None,
         carry: Mapping[str, str] | None = None,
         open_dims: Sequence[str] = (),

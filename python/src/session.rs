@@ -123,7 +123,8 @@ impl Keywords {
         options = match self.quantize.as_deref() {
             None => options,
             Some("w8a8") => options.quantize(Quantization::W8A8),
-            Some(other) => return Err(refusal("quantize", other, "\"w8a8\"")),
+            Some("a8") => options.quantize(Quantization::A8),
+            Some(other) => return Err(refusal("quantize", other, "\"w8a8\" or \"a8\"")),
         };
         for (key, value) in &self.entries {
             options = configure(options, key, value).map_err(exception)?;

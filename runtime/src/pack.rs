@@ -43,8 +43,9 @@ pub fn pack(packed: &Packed, sources: &[&[u8]], target: &mut [u8]) -> Result<()>
             columns: packed.packing.nr.min(columns - first),
             inputs: [Block::ABSENT; 4],
             outputs: [Block::ABSENT; 4],
-            parameters: [packed.group as i32, 0, 0, 0, 0, 0],
+            parameters: [0; 6],
         };
+        arguments.parameters[..4].copy_from_slice(&packed.groups.words());
         for (input, (source, bytes)) in
             arguments.inputs.iter_mut().zip(packed.sources.iter().zip(sources))
         {

@@ -49,3 +49,22 @@ fn any_arithmetic_on_weights_keeps_to_its_bounds() {
         %y = matmul(%x, %w)";
     assert_right(body, &[2, 300], &Options::new());
 }
+
+#[test]
+fn quantised_matmuls_of_every_format_suit_every_instruction_set() {
+    let zeros = ["u8[1, 1] [2]", "u8[3, 70] random(3, 0, 4)", "f32[3, 70] random(3, 0.0, 4.0)"];
+    let isas = graphc_kernels::host_isas();
+    let cases = itertools::iproduct!([2, 4, 8], zeros, [false, true], [1, 9, 30]);
+    for (index, (bits, zeros, int8, rows)) in cases.enumerate() {
+        let (scales, int8) =
+            (["f32", "f16", "bf16"][index / 7 % 3], int8 && zeros.starts_with("u8"));
+        let body = format!(
+            "%codes = constant u8[150, 70] random(1, 0, 256)
+            %stored = constant {scales}[3, 70] random(2, -0.1, 0.1)
+            %scales = cast(%stored, to=f32)
+            %zeros = constant {zeros}
+            %y = quantized_matmul(%x, %codes, %scales, %zeros, bits={bits}, group=64, int8_activations={int8})"
+        );
+        assert_right(&body, &[rows, 150], &Options::new().isa(isas[index / 2 % isas.len()]));
+    }
+}

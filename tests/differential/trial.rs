@@ -57,8 +57,10 @@ fn options(seed: u64, rng: &mut Rng) -> Options {
     if rng.u8(..4) == 0 {
         options = options.precision(Precision::Bf16);
     }
-    if rng.u8(..10) == 0 {
-        options = options.quantize(Quantization::W8A8);
+    match rng.u8(..10) {
+        0 => options = options.quantize(Quantization::W8A8),
+        1 => options = options.quantize(Quantization::A8),
+        _ => {}
     }
     let optional = PASSES.iter().filter(|pass| !pass.is_required).map(|pass| pass.name);
     let disabled = if rng.u8(..3) == 0 { 4 } else { u8::MAX };

@@ -166,6 +166,11 @@ impl Matmul {
                  %scale = constant f32[1, 1, {n}] splat(0.001)
                  %matmul = mul(%floats, %scale)"
             ),
+            false if self.constant_weights && self.weight_bits <= 8 => format!(
+                "%matmul = quantized_matmul(%a, %w, 0.5, i8 0, bits={}, group=32, int8_activations={}) @{SUBJECT}",
+                self.weight_bits,
+                self.activation_bits == 8
+            ),
             false => format!("%matmul = matmul(%a, %w) @{SUBJECT}"),
         };
         let store = match self.result_bits {
@@ -207,24 +212,13 @@ impl Matmul {
                 self.operand("w", "i8", &format!("{batch}, {k}, {n}"))
             }
             _ if !self.constant_weights => self.operand("w", "f32", &format!("{batch}, {k}, {n}")),
-            (true, _) => format!("%w = broadcast(i8 3, shape=[{k}, {n}])"),
             (_, 32) => format!("%w = broadcast(0.5, shape=[{k}, {n}])"),
             (_, 16) => {
                 format!(
                     "%narrow = broadcast(bf16 0.5, shape=[{k}, {n}])\n%w = cast(%narrow, to=f32)"
                 )
             }
-            (_, bits) => {
-                let elements = if bits == 4 { "nibbles(u8[1] [3])" } else { "[3]" };
-                let group = if bits == 4 && k.is_multiple_of(32) { 32 } else { k };
-                format!(
-                    "%element = constant i8[] {elements}
-                     %q = broadcast(%element, shape=[{}, {group}, {n}])
-                     %groups = dequantize(%q, 0.01, i8 0)
-                     %w = reshape(%groups, shape=[{k}, {n}])",
-                    k / group
-                )
-            }
+            _ => format!("%w = broadcast(i8 3, shape=[{k}, {n}])"),
         }
     }
 }

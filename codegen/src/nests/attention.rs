@@ -6,7 +6,7 @@
 
 use graphc_ir::{DType, Dim};
 use graphc_plan::machine::Argument::{Mask, RowFactor, X, Y};
-use graphc_plan::machine::{Packing, Scalars};
+use graphc_plan::machine::{Groups, Packing, Scalars};
 use graphc_plan::{AttentionLoop, Epilogue};
 
 use super::memory::{Operands, clipped};
@@ -133,7 +133,7 @@ impl<'e> AttentionCode<'e, '_> {
                 self.work.kernels.pack,
                 size,
                 [(X, source), (Y, Strided::opaque(panel))],
-                Scalars::Group(1),
+                Scalars::Groups(Groups::NONE),
             )
         };
         let (keys, k) =
@@ -194,7 +194,7 @@ impl<'e> AttentionCode<'e, '_> {
                 segment_offsets: self.no_offset,
                 k,
                 panel,
-                group: 1,
+                groups: Groups::NONE,
                 prefetch: zero,
                 prefetch_bytes: zero,
                 partial: None,

@@ -21,8 +21,6 @@ struct GemmCode<'e, 'a> {
     operands: &'e Operands<'e, 'a>,
     work: &'e GemmLoop,
     program: ProgramCode<'e, 'a>,
-    /// The length along K of one segment.
-    k: Dim,
     segment_offsets: Int<'e>,
     /// The accumulators, between one KC block and the next.
     partial: Option<Strided<'e>>,
@@ -51,8 +49,7 @@ struct KcBlock<'e> {
 
 pub(super) fn emit<'e, 'a>(e: &'e Emitter<'a>, operands: &'e Operands<'e, 'a>, work: &'e GemmLoop) {
     let (activations, panel) = (&operands.list[ACTIVATIONS], work.microkernel.gemm().packing.nr);
-    let k = activations.axes[activations.axes.len() - 1].extent.clone();
-    let kc = work.kc.map_or(activations.taps() * &k, Dim::from);
+    let kc = work.kc.map_or(activations.taps() * &work.k, Dim::from);
     let code = GemmCode {
         e,
         operands,
@@ -63,7 +60,6 @@ pub(super) fn emit<'e, 'a>(e: &'e Emitter<'a>, operands: &'e Operands<'e, 'a>, w
             &work.program,
             [tallest_tile(work).into(), work.n.as_usize().map_or(panel, |n| n.min(panel)).into()],
         ),
-        k,
         segment_offsets: operands.tap_table(ACTIVATIONS),
         partial: work
             .kc
@@ -98,7 +94,7 @@ impl<'e> GemmCode<'e, '_> {
 
     fn item(&self, item: &WorkItem<'e>) {
         let e = self.e;
-        let (segments, k) = (e.dim(&self.operands.list[ACTIVATIONS].taps()), e.dim(&self.k));
+        let (segments, k) = (e.dim(&self.operands.list[ACTIVATIONS].taps()), e.dim(&self.work.k));
         let (zero, one) = (e.int(0), e.int(1));
         let Some(most) = self.work.kc else {
             return self.k_block(
@@ -130,17 +126,16 @@ impl<'e> GemmCode<'e, '_> {
     /// The bytes of `k` rows of the item's panel.
     fn panel_bytes(&self, item: &WorkItem<'e>, k: Int<'e>) -> Int<'e> {
         let packing = self.work.microkernel.gemm().packing;
-        let quantum =
-            if packing.encoding.is_scaled() { self.work.group } else { packing.interleave };
+        let quantum = packing.interleave.max(self.work.groups.size as usize);
         k / quantum
-            * packing.column_bytes(quantum, quantum)
+            * packing.column_bytes(quantum, self.work.groups)
             * item.columns.next_multiple_of(packing.lanes)
     }
 
     fn k_block(&self, item: &WorkItem<'e>, k_block: &KcBlock<'e>) {
         let Self { e, operands, work, .. } = *self;
         let position = [&item.outer[..], &[e.int(0), item.first_column]].concat();
-        let k_before = k_block.first_segment * e.dim(&self.k) + k_block.start;
+        let k_before = k_block.first_segment * e.dim(&work.k) + k_block.start;
         let packed = operands.element(PANELS, &position) + self.panel_bytes(item, k_before);
         let packed_bytes = self.panel_bytes(item, k_block.segments * k_block.k);
 
@@ -157,7 +152,7 @@ impl<'e> GemmCode<'e, '_> {
                     widening.kernel,
                     size,
                     [(Argument::X, from), (Argument::Y, to)],
-                    Scalars::Group(work.group),
+                    Scalars::Groups(work.groups),
                 )
             });
             (panel, tile_rows) = (
@@ -187,7 +182,7 @@ impl<'e> GemmCode<'e, '_> {
                 segment_offsets: self.segment_offsets + k_block.first_segment * 8,
                 k: k_block.k,
                 panel,
-                group: work.group,
+                groups: work.groups,
                 prefetch: packed + distance + index * prefetch_bytes,
                 prefetch_bytes,
                 partial: partial
@@ -204,7 +199,7 @@ impl<'e> GemmCode<'e, '_> {
             let store_partial = || {
                 let output = (
                     partial.expect("there are several KC blocks"),
-                    work.microkernel.gemm().activations.accumulator(),
+                    work.microkernel.gemm().accumulator(),
                 );
                 call(microkernel::arguments(e, &gemm, &Epilogue::NONE, block, output));
             };

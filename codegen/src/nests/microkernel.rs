@@ -5,6 +5,7 @@ use std::mem::offset_of;
 use graphc_ir::DType;
 use graphc_kernels::abi::GemmArgs;
 use graphc_plan::Epilogue;
+use graphc_plan::machine::Groups;
 
 use crate::emit::{Arguments, Emitter, Int, Strided};
 
@@ -43,7 +44,7 @@ pub(super) struct GemmOperands<'e> {
     pub segment_offsets: Int<'e>,
     pub k: Int<'e>,
     pub panel: Int<'e>,
-    pub group: usize,
+    pub groups: Groups,
     pub prefetch: Int<'e>,
     pub prefetch_bytes: Int<'e>,
     pub partial: Option<Strided<'e>>,
@@ -72,7 +73,9 @@ pub(super) fn arguments<'e, 'a>(
     for (row, &address) in gemm.activations.iter().enumerate() {
         arguments.set(offset_of!(GemmArgs, activations) + 8 * row, address);
     }
-    arguments.set(offset_of!(GemmArgs, group), e.int(gemm.group));
+    for (index, word) in gemm.groups.words().into_iter().enumerate() {
+        arguments.preset(offset_of!(GemmArgs, groups) + 4 * index, 4, word.into());
+    }
     arguments.set_block(offset_of!(GemmArgs, partial), gemm.partial);
     arguments.set_block(offset_of!(GemmArgs, output), Some(output));
 

@@ -47,6 +47,20 @@ impl Builder {
         self.matmul_with_zeros(a, b, None)
     }
 
+    /// The integer in the low `bits` of each byte, with a sign if the bytes are `i8`.
+    pub fn low_bits(&mut self, bytes: Value, bits: usize) -> Result<Value> {
+        if bits == 8 {
+            return Ok(bytes);
+        }
+        let field = self.map_with(Function::And, bytes, f64::from((1 << bits) - 1))?;
+        if self.dtype(bytes) == DType::U8 {
+            return Ok(field);
+        }
+        let sign = f64::from(1 << (bits - 1));
+        let flipped = self.map_with(Function::Xor, field, sign)?;
+        self.map_with(Function::Sub, flipped, sign)
+    }
+
     /// NumPy's `matmul` of integers less their zero points, each of which broadcasts to its
     /// operand seen as a matrix, and does not vary along K.
     pub fn matmul_with_zeros(

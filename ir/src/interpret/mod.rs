@@ -212,9 +212,12 @@ pub fn evaluate(op: &Op, operands: &[&Tensor], ty: &Type, sizes: &Sizes) -> Resu
         }
         &Op::RoiAlign(attributes) => boxes::roi_align(attributes, operands, shape),
         &Op::Fft { inverse, .. } => fourier::fft(inverse, operands[0], shape),
-        Op::Norm(_) | Op::Row(_) | Op::Attention(_) | Op::RowScale(_) | Op::QuantizeRows(..) => {
-            composite(op, operands)
-        }
+        Op::Norm(_)
+        | Op::Row(_)
+        | Op::Attention(_)
+        | Op::RowScale(_)
+        | Op::QuantizeRows(..)
+        | Op::QuantizedMatMul(_) => composite(op, operands),
     }
 }
 

@@ -7,7 +7,7 @@ use super::cursor::Cursor;
 use super::elements::Literal;
 use crate::{
     Attention, Body, Control, DType, Dim, Flow, Function, List, Name, Node, Norm, NormPart, Op,
-    Real, Result, RoiAlign, RowQuantization, Sizes, Span, Symbol, Window,
+    QuantizedMatMul, Real, Result, RoiAlign, RowQuantization, Sizes, Span, Symbol, Window,
 };
 
 /// The bodies that are written above and that no node has taken yet, by name.
@@ -75,6 +75,11 @@ impl<'a, 'g> Attributes<'a, 'g> {
                     count: self.get("count", Some(None), |at| at.dim(declared).map(Some))?,
                 },
                 "matmul" => Op::MatMul,
+                "quantized_matmul" => Op::QuantizedMatMul(QuantizedMatMul {
+                    bits: self.get("bits", None, Cursor::integer)?,
+                    group: self.get("group", None, Cursor::integer)?,
+                    int8_activations: self.flag("int8_activations")?,
+                }),
                 "conv" => Op::Conv {
                     window: self.window(rank)?,
                     groups: self.get("groups", Some(1), Cursor::integer)?,
@@ -311,6 +316,11 @@ impl Printed {
                 self.real("scale", scale);
                 self.unless("mask_replaces", mask_replaces, false);
                 self.unless("zero_nan", zero_nan, false);
+            }
+            &Op::QuantizedMatMul(QuantizedMatMul { bits, group, int8_activations }) => {
+                self.put("bits", bits);
+                self.put("group", group);
+                self.unless("int8_activations", int8_activations, false);
             }
             Op::RowScale(quantization) => self.row_quantization(quantization),
             Op::QuantizeRows(quantization, dtype) => {

@@ -8,6 +8,7 @@ use bytemuck::must_cast as cast;
 use half::bf16;
 
 use super::neon::{Neon, Vector};
+use crate::gemm::blocks::quad_dot;
 use crate::gemm::inner_loop::{Accumulators, Cursor, InnerLoop, dot_product};
 use crate::simd::Simd;
 
@@ -51,7 +52,7 @@ instruction!(bfmmla, "bf16", "bfmmla {:v}.4s, {:v}.8h, {:v}.8h");
 
 /// The vector of weights that is `index` vectors on from this step's first.
 #[inline(always)]
-unsafe fn weights(cursor: &Cursor, index: usize) -> Vector {
+unsafe fn weights(cursor: &Cursor<Neon>, index: usize) -> Vector {
     // SAFETY: the caller vouches for it.
     unsafe { cursor.weights.cast::<Vector>().add(index).read_unaligned() }
 }
@@ -63,6 +64,23 @@ dot_product! {
         activations: |row| cast::<_, int8x8_t>(vdup_n_s16(row.cast::<i16>().read_unaligned())),
         weights: |_, columns| cast(vcombine_s8(vld1_s8(columns), vdup_n_s8(0))),
         add: |sum, a, b| cast(vpadalq_s16(cast(sum), vmull_s8(a, vget_low_s8(cast(b))))),
+    }
+}
+
+quad_dot! {
+    /// `smull`, `addp` and `sadalp`. Two products fit 16 bits, since no activation is −128.
+    WidenedDot: Neon, Neon, signed: true {
+        add: |sums, codes, a| {
+            let low = vmull_s8(vget_low_s8(codes), vget_low_s8(a));
+            vpadalq_s16(sums, vpaddq_s16(low, vmull_high_s8(codes, a)))
+        },
+    }
+}
+
+quad_dot! {
+    /// `sdot`.
+    SignedDot: NeonDotprod, Neon, signed: true {
+        add: |sums, codes, a| sdot::<0>(sums, codes, a),
     }
 }
 
@@ -81,7 +99,7 @@ macro_rules! by_steps {
         unsafe fn step<const ROWS: usize, const VECTORS: usize>(
             s: Neon,
             acc: &mut Accumulators<Neon, VECTORS>,
-            cursor: &Cursor,
+            cursor: &Cursor<Neon>,
         ) {
             // SAFETY: the caller vouches for that many steps.
             unsafe { Self::steps::<1, ROWS, VECTORS>(s, acc, cursor) }
@@ -91,7 +109,7 @@ macro_rules! by_steps {
         unsafe fn burst<const ROWS: usize, const VECTORS: usize>(
             s: Neon,
             acc: &mut Accumulators<Neon, VECTORS>,
-            cursor: &Cursor,
+            cursor: &Cursor<Neon>,
         ) {
             // SAFETY: the caller vouches for that many steps.
             unsafe { Self::steps::<{ 16 / $bytes }, ROWS, VECTORS>(s, acc, cursor) }
@@ -112,7 +130,7 @@ macro_rules! lane_loop {
             unsafe fn by_lane<const LANE: i32, const ROWS: usize, const VECTORS: usize>(
                 acc: &mut Accumulators<Neon, VECTORS>,
                 rows: [Vector; ROWS],
-                cursor: &Cursor,
+                cursor: &Cursor<Neon>,
             ) {
                 // SAFETY: the caller vouches for the instruction and the operands.
                 unsafe {
@@ -129,7 +147,7 @@ macro_rules! lane_loop {
             unsafe fn steps<const STEPS: usize, const ROWS: usize, const VECTORS: usize>(
                 s: Neon,
                 acc: &mut Accumulators<Neon, VECTORS>,
-                cursor: &Cursor,
+                cursor: &Cursor<Neon>,
             ) {
                 // SAFETY: the caller vouches for the instruction and the operands.
                 unsafe {
@@ -152,7 +170,11 @@ macro_rules! lane_loop {
 
 /// The next `lanes` times 4 bytes of each row's activations.
 #[inline(always)]
-unsafe fn load_rows<const ROWS: usize>(s: Neon, cursor: &Cursor, lanes: usize) -> [Vector; ROWS] {
+unsafe fn load_rows<const ROWS: usize>(
+    s: Neon,
+    cursor: &Cursor<Neon>,
+    lanes: usize,
+) -> [Vector; ROWS] {
     let mut rows = [s.zero(); ROWS];
     // SAFETY: the caller vouches for them.
     unsafe {
@@ -200,7 +222,7 @@ macro_rules! square_loop {
             unsafe fn steps<const STEPS: usize, const ROWS: usize, const VECTORS: usize>(
                 s: Neon,
                 acc: &mut Accumulators<Neon, VECTORS>,
-                cursor: &Cursor,
+                cursor: &Cursor<Neon>,
             ) {
                 let mut pairs = [[s.zero(); 2]; ROWS];
                 // SAFETY: the caller vouches for the instruction and the operands.

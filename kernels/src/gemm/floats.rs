@@ -4,7 +4,9 @@ use std::marker::PhantomData;
 
 use graphc_ir::Element;
 
+use super::header::Header;
 use super::inner_loop::{Accumulators, Cursor, InnerLoop};
+use super::microkernel::MAX_VECTORS;
 use crate::abi::BlockArgs;
 use crate::memory::disguised;
 use crate::simd::Simd;
@@ -18,16 +20,16 @@ pub trait Weights {
     /// Whether each group starts with a header.
     const SCALED: bool = false;
 
-    /// One vector from `column` on, in `row` of a step of a panel that is `width` wide.
+    /// One vector of weights, in `row` of a step.
     ///
     /// # Safety
-    /// The step, and the header if there is one, can be read.
+    /// The step can be read.
     unsafe fn decode<S: Simd>(
         s: S,
-        step_and_header: (*const u8, *const u8),
-        width: usize,
+        step: *const u8,
+        header: &Header<S>,
         row: usize,
-        column: usize,
+        vector: usize,
     ) -> S::Vector;
 }
 
@@ -37,13 +39,13 @@ impl<T: Element> Weights for T {
     #[inline(always)]
     unsafe fn decode<S: Simd>(
         s: S,
-        (step, _): (*const u8, *const u8),
+        step: *const u8,
+        _: &Header<S>,
         _: usize,
-        _: usize,
-        column: usize,
+        vector: usize,
     ) -> S::Vector {
         // SAFETY: the caller vouches for the step.
-        unsafe { s.load(step.cast::<T>().add(column), S::LANES) }
+        unsafe { s.load(step.cast::<T>().add(vector * S::LANES), S::LANES) }
     }
 }
 
@@ -57,49 +59,67 @@ impl Weights for Bf16Pairs {
     #[inline(always)]
     unsafe fn decode<S: Simd>(
         s: S,
-        (step, _): (*const u8, *const u8),
-        _: usize,
+        step: *const u8,
+        _: &Header<S>,
         row: usize,
-        column: usize,
+        vector: usize,
     ) -> S::Vector {
         // A tall microkernel has no registers to keep the pairs in, so the second row loads them
         // again.
         let step = if row == 0 { step } else { disguised(step) };
         // SAFETY: the caller vouches for the step.
-        let pairs = unsafe { s.load(step.cast::<u32>().add(column), S::LANES) };
+        let pairs = unsafe { s.load(step.cast::<u32>().add(vector * S::LANES), S::LANES) };
         if row == 0 { s.shift_left(pairs, 16) } else { s.and(pairs, s.int_splat(-1 << 16)) }
     }
 }
 
-/// Quantised weights, `PER_BYTE` to a byte.
-pub struct Scaled<const PER_BYTE: usize>;
+/// Codes of `BITS` bits. A step has one word of each column.
+pub struct Scaled<const BITS: usize>;
 
-impl<const PER_BYTE: usize> Weights for Scaled<PER_BYTE> {
-    const INTERLEAVE: usize = PER_BYTE;
-    const COLUMN_BYTES: usize = 1;
+/// Where in a word the code of a step's `row` starts. Four rows take the same bits of its four
+/// bytes, so that one shift and one mask suit them to a dot product.
+#[inline(always)]
+pub const fn position(bits: usize, row: usize) -> usize {
+    row % 4 * 8 + row / 4 * bits
+}
+
+impl<const BITS: usize> Weights for Scaled<BITS> {
+    const INTERLEAVE: usize = 32 / BITS;
+    const COLUMN_BYTES: usize = 4;
     const SCALED: bool = true;
 
     #[inline(always)]
     unsafe fn decode<S: Simd>(
         s: S,
-        (step, header): (*const u8, *const u8),
-        width: usize,
+        step: *const u8,
+        header: &Header<S>,
         row: usize,
-        column: usize,
+        vector: usize,
     ) -> S::Vector {
-        // SAFETY: the caller vouches for the step and the header.
-        let (bytes, scale, zero) = unsafe {
-            let scales = header.cast::<f32>().add(column);
-            let bytes = s.load(step.add(column), S::LANES);
-            (bytes, s.load(scales, S::LANES), s.load(scales.add(width), S::LANES))
-        };
-        let level = match (PER_BYTE, row) {
-            (1, _) => bytes,
-            (_, 0) => s.and(bytes, s.int_splat(15)),
-            _ => s.shift_right(bytes, 4),
-        };
-        s.mul(s.sub(s.int_to_float(level), zero), scale)
+        // SAFETY: the caller vouches for the step.
+        let words = unsafe { s.load(step.cast::<u32>().add(vector * S::LANES), S::LANES) };
+        // A code stays where it is in its half of the word, and the multiply-add brings it down.
+        let (half, position) = (position(BITS, row) / 16, position(BITS, row) % 16);
+        let field = s.and(
+            s.shift_right(words, 16 * half as i32),
+            s.int_splat(((1 << BITS) - 1) << position),
+        );
+        let minus_zero = s.xor(header.zeros[vector], s.splat(-0.0));
+        let level = s.scale_add(s.int_to_float(field), 1.0 / (1 << position) as f32, minus_zero);
+        s.mul(level, header.scales[vector])
     }
+}
+
+/// Runs a body for each row of a step, unrolled so that where its codes lie is a constant.
+macro_rules! for_rows {
+    ($row:ident in $weights:ty => $body:expr) => {
+        unrolled!(for quad in 0..<$weights>::INTERLEAVE.div_ceil(4) => {
+            unrolled!(for within in 0..4 => if within < <$weights>::INTERLEAVE {
+                let $row = 4 * quad + within;
+                $body
+            })
+        })
+    };
 }
 
 /// The inner loop for f32 activations and weights in `W`, by multiply-add.
@@ -117,23 +137,34 @@ impl<S: Simd, W: Weights> InnerLoop for Floats<S, W> {
     unsafe fn step<const ROWS: usize, const VECTORS: usize>(
         s: S,
         acc: &mut Accumulators<S, VECTORS>,
-        cursor: &Cursor,
+        cursor: &Cursor<S>,
     ) {
-        let (panel, width) = ((cursor.weights, cursor.header), VECTORS * S::LANES);
+        // SAFETY: the caller vouches for the operands.
+        unsafe { for_rows!(inner in W => Self::add_row::<ROWS, VECTORS>(s, acc, cursor, inner)) }
+    }
+}
+
+impl<S: Simd, W: Weights> Floats<S, W> {
+    /// Adds the products with one row of a step's weights.
+    #[inline(always)]
+    unsafe fn add_row<const ROWS: usize, const VECTORS: usize>(
+        s: S,
+        acc: &mut Accumulators<S, VECTORS>,
+        cursor: &Cursor<S>,
+        inner: usize,
+    ) {
         let mut weights = [s.zero(); VECTORS];
         // SAFETY: the caller vouches for the operands.
         unsafe {
-            for inner in 0..W::INTERLEAVE {
-                for (vector, weights) in weights.iter_mut().enumerate() {
-                    *weights = W::decode(s, panel, width, inner, vector * S::LANES);
-                }
-                unrolled!(for row in 0..ROWS => {
-                    let activation = *cursor.activations::<f32>(row).add(inner);
-                    for (sum, &weights) in acc[row].iter_mut().zip(&weights) {
-                        *sum = s.scale_add(weights, activation, *sum);
-                    }
-                });
+            for (vector, weights) in weights.iter_mut().enumerate() {
+                *weights = W::decode(s, cursor.weights, &cursor.header, inner, vector);
             }
+            unrolled!(for row in 0..ROWS => {
+                let activation = *cursor.activations::<f32>(row).add(inner);
+                for (sum, &weights) in acc[row].iter_mut().zip(&weights) {
+                    *sum = s.scale_add(weights, activation, *sum);
+                }
+            });
         }
     }
 }
@@ -141,22 +172,24 @@ impl<S: Simd, W: Weights> InnerLoop for Floats<S, W> {
 /// `Widen`.
 #[inline(always)]
 pub unsafe fn widen<S: Simd, W: Weights>(s: S, arguments: &BlockArgs) {
-    let (width, mut left) = (arguments.columns.next_multiple_of(S::LANES), arguments.rows);
-    let group = if W::SCALED { arguments.parameters[0] as usize } else { left };
-    let (mut from, mut to) = (arguments.inputs[0].row::<u8>(0), arguments.outputs[0].row::<f32>(0));
-    // SAFETY: by the contract, both panels have this width and K.
+    let (vectors, mut left) = (arguments.columns.div_ceil(S::LANES), arguments.rows);
+    let (width, mut header) = (vectors * S::LANES, Header::blank(s));
+    let mut from = arguments.inputs[0].row::<u8>(0).cast_const();
+    let mut to = arguments.outputs[0].row::<f32>(0);
+    // SAFETY: by the contract, both panels have this width and K, and these groups.
     unsafe {
+        let groups = arguments.groups();
+        let group = if W::SCALED { groups.size as usize } else { left };
         while left > 0 && width > 0 {
-            let header = from;
-            from = from.add(if W::SCALED { width * 8 } else { 0 });
+            if W::SCALED {
+                header = Header::read(s, groups, &mut from, vectors);
+            }
             for _ in 0..group.min(left) / W::INTERLEAVE {
-                let mut column = 0;
-                while column < width {
-                    for row in 0..W::INTERLEAVE {
-                        let weights = W::decode(s, (from, header), width, row, column);
-                        s.store(to.add(row * width + column), S::LANES, weights);
-                    }
-                    column += S::LANES;
+                for vector in 0..vectors.min(MAX_VECTORS) {
+                    for_rows!(row in W => {
+                        let weights = W::decode(s, from, &header, row, vector);
+                        s.store(to.add(row * width + vector * S::LANES), S::LANES, weights);
+                    });
                 }
                 (from, to) = (from.add(width * W::COLUMN_BYTES), to.add(width * W::INTERLEAVE));
             }

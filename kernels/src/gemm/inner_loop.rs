@@ -1,8 +1,9 @@
 //! What an instruction set supplies to make a microkernel: one step of its loop along K.
 
-use graphc_ir::Element;
+use graphc_ir::{DType, Element};
 use graphc_plan::machine::MAX_MR;
 
+use super::header::Header;
 use crate::simd::{Simd, Token};
 
 /// A microkernel's accumulators. The rows that a shape does not use are compiled away.
@@ -10,7 +11,7 @@ pub type Accumulators<S, const VECTORS: usize> = [[<S as Simd>::Vector; VECTORS]
 
 /// Where one step along K finds its operands.
 #[derive(Clone, Copy)]
-pub struct Cursor {
+pub struct Cursor<S: Simd> {
     /// Where each row of activations starts.
     pub rows: [*const u8; MAX_MR],
     /// The bytes from there to this step's activations.
@@ -18,10 +19,10 @@ pub struct Cursor {
     /// This step's weights.
     pub weights: *const u8,
     /// The scales and zero points of this step's group.
-    pub header: *const u8,
+    pub header: Header<S>,
 }
 
-impl Cursor {
+impl<S: Simd> Cursor<S> {
     /// This step's activations in one row.
     #[inline(always)]
     pub fn activations<T>(&self, row: usize) -> *const T {
@@ -33,7 +34,7 @@ impl Cursor {
     pub fn advance<L: InnerLoop + ?Sized>(&mut self, steps: usize, vectors: usize) {
         self.weights =
             self.weights.wrapping_add(steps * vectors * L::Simd::LANES * L::COLUMN_BYTES);
-        self.offset = self.offset.wrapping_add(steps * L::INTERLEAVE * size_of::<L::Activation>());
+        self.offset = self.offset.wrapping_add(steps * L::ROW_BYTES);
     }
 }
 
@@ -43,10 +44,14 @@ pub trait InnerLoop {
     type Token: Token;
     /// Its vectors, which a CPU with `Token` has.
     type Simd: Simd;
-    /// The type of the activations. Accumulators are f32 if it is a float, and otherwise i32.
+    /// The type of the activations.
     type Activation: Element;
+    /// The type of the accumulators.
+    const ACCUMULATOR: DType = Self::Activation::DTYPE.accumulator();
     /// How far one step goes along K.
     const INTERLEAVE: usize;
+    /// The bytes that one row of activations takes in one step.
+    const ROW_BYTES: usize = Self::INTERLEAVE * size_of::<Self::Activation>();
     /// The bytes that one column takes in one step.
     const COLUMN_BYTES: usize;
     /// Whether each group starts with a header.
@@ -61,7 +66,7 @@ pub trait InnerLoop {
     unsafe fn step<const ROWS: usize, const VECTORS: usize>(
         s: Self::Simd,
         acc: &mut Accumulators<Self::Simd, VECTORS>,
-        cursor: &Cursor,
+        cursor: &Cursor<Self::Simd>,
     );
 
     /// Takes several steps in fewer instructions, with the same result.
@@ -72,7 +77,7 @@ pub trait InnerLoop {
     unsafe fn burst<const ROWS: usize, const VECTORS: usize>(
         s: Self::Simd,
         acc: &mut Accumulators<Self::Simd, VECTORS>,
-        cursor: &Cursor,
+        cursor: &Cursor<Self::Simd>,
     ) {
         let mut cursor = *cursor;
         unrolled!(for _step in 0..Self::BURST => {
@@ -118,7 +123,7 @@ macro_rules! dot_product {
             unsafe fn step<const ROWS: usize, const VECTORS: usize>(
                 s: $simd,
                 acc: &mut $crate::gemm::inner_loop::Accumulators<$simd, VECTORS>,
-                cursor: &$crate::gemm::inner_loop::Cursor,
+                cursor: &$crate::gemm::inner_loop::Cursor<$simd>,
             ) {
                 let (mut weights, $s) = ([s.zero(); VECTORS], s);
                 // SAFETY: the caller vouches for the instructions and the operands.

@@ -6,6 +6,7 @@ use graphc_ir::{DType, Element};
 use graphc_plan::machine::MAX_MR;
 use half::{bf16, f16};
 
+use super::header::Header;
 use super::inner_loop::{Accumulators, Cursor, InnerLoop};
 use crate::abi::{Block, GemmArgs};
 use crate::memory::{Cache, prefetch};
@@ -13,7 +14,7 @@ use crate::simd::{MAX_LANES, Simd, Token};
 use crate::vector::convert;
 
 /// No microkernel's NR is more vectors than this.
-const MAX_VECTORS: usize = 4;
+pub const MAX_VECTORS: usize = 4;
 
 /// With a shorter K, the call is over before the lines arrive.
 const LEAST_K_TO_PREFETCH_RESULTS: usize = 128;
@@ -31,10 +32,9 @@ pub unsafe fn run<S: Simd, L: InnerLoop, const ROWS: usize, const VECTORS: usize
     let shapes = &const { shapes::<L, ROWS, VECTORS>() };
     let last_vector = (arguments.columns - 1) / S::LANES;
     let shape = shapes[(arguments.rows - 1) % MAX_MR][last_vector % MAX_VECTORS];
-    let raw = const { L::Activation::DTYPE.accumulator() };
     // SAFETY: the contract is the same.
     unsafe {
-        if arguments.output_type == DType::F32 || arguments.output_type == raw {
+        if arguments.output_type == DType::F32 || arguments.output_type == L::ACCUMULATOR {
             shape(arguments, &arguments.output);
         } else {
             converted(s, shape, arguments);
@@ -176,9 +176,10 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize> Tile<S, ROWS, VECTORS> {
     #[inline(always)]
     unsafe fn walk_k<L: InnerLoop<Simd = S>, const FETCH: bool>(&mut self, arguments: &GemmArgs) {
         let width = VECTORS * S::LANES;
-        let burst_bytes = L::BURST * L::INTERLEAVE * size_of::<L::Activation>();
-        // A burst fetches at most as many lines as a step reads.
-        let lines = if FETCH { (width * L::COLUMN_BYTES).div_ceil(64) } else { 0 };
+        let burst_bytes = L::BURST * L::ROW_BYTES;
+        // A burst fetches at most as many lines as a step reads, and one for the headers.
+        let lines = (width * L::COLUMN_BYTES).div_ceil(64) + usize::from(L::SCALED);
+        let lines = if FETCH { lines } else { 0 };
         let fetches = arguments.segments * (arguments.k / L::INTERLEAVE / L::BURST) * lines;
         let pace = arguments.prefetch_bytes.div_ceil(fetches.max(1)).min(64);
         let mut ahead = arguments.prefetch;
@@ -186,16 +187,18 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize> Tile<S, ROWS, VECTORS> {
         let level = if ROWS <= 4 { Cache::L1 } else { Cache::L2 };
 
         let (rows, weights) = (arguments.activations, arguments.panel);
-        let mut cursor = Cursor { rows, offset: 0, weights, header: weights };
-        let group = if L::SCALED { arguments.group } else { arguments.k };
+        let mut cursor = Cursor { rows, offset: 0, weights, header: Header::blank(self.s) };
+        let groups = arguments.groups;
+        let group = if L::SCALED { groups.size as usize } else { arguments.k };
         for segment in 0..arguments.segments {
             // SAFETY: by the contract, there is an offset for each segment.
             cursor.offset = unsafe { *arguments.segment_offsets.add(segment) } as usize;
             let mut done = 0;
             while done < arguments.k {
                 if L::SCALED {
-                    cursor.header = cursor.weights;
-                    cursor.weights = cursor.weights.wrapping_add(width * 8);
+                    // SAFETY: by the contract, the panel has a header for each group.
+                    cursor.header =
+                        unsafe { Header::read(self.s, groups, &mut cursor.weights, VECTORS) };
                 }
                 let (steps, mut at) = (group / L::INTERLEAVE, cursor);
                 // SAFETY: by the contract, the rows and the panel are this long along K.
@@ -249,7 +252,7 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize> Tile<S, ROWS, VECTORS> {
         let s = self.s;
         // SAFETY: by the contract, each block that is present has this shape.
         unsafe {
-            if const { !L::Activation::DTYPE.is_float() } {
+            if const { !L::ACCUMULATOR.is_float() } {
                 if arguments.row_zero.is_present() {
                     self.correct(arguments.row_zero, arguments.column_sums);
                 }

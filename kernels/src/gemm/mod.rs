@@ -1,10 +1,12 @@
 //! GEMM microkernels, and the packing of their weights.
 //!
 //! Every panel has the same layout: step by step along K, then column by column, the `interleave`
-//! weights of that step and column. Scaled weights are stored without sign, the earlier of two
-//! nibbles lower, and their zero points are moved to match.
+//! weights of that step and column. Scaled weights fill a word in each step, as
+//! [`floats::position`] says.
 
+pub mod blocks;
 pub mod floats;
+pub mod header;
 pub mod inner_loop;
 pub mod microkernel;
 pub mod pack;
@@ -86,7 +88,7 @@ macro_rules! packs {
         packs!(@from $set $packing, integers::<i16, $interleave>: i16)
     };
     (@ $set:tt $scaled:ident $interleave:literal, $packing:expr) => {
-        packs!(@from $set $packing, scaled::<u8, $interleave>: u8, i8)
+        packs!(@from $set $packing, scaled::<u32, $interleave>: u8, i8)
     };
     (@from $set:tt $packing:expr, $function:ident::<$stored:ty, $interleave:literal>: $($from:ty),*) => {
         rows! { $set $(
@@ -106,8 +108,9 @@ macro_rules! narrow_rows {
         narrow_rows! { @narrow $set $simd, $vectors x $lanes:
             BF16 / 2, $few => $crate::gemm::floats::Bf16Pairs;
             F16 / 1, $few => half::f16;
-            Scaled8 / 1, $fewer => $crate::gemm::floats::Scaled<1>;
-            Scaled4 / 2, $fewer => $crate::gemm::floats::Scaled<2>;
+            Scaled8 / 4, $fewer => $crate::gemm::floats::Scaled<8>;
+            Scaled4 / 8, $fewer => $crate::gemm::floats::Scaled<4>;
+            Scaled2 / 16, $fewer => $crate::gemm::floats::Scaled<2>;
         }
     };
     (@narrow $set:tt $simd:ty, $vectors:literal x $lanes:literal: $($encoding:ident / $interleave:literal, $rows:literal => $weights:ty;)*) => {$(
@@ -118,4 +121,16 @@ macro_rules! narrow_rows {
                 $crate::gemm::floats::widen::<_, $weights>;
         }
     )*};
+}
+
+/// Declares the microkernels for activations in int8 blocks, given a dot product for codes of up to
+/// 4 bits and one for whole bytes.
+macro_rules! block_microkernels {
+    ($set:tt $rows:literal x $vectors:literal x $lanes:literal => $nibbles:ty, $bytes:ty) => {
+        microkernels! { $set
+            I8 * Scaled8 / 4, $rows x $vectors x $lanes => $crate::gemm::blocks::Blocks<$bytes, 8>;
+            I8 * Scaled4 / 8, $rows x $vectors x $lanes => $crate::gemm::blocks::Blocks<$nibbles, 4>;
+            I8 * Scaled2 / 16, $rows x $vectors x $lanes => $crate::gemm::blocks::Blocks<$nibbles, 2>;
+        }
+    };
 }

@@ -5,6 +5,9 @@
 
 use graphc_ir::{DType, Element};
 
+use super::floats::position;
+use super::header::Header;
+use super::microkernel::MAX_VECTORS;
 use crate::abi::{Block, BlockArgs};
 use crate::memory::{Cache, prefetch};
 use crate::simd::{MAX_LANES, Simd};
@@ -183,46 +186,48 @@ pub unsafe fn integers<S: Simd, T: Element, E, const INTERLEAVE: usize>(
     }
 }
 
-/// `Pack` from bytes `T` to a scaled encoding that has `PER_BYTE` weights in each byte `E`.
+/// `Pack` from bytes `T` to the scaled encoding that has `PER_WORD` codes in each word `E`.
 #[inline(always)]
-pub unsafe fn scaled<S: Simd, T: Element + Into<f32>, E, const PER_BYTE: usize>(
-    s: S,
-    arguments: &BlockArgs,
-) {
+pub unsafe fn scaled<S: Simd, T: Element, E, const PER_WORD: usize>(s: S, arguments: &BlockArgs) {
     let ([b, scales, zeros, _], columns) = (arguments.inputs, arguments.columns);
-    let (group, bits) = ((arguments.parameters[0] as usize).max(1), 8 / PER_BYTE);
-    let width = columns.next_multiple_of(S::LANES);
+    let (bits, vectors) = (32 / PER_WORD, columns.div_ceil(S::LANES));
     let offset = if T::DTYPE == DType::I8 { 1 << (bits - 1) } else { 0 };
-    let mut header = arguments.outputs[0].row::<f32>(0);
-    for index in 0..arguments.rows / group {
-        // SAFETY: by the contract, each input that is present has this group, and the panel can
-        // hold it.
-        unsafe {
-            for column in 0..width {
-                let (mut scale, mut zero) = (0.0, offset as f32);
-                if column < columns {
-                    scale = scales.at::<f32>(index, column).read_unaligned();
-                    if zeros.is_present() {
-                        zero += (*zeros.at::<T>(index, column)).into();
-                    }
+    let (width, mut to) = (vectors * S::LANES, arguments.outputs[0].row::<u8>(0));
+    // SAFETY: by the contract, each input that is present has these groups, and the panel can hold
+    // them.
+    unsafe {
+        let groups = arguments.groups();
+        let group = (groups.size as usize).max(1);
+        for index in 0..arguments.rows / group {
+            let (mut header, mut line) = (Header::blank(s), [s.zero(); PATCH_ROWS]);
+            for (vector, column) in (0..columns).step_by(S::LANES).enumerate().take(MAX_VECTORS) {
+                let shape = (1, S::LANES.min(columns - column));
+                let part = |of: Block| Block { data: of.at(index, column), row_stride: 0, ..of };
+                read_patch::<S, f32>(s, &part(scales), shape, &mut line);
+                header.scales[vector] = line[0];
+                if zeros.is_present() {
+                    read_patch::<S, f32>(s, &part(zeros), shape, &mut line);
+                    header.zeros[vector] = s.add(line[0], s.splat(offset as f32));
                 }
-                header.add(column).write_unaligned(scale);
-                header.add(width + column).write_unaligned(zero);
             }
-            let levels = header.add(2 * width).cast::<E>();
-            for_steps::<S, T, PER_BYTE>(
+            header.write(s, groups, &mut to, vectors);
+            let words = to.cast::<E>();
+            for_steps::<S, T, PER_WORD>(
                 s,
                 b.skip_rows(index * group),
                 (group, columns),
                 #[inline(always)]
-                |mut rows, step, column| {
-                    for row in &mut rows {
-                        *row = s.int_add(*row, s.int_splat(offset));
+                |rows, step, column| {
+                    let mut word = s.zero();
+                    for (row, &codes) in rows.iter().enumerate() {
+                        let raised = s.int_add(codes, s.int_splat(offset));
+                        let field = s.and(raised, s.int_splat((1 << bits) - 1));
+                        word = s.or(word, s.shift_left(field, position(bits, row) as i32));
                     }
-                    write_interleaved(s, levels.add(step * width + column).cast(), bits, rows);
+                    s.store(words.add(step * width + column).cast::<u32>(), S::LANES, word);
                 },
             );
-            header = levels.add(group / PER_BYTE * width).cast();
+            to = words.add(group / PER_WORD * width).cast();
         }
     }
 }

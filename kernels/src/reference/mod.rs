@@ -12,7 +12,7 @@ use graphc_plan::machine::{NormStrategy, Routine, WindowKind};
 use half::{bf16, f16};
 use libm::Libm;
 use number::{Integer, gelu, gelu_tanh, sigmoid};
-use portable::{Bf16Singles, Portable, SignedBytes, UnsignedBytes};
+use portable::{Bf16Singles, PlainDot, Portable, SignedBytes, UnsignedBytes};
 
 use crate::gemm::floats::Floats;
 use crate::table::Table;
@@ -77,6 +77,7 @@ pub fn declare(table: &mut Table) {
     });
 
     narrow_rows! { [table, Reference, Portable<8>, all()] Portable<8>, 2 or 2 x 1 x 8 }
+    block_microkernels! { [table, Reference, Portable<8>, all()] 1 x 1 x 8 => PlainDot, PlainDot }
     packs! { [table, Reference, Portable<8>, all()]
         F32 / 1, 1 x 8;
         BF16 / 1, 1 x 8;

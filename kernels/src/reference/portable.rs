@@ -3,6 +3,7 @@
 use graphc_ir::{DType, Element};
 use half::{bf16, f16};
 
+use crate::gemm::blocks::quad_dot;
 use crate::gemm::inner_loop::dot_product;
 use crate::simd::{MAX_LANES, Simd, Token};
 
@@ -219,3 +220,16 @@ macro_rules! byte_loops {
 }
 
 byte_loops!(UnsignedBytes: u8, SignedBytes: i8);
+
+#[inline(never)]
+fn add_quads(sums: [i32; 8], codes: [[u8; 4]; 8], a: [[i8; 4]; 8]) -> [i32; 8] {
+    let product = |lane: usize, at: usize| i32::from(codes[lane][at]) * i32::from(a[lane][at]);
+    std::array::from_fn(|lane| sums[lane] + (0..4).map(|at| product(lane, at)).sum::<i32>())
+}
+
+quad_dot! {
+    /// One product at a time.
+    PlainDot: Portable<8>, Portable<8>, signed: false {
+        add: |sums, codes, a| add_quads(sums, codes, a),
+    }
+}

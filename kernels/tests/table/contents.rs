@@ -104,13 +104,17 @@ fn every_microkernel_can_be_fed() {
             let sources: &[DType] = match packing.encoding {
                 Encoding::I8 | Encoding::I7 => &[DType::I8],
                 Encoding::I16 => &[DType::I16],
-                Encoding::Scaled8 | Encoding::Scaled4 => &[DType::U8, DType::I8],
+                Encoding::Scaled8 | Encoding::Scaled4 | Encoding::Scaled2 => {
+                    &[DType::U8, DType::I8]
+                }
                 _ => &[DType::F32, DType::BF16, DType::F16],
             };
             assert!(
                 sources.iter().all(|&from| target.find(Routine::Pack { packing, from }).is_some()),
                 "{microkernel}"
             );
+            let rows = microkernel.row_format().map(Routine::PackRows);
+            assert!(rows.is_none_or(|routine| target.find(routine).is_some()), "{microkernel}");
             if microkernel.activations == DType::F32 && packing.encoding != Encoding::F32 {
                 assert!(target.find(Routine::Widen { packing }).is_some(), "{microkernel}");
                 assert!(

@@ -2,12 +2,16 @@
 //! makes of it.
 
 use graphc_ir::DType::{self, BF16, F16, F32, I8, I16, I32, U8};
+use graphc_ir::QuantizedMatMul;
 use graphc_kernels::abi::{Block, GemmArgs};
-use graphc_plan::machine::{Encoding, EpilogueOp, Kernel, Microkernel, Packing, Routine};
+use graphc_plan::machine::{
+    Encoding, EpilogueOp, Groups, Kernel, Microkernel, Packing, Routine, ScaleType, ZeroType,
+};
 use itertools::{Itertools, iproduct};
 
 use crate::Tested;
 use crate::matrix::{Matrix, block, maybe};
+use crate::packed_rows::{meaning, packed};
 use crate::value::{Float, Int, Sample, is_close};
 
 fn runnable(wanted: impl Fn(Routine) -> bool) -> Vec<Tested> {
@@ -41,14 +45,14 @@ fn widths(packing: Packing) -> impl Iterator<Item = usize> + Clone {
 /// A packed panel, and the weights that it stands for.
 struct Panel {
     packing: Packing,
-    group: usize,
+    groups: Groups,
     bytes: Matrix,
     weights: Matrix,
 }
 
 impl Panel {
-    fn memory_for(packing: Packing, (k, columns): (usize, usize), group: usize) -> Matrix {
-        let bytes = packing.column_bytes(k, group) * columns.next_multiple_of(packing.lanes);
+    fn memory_for(packing: Packing, (k, columns): (usize, usize), groups: Groups) -> Matrix {
+        let bytes = packing.column_bytes(k, groups) * columns.next_multiple_of(packing.lanes);
         Matrix::dense(U8, (1, bytes))
     }
 
@@ -56,22 +60,47 @@ impl Panel {
         let Routine::Pack { packing, from } = pack.kernel.routine else { unreachable!() };
         let (k, columns) = (shape.0 as isize, shape.1 as isize);
         let strides = [(columns + 1, 1), (1, k + 1), (-2 * columns, 2)][fastrand::usize(..3)];
-        let level = |_, _| match (packing.encoding, from) {
-            (Encoding::Scaled4, U8) => Int(fastrand::i128(0..16)),
-            (Encoding::Scaled4, _) => Int(fastrand::i128(-8..8)),
-            (Encoding::I7, _) => Int(Sample::ordinary(from).int().clamp(-64, 64)),
+        let (encoding, is_scaled) = (packing.encoding, packing.encoding.is_scaled());
+        let offset = if is_scaled { encoding.sign_offset(from) } else { 0 };
+        // Extreme codes throughout would show a sum that saturates.
+        let extreme = maybe(|| maybe(fastrand::bool)).flatten();
+        let level = |_, _| match encoding {
+            _ if is_scaled => {
+                let most = (1 << encoding.bits()) - 1;
+                let code = extreme
+                    .map_or_else(|| fastrand::i32(0..=most), |is_high| most * i32::from(is_high));
+                Int((code - offset).into())
+            }
+            Encoding::I7 => Int(Sample::ordinary(from).int().clamp(-64, 64)),
             _ => Sample::ordinary(from),
         };
         let b = Matrix::strided(from, shape, strides).with(level);
-        let (groups, is_scaled) = ((shape.0 / group, shape.1), packing.encoding.is_scaled());
+        let per_group = (shape.0 / group, shape.1);
         let strides = [(columns, 1), (1, k), (0, 0)][fastrand::usize(..3)];
-        let scales = is_scaled.then(|| Matrix::strided(F32, groups, strides).ordinary());
-        let zeros = maybe(|| Matrix::input(from, groups).with(level)).filter(|_| is_scaled);
+        let (scale_type, stored) =
+            [(ScaleType::F32, F32), (ScaleType::F16, F16), (ScaleType::BF16, BF16)]
+                [fastrand::usize(..3)];
+        let scales = is_scaled.then(|| {
+            Matrix::strided(F32, per_group, strides).with(|_, _| Sample::ordinary(stored))
+        });
+        let kinds = if from == U8 && !has_whole_blocks(group) { 3 } else { 2 };
+        let zero_type = [ZeroType::Uniform, ZeroType::U8, ZeroType::F32][fastrand::usize(..kinds)];
+        let (least, uniform) = (if from == I8 { -128 } else { 0 }, fastrand::i32(0..256));
+        let zeros = is_scaled.then(|| {
+            Matrix::input(F32, per_group).with_floats(|_, _| match zero_type {
+                ZeroType::Uniform => (least + uniform).into(),
+                ZeroType::U8 => (least + fastrand::i32(0..256)).into(),
+                ZeroType::F32 => f64::from(fastrand::i32(0..64)) / 4.0,
+            })
+        });
+        let zero_base = offset + least + if zero_type == ZeroType::Uniform { uniform } else { 0 };
+        let groups = Groups { size: group as u32, scales: scale_type, zeros: zero_type, zero_base };
         let sums =
             maybe(|| Matrix::new(I32, (1, shape.1))).filter(|_| packing.encoding.is_integer());
-        let bytes = Self::memory_for(packing, shape, group);
-        let inputs = [b.block, block(&scales), block(&zeros)];
-        pack.call(shape, &inputs, &[bytes.block, block(&sums)], &[group as i32]);
+        let bytes = Self::memory_for(packing, shape, groups);
+        let given = if zero_type == ZeroType::Uniform { Block::ABSENT } else { block(&zeros) };
+        let inputs = [b.block, block(&scales), given];
+        pack.call(shape, &inputs, &[bytes.block, block(&sums)], &groups.words());
 
         for (sums, column) in iproduct!(&sums, 0..shape.1) {
             assert_eq!(
@@ -93,15 +122,15 @@ impl Panel {
             Float((b.float(row, column) - of_group(&zeros, 0.0)) * of_group(&scales, 1.0))
                 .to(stored)
         });
-        Self { packing, group, bytes, weights }
+        Self { packing, groups, bytes, weights }
     }
 
     fn widened(&self, widen: Tested) -> Self {
         let (packing, shape) = (self.packing.widened(), self.weights.shape);
-        let bytes = Self::memory_for(packing, shape, 1);
-        widen.call(shape, &[self.bytes.block], &[bytes.block], &[self.group as i32]);
+        let bytes = Self::memory_for(packing, shape, Groups::NONE);
+        widen.call(shape, &[self.bytes.block], &[bytes.block], &self.groups.words());
         let weights = Matrix::dense(F32, shape).with(|row, column| self.weights.get(row, column));
-        Self { packing, group: 1, bytes, weights }
+        Self { packing, groups: Groups::NONE, bytes, weights }
     }
 
     /// The arguments for the whole panel, with no epilogue.
@@ -113,9 +142,9 @@ impl Panel {
                 true => a.from(row, 0).data.cast_const(),
                 false => std::ptr::null(),
             }),
-            k: a.shape.1,
+            k: self.weights.shape.0,
             panel: self.bytes.block.data,
-            group: self.group,
+            groups: self.groups,
             prefetch_bytes: maybe(|| fastrand::usize(..5000)).unwrap_or(0),
             output: output.block,
             output_type: output.dtype,
@@ -125,10 +154,14 @@ impl Panel {
 
     /// The accumulators of `a` times the panel, once they are known to be right.
     fn times(&self, microkernel: Tested, a: &Matrix) -> Matrix {
-        let sums = Matrix::new(a.dtype.accumulator(), (a.shape.0, self.weights.shape.1));
-        call(microkernel, &self.arguments(a, &sums));
+        let (own, shape) = (description(microkernel), (a.shape.0, self.weights.shape.1));
+        let (sums, rows) = (Matrix::new(own.accumulator(), shape), in_format(own, a));
+        call(microkernel, &self.arguments(rows.as_ref().unwrap_or(a), &sums));
+        let meant =
+            |row| (0..a.shape.1).map(|at| meaning(own.row_format(), a, row, at)).collect_vec();
+        let meant = (0..a.shape.0).map(meant).collect_vec();
         for (row, column) in sums.positions() {
-            let terms = (0..a.shape.1).map(|at| a.float(row, at) * self.weights.float(at, column));
+            let terms = (0..a.shape.1).map(|at| meant[row][at] * self.weights.float(at, column));
             let (expected, size) =
                 terms.fold((0.0, 0.0), |all, term| (all.0 + term, all.1 + term.abs()));
             let (expected, tolerance) = match sums.dtype {
@@ -151,27 +184,43 @@ fn call(microkernel: Tested, arguments: &GemmArgs) {
     unsafe { (microkernel.entry)(std::ptr::from_ref(arguments).cast()) }
 }
 
+/// The rows that a microkernel takes for `a`, unless they are `a` itself.
+fn in_format(microkernel: Microkernel, a: &Matrix) -> Option<Matrix> {
+    let format = microkernel.row_format()?;
+    let packs = runnable(|routine| routine == Routine::PackRows(format));
+    Some(packed(packs[fastrand::usize(..packs.len())], a))
+}
+
 fn activations(microkernel: Microkernel, shape: (usize, usize)) -> Matrix {
+    if let Some(format) = microkernel.row_format() {
+        // Equal activations all become the greatest integer.
+        let uniform = maybe(|| Sample::ordinary(format.source()));
+        let element = |_, _| uniform.unwrap_or_else(|| Sample::ordinary(format.source()));
+        return Matrix::new(format.source(), shape).with(element);
+    }
     let are_widened =
         (microkernel.activations, microkernel.packing.encoding) == (I16, Encoding::I8);
     let narrow = if are_widened { [U8, I8][fastrand::usize(..2)] } else { microkernel.activations };
     Matrix::new(microkernel.activations, shape).with(|_, _| Sample::ordinary(narrow))
 }
 
-/// A K and a group for it.
-fn k_and_group(packing: Packing) -> (usize, usize) {
-    let group = packing.interleave * fastrand::usize(1..=(20 / packing.interleave));
+/// Whether a group suits int8 activations, which take no float zero points.
+fn has_whole_blocks(group: usize) -> bool {
+    group.is_multiple_of(QuantizedMatMul::BLOCK)
+}
+
+/// A K and a group for it, which are multiples of `step`.
+fn k_and_group(step: usize) -> (usize, usize) {
+    let group = step * fastrand::usize(1..=(20 / step).max(3));
     (group * fastrand::usize(..4), group)
 }
 
 pub fn pack(subject: Tested) {
     let Routine::Pack { packing, .. } = subject.kernel.routine else { unreachable!() };
-    for (columns, _) in iproduct!(widths(packing), 0..4) {
-        let (k, group) = k_and_group(packing);
+    for (columns, microkernel, _) in iproduct!(widths(packing), microkernels_of(packing), 0..4) {
+        let (k, group) = k_and_group(description(microkernel).k_multiple());
         let panel = Panel::new(subject, (k, columns), group);
-        for microkernel in microkernels_of(packing) {
-            panel.times(microkernel, &activations(description(microkernel), (1, k)));
-        }
+        panel.times(microkernel, &activations(description(microkernel), (1, k)));
     }
 }
 
@@ -181,7 +230,7 @@ pub fn widen(subject: Tested) {
     let narrow = microkernels_of(packing).into_iter().find(on_floats).unwrap();
     let wide = microkernels_of(packing.widened())[0];
     for (columns, pack) in iproduct!(widths(packing), packs_of(packing)) {
-        let (k, group) = k_and_group(packing);
+        let (k, group) = k_and_group(packing.interleave);
         let panel = Panel::new(pack, (k, columns), group);
         let a = Matrix::new(F32, (2, k)).ordinary();
         panel.widened(subject).times(wide, &a).assert_part_of(&panel.times(narrow, &a), (0, 0));
@@ -197,27 +246,35 @@ pub fn microkernel(subject: Tested) {
     });
     let stores = stores.collect_vec();
     for (rows, columns) in iproduct!(1..=microkernel.mr, widths(microkernel.packing)) {
-        let (k, group) = k_and_group(microkernel.packing);
+        let (k, group) = k_and_group(microkernel.k_multiple());
         let panel = Panel::new(packs[fastrand::usize(..packs.len())], (k, columns), group);
         let a = activations(microkernel, (rows, k));
         let a = if fastrand::u8(..4) == 0 { a.spoiled() } else { a };
         let sums = panel.times(subject, &a);
-        check_kc_blocks(subject, &panel, &a, &sums);
+        let a = in_format(microkernel, &a).unwrap_or(a);
+        check_last_row(subject, &panel, &a, &sums);
+        if microkernel.row_format().is_none() {
+            check_kc_blocks(subject, &panel, &a, &sums);
+        }
         for &store in &stores {
             check_epilogue(subject, &panel, &a, &sums, store);
         }
     }
 }
 
-/// No bit changes with a row's position, or with K cut into segments or into KC blocks.
-fn check_kc_blocks(subject: Tested, panel: &Panel, a: &Matrix, sums: &Matrix) {
-    let ((rows, k), group) = (a.shape, panel.group);
+/// No bit changes with a row's position.
+fn check_last_row(subject: Tested, panel: &Panel, a: &Matrix, sums: &Matrix) {
+    let rows = a.shape.0;
     let last = Matrix::new(sums.dtype, (1, sums.shape.1));
     let mut arguments = panel.arguments(a, &last);
     arguments.activations[0] = arguments.activations[rows - 1];
     call(subject, &arguments);
     last.assert_part_of(sums, (rows - 1, 0));
+}
 
+/// No bit changes with K cut into segments or into KC blocks.
+fn check_kc_blocks(subject: Tested, panel: &Panel, a: &Matrix, sums: &Matrix) {
+    let (k, group) = (a.shape.1, panel.groups.size as usize);
     let (segments, segment_bytes) = (k / group, (group * a.dtype.size()) as isize);
     let backwards = Matrix::new(a.dtype, a.shape)
         .with(|row, at| a.get(row, (segments - 1 - at / group) * group + at % group));
@@ -233,8 +290,8 @@ fn check_kc_blocks(subject: Tested, panel: &Panel, a: &Matrix, sums: &Matrix) {
         (Matrix::new(sums.dtype, sums.shape), fastrand::usize(..=segments) * group);
     let arguments = panel.arguments(a, &chained);
     call(subject, &GemmArgs { k: cut, ..arguments });
-    let skipped =
-        panel.packing.column_bytes(cut, group) * sums.shape.1.next_multiple_of(panel.packing.lanes);
+    let skipped = panel.packing.column_bytes(cut, panel.groups)
+        * sums.shape.1.next_multiple_of(panel.packing.lanes);
     let rest = GemmArgs {
         k: k - cut,
         activations: arguments.activations.map(|row| row.wrapping_add(cut * a.dtype.size())),

@@ -11,6 +11,7 @@ mod maps;
 mod matrix;
 mod moves;
 mod norms;
+mod packed_rows;
 mod rows;
 mod value;
 
@@ -86,6 +87,7 @@ tests! {
     layer_and_rms_norms: Norm { .. } => norms::norm;
     attention_weights: AttentionWeights => norms::softmax;
     packs: Pack { .. } => gemm::pack;
+    row_packs: PackRows(_) => packed_rows::pack;
     widenings: Widen { .. } => gemm::widen;
     microkernels: Gemm(_) => gemm::microkernel;
 }

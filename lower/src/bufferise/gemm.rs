@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use graphc_ir::{DType, Dim, Op, Value};
-use graphc_plan::machine::{Argument, Packing, Routine, Scalars};
+use graphc_plan::machine::{Argument, Groups, Microkernel, Packing, Routine, RowFormat, Scalars};
 use graphc_plan::{Axis, GemmLoop, Operand, Packed, Place, View, Weight, coalesce};
 
 use super::program::slide;
@@ -35,11 +35,11 @@ impl Bufferiser<'_> {
     ) {
         let GemmKernels { root, microkernel, widening, stored, patch, shortest_run, .. } = kernels;
         let packing = microkernel.gemm().packing;
-        let (group, panels) = match kernels.weights {
-            WeightPacking::Once(packed) => (packed.group, self.stored_panels(packed)),
-            WeightPacking::InEveryRun => (1, self.computed_panels(root, packing)),
+        let (groups, panels) = match kernels.weights {
+            WeightPacking::Once(packed) => (packed.groups, self.stored_panels(packed)),
+            WeightPacking::InEveryRun => (Groups::NONE, self.computed_panels(root, packing)),
         };
-        let column_sums = self.bind_operands(&mut step, root, &panels, packing.interleave);
+        let column_sums = self.bind_operands(&mut step, root, &panels, microkernel.gemm());
         let Ok(mut epilogue) = kernels.epilogue.try_map(|value| {
             let view = self.view_that(value, View::has_adjacent_columns);
             Ok::<_, Infallible>(step.read(&view.broadcast(&step.domain)))
@@ -62,7 +62,7 @@ impl Bufferiser<'_> {
             epilogue.column_sums = column_sums.map(|sums| step.read(&sums));
         }
         let predicate = patch.map(|patch| step.bound[&patch.predicate]);
-        let bound = BoundGemm { root, microkernel, widening, group, predicate, epilogue, stored };
+        let bound = BoundGemm { root, microkernel, widening, groups, predicate, epilogue, stored };
         self.push(root, step, Loops::Gemm(Box::new(bound)));
     }
 
@@ -110,9 +110,29 @@ impl Bufferiser<'_> {
         let operands = [(Argument::X, source), (Argument::Y, target)].into_iter().chain(sums);
         let pack = Instruction::bare(Routine::Pack { packing, from: w.dtype });
         let places = operands.map(|(name, operand)| (name, Place::Operand(operand)));
-        step.call(Instruction { scalars: Scalars::Group(1), ..pack }, places, None);
+        step.call(Instruction { scalars: Scalars::Groups(Groups::NONE), ..pack }, places, None);
         self.push(root, step, Loops::Pack { nr: packing.nr });
         Panels { bytes, column_sums }
+    }
+
+    /// A matmul's activations as `[.., M, bytes of a row]`, from a step of their own.
+    fn packed_rows(&mut self, root: Value, format: RowFormat) -> View {
+        let x = self.graph[root].operands[0];
+        if let Some(rows) = self.packed_rows.get(&(x, format)) {
+            return rows.clone();
+        }
+        let source = self.view_that(x, View::has_adjacent_columns);
+        let mut shape = source.shape();
+        let k = shape.pop().and_then(|k| k.as_usize()).expect("rows of a fixed length are packed");
+        let rows =
+            self.buffers.allocate(DType::I8, &[shape, vec![format.row_bytes(k).into()]].concat());
+        let mut step = StepBuilder::default();
+        let places = [(Argument::X, step.read(&source)), (Argument::Y, step.write(&rows))];
+        let places = places.map(|(name, operand)| (name, Place::Operand(operand)));
+        step.call(Instruction::bare(Routine::PackRows(format)), places, None);
+        self.push_whole_rows(root, step);
+        self.packed_rows.insert((x, format), rows.clone());
+        rows
     }
 
     /// Adds the activations and the panels, and returns the column sums over the same loops.
@@ -121,7 +141,7 @@ impl Bufferiser<'_> {
         step: &mut StepBuilder,
         root: Value,
         panels: &Panels,
-        interleave: usize,
+        microkernel: Microkernel,
     ) -> Option<View> {
         let node = &self.graph[root];
         let (n, leading) = node.ty.shape.split_last().expect("a GEMM has axes");
@@ -129,13 +149,16 @@ impl Bufferiser<'_> {
         // next pixel.
         let has_whole_steps = |view: &View| match (&node.op, &view.axes[..]) {
             (Op::Conv { .. }, [.., pixels, channels]) => {
-                channels.extent.div_exact(&interleave.into()).is_some()
+                channels.extent.div_exact(&microkernel.packing.interleave.into()).is_some()
                     || pixels.stride == channels.extent
             }
             _ => true,
         };
         let suits = |view: &View| view.has_adjacent_columns() && has_whole_steps(view);
-        let x = self.view_that(node.operands[0], suits);
+        let x = match microkernel.row_format() {
+            Some(format) => self.packed_rows(root, format),
+            None => self.view_that(node.operands[0], suits),
+        };
         let (mut loops, mut n) = (leading.to_vec(), n.clone());
         if let Op::Conv { window, groups } = &node.op {
             let weights = self.graph.shape(node.operands[1]);

@@ -14,7 +14,7 @@ use std::collections::BTreeSet;
 
 use graphc_ir::{Dim, Graph, Op, Recipe, Span, Symbol, Type, Value};
 use graphc_passes::layout::{aligned_stride, is_alias};
-use graphc_plan::machine::{Argument, Routine};
+use graphc_plan::machine::{Argument, Routine, RowFormat};
 use graphc_plan::{Place, View, Weight};
 use rustc_hash::FxHashMap;
 
@@ -34,6 +34,7 @@ pub(crate) fn bufferise(
         buffers,
         views: inputs,
         destinations,
+        packed_rows: FxHashMap::default(),
         controls: graph.controls().map(|(value, _)| value).zip(0..).collect(),
         undefined: graph.extents().run_time().clone(),
         steps: Vec::new(),
@@ -70,6 +71,8 @@ struct Bufferiser<'a> {
     /// Where each value that has been computed is.
     views: FxHashMap<Value, View>,
     destinations: FxHashMap<Value, View>,
+    /// Activations that several GEMMs share are packed once.
+    packed_rows: FxHashMap<(Value, RowFormat), View>,
     /// The position of each loop and branch in the plan's table.
     controls: FxHashMap<Value, usize>,
     /// The run-time symbols that no step has defined so far.

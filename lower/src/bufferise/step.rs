@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use graphc_ir::{Attention, Dim, Value};
-use graphc_plan::machine::{Argument, Kernel};
+use graphc_plan::machine::{Argument, Groups, Kernel};
 use graphc_plan::{
     Address, AttentionKernels, Axis, Epilogue, HostWork, Indexed, Operand, Place, View, Widening,
 };
@@ -45,7 +45,7 @@ pub(crate) struct BoundGemm {
     pub root: Value,
     pub microkernel: Kernel,
     pub widening: Option<Widening>,
-    pub group: usize,
+    pub groups: Groups,
     pub predicate: Option<usize>,
     pub epilogue: Epilogue,
     /// The value that the microkernel stores.

@@ -116,7 +116,7 @@ impl Bufferiser<'_> {
         self.push_whole_rows(value, step);
     }
 
-    fn push_whole_rows(&mut self, value: Value, step: StepBuilder) {
+    pub(super) fn push_whole_rows(&mut self, value: Value, step: StepBuilder) {
         self.push(value, step, Loops::Rows { whole: true, keeps_columns: true });
     }
 }

@@ -95,6 +95,7 @@ pub(super) fn role(graph: &Graph, value: Value) -> Role {
         {
             Role::Gemm
         }
+        Op::QuantizedMatMul(_) => Role::Gemm,
         Op::Attention(attributes) => Role::Attention(attributes),
         Op::Concat { .. } => Role::Standalone(Standalone::Concat),
         Op::Pad(_) => Role::Standalone(Standalone::Pad),

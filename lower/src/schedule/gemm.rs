@@ -16,7 +16,7 @@ pub(super) fn schedule(
     graph: &Graph,
     extents: &Extents,
     step: &mut StepBuilder,
-    BoundGemm { root, microkernel, widening, group, predicate, epilogue, stored }: BoundGemm,
+    BoundGemm { root, microkernel, widening, groups, predicate, epilogue, stored }: BoundGemm,
     context: &mut Context,
 ) -> Result<(Work, Cost)> {
     let (batch, m) = arrange(&mut step.operands);
@@ -25,7 +25,7 @@ pub(super) fn schedule(
     let ([_, k, n], main) = (gemm_extents(graph, root), microkernel.gemm());
     let hints = [&m, &k, &n].map(|dim| extents.size_hint(dim));
 
-    let blockings = blockings(hints);
+    let blockings = blockings(hints, main);
     let names = blockings.iter().map(|&(mc, kc)| match kc {
         Some(kc) => format!("{mc}x{kc}"),
         None => format!("{mc}xall"),
@@ -33,10 +33,15 @@ pub(super) fn schedule(
     let question = Question::new(Topic::GemmBlocking, gemm_features(hints, main, context), names);
     let (mc, kc) = blockings[context.ask(&graph[root].label, question)];
     // The KC blocks of a segment of K are about equally long, and split no quantisation group.
-    let segment = &step.operands[GemmLoop::ACTIVATIONS].axes.last().expect("it has a K").extent;
-    let (segment, interleave) = (extents.size_hint(segment).max(1), main.packing.interleave);
-    let multiple = group.max(interleave).max(KC_MULTIPLE).next_multiple_of(group * interleave);
-    let kc = kc.map(|kc| segment.div_ceil(segment.div_ceil(kc)).next_multiple_of(multiple));
+    let segment = match main.row_format() {
+        Some(_) => k.clone(),
+        None => {
+            step.operands[GemmLoop::ACTIVATIONS].axes.last().expect("it has a K").extent.clone()
+        }
+    };
+    let length = extents.size_hint(&segment).max(1);
+    let multiple = KC_MULTIPLE.next_multiple_of(main.packing.interleave.max(groups.size as usize));
+    let kc = kc.map(|kc| length.div_ceil(length.div_ceil(kc)).next_multiple_of(multiple));
 
     let matrices = extents.size_hint(&batch.iter().product());
     let ways = ways_along_m(matrices, hints, main, context.settings.threads);
@@ -51,10 +56,11 @@ pub(super) fn schedule(
         m_blocks: m.div_ceil((mc * ways) as i64) * ways,
         batch,
         m,
+        k: segment,
         n,
         microkernel,
         widening,
-        group,
+        groups,
         mc,
         kc,
         predicate,
@@ -67,9 +73,10 @@ pub(super) fn schedule(
 
 /// The candidates for MC and KC. Blocks larger than the matrix all act alike, so only one is
 /// listed.
-fn blockings([m, k, _]: [usize; 3]) -> Vec<(usize, Option<usize>)> {
+fn blockings([m, k, _]: [usize; 3], microkernel: Microkernel) -> Vec<(usize, Option<usize>)> {
     let mcs = MC.into_iter().take_while_inclusive(|&mc| mc < m);
-    let kcs = [None].into_iter().chain(KC.into_iter().filter(|&kc| kc < k).map(Some));
+    let cuts = |&kc: &usize| kc < k && microkernel.row_format().is_none();
+    let kcs = [None].into_iter().chain(KC.into_iter().filter(cuts).map(Some));
     mcs.cartesian_product(kcs).collect()
 }
 

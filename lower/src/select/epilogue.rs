@@ -50,8 +50,8 @@ pub(super) fn select(
     microkernel: &Microkernel,
     context: &mut Context,
 ) -> (Epilogue<Value>, Value) {
-    let mut epilogue =
-        Epilogue { row_zero: graph[root].operands.get(2).copied(), ..Epilogue::NONE };
+    let row_zero = graph[root].operands.get(2).filter(|_| microkernel.accumulator() == DType::I32);
+    let mut epilogue = Epilogue { row_zero: row_zero.copied(), ..Epilogue::NONE };
     let (mut covered, mut current, mut last) = (vec![root], root, None);
     while let Some(user) = graph.sole_user(current).filter(|user| members.contains(user))
         && let Some(link) = link(graph, current, user, members, &epilogue)

@@ -122,6 +122,7 @@ fn instruction(graph: &Graph, value: Value, context: &mut Context) -> Result<Ins
         | Op::Iota(_)
         | Op::Extents(_)
         | Op::MatMul
+        | Op::QuantizedMatMul(_)
         | Op::Reshape(_)
         | Op::Transpose(_)
         | Op::Broadcast(_)

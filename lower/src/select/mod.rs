@@ -110,15 +110,19 @@ fn gemm(
     let Microkernel { mr, packing, .. } = microkernel.gemm();
 
     let weights = match graph[node.operands[1]].is_constant {
-        true => {
-            WeightPacking::Once(weights::packed(graph, root, format.quantized, packing, context)?)
-        }
+        true => WeightPacking::Once(weights::packed(
+            graph,
+            root,
+            formats.groups(root)?,
+            packing,
+            context,
+        )?),
         false => WeightPacking::InEveryRun,
     };
     let (epilogue, stored) = epilogue::select(graph, root, program, &microkernel.gemm(), context);
     // A tile spans no two runs of a conv's pixels, and each tile reads all the weights.
     let weight_bytes = hints[1].saturating_mul(hints[2]) / 8 * packing.encoding.bits();
-    let shortest_run = if node.op == Op::MatMul || patch.is_some() {
+    let shortest_run = if !matches!(node.op, Op::Conv { .. }) || patch.is_some() {
         0
     } else if keeps_weights(weight_bytes, context.settings.target.caches) {
         LEAST_RUN_TILES * mr

@@ -1,8 +1,8 @@
 //! Constant weights as inputs of a pack kernel.
 
-use graphc_ir::{DType, Dim, Function, Graph, Op, Recipe, Result, Value};
-use graphc_passes::{Context, QuantizedWeights};
-use graphc_plan::machine::{Encoding, Packing, Routine};
+use graphc_ir::{DType, Function, Graph, Op, Recipe, Result, Value};
+use graphc_passes::Context;
+use graphc_plan::machine::{Encoding, Groups, Packing, Routine, ZeroType};
 use graphc_plan::{Matrices, Packed, View};
 
 use crate::bufferise::{as_matrices, seen_as};
@@ -11,36 +11,37 @@ use crate::bufferise::{as_matrices, seen_as};
 pub(super) fn packed(
     graph: &Graph,
     gemm: Value,
-    quantized: Option<QuantizedWeights>,
+    groups: Groups,
     packing: Packing,
     context: &Context,
 ) -> Result<Packed> {
     let (node, w) = (&graph[gemm], graph[gemm].operands[1]);
-    let (sources, group) = match quantized {
-        Some(QuantizedWeights { q, scale, zero, groups, group }) => {
-            let (n, as_typed) = (&graph.shape(w)[1], |_, _| false);
+    let sources: Vec<_> = match node.operands[..] {
+        [_, codes, scales, zeros] if packing.encoding.is_scaled() => {
+            let ([k, n], as_typed) = ([0, 1].map(|axis| &graph.shape(w)[axis]), |_, _| false);
+            let shape = [k.div_floor(groups.size.into()), n.clone()];
             let per_group = |x| {
-                matrices(graph, x, as_typed, |view| {
-                    let repeated = view.broadcast(&[groups.clone(), Dim::ONE, n.clone()]);
-                    repeated.reshaped(&[groups.clone(), n.clone()])
-                })
+                let Matrices { recipe, offset, axes } =
+                    matrices(graph, x, as_typed, |view| Some(view.broadcast(&shape)));
+                Matrices { recipe: recipe.cast(DType::F32), offset, axes }
             };
-            let q = matrices(graph, q, as_typed, |view| view.reshaped(graph.shape(w)));
-            (vec![q, per_group(scale), per_group(zero)], group)
+            let codes = matrices(graph, codes, as_typed, |view| Some(view.clone()));
+            let zeros = (groups.zeros != ZeroType::Uniform).then(|| per_group(zeros));
+            [codes, per_group(scales)].into_iter().chain(zeros).collect()
         }
-        None => {
+        _ => {
             let rounds = (graph[w].ty.dtype, packing.encoding) == (DType::BF16, Encoding::BF16);
             let converts = |from: DType, to| match to {
                 DType::F32 => from.is_half(),
                 DType::BF16 => rounds && matches!(from, DType::F16 | DType::F32),
                 _ => false,
             };
-            (vec![matrices(graph, w, converts, |view| as_matrices(&node.op, view))], 1)
+            vec![matrices(graph, w, converts, |view| as_matrices(&node.op, view))]
         }
     };
     let from = sources[0].recipe.ty().dtype;
     let kernel = context.settings.target.kernel(Routine::Pack { packing, from })?;
-    Ok(Packed { kernel, packing, sources, group })
+    Ok(Packed { kernel, packing, sources, groups })
 }
 
 /// A constant seen through `arrange`. Views on it become strides, and so are never evaluated; nor

@@ -6,6 +6,7 @@ use graphc_frontend::emit::{
     integer_table, iota, known_integers, merge_axes, pad_axis, regroup, split_axis, swap_last,
 };
 use graphc_frontend::formula::{compute, of};
+use graphc_frontend::quantized::QuantizedWeights;
 use graphc_ir::Function::Dequantize;
 use graphc_ir::{DType, Dim, Reduction, Result, Span, Tensor, Value, bail, ensure};
 use itertools::Itertools;
@@ -18,7 +19,7 @@ use crate::operator::{Operator, one};
 pub const OPERATORS: &[Operator] = &[
     one("MatMulNBits", 6, "K N accuracy_level bits block_size weight_prepacked", matmul_bits)
         .microsoft()
-        .note("Activations keep their precision, whatever `accuracy_level` allows."),
+        .note("With `accuracy_level` 4, [activations are int8](quantization.md#int8-activations)."),
     one("MatMulBnb4", 3, "K N block_size quant_type training_mode transB", matmul_levels)
         .microsoft()
         .note("The weights are held as f32."),
@@ -109,8 +110,8 @@ fn block_order(b: &mut Tracer, groups: Value, block: usize) -> Result<Option<Vec
     Ok(fits.then(|| sorted.into_iter().map(|(_, position)| position).collect()))
 }
 
-/// The weights `[N, K]` of MatMulNBits, and its activations with K in the same order.
-fn weights_for(b: &mut Tracer, call: &Call, mut x: Value) -> Result<[Value; 2]> {
+/// The weights of MatMulNBits, and its activations with K in the same order.
+fn weights_for(b: &mut Tracer, call: &Call, mut x: Value) -> Result<(QuantizedWeights, Value)> {
     let ((k, width, block), bits) = (sizes(call)?, call.get_or("bits", 4)?);
     let blocks = k.div_ceil(block as i64);
     let unpack_rows = |b: &mut Tracer, packed, count: &Dim| {
@@ -125,6 +126,7 @@ fn weights_for(b: &mut Tracer, call: &Call, mut x: Value) -> Result<[Value; 2]> 
         Some(zeros) => unpack_rows(b, zeros, &blocks)?,
         None => middle(b, bits)?,
     };
+    let mut group = block;
     if let Some(groups) = call.optional(4) {
         let groups = b.slice_axis(groups, 0, Span::whole(&k))?;
         match block_order(b, groups, block)? {
@@ -134,17 +136,16 @@ fn weights_for(b: &mut Tracer, call: &Call, mut x: Value) -> Result<[Value; 2]> 
                 let order = integer_table(b, &order)?;
                 x = gather(b, x, axis_in(-1, b.rank(x))?, order)?;
                 codes = gather(b, codes, 1, order)?;
-                codes = pad_axis(b, codes, 1, (Dim::ZERO, &blocks * block - &k), 0.0)?;
             }
             None => {
-                codes = b.slice_axis(codes, 1, Span::whole(&k))?;
+                group = 1;
                 scales = gather(b, scales, 1, groups)?;
                 zeros = if b.rank(zeros) == 0 { zeros } else { gather(b, zeros, 1, groups)? };
             }
         }
     }
-    let weights = dequantize_blocks(b, [codes, scales, zeros])?;
-    Ok([b.slice_axis(weights, 1, Span::whole(&k))?, x])
+    let codes = b.slice_axis(codes, 1, Span::whole(&k))?;
+    Ok((QuantizedWeights { codes, bits, group, scales, zeros }, x))
 }
 
 fn matmul_bits(b: &mut Tracer, call: &Call) -> Result<Value> {
@@ -158,9 +159,8 @@ fn matmul_bits(b: &mut Tracer, call: &Call) -> Result<Value> {
         filled(b, DType::F32, 0.0, &[&b.shape(x)[..b.rank(x) - 1], &[width]].concat())?
     } else {
         let wide = b.cast(x, DType::F32)?;
-        let [weights, wide] = weights_for(b, call, wide)?;
-        let weights = swap_last(b, weights)?;
-        b.matmul(wide, weights)?
+        let (weights, wide) = weights_for(b, call, wide)?;
+        weights.multiply(b, wide, call.get_or("accuracy_level", 0)? == 4_i64)?
     };
     let bias = call.optional(5).map(|bias| of(bias).cast(DType::F32));
     compute(b, of(accumulators).plus(bias).cast(b.dtype(x)))

@@ -1,10 +1,12 @@
 //! Quantising, dequantising, and matmuls of quantised tensors.
 
 use graphc_frontend::Tracer;
-use graphc_frontend::emit::{along, as_constant, extent_of, gather, insert_axis, iota, split_axis};
+use graphc_frontend::emit::{
+    along, as_constant, extent_of, gather, insert_axis, iota, merge_axes, pad_axis, split_axis,
+};
 use graphc_frontend::formula::{compute, of};
 use graphc_ir::Function::{Dequantize, Quantize};
-use graphc_ir::{DType, Dim, Origin, Reduction, Result, Value, ensure};
+use graphc_ir::{DType, Dim, Origin, Reduction, Result, Span, Value, ensure};
 
 use super::convolution::{CONV, convolve};
 use super::window::channels_first;
@@ -65,8 +67,14 @@ fn aligned(b: &mut Tracer, call: &Call, operands: [Value; 3]) -> Result<[Value; 
     }
     let (axis, rank) = (axis_of(b, call, x, 1)?, b.rank(x));
     let (extent, block) = (extent_of(b, x, axis as i64)?, call.get_or("block_size", 0_usize)?);
+    let block = extent.as_usize().map_or(block, |extent| block.min(extent.max(1)));
     let blocks = extent.div_ceil(block.max(1) as i64);
-    let is_even = block > 0 && b.extents().equal(&(&blocks * block), &extent);
+    // A constant's last block is filled up, so that passes still see its blocks.
+    let fills = block > 0 && b.graph()[x].is_constant;
+    if fills {
+        x = pad_axis(b, x, axis, (Dim::ZERO, &blocks * block - &extent), 0.0)?;
+    }
+    let is_even = fills || block > 0 && b.extents().equal(&(&blocks * block), &extent);
     if is_even {
         x = split_axis(b, x, axis, &blocks)?;
     }
@@ -84,6 +92,16 @@ fn aligned(b: &mut Tracer, call: &Call, operands: [Value; 3]) -> Result<[Value; 
         *parameter = b.aligned_to(laid_out, &b.shape(x))?;
     }
     Ok([x, parameters[0], parameters[1]])
+}
+
+/// A result on [`aligned`] operands, in the shape of `x`.
+fn unaligned(b: &mut Tracer, call: &Call, y: Value, x: Value) -> Result<Value> {
+    if b.rank(y) == b.rank(x) || !b.graph()[x].is_constant {
+        return b.reshape(y, &b.shape(x));
+    }
+    let axis = axis_of(b, call, x, 1)?;
+    let (merged, extent) = (merge_axes(b, y, axis..axis + 2)?, extent_of(b, x, axis as i64)?);
+    b.slice_axis(merged, axis, Span::whole(&extent))
 }
 
 /// `x` with no more than the precision of `dtype`, in the type that holds its arithmetic.
@@ -113,7 +131,7 @@ fn quantize_linear(b: &mut Tracer, call: &Call) -> Result<Value> {
         let least = if b.dtype(zero) == DType::I8 { -8.0 } else { 0.0 };
         quantized = compute(b, of(quantized).clamp(least, least + 15.0))?;
     }
-    b.reshape(quantized, &b.shape(x))
+    unaligned(b, call, quantized, x)
 }
 
 fn dequantize_linear(b: &mut Tracer, call: &Call) -> Result<Value> {
@@ -122,7 +140,7 @@ fn dequantize_linear(b: &mut Tracer, call: &Call) -> Result<Value> {
     let operands = [x, scale_of(b, scale)?, zero_of(b, call.optional(2), b.dtype(x))?];
     let operands = aligned(b, call, operands)?;
     let values = b.map(Dequantize, &operands)?;
-    let values = b.reshape(values, &b.shape(x))?;
+    let values = unaligned(b, call, values, x)?;
     b.cast(values, dtype)
 }
 

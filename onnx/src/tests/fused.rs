@@ -25,6 +25,18 @@ fn four_bit_weights_stay_packed_and_are_shared_by_specialisations() {
 }
 
 #[test]
+fn activations_are_rounded_only_at_accuracy_level_4() {
+    // Every weight is 1, and the one block of activations gets a scale of 1.
+    let x = floats(&[32], &[[127.0].as_slice(), &[0.25; 31]].concat());
+    let inputs = [x, bytes_of(&[1, 1, 16], &[0x99; 16]), floats(&[1], &[1.0])];
+    for (level, sum) in [(0, 134.75), (3, 134.75), (4, 127.0)] {
+        let matmul = node("y = com.microsoft:MatMulNBits x w scales").int("accuracy_level", level);
+        let matmul = matmul.int("block_size", 32).int("K", 32).int("N", 1);
+        assert_eq!(apply(matmul, &inputs), floats(&[1], &[sum]));
+    }
+}
+
+#[test]
 fn a_quantised_gemm_adds_its_bias_before_scaling() {
     let gemm = node("y = com.microsoft:QGemm a sa za b sb zb c").float("alpha", 2.0);
     let inputs = [

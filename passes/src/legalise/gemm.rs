@@ -13,6 +13,7 @@ use graphc_ir::{
 use graphc_plan::machine::Microkernel;
 
 use super::operands::GemmOperands;
+use super::quantized::with_whole_groups;
 use crate::{GemmSelector, Settings, matching};
 
 /// So many products of 8-bit differences still add up exactly in f32.
@@ -48,6 +49,9 @@ impl<'a> GemmLegaliser<'a> {
         let is_byte = |x: Value| matching::is_byte(b.dtype(x));
         let dtype = self.graph[old].ty.dtype;
         let microkernel = self.formats.select(old)?.map(|format| format.microkernel());
+        if let (&Op::QuantizedMatMul(op), Some(microkernel)) = (&gemm.op, microkernel) {
+            return with_whole_groups(b, op, operands, microkernel.k_multiple());
+        }
         if let (DType::F32, Some(microkernel)) = (dtype, microkernel) {
             return float(b, gemm, microkernel);
         }

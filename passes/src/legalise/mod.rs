@@ -5,21 +5,26 @@
 
 mod gemm;
 mod operands;
+mod quantized;
 mod rows;
 
 use graphc_ir::{
     Builder, DType, Dim, Function, Graph, Op, Reduction, Result, Tensor, Value, Window,
 };
 
+pub(crate) use self::quantized::expand_unpackable;
 use crate::Context;
 
 pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
+    let graph = &expand_unpackable(graph, context)?;
     let mut gemms = gemm::GemmLegaliser::new(graph, context.settings);
     graph.rebuild(|b, value, replaced| {
         let node = &graph[value];
         let operands = replaced.of(&node.operands);
         match &node.op {
-            Op::MatMul | Op::Conv { .. } => gemms.legalise(b, value, &operands),
+            Op::MatMul | Op::QuantizedMatMul(_) | Op::Conv { .. } => {
+                gemms.legalise(b, value, &operands)
+            }
             Op::Map(Function::Cast, DType::F32)
                 if let Some(floats) = gemms.as_floats(operands[0]) =>
             {

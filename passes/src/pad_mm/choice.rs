@@ -9,7 +9,6 @@ use graphc_plan::machine::{CACHE_LINE, Microkernel};
 
 use super::has_neutral;
 use crate::layout::aligned_stride;
-use crate::matching::is_quantized_weight;
 use crate::{Context, GemmSelector};
 
 /// How a matmul is padded. A symbolic dimension never is.
@@ -33,8 +32,6 @@ pub(super) struct Matmul<'a> {
     pub epilogue: Vec<Value>,
     /// The row stride of the activations, if the padding of an earlier matmul has set it.
     given_stride: Option<usize>,
-    /// Whether its weights stay quantised in memory, which a pad would prevent.
-    has_scaled_weights: bool,
 }
 
 impl<'a> Matmul<'a> {
@@ -52,7 +49,6 @@ impl<'a> Matmul<'a> {
         let format =
             formats.select(value)?.filter(|_| graph[node.operands[0]].ty.dtype != DType::I16);
         let Some(microkernel) = format.map(|format| format.microkernel()) else { return Ok(None) };
-        let has_scaled_weights = is_quantized_weight(graph, node.operands[1]);
 
         let next = |&x: &Value| {
             let is_elementwise = |&user: &Value| {
@@ -62,7 +58,7 @@ impl<'a> Matmul<'a> {
         };
         let epilogue = std::iter::successors(next(&value), next).collect();
         let given_stride = strides.get(&node.operands[0]).copied();
-        Ok(Some(Self { graph, value, microkernel, epilogue, given_stride, has_scaled_weights }))
+        Ok(Some(Self { graph, value, microkernel, epilogue, given_stride }))
     }
 
     fn operand(&self, side: usize) -> Value {
@@ -119,11 +115,9 @@ impl<'a> Matmul<'a> {
         };
         let operands = &self.graph[self.value].operands;
         let mut aligned = Padding { rows: missing(m, self.microkernel.mr), ..Padding::default() };
-        if !self.has_scaled_weights {
-            aligned.columns = missing(n, self.microkernel.packing.lanes);
-            if (0..2).any(|side| has_neutral(self.graph, operands, side)) {
-                aligned.k = missing(k, CACHE_LINE / self.microkernel.activations.size());
-            }
+        aligned.columns = missing(n, self.microkernel.packing.lanes);
+        if (0..2).any(|side| has_neutral(self.graph, operands, side)) {
+            aligned.k = missing(k, CACHE_LINE / self.microkernel.activations.size());
         }
         let none = Padding::default();
         let padded = [

@@ -1,6 +1,7 @@
 //! The passes that bring quantised arithmetic into the forms that lowering fuses, which
 //! `docs/quantization.md` describes.
 
+pub(crate) mod activations;
 mod parameters;
 pub(crate) mod rows;
 pub(crate) mod scale_fusion;

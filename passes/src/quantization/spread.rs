@@ -12,7 +12,7 @@ struct Run {
 /// A value, seen as repeated to fill a shape.
 ///
 /// Each axis is a product of runs, so that a scale for each group of 32 survives the reshape of
-/// `[groups, 32]` to one axis.
+/// `[groups, 32]` to one axis. A slice may end such an axis within its last group.
 #[derive(Clone)]
 pub(super) struct Spread {
     /// The elements along the runs that vary, in row-major order and in any shape.
@@ -56,15 +56,14 @@ impl Spread {
         self.axes.iter().all(|runs| runs.len() <= 1)
     }
 
-    /// For a matrix, the number of groups of adjacent rows that share one row of values.
-    pub fn row_groups(&self) -> Option<Dim> {
+    /// For a matrix of `k` rows, how many adjacent ones share one row of values.
+    pub fn row_group(&self, k: usize) -> Option<usize> {
         let [rows, columns] = &self.axes[..] else { return None };
         match &rows[..] {
             _ if columns.len() > 1 => None,
-            [] | [Run { varies: false, .. }] => Some(Dim::ONE),
-            [Run { extent, varies: true }] | [Run { extent, varies: true }, _] => {
-                Some(extent.clone())
-            }
+            [] | [Run { varies: false, .. }] => Some(k),
+            [Run { varies: true, .. }] => Some(1),
+            [Run { varies: true, .. }, Run { extent, varies: false }] => extent.as_usize(),
             _ => None,
         }
     }
@@ -126,6 +125,9 @@ impl Spread {
         if self.is_scalar() || matches!(op, Op::Reshape(_)) {
             return Ok(self.reshaped(shape));
         }
+        if let (false, Op::Slice(spans)) = (self.is_plain(), op) {
+            return self.sliced_in_groups(builder, spans);
+        }
         if !self.is_plain() && !matches!(op, Op::Transpose(_)) {
             return Ok(None);
         }
@@ -168,5 +170,32 @@ impl Spread {
             _ => return Ok(None),
         };
         Ok(Some(Self::new(builder.graph(), value, shape)))
+    }
+
+    /// The same after a slice, which must keep a part of every group along an axis that has groups.
+    fn sliced_in_groups(&self, builder: &mut Builder, spans: &[Span]) -> Result<Option<Self>> {
+        let (mut own, mut axes) = (Vec::new(), Vec::new());
+        for (span, runs) in spans.iter().zip(&self.axes) {
+            let keeps_groups = |groups: &Dim, size: &Dim| {
+                let kept = size.as_constant().map(|size| span.count.div_ceil(size));
+                span.start == 0 && span.step == 1 && kept.as_ref() == Some(groups)
+            };
+            let cut =
+                |varies| (span.count != 1).then(|| Run { extent: span.count.clone(), varies });
+            let (span, runs) = match &runs[..] {
+                [] | [Run { varies: false, .. }] => (Span::new(0, 1), Vec::from_iter(cut(false))),
+                [Run { varies: true, .. }] => (span.clone(), Vec::from_iter(cut(true))),
+                [Run { extent: groups, varies: true }, Run { extent: size, varies: false }]
+                    if keeps_groups(groups, size) =>
+                {
+                    (Span::whole(groups), runs.clone())
+                }
+                _ => return Ok(None),
+            };
+            own.push(span);
+            axes.push(runs);
+        }
+        let compact = self.build(builder)?;
+        Ok(Some(Self { value: builder.slice(compact, own)?, axes }))
     }
 }

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use graphc_ir::{Builder, DType, Function, Graph, Op, Result, RowQuantization, Value};
 
 use super::{Refusal, sum_fits};
-use crate::matching::{is_non_negative, is_quantized_weight, replace};
+use crate::matching::{is_non_negative, replace};
 use crate::{Context, Quantization};
 
-const LEVELS: i32 = 127;
+const LEVELS: i32 = RowQuantization::INT8.high;
 
 /// Under W8A8, gives each such matmul int8 rows of activations and int8 columns of weights.
 pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
@@ -18,7 +18,10 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
     let mut matmuls = BTreeMap::new();
     for value in graph.computed_values() {
         let node = &graph[value];
-        if let (Op::MatMul, DType::F32, &[x, w]) = (&node.op, node.ty.dtype, &node.operands[..])
+        if let Op::QuantizedMatMul(_) = node.op {
+            context.refuse(node, "quantising a matmul", "the weights are quantised already");
+        } else if let (Op::MatMul, DType::F32, &[x, w]) =
+            (&node.op, node.ty.dtype, &node.operands[..])
             && graph[w].is_constant
         {
             match refusal(graph, w) {
@@ -51,6 +54,14 @@ fn refusal(graph: &Graph, weights: Value) -> Option<Refusal> {
     }
 }
 
+/// Whether `value` is a `Dequantize`, or a view of one.
+fn is_quantized_weight(graph: &Graph, value: Value) -> bool {
+    const LONGEST_CHAIN: usize = 9;
+    let source = |&x: &Value| graph[x].op.is_view().then(|| graph[x].operands[0]);
+    let mut chain = std::iter::successors(Some(value), source).take(LONGEST_CHAIN);
+    chain.any(|x| matches!(graph[x].op, Op::Map(Function::Dequantize, _)))
+}
+
 fn shared(
     made: &mut HashMap<Value, [Value; 2]>,
     key: Value,
@@ -64,14 +75,7 @@ fn shared(
 
 /// The integers, and their scales.
 fn quantize_rows(builder: &mut Builder, x: Value) -> Result<[Value; 2]> {
-    let symmetric = RowQuantization {
-        levels: (LEVELS as f32).into(),
-        least_peak: 0.0.into(),
-        low: -LEVELS,
-        high: LEVELS,
-        shift: 0,
-        nan: 0,
-    };
+    let symmetric = RowQuantization::INT8;
     let x = builder.cast(x, DType::F32)?;
     let scale = builder.add(Op::RowScale(symmetric), &[x])?;
     Ok([builder.add(Op::QuantizeRows(symmetric, DType::I8), &[x])?, scale])

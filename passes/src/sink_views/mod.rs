@@ -123,7 +123,12 @@ fn is_view_of_computed(graph: &Graph, value: Value) -> bool {
         && !graph[value].is_constant
         && matches!(
             graph[graph[value].operands[0]].op,
-            Op::MatMul | Op::Conv { .. } | Op::Pool { .. } | Op::Reduce { .. } | Op::Map(..)
+            Op::MatMul
+                | Op::QuantizedMatMul(_)
+                | Op::Conv { .. }
+                | Op::Pool { .. }
+                | Op::Reduce { .. }
+                | Op::Map(..)
         )
 }
 

@@ -28,7 +28,11 @@ pub(crate) fn compared_values(graph: &Graph, context: &Context) -> HashSet<Value
     for value in graph.live_values().into_iter().rev() {
         let node = &graph[value];
         let passes_on = match node.op {
-            Op::MatMul | Op::Conv { .. } | Op::Map(Quantize, _) | Op::QuantizeRows(..) => false,
+            Op::MatMul
+            | Op::QuantizedMatMul(_)
+            | Op::Conv { .. }
+            | Op::Map(Quantize, _)
+            | Op::QuantizeRows(..) => false,
             _ => compared.contains(&value) || graph.is_discontinuous(value),
         };
         compared.extend(node.operands.iter().filter(|_| passes_on));

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use graphc_ir::DType;
+use graphc_ir::{DType, QuantizedMatMul};
+
+use super::Groups;
 
 /// No microkernel has a greater MR.
 pub const MAX_MR: usize = 8;
@@ -20,11 +22,13 @@ pub enum Encoding {
     /// As `I8`, for weights from −64 to 64, which quantisers make when told to use 7 bits. Two
     /// products of them and bytes add up within 16 bits.
     I7,
-    /// 8 bits that stand for the f32 `(q − zero) · scale`. Along K, each group of weights starts
-    /// with a row of f32 scales and a row of f32 zero points.
+    /// Codes of 8 bits that stand for the f32 `(code − zero) · scale`, in [`Groups`]. They are
+    /// stored without a sign: an `i8` code is raised by [half its range](Self::sign_offset).
     Scaled8,
-    /// As `Scaled8`, for `u8` values below 16 or `i8` values from −8 to 7.
+    /// The same with 4 bits.
     Scaled4,
+    /// The same with 2 bits.
+    Scaled2,
 }
 
 impl Encoding {
@@ -38,7 +42,22 @@ impl Encoding {
             Self::BF16 | Self::F16 | Self::I16 => 16,
             Self::I8 | Self::I7 | Self::Scaled8 => 8,
             Self::Scaled4 => 4,
+            Self::Scaled2 => 2,
         }
+    }
+
+    /// The encoding for codes of so many bits, which are at most 8.
+    pub const fn scaled(bits: usize) -> Self {
+        match bits {
+            ..=2 => Self::Scaled2,
+            3 | 4 => Self::Scaled4,
+            5.. => Self::Scaled8,
+        }
+    }
+
+    /// What a scaled encoding adds to codes of type `from`.
+    pub const fn sign_offset(self, from: DType) -> i32 {
+        if matches!(from, DType::I8) { 1 << (self.bits() - 1) } else { 0 }
     }
 
     /// Whether the accumulators are i32.
@@ -48,7 +67,7 @@ impl Encoding {
 
     /// Whether weights come in groups that share a scale and a zero point.
     pub const fn is_scaled(self) -> bool {
-        matches!(self, Self::Scaled8 | Self::Scaled4)
+        matches!(self, Self::Scaled8 | Self::Scaled4 | Self::Scaled2)
     }
 }
 
@@ -69,10 +88,10 @@ pub struct Packing {
 }
 
 impl Packing {
-    /// The bytes that one column takes for `k` rows, which is a whole number of `group`s.
-    pub const fn column_bytes(&self, k: usize, group: usize) -> usize {
-        let headers = if self.encoding.is_scaled() { k / group * 8 } else { 0 };
-        k * self.encoding.bits() / 8 + headers
+    /// The bytes that one column takes for `k` rows, which is a whole number of groups.
+    pub const fn column_bytes(&self, k: usize, groups: Groups) -> usize {
+        let headers = if self.encoding.is_scaled() { k / groups.size as usize } else { 0 };
+        k * self.encoding.bits() / 8 + headers * groups.header_bytes()
     }
 
     /// Whether an f32 matrix of this many columns, dense along both axes, is its own panel.
@@ -92,6 +111,42 @@ impl fmt::Display for Packing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}x{}", self.encoding, self.nr)?;
         if self.interleave > 1 { write!(f, "x{}", self.interleave) } else { Ok(()) }
+    }
+}
+
+/// A layout that [`Routine::PackRows`](super::Routine::PackRows) gives each row of activations, for
+/// a microkernel that does not read them as they are. It takes all of K in one call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum RowFormat {
+    /// f32 rounded to int8 in blocks, as [`QuantizedMatMul`] defines it. Each block is followed by
+    /// two f32: its scale, and minus the sum of its integers.
+    Blocks,
+}
+
+impl RowFormat {
+    /// The bytes of one of `Blocks`.
+    pub const BLOCK_BYTES: usize = QuantizedMatMul::BLOCK + 8;
+
+    /// The type of the activations that it is made of.
+    pub const fn source(self) -> DType {
+        match self {
+            Self::Blocks => DType::F32,
+        }
+    }
+
+    /// Every K is a multiple of this.
+    pub const fn k_multiple(self) -> usize {
+        match self {
+            Self::Blocks => QuantizedMatMul::BLOCK,
+        }
+    }
+
+    /// The bytes that a row of `k` activations may take.
+    pub const fn row_bytes(self, k: usize) -> usize {
+        match self {
+            Self::Blocks => k / QuantizedMatMul::BLOCK * Self::BLOCK_BYTES,
+        }
     }
 }
 
@@ -131,6 +186,26 @@ pub struct Microkernel {
     pub packing: Packing,
     /// The epilogue ops that it has. Every microkernel can also store its accumulators as they are.
     pub epilogue: &'static [EpilogueOp],
+}
+
+impl Microkernel {
+    /// The layout of its activations, unless they are plain rows.
+    pub const fn row_format(&self) -> Option<RowFormat> {
+        match self.activations {
+            DType::I8 if self.packing.encoding.is_scaled() => Some(RowFormat::Blocks),
+            _ => None,
+        }
+    }
+
+    /// The type of its accumulators.
+    pub const fn accumulator(&self) -> DType {
+        if self.packing.encoding.is_integer() { DType::I32 } else { DType::F32 }
+    }
+
+    /// Every K and group is a multiple of this.
+    pub fn k_multiple(&self) -> usize {
+        self.row_format().map_or(self.packing.interleave, RowFormat::k_multiple)
+    }
 }
 
 impl fmt::Display for Microkernel {

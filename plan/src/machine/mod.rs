@@ -1,5 +1,6 @@
 //! A CPU as plain data: the kernels on offer and the cache sizes.
 
+mod groups;
 mod isa;
 mod microkernel;
 mod routine;
@@ -9,8 +10,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use graphc_ir::{Result, error};
+pub use groups::{Groups, ScaleType, ZeroType};
 pub use isa::Isa;
-pub use microkernel::{Encoding, EpilogueOp, MAX_MR, Microkernel, Packing};
+pub use microkernel::{Encoding, EpilogueOp, MAX_MR, Microkernel, Packing, RowFormat};
 pub use routine::{NormStrategy, Routine, WindowKind};
 pub use signature::{Argument, Clamp, Contents, Formal, Scalars};
 

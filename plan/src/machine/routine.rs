@@ -4,7 +4,7 @@ use std::fmt;
 
 use graphc_ir::{DType, Function, Reduction, RowFunction};
 
-use super::{Microkernel, Packing};
+use super::{Microkernel, Packing, RowFormat};
 
 /// How a norm kernel walks its rows.
 #[derive(
@@ -115,12 +115,14 @@ pub enum Routine {
     /// `taps` is an array of `isize` byte offsets from `x`, and `weight` has a row per tap.
     /// `Weighted` adds the bias, then clamps; all of it is f32 but `x`, which may be bytes.
     Window { kind: WindowKind, dtype: DType },
-    /// `(x, scale?, zero?) → (y, column_sums?)` with a `Group`: lays out one panel in `y`. `x` is
-    /// `K × columns`, holds `from` with any strides, and has at most NR columns. `scale` (f32) and
-    /// `zero` (`from`) have a row per group and any strides; they are given for scaled encodings
-    /// only. Floats are rounded to the encoding, ties to even.
+    /// `(x, scale?, zero?) → (y, column_sums?)` with `Groups`: lays out one panel in `y`. `x` is
+    /// `K × columns`, holds `from` with any strides, and has at most NR columns. `scale` and `zero`
+    /// are f32, with a row per group and any strides; they are given where a header holds them.
+    /// Floats are rounded to the encoding, ties to even.
     Pack { packing: Packing, from: DType },
-    /// `(x) → (y)` with a `Group`: a narrow panel whose K is `rows`, laid out again in f32 with the
+    /// `(x) → (y)`: lays out each row of activations for a microkernel.
+    PackRows(RowFormat),
+    /// `(x) → (y)` with `Groups`: a narrow panel whose K is `rows`, laid out again in f32 with the
     /// same columns and lanes. It gives the weights that the narrow microkernel would use.
     Widen { packing: Packing },
     /// A GEMM microkernel, which takes `GemmArgs`. It stays the last variant, where
@@ -179,6 +181,7 @@ impl fmt::Display for Routine {
             Self::LiveKeys => f.write_str("live-keys"),
             Self::Window { kind, dtype } => write!(f, "window-{kind}.{dtype}"),
             Self::Pack { packing, from } => write!(f, "pack.{from}.{packing}"),
+            Self::PackRows(format) => write!(f, "pack-rows.{format}"),
             Self::Widen { packing } => write!(f, "widen.{packing}"),
             Self::Gemm(microkernel) => write!(f, "gemm.{microkernel}"),
         }

@@ -1,9 +1,9 @@
 //! The arguments of each routine: its blocks by name, and its scalars.
 
-use graphc_ir::DType::{self, F32, I32, I64, U8, U64};
+use graphc_ir::DType::{self, F32, I8, I32, I64, U8, U64};
 use graphc_ir::{Attention, Real, Reduction, RoiAlign, RowQuantization};
 
-use super::{Routine, WindowKind};
+use super::{Groups, Routine, WindowKind};
 
 /// The name of a block that a kernel reads or writes. [`Routine`] says what each means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, strum::Display)]
@@ -153,11 +153,12 @@ impl Routine {
                 vec![
                     block(X, from),
                     Formal { is_optional, ..block(Scale, F32) },
-                    Formal { is_optional, ..block(Zero, from) },
+                    optional(Zero, F32),
                     block(Y, U8),
                     optional(ColumnSums, I32),
                 ]
             }
+            Self::PackRows(format) => function(&[format.source()], I8),
             Self::Widen { .. } => function(&[U8], U8),
             Self::Gemm(_) => Vec::new(),
         }
@@ -202,8 +203,8 @@ pub enum Scalars {
     Attention(Attention),
     /// `Window`.
     Window { taps: i32, clamp: Clamp },
-    /// `Pack` and `Widen`: how many weights along K share a scale.
-    Group(usize),
+    /// `Pack` and `Widen`.
+    Groups(Groups),
 }
 
 impl Scalars {
@@ -236,7 +237,7 @@ impl Scalars {
                 vec![bits(scale), mask_replaces.into(), zero_nan.into()]
             }
             Self::Window { taps, clamp } => vec![taps, bits(clamp.low), bits(clamp.high)],
-            Self::Group(group) => vec![group as i32],
+            Self::Groups(groups) => groups.words().to_vec(),
         }
     }
 }

@@ -121,9 +121,12 @@ def matmul_bits(g: Draft, name: str) -> None:
     may_group = bits == 4 and (zeros is None or zeros.dtype != U8)
     rng, ordered = g.rng(is_fed=False), np.arange(depth) // block
     groups = g.pick(ordered, rng.permutation(ordered), rng.integers(0, blocks, depth))
+    x = g.data(dtype, [*[g.extent(2)] * g.integer(0, 1), g.extent(5, 70), depth])
+    level = g.pick(None, 4)
     g.op(
         name,
-        g.data(dtype, [*[g.extent(2)] * g.integer(0, 1), g.extent(5, 70), depth]),
+        # Signs lose nothing as int8, however an engine cuts them into blocks.
+        g.op("Sign", x) if level else x,
         weights(g, U8, [columns, blocks, block * bits // 8]),
         scales(g, g.pick([columns, blocks], [columns * blocks]), 2.0**-bits, dtype),
         zeros,
@@ -133,6 +136,7 @@ def matmul_bits(g: Draft, name: str) -> None:
         N=columns,
         bits=bits,
         block_size=block,
+        accuracy_level=level,
     )
 
 

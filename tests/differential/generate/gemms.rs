@@ -1,7 +1,9 @@
 //! The moves that add a matmul or conv, and what may be fused with it.
 
 use graphc_ir::Function::*;
-use graphc_ir::{Constant, DType, Dim, Op, Origin, Result, Shape, Value, ensure, error};
+use graphc_ir::{
+    Constant, DType, Dim, Op, Origin, QuantizedMatMul, Result, Shape, Span, Value, ensure, error,
+};
 
 use super::Generator;
 
@@ -220,8 +222,8 @@ impl Generator {
         self.epilogue(y)
     }
 
-    /// Float activations, by weights of 4 or 8 bits with a scale for each group.
-    pub(super) fn quantized_weights(&mut self) -> Result<Value> {
+    /// Dequantised constants `[K, N]` of 4 or 8 bits, in groups along K. The last may be short.
+    fn grouped_weights(&mut self) -> Result<Value> {
         let (groups, group) = (self.pick(&[1, 1, 2, 3, 9]), self.pick(&[3, 4, 6, 16, 32, 40, 128]));
         let (shape, dtype) = ([groups, group, self.fixed_extent()], self.byte());
         let (dims, k) = (shape.map(Dim::from), Dim::from(groups * group));
@@ -237,9 +239,56 @@ impl Generator {
         let per_group = self.part_of(&[dims[0].clone(), Dim::ONE, dims[2].clone()]);
         let w = self.dequantize(q, &per_group)?;
         let w = self.b.reshape(w, &[k.clone(), dims[2].clone()])?;
-        let rows = self.extent();
-        let x = self.operand(DType::F32, &[rows, k])?;
+        let missing = self.pick(&[0, 0, 0, 1, 2, group - 1]);
+        self.b.slice_axis(w, 0, Span::whole(&(k - missing)))
+    }
+
+    /// Float activations, by dequantised weights.
+    pub(super) fn quantized_weights(&mut self) -> Result<Value> {
+        let (w, rows) = (self.grouped_weights()?, self.extent());
+        let x = self.operand(DType::F32, &[rows, self.b.shape(w).remove(0)])?;
         let y = self.multiply(Op::MatMul, &[x, w])?;
+        self.epilogue(y)
+    }
+
+    /// A lookup in a dequantised table.
+    pub(super) fn quantized_table(&mut self) -> Result<Value> {
+        let mut table = self.grouped_weights()?;
+        if self.rng.bool() {
+            table = self.b.transpose(table, &[1, 0])?;
+        }
+        let (axis, shape) = (self.rng.usize(..2), [self.extent()]);
+        let extent = self.b.shape(table)[axis].as_usize().unwrap_or(1).max(1);
+        let indices = self.operand(DType::I64, &shape)?;
+        let indices = self.b.map_with(Rem, indices, extent as f64)?;
+        let found = self.b.add(Op::Gather { axis }, &[table, indices])?;
+        self.check_size(&self.b.shape(found))?;
+        Ok(found)
+    }
+
+    pub(super) fn quantized_matmul(&mut self) -> Result<Value> {
+        let (bits, dtype) = (self.pick(&[2, 4, 4, 8]), self.byte());
+        let group = self.pick(&[1, 6, 16, 32, 32, 64, 96]);
+        let k = (group * self.pick(&[1, 1, 2, 5]) - self.pick(&[0, 0, 1, group / 2])).into();
+        let (n, rows) = (Dim::from(self.fixed_extent()), [self.extent(), self.extent()]);
+        let shape = [&rows[self.rng.usize(..2)..], &[Dim::clone(&k)]].concat();
+        let x = self.operand(DType::F32, &shape)?;
+        let per_group = [k.div_ceil(group as i64), n.clone()];
+        self.check_size(&[k.clone(), n.clone()])?;
+        let codes = self.weight(dtype, &[k.clone(), n])?;
+        let (shape, stored) =
+            (self.part_of(&per_group), self.pick(&[DType::F32, DType::F16, DType::BF16]));
+        let scales = self.drawn(stored, &shape, (-0.05, 0.05))?;
+        let scales = self.b.cast(scales, DType::F32)?;
+        let shape = if self.rng.bool() { self.part_of(&per_group) } else { Shape::new() };
+        let zeros = match dtype == DType::U8 && self.one_in(4) {
+            true => self.drawn(DType::F32, &shape, (0.0, 16.0))?,
+            false => self.zero_point(dtype, &shape)?,
+        };
+        let exact = QuantizedMatMul { bits, group, int8_activations: false };
+        let rounded = exact.with_int8_activations(&k, self.b.dtype(zeros)).ok();
+        let op = rounded.filter(|_| !self.one_in(3)).unwrap_or(exact);
+        let y = self.multiply(Op::QuantizedMatMul(op), &[x, codes, scales, zeros])?;
         self.epilogue(y)
     }
 

@@ -55,7 +55,7 @@ impl Tracker {
 
     /// Adds `node` on new operands.
     pub fn add(&mut self, builder: &mut Builder, node: &Node, operands: &[Value]) -> Result<Value> {
-        let mut value = builder.add(node.op.clone(), operands)?;
+        let value = builder.add(node.op.clone(), operands)?;
         let form = match operands.first().and_then(|&first| self.get(first)) {
             Some(form) if !matches!(node.op, Op::Map(..)) => {
                 self.moved(builder, node, operands, &form)?
@@ -63,11 +63,6 @@ impl Tracker {
             _ => source(builder, value)?,
         };
         let Some(form) = form else { return Ok(value) };
-        // A table stays small if only the rows that are looked up are dequantised.
-        if matches!(node.op, Op::Gather { .. }) && builder.graph()[operands[0]].is_constant {
-            let parameters = [form.scale.build(builder)?, form.zero.build(builder)?];
-            value = builder.map(Dequantize, &[form.integers, parameters[0], parameters[1]])?;
-        }
         self.forms.insert(value, form);
         Ok(value)
     }

@@ -1,9 +1,10 @@
 //! Float matmuls and convs of dequantised operands.
 
-use graphc_ir::Function::{Dequantize, Mul};
-use graphc_ir::{Builder, DType, Dim, Graph, Node, Op, Result, Value};
+use graphc_ir::Function::Mul;
+use graphc_ir::{Builder, DType, Graph, Node, Op, Result, Value};
 
 use super::dequantized::{Dequantized, Tracker};
+use super::narrow_weights;
 use crate::Context;
 use crate::matching::is_byte;
 use crate::quantization::parameters::Parameters;
@@ -19,30 +20,15 @@ pub(super) fn rewrite(
     context: &mut Context,
 ) -> Result<Option<Value>> {
     let bytes = |x: Value| tracker.get(x).filter(|form| is_byte(builder.dtype(form.integers)));
-    let (activations, Some(weights)) = (bytes(operands[0]), bytes(operands[1])) else {
-        return Ok(None);
-    };
-    if let Some(activations) = activations {
-        let sides = [&activations, &weights];
+    let (activations, weights) = (bytes(operands[0]), bytes(operands[1]));
+    if let (Some(activations), Some(weights)) = (&activations, &weights) {
+        let sides = [activations, weights];
         match check(builder.graph(), &mut tracker.parameters, &node.op, sides) {
             Ok(()) => return integer_gemm(builder, &node.op, sides).map(Some),
             Err(why) => context.refuse(node, "an integer GEMM", why),
         }
     }
-    let is_matrix = node.op == Op::MatMul && builder.rank(operands[1]) == 2;
-    if !is_matrix || !builder.graph()[operands[1]].is_constant {
-        return Ok(None);
-    }
-    match groups(&weights, &builder.shape(operands[1])[0]) {
-        Ok(groups) => {
-            let weights = grouped(builder, &weights, &groups)?;
-            builder.add(node.op.clone(), &[operands[0], weights]).map(Some)
-        }
-        Err(why) => {
-            context.refuse(node, "keeping the weights narrow", why);
-            Ok(None)
-        }
-    }
+    narrow_weights::rewrite(builder, node, operands, weights, context)
 }
 
 /// Whether the accumulators of an integer GEMM stay within an i32 after `bias` is added.
@@ -106,30 +92,4 @@ fn integer_gemm(builder: &mut Builder, op: &Op, [x, w]: [&Dequantized; 2]) -> Re
     }
     let scaled = builder.map(Mul, &[accumulators, row_scale])?;
     builder.map(Mul, &[scaled, column_scale])
-}
-
-/// The number of groups of adjacent rows that share their scales and zero points.
-fn groups(weights: &Dequantized, k: &Dim) -> Result<Dim, Refusal> {
-    let groups = match (weights.scale.row_groups(), weights.zero.row_groups()) {
-        (Some(a), Some(b)) if a == b || b == 1 => a,
-        (Some(a), Some(b)) if a == 1 => b,
-        _ => return Err("their scales are not shared by groups of adjacent rows"),
-    };
-    if groups != 1 && groups == *k { Err("each row has its own scale") } else { Ok(groups) }
-}
-
-/// `reshape(dequantize(q [G, g, N], scale, zero), [K, N])`, or just `dequantize` for one group.
-fn grouped(builder: &mut Builder, weights: &Dequantized, groups: &Dim) -> Result<Value> {
-    let matrix = builder.shape(weights.integers);
-    let mut operands =
-        [weights.integers, weights.scale.build(builder)?, weights.zero.build(builder)?];
-    for operand in operands.iter_mut().filter(|_| *groups != 1) {
-        if let [rows, columns] = &builder.shape(*operand)[..] {
-            let groups = if *rows == 1 { &Dim::ONE } else { groups };
-            let size = builder.extents().divide(rows, groups)?;
-            *operand = builder.reshape(*operand, &[groups.clone(), size, columns.clone()])?;
-        }
-    }
-    let floats = builder.map(Dequantize, &operands)?;
-    builder.reshape(floats, &matrix)
 }

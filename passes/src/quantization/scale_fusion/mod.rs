@@ -4,8 +4,10 @@
 mod dequantized;
 mod epilogue;
 mod gemm;
+mod narrow_weights;
 mod requantize;
 mod scales;
+mod tables;
 
 use graphc_ir::{Function, Graph, Op, Result};
 
@@ -22,7 +24,7 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
     if !graph.values().any(is_quantized) {
         return Ok(graph.clone());
     }
-    epilogue::arrange(&use_integers(graph, context)?, context)
+    epilogue::arrange(&use_integers(&tables::narrow(graph)?, context)?, context)
 }
 
 /// Makes matmuls, convs and quantisations read the integers behind their float operands.
