@@ -27,6 +27,14 @@ pub(super) struct CompileArgs {
     #[arg(long, value_name = "SCHEME", value_parser = one_of(&[("w8a8", Quantization::W8A8), ("a8", Quantization::A8)]))]
     quantize: Option<Quantization>,
 
+    /// Outputs are not read where this input is 0, and are zeros there
+    #[arg(long, value_name = "INPUT")]
+    padding_mask: Option<String>,
+
+    /// This output holds only its last position
+    #[arg(long, value_name = "OUTPUT")]
+    last_only: Vec<String>,
+
     /// Keep this dimension symbolic, so that the code serves all of its sizes
     #[arg(long, value_name = "NAME")]
     open: Vec<String>,
@@ -70,6 +78,8 @@ impl CompileArgs {
             .paranoid(self.paranoid);
         let options = self.isa.into_iter().fold(options, Options::isa);
         let options = self.quantize.into_iter().fold(options, Options::quantize);
+        let options = self.padding_mask.iter().fold(options, Options::padding_mask);
+        let options = self.last_only.iter().fold(options, Options::last_only);
         let options = self.open.iter().fold(options, Options::open_dim);
         let options = self.disable.iter().fold(options, Options::disable);
         let options = self.heuristic.iter().fold(options, Options::heuristic_file);

@@ -54,6 +54,7 @@ struct Segment {
     weight_bytes: usize,
     /// `None` if the interpreter runs the whole graph.
     steps: Option<Vec<Step>>,
+    skipped: Vec<Labelled<Skip>>,
     choices: Vec<Labelled<Choice>>,
     refusals: Vec<Labelled<Refusal>>,
 }
@@ -100,6 +101,13 @@ struct Choice {
     choice: String,
     by: String,
     reason: String,
+}
+
+/// The matmuls, convs and attentions that compute only some rows.
+#[derive(Serialize, PartialEq, Eq, Hash)]
+struct Skip {
+    gemms: usize,
+    rows: String,
 }
 
 #[derive(Serialize, PartialEq, Eq, Hash)]
@@ -152,10 +160,13 @@ impl Segment {
         let computed = |graph: &Graph| {
             graph.computed_values().filter(|&x| !matches!(graph[x].op, Op::Input(..))).count()
         };
-        let (mut choices, mut refusals) = (Vec::new(), Vec::new());
+        let (mut skipped, mut choices, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
         for note in notes {
             match note {
                 Note::Chose { label, decision } => choices.push(labelled(label, decision.into())),
+                Note::Skipped { label, gemms, rows } => {
+                    skipped.push(labelled(label, Skip { gemms: *gemms, rows: rows.clone() }));
+                }
                 Note::Refused { label, what, why } => {
                     refusals
                         .push(labelled(label, Refusal { what: what.clone(), why: why.clone() }));
@@ -173,6 +184,7 @@ impl Segment {
             nodes_optimised: computed(optimised),
             weight_bytes: weights.unique().map(Weight::bytes).sum(),
             steps: plan.map(|plan| steps(plan, optimised)),
+            skipped,
             choices,
             refusals,
         }
@@ -314,6 +326,12 @@ impl Segment {
     }
 
     fn write_notes(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if !self.skipped.is_empty() {
+            writeln!(f, "\nSkipped")?;
+        }
+        for (Skip { gemms, rows }, _, places) in distinct(&self.skipped) {
+            writeln!(f, "  all but {rows}, in {}{places}", Count(*gemms, "GEMM"))?;
+        }
         writeln!(f, "\nChoices{}", if self.choices.is_empty() { ": none" } else { "" })?;
         for (entry, _, places) in distinct(&self.choices) {
             let Choice { question, features, candidates, choice, by, reason } = entry;

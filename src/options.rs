@@ -65,6 +65,8 @@ pub struct Options {
     pub(crate) autotunes: bool,
     pub(crate) open_dims: BTreeSet<String>,
     pub(crate) carried: Vec<(String, String)>,
+    pub(crate) padding_mask: Option<String>,
+    pub(crate) last_only: Vec<String>,
     pub(crate) seed: Option<u64>,
     pub(crate) cache_capacity: Option<usize>,
     pub(crate) cache_dir: Option<PathBuf>,
@@ -153,6 +155,25 @@ impl Options {
     /// `carry("present.*", "past_key_values.*")`.
     pub fn carry(mut self, output: impl Into<String>, input: impl Into<String>) -> Self {
         self.carried.push((output.into(), input.into()));
+        self
+    }
+
+    /// Says that outputs are not read at positions where this input, `[batch, length]`, is 0. They
+    /// come back as zeros there, and padding is computed only where it reaches another position.
+    ///
+    /// This applies to the outputs whose first two axes are the mask's, unless they are carried. A
+    /// dynamic quantisation then takes its range over the rows that are computed.
+    pub fn padding_mask(mut self, input: impl Into<String>) -> Self {
+        self.padding_mask = Some(input.into());
+        self
+    }
+
+    /// Has this output, `[batch, length, ..]`, hold only its last position, with a length of 1. Under
+    /// a [`padding_mask`](Self::padding_mask), that is each row's last kept one.
+    ///
+    /// A dynamic quantisation then takes its range over the rows that are computed.
+    pub fn last_only(mut self, output: impl Into<String>) -> Self {
+        self.last_only.push(output.into());
         self
     }
 
@@ -261,6 +282,7 @@ impl Options {
             },
             precision: self.precision,
             quantization: self.quantization,
+            skips_rows: self.padding_mask.is_some() || !self.last_only.is_empty(),
             disabled: self.disabled.clone(),
         })
     }

@@ -1,13 +1,12 @@
 //! What attention may do differently because it skips masked keys.
 
-use graphc_ir::{Result, Tensor};
+use graphc_ir::{Attention, Result, Tensor};
 use itertools::izip;
 
 use crate::estimate::{ANYTHING, Estimate, spread};
 
-/// A key whose mask is at most this may be skipped, in a row that has a mask above [`LIVE`].
-const MASKED: f64 = -1e38;
-const LIVE: f64 = -1e30;
+const MASKED: f64 = Attention::MASKED as f64;
+const LIVE: f64 = Attention::LIVE as f64;
 
 /// Widens `result`, which the softmax `weights` gave, wherever skipping keys would change it.
 pub(crate) fn allow_skipping(

@@ -44,6 +44,9 @@ pub(crate) fn judge(
         // Run-time scales are taken to be finite.
         let spreads_nan =
             pass.name == "scale-fusion" && has_scale_that_is_not_finite(&before, &known);
+        let has_range = before.values().any(|value| matches!(before[value].op, Op::RangeEnd(_)));
+        let is_lossy = LOSSY.contains(&pass.name)
+            || (pass.name == "demand" && settings.skips_rows && has_range);
         let mut comparison = Comparison {
             before: Trace::new(before, sizes),
             after: Trace::new(after, sizes),
@@ -53,7 +56,7 @@ pub(crate) fn judge(
             suspects: HashMap::new(),
             spreads_nan,
         };
-        if let Some((value, difference)) = comparison.run(LOSSY.contains(&pass.name))? {
+        if let Some((value, difference)) = comparison.run(is_lossy)? {
             let node = describe(&graph, originals[value.index()]);
             return Err(error!(Internal, "the pass {} changes {node}: {difference}", pass.name));
         }

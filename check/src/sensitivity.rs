@@ -89,7 +89,7 @@ pub(crate) fn is_correctly_rounded(graph: &Graph, value: Value) -> bool {
 /// Whether compiled code may give other floats than the interpreter, for the same operands.
 fn may_round_otherwise(op: &Op) -> bool {
     match op {
-        Op::Input(..) => false,
+        Op::Input(..) | Op::RangeEnd(_) => false,
         Op::Map(function, _) => !matches!(
             function,
             Neg | Abs

@@ -225,6 +225,7 @@ impl Trace {
             | Op::Row(_)
             | Op::Attention(_)
             | Op::QuantizedMatMul(_)
+            | Op::RangeEnd(_)
             | Op::RowScale(_)
             | Op::QuantizeRows(..) => bail!(Internal, "{} is exact or has a definition", op.name()),
         };
@@ -248,7 +249,7 @@ impl Trace {
         let input =
             |(index, x): (usize, &&Estimate)| builder.input(&index.to_string(), x.value.ty());
         let inputs = operands.iter().enumerate().map(input).collect::<Result<Vec<_>>>()?;
-        let result = decompose(&mut builder, op, &inputs)?;
+        let result = decompose(&mut builder, &op.at(&self.sizes), &inputs)?;
         let mut inside = Self {
             estimates: inputs.into_iter().zip(operands.iter().map(|&x| x.clone())).collect(),
             narrows_attention: self.narrows_attention,

@@ -113,7 +113,7 @@ impl Watcher for Asked {
     fn segment(&mut self, compiled: &Compiled, _: &[TensorView], _: &Sizes) -> Result<()> {
         self.0.extend(compiled.artifact.provenance.notes.iter().filter_map(|note| match note {
             Note::Chose { decision, .. } => Some(decision.question.clone()),
-            Note::Refused { .. } => None,
+            Note::Skipped { .. } | Note::Refused { .. } => None,
         }));
         Ok(())
     }

@@ -145,8 +145,7 @@ pub fn along(b: &mut Tracer, x: Value, axis: usize, rank: usize) -> Result<Value
 
 /// `0, 1, 2, ..` along one axis of a tensor of this rank.
 pub fn iota(b: &mut Tracer, extent: impl Into<Dim>, axis: usize, rank: usize) -> Result<Value> {
-    let positions = b.add(Op::Iota(extent.into()), &[])?;
-    along(b, positions, axis, rank)
+    b.iota(&extent.into(), axis, rank)
 }
 
 /// A constant vector of i64.

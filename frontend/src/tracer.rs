@@ -70,6 +70,7 @@ impl Tracer {
         constant(constant: impl Into<Constant>) -> Result<Value>;
         scalar(dtype: DType, value: f64) -> Result<Value>;
         vector(dims: &[Dim]) -> Result<Value>;
+        iota(extent: &Dim, axis: usize, rank: usize) -> Result<Value>;
         extent(dim: &Dim, dtype: DType) -> Result<Value>;
         map(function: Function, operands: &[Value]) -> Result<Value>;
         map_with(function: Function, x: Value, number: f64) -> Result<Value>;

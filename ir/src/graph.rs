@@ -256,6 +256,19 @@ impl Graph {
         &self,
         mut rewrite: impl FnMut(&mut Builder, Value, &Replacements) -> Result<Value>,
     ) -> Result<Self> {
+        self.rebuild_with_other_types(|builder, value, replaced| {
+            let new = rewrite(builder, value, replaced)?;
+            let (before, after) = (&self[value].ty, &builder.graph()[new].ty);
+            ensure!(before == after, Internal, "{value} was {before} and became {after}");
+            Ok(new)
+        })
+    }
+
+    /// As [`rebuild`](Self::rebuild), but only the outputs' replacements must keep their types.
+    pub fn rebuild_with_other_types(
+        &self,
+        mut rewrite: impl FnMut(&mut Builder, Value, &Replacements) -> Result<Value>,
+    ) -> Result<Self> {
         let mut builder = Builder::new(self.extents.clone(), self.limits);
         let mut replaced = Replacements::new(self);
         for (name, input) in &self.inputs {
@@ -271,8 +284,8 @@ impl Graph {
                 if new.index() >= first_new {
                     builder.graph.inherit_number(new, self.number(value));
                 }
-                let (before, after) = (&node.ty, &builder.graph()[new].ty);
-                ensure!(before == after, Internal, "{value} was {before} and became {after}");
+                let fits = !self.is_output(value) || node.ty == builder.graph()[new].ty;
+                ensure!(fits, Internal, "the output {value} is no longer {}", node.ty);
                 replaced.set(value, new);
             }
         }
@@ -306,6 +319,12 @@ impl Graph {
         ensure!(extents.guards().iter().all(holds), Internal, "a guard fails at the size hints");
         self.check_run_time_symbols()?;
         self.check_names()
+    }
+
+    pub(crate) fn forget_outputs(&mut self) {
+        self.nodes.clear_edges();
+        self.outputs.clear();
+        self.sorted_outputs.clear();
     }
 
     pub(crate) fn set_outputs(&mut self, outputs: Vec<(String, Value)>) -> Result<()> {

@@ -1,8 +1,8 @@
 //! The typing rule of each op.
 
 use crate::{
-    DType, Dim, Extents, Function, Guard, List, NormPart, Op, Reduction, Result, RoiAlign,
-    RowQuantization, Shape, Span, Type, Window, bail, ensure,
+    Attention, Causal, DType, Dim, Extents, Function, Guard, List, NormPart, Op, Reduction, Result,
+    RoiAlign, RowQuantization, Shape, Span, Type, Window, bail, ensure,
 };
 
 /// The type of `op`'s result. What must hold of symbolic dimensions is recorded in `extents`.
@@ -109,6 +109,9 @@ pub(crate) fn infer(op: &Op, operands: &[&Type], extents: &mut Extents) -> Resul
             Type { dtype: DType::I64, shape: Shape::new() }
         }
         (Op::Result(_, ty), [_]) => ty.clone(),
+        (Op::Attention(attributes), [q, k, v, rest @ ..]) if rest.len() <= 2 => {
+            attention(attributes, [q, k, v], rest, extents)?
+        }
         _ if op.is_composite() => composite(op, operands)?,
         _ => bail!(Invalid, "that is the wrong number of operands"),
     })
@@ -135,7 +138,9 @@ fn composite(op: &Op, operands: &[&Type]) -> Result<Type> {
             );
             (*x).clone()
         }
-        (Op::Attention(_), [q, k, v, mask @ ..]) if mask.len() < 2 => attention(q, k, v, mask)?,
+        (Op::RangeEnd(Reduction::Min | Reduction::Max), [_]) => {
+            Type { dtype: DType::F32, shape: Shape::new() }
+        }
         (Op::RowScale(_), [x]) => per_row(x),
         (&Op::QuantizeRows(RowQuantization { low, high, shift, nan, .. }, dtype), [x]) => {
             let (least, most) = dtype.range().unwrap_or_default();
@@ -322,7 +327,21 @@ fn roi_align(attributes: RoiAlign, x: &Type, boxes: &Type, images: &Type) -> Res
     Ok(Type::new(x.dtype, [count, &down.into(), &across.into(), channels]))
 }
 
-fn attention(q: &Type, k: &Type, v: &Type, mask: &[&Type]) -> Result<Type> {
+fn attention(
+    Attention { causal, .. }: &Attention,
+    [q, k, v]: [&Type; 3],
+    rest: &[&Type],
+    extents: &mut Extents,
+) -> Result<Type> {
+    let is_f32 = |x: &&Type| x.dtype == DType::F32 && x.rank() > 0;
+    ensure!([q].iter().chain(rest.first()).all(is_f32), Invalid, "it takes f32 operands with axes");
+    if let Some(Causal { offset, window, fill }) = causal {
+        ensure!(fill.0 <= Attention::MASKED, Invalid, "the fill must be at most -1e38");
+        let most = Type::MAX_ELEMENTS as u64;
+        let is_sane = offset.constant_term().unsigned_abs() <= most
+            && window.is_none_or(|window| window as u64 <= most);
+        ensure!(is_sane, Limit, "the offset or the window is too large");
+    }
     let ([batch, heads, queries, head_size], [_, groups, keys, _], [.., width]) =
         (&q.shape[..], &k.shape[..], &v.shape[..])
     else {
@@ -336,7 +355,17 @@ fn attention(q: &Type, k: &Type, v: &Type, mask: &[&Type]) -> Result<Type> {
         Invalid,
         "keys and values do not fit"
     );
-    let scores = [batch, heads, queries, keys].map(Dim::clone);
-    ensure!(mask.iter().all(|mask| broadcasts_to(mask, &scores)), Invalid, "the mask does not fit");
+    let mut scores = [batch, heads, queries, keys];
+    if let [mask, spans] = rest {
+        let (sequences, positions) = (spans.shape.first(), &mask.shape[mask.rank() - 1]);
+        let sequences = sequences.unwrap_or(batch);
+        let fits = **spans == Type::new(DType::I64, [sequences, &2.into()])
+            && (*batch == 1 && queries == keys)
+            && extents.at_most(keys, &(sequences * positions));
+        ensure!(fits, Invalid, "the spans do not fit");
+        scores = [sequences, heads, positions, positions];
+    }
+    let fits = rest.first().is_none_or(|mask| broadcasts_to(mask, &scores.map(Dim::clone)));
+    ensure!(fits, Invalid, "the mask does not fit");
     Ok(Type::new(DType::F32, [batch, heads, queries, width]))
 }

@@ -46,7 +46,9 @@ pub use extents::{Extents, Guard, Leeway};
 pub use function::{Function, Reduction};
 pub use graph::{Graph, Node, Replacements, Value};
 pub use limits::Limits;
-pub use op::{Attention, Norm, NormPart, Op, Real, RoiAlign, RowQuantization, Span, Window};
+pub use op::{
+    Attention, Causal, Norm, NormPart, Op, Real, RoiAlign, RowQuantization, Span, Window,
+};
 pub use quantized_matmul::QuantizedMatMul;
 pub use recipe::Recipe;
 pub use row_function::RowFunction;

@@ -4,7 +4,7 @@ use ordered_float::OrderedFloat;
 
 use crate::{
     Constant, Control, DType, Dim, Flow, Function, QuantizedMatMul, Reduction, RowFunction, Shape,
-    Symbol, Type,
+    Sizes, Symbol, Type,
 };
 
 /// A float that can be part of an op.
@@ -98,9 +98,17 @@ pub enum Op {
     Norm(Norm),
     /// A function of each row along the last axis.
     Row(RowFunction),
-    /// `(q [B, H, S, D], k [B, G, T, D], v [B, G, T, E], mask?) → [B, H, S, E]`. Each key head
-    /// serves `H / G` adjacent query heads. The mask broadcasts to `[B, H, S, T]`.
+    /// `(q [B, H, S, D], k [B, G, T, D], v [B, G, T, E], mask?, spans?) → [B, H, S, E]`. Each key
+    /// head serves `H / G` adjacent query heads. The mask broadcasts to `[B, H, S, T]`.
+    ///
+    /// With i64 `spans [B, 2]` it is *ragged*: `q`, `k`, `v` and the result are one batch entry
+    /// that holds `B` sequences end to end, and each attends to itself alone. A span is where its
+    /// sequence ends, and where that begins among the positions of the mask, which is
+    /// `[B, H, T, T]`. It is an error if the spans don't fit either.
     Attention(Attention),
+    /// The `Min` or `Max` of all elements, with rank 0, as an end of a dynamic quantisation's range.
+    /// Unlike a `Reduce`, it may leave out rows that the user says nobody reads.
+    RangeEnd(Reduction),
     /// The scale of each row along the last axis, which is reduced to extent 1.
     RowScale(RowQuantization),
     /// Each row divided by its `RowScale`, as this 8-bit type.
@@ -197,7 +205,7 @@ pub enum NormPart {
 }
 
 /// The attributes of [`Op::Attention`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Attention {
     /// Multiplies `q · kᵀ`.
     pub scale: Real,
@@ -205,6 +213,33 @@ pub struct Attention {
     pub mask_replaces: bool,
     /// Whether NaN from the softmax becomes 0.
     pub zero_nan: bool,
+    /// The keys that each query sees, if not all.
+    pub causal: Option<Causal>,
+}
+
+impl Attention {
+    /// A key whose mask is at most this may be skipped, in a row that has a mask above
+    /// [`LIVE`](Self::LIVE).
+    pub const MASKED: f32 = -1e38;
+    /// See [`MASKED`](Self::MASKED).
+    pub const LIVE: f32 = -1e30;
+
+    /// Attention to every key, under a mask that is added.
+    pub fn new(scale: f32) -> Self {
+        Self { scale: scale.into(), mask_replaces: false, zero_nan: false, causal: None }
+    }
+}
+
+/// The band of keys that the queries of an attention see.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Causal {
+    /// The last key that query `i` sees is `i + offset`.
+    pub offset: Dim,
+    /// How many keys it sees, up to that one. `None` means all.
+    pub window: Option<usize>,
+    /// The mask of the other keys, which is at most [`Attention::MASKED`]. It shows only in a row
+    /// that has no live key.
+    pub fill: Real,
 }
 
 /// Symmetric quantisation with one scale per row.
@@ -261,7 +296,13 @@ impl Op {
         use Op::*;
         matches!(
             self,
-            Norm(_) | Row(_) | Attention(_) | RowScale(_) | QuantizeRows(..) | QuantizedMatMul(_)
+            Norm(_)
+                | Row(_)
+                | Attention(_)
+                | RangeEnd(_)
+                | RowScale(_)
+                | QuantizeRows(..)
+                | QuantizedMatMul(_)
         )
     }
 
@@ -307,6 +348,9 @@ impl Op {
             | Self::Pool { window: Window { padding: widths, .. }, .. } => {
                 widths.iter_mut().flat_map(|(before, after)| [before, after]).collect()
             }
+            Self::Attention(Attention { causal, .. }) => {
+                causal.iter_mut().map(|causal| &mut causal.offset).collect()
+            }
             Self::Control(control) => {
                 let results = control.results.iter_mut().flat_map(|ty| &mut ty.shape);
                 control.sizes.values_mut().chain(results).collect()
@@ -327,12 +371,17 @@ impl Op {
             | Self::RoiAlign(_)
             | Self::Norm(_)
             | Self::Row(_)
-            | Self::Attention(_)
+            | Self::RangeEnd(_)
             | Self::RowScale(_)
             | Self::QuantizeRows(..) => Vec::new(),
         };
         dims.into_iter().for_each(|dim| *dim = replace(dim));
         op
+    }
+
+    /// The op with its extents as they are at `sizes`, where that has their symbols.
+    pub fn at(&self, sizes: &Sizes) -> Self {
+        self.map_dims(|dim| dim.evaluate(sizes).map_or_else(|| dim.clone(), Dim::from))
     }
 
     /// Whether the op's own extents involve a symbol.
@@ -354,6 +403,7 @@ impl Op {
             Self::Scan { reduction, .. } => return format!("scan_{reduction}"),
             Self::Pool { reduction, .. } => return format!("pool_{reduction}"),
             Self::Scatter { combine: Some(reduction) } => return format!("scatter_{reduction}"),
+            Self::RangeEnd(reduction) => return format!("range_{reduction}"),
             Self::Scatter { combine: None } => "scatter",
             Self::Input(..) => "input",
             Self::Constant(_) => "constant",

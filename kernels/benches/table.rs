@@ -130,9 +130,8 @@ fn block_arguments(routine: Routine, buffers: &mut Allocations) -> BlockArgs {
             let inputs = vec![block(F32), Block::ABSENT, shared(block(F32)), shared(block(F32))];
             (inputs, vec![block(F32)], vec![epsilon])
         }
-        Routine::Row(_) | Routine::LiveKeys => {
-            (vec![block(F32), block(F32), block(F32)], vec![block(F32)], vec![])
-        }
+        Routine::LiveKeys => (vec![block(F32)], vec![block(I64)], vec![]),
+        Routine::Row(_) => (vec![block(F32), block(F32), block(F32)], vec![block(F32)], vec![]),
         Routine::QuantizeRows => {
             (vec![block(F32)], vec![block(U8), block(F32)], vec![levels, epsilon, -127, 127, 0, 0])
         }

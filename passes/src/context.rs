@@ -36,6 +36,9 @@ pub struct Settings {
     pub threads: usize,
     pub precision: Precision,
     pub quantization: Option<Quantization>,
+    /// Whether the user has said which rows are read, so that a dynamic quantisation takes its
+    /// range over those that are computed.
+    pub skips_rows: bool,
     /// The names of the passes that are switched off.
     pub disabled: BTreeSet<String>,
     pub advisor: Advisor,
@@ -49,6 +52,7 @@ impl Settings {
             threads: 1,
             precision: Precision::Full,
             quantization: None,
+            skips_rows: false,
             disabled: BTreeSet::new(),
             advisor: Advisor::default(),
         }
@@ -71,6 +75,8 @@ impl Settings {
 pub enum Note {
     /// A heuristic made a choice.
     Chose { label: Option<Arc<str>>, decision: Decision },
+    /// This many matmuls, convs and attentions compute only these `rows`.
+    Skipped { label: Option<Arc<str>>, gemms: usize, rows: String },
     /// A fusion or a faster kernel was in sight, and could not be had.
     Refused { label: Option<Arc<str>>, what: String, why: String },
 }
@@ -82,12 +88,14 @@ pub struct Context<'a> {
     pub notes: Vec<Note>,
     /// Whether the graph is a body whose results may reach a comparison.
     pub(crate) are_outputs_compared: bool,
+    /// Whether it is the body of a loop or a branch.
+    pub(crate) is_in_body: bool,
 }
 
 impl<'a> Context<'a> {
     /// A context with an empty report.
     pub fn new(settings: &'a Settings) -> Self {
-        Self { settings, notes: Vec::new(), are_outputs_compared: false }
+        Self { settings, notes: Vec::new(), are_outputs_compared: false, is_in_body: false }
     }
 
     /// Has a question about the node of this label answered, and returns the chosen candidate's position.
@@ -99,6 +107,11 @@ impl<'a> Context<'a> {
         let index = decision.index;
         self.notes.push(Note::Chose { label: label.clone(), decision });
         index
+    }
+
+    /// Records that from `node` on, this many GEMMs compute only these `rows`.
+    pub(crate) fn skip(&mut self, node: &Node, gemms: usize, rows: String) {
+        self.notes.push(Note::Skipped { label: node.label.clone(), gemms, rows });
     }
 
     /// Records that `what` could not be done at `node`.

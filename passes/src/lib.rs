@@ -7,6 +7,7 @@ mod attention;
 mod context;
 mod cse;
 mod dce;
+mod demand;
 mod fold;
 mod fold_scales;
 mod gemm_format;
@@ -28,6 +29,7 @@ mod views;
 mod winograd;
 
 pub use context::{Context, Note, Precision, Quantization, Settings};
+pub use demand::Reads;
 pub use gemm_format::{GemmFormat, GemmSelector};
 pub use pipeline::{
     ELEMENTWISE_FUSION, EPILOGUE_FUSION, LOWERING_SWITCHES, MEMORY_REUSE, NARROW_WEIGHTS, PASSES,

@@ -25,6 +25,7 @@ impl Pass {
             return (self.run)(graph, context);
         }
         let (compared, own) = (compared_values(graph, context), context.are_outputs_compared);
+        let is_in_body = std::mem::replace(&mut context.is_in_body, true);
         let outer = graph.rebuild(|builder, value, replaced| {
             let Some(old) = graph.control(value) else {
                 return builder.copy(graph, value, replaced);
@@ -39,7 +40,7 @@ impl Pass {
             }
             builder.add(Op::Control(Box::new(new)), &replaced.of(&graph[value].operands))
         })?;
-        context.are_outputs_compared = own;
+        (context.are_outputs_compared, context.is_in_body) = (own, is_in_body);
         (self.run)(&outer, context)
     }
 
@@ -69,6 +70,7 @@ pub const PASSES: &[Pass] = &[
     Pass::optional("simplify", crate::simplify::run, "applies exact scalar algebra"),
     Pass::optional("rotary", crate::rotary::run, "finds rotary embeddings"),
     Pass::optional("attention", crate::attention::run, "finds attention and its masks"),
+    Pass::optional("causal", crate::attention::causal::run, "finds causality and windows in masks"),
     Pass::optional("sink-views", crate::sink_views::run, "moves views later, until they cancel"),
     Pass::optional(
         "fold-scales",
@@ -92,6 +94,7 @@ pub const PASSES: &[Pass] = &[
     ),
     // Projections are merged only if their zero points and row scales are the very same nodes.
     CSE,
+    Pass::optional("demand", crate::demand::run, "computes only the rows that are read"),
     Pass::optional(
         "merge-projections",
         crate::merge_projections::run,

@@ -118,6 +118,9 @@ fn plan_expectation(graph: &Graph, settings: &Settings) -> Result<String> {
 
 fn refusals(notes: &[Note]) -> String {
     let line = |note: &Note| match note {
+        Note::Skipped { gemms, rows, .. } => {
+            Some(format!("# skipped: all but {rows}, in {gemms}\n"))
+        }
         Note::Refused { what, why, .. } => Some(format!("# refused: {what}: {why}\n")),
         _ => None,
     };

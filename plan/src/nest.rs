@@ -180,12 +180,16 @@ pub struct AttentionKernels {
 /// Attention. A work item is a block of queries, for all the heads that share a key head.
 ///
 /// Every operand has the axes `[batch, key heads, heads of each, rows, columns]`. Those after the
-/// four named here make the mask.
+/// four named here make the mask, but for the spans.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub struct AttentionLoop {
     pub attributes: Attention,
     pub block_rows: usize,
+    /// Whether a block's rows are the heads of a single query.
+    pub are_rows_heads: bool,
+    /// The operand with the spans of a ragged attention. Its rows are the mask's positions.
+    pub spans: Option<usize>,
     pub kernels: AttentionKernels,
     /// Where the mask of a block is, once `program` has run.
     pub mask: Option<Place>,
@@ -198,6 +202,11 @@ impl AttentionLoop {
     pub const KEYS: usize = 1;
     pub const VALUES: usize = 2;
     pub const RESULT: usize = 3;
+
+    /// Whether some keys may be skipped.
+    pub fn is_masked(&self) -> bool {
+        self.mask.is_some() || self.attributes.causal.is_some()
+    }
 }
 
 /// What a nest does.
@@ -242,7 +251,7 @@ impl Nest {
             Work::Rows(rows) => rows.counts(),
             Work::Gemm(gemm) => gemm.counts(),
             Work::Attention(attention) => {
-                let queries = &self.operands[AttentionLoop::QUERIES];
+                let queries = &self.operands[attention.spans.unwrap_or(AttentionLoop::QUERIES)];
                 let extent = |axis: usize| queries.axes[axis].extent.clone();
                 vec![extent(0), extent(1), extent(3).div_ceil(attention.block_rows as i64)]
             }
@@ -277,7 +286,7 @@ impl Nest {
                 let own = &attention.kernels;
                 kernels.extend([own.microkernel, own.pack, own.softmax]);
                 kernels.extend(own.narrow.iter().flat_map(|&(cast, copy)| [cast, copy]));
-                kernels.extend(attention.mask.map(|_| own.live_keys));
+                kernels.extend(attention.is_masked().then_some(own.live_keys));
             }
             Work::Rows(_) | Work::Iota(_) | Work::Host(_) => {}
         }

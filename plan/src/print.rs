@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use graphc_ir::{List, Name};
+use graphc_ir::{Causal, List, Name};
 use itertools::Itertools;
 
 use crate::{
@@ -163,6 +163,11 @@ impl Display for Plan {
                         attention.block_rows, attention.kernels.microkernel
                     )?;
                     attention.mask.iter().try_for_each(|mask| write!(f, ", masked by {mask}"))?;
+                    if let Some(Causal { offset, window, .. }) = &attention.attributes.causal {
+                        write!(f, ", causal from {offset}")?;
+                        window.iter().try_for_each(|keys| write!(f, " over {keys} keys"))?;
+                    }
+                    attention.spans.iter().try_for_each(|x| write!(f, ", ragged by x{x}"))?;
                     writeln!(f)?;
                 }
                 Work::Iota(_) | Work::Host(_) => {}

@@ -107,6 +107,7 @@ impl Nest {
             Work::Attention(attention) => {
                 let places = (0..=AttentionLoop::RESULT).map(Place::Operand).chain(attention.mask);
                 places.into_iter().try_for_each(|place| self.expect(place, F32))?;
+                attention.spans.iter().try_for_each(|&x| self.expect(Place::Operand(x), I64))?;
             }
             Work::Iota(_) => self.expect(Place::Operand(0), I64)?,
             Work::Host(HostWork::Bind(_) | HostWork::Control(_) | HostWork::Result { .. }) => {}

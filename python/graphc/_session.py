@@ -38,6 +38,8 @@ class Settings:
     open_dims: list[str]
     seed: int | None = None
     entries: tuple[tuple[str, str], ...] = ()
+    padding_mask: str | None = None
+    last_only: tuple[str, ...] = ()
 
 
 def _check_version(pickled: Mapping[str, Any]) -> None:
@@ -57,14 +59,20 @@ class Picker:
         self._all = [self._positions[name] for name in self.listed]
 
     def run(
-        self, native: Callable[[dict[str, Any]], Arrays], names: Sequence[str] | None, feed: Feed
+        self,
+        native: Callable[[list[str] | None, dict[str, Any]], Arrays],
+        names: Sequence[str] | None,
+        feed: Feed,
     ) -> Arrays:
-        try:
-            positions = [self._positions[name] for name in names] if names else self._all
-        except KeyError as error:
-            known = ", ".join(self._positions)
-            raise InputError(f'there is no output "{error.args[0]}"; there are: {known}') from None
-        outputs = native(feed if type(feed) is dict else dict(feed))
+        positions, wanted = self._all, None
+        if names and names != self.listed:
+            try:
+                wanted = sorted(set(names), key=self._positions.__getitem__)
+            except KeyError as error:
+                message = f'there is no output "{error.args[0]}"; there are: '
+                raise InputError(message + ", ".join(self._positions)) from None
+            positions = list(map(dict(zip(wanted, itertools.count())).__getitem__, names))
+        outputs = native(wanted, feed if type(feed) is dict else dict(feed))
         return [outputs[position] for position in positions]
 
 
@@ -87,6 +95,8 @@ class InferenceSession(Session):
     * ``heuristic`` is a file that ``graphc tune train`` wrote;
     * ``carry`` maps outputs to the inputs that a :class:`State` feeds them to, as in
       ``{"present.*": "past_key_values.*"}``;
+    * ``padding_mask`` names an input: outputs are not read where it is 0, and are zeros there;
+    * ``last_only`` names outputs that are to hold only their last position;
     * ``open_dims`` names dimensions whose sizes will change, which saves a compilation;
     * ``seed`` makes random operators repeat their draws in each session;
     * ``cache_dir`` is a folder for up to ``cache_limit`` bytes of packed weights, which processes
@@ -105,6 +115,8 @@ class InferenceSession(Session):
         quantize: Literal["w8a8", "a8"] | None = None,
         heuristic: str | os.PathLike[str] | None = None,
         carry: Mapping[str, str] | None = None,
+        padding_mask: str | None = None,
+        last_only: Sequence[str] = (),
         open_dims: Sequence[str] = (),
         seed: int | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
@@ -131,6 +143,8 @@ class InferenceSession(Session):
             quantize=quantize,
             heuristic=None if heuristic is None else os.path.abspath(heuristic),
             carry=dict(carry or {}),
+            padding_mask=padding_mask,
+            last_only=(last_only,) if isinstance(last_only, str) else tuple(last_only),
             open_dims=[open_dims] if isinstance(open_dims, str) else list(open_dims),
             seed=seed,
         )
@@ -170,7 +184,7 @@ class InferenceSession(Session):
         input_feed: Feed,
         run_options: RunOptions | None = None,
     ) -> Arrays:
-        """Compute the outputs of these names, or all of them. Other threads run meanwhile."""
+        """Compute only the outputs of these names, or all. Other threads run meanwhile."""
         run = partial(self._graphc.native.run, stops(run_options))
         return self._graphc.picker.run(run, output_names, input_feed)
 

@@ -100,6 +100,8 @@ struct Keywords {
     quantize: Option<String>,
     heuristic: Option<PathBuf>,
     carry: BTreeMap<String, String>,
+    padding_mask: Option<String>,
+    last_only: Vec<String>,
     open_dims: Vec<String>,
     seed: Option<u64>,
 }
@@ -130,6 +132,8 @@ impl Keywords {
             options = configure(options, key, value).map_err(exception)?;
         }
         options = self.heuristic.into_iter().fold(options, Options::heuristic_file);
+        options = self.padding_mask.into_iter().fold(options, Options::padding_mask);
+        options = self.last_only.into_iter().fold(options, Options::last_only);
         options = self.seed.into_iter().fold(options, Options::seed);
         options = self.open_dims.into_iter().fold(options, Options::open_dim);
         Ok(self.carry.into_iter().fold(options, |options, (from, to)| options.carry(from, to)))
@@ -155,6 +159,10 @@ fn with_inputs<T: Send>(
     stoppable(feed.py(), stops, || work(&views))
 }
 
+fn borrowed(names: &[PyBackedStr]) -> Vec<&str> {
+    names.iter().map(|name| &**name).collect()
+}
+
 fn to_arrays(py: Python, outputs: Outputs) -> PyResult<Bound<PyList>> {
     let arrays = outputs.into_vec().into_iter().map(|(_, tensor)| to_array(py, tensor));
     PyList::new(py, arrays.collect::<PyResult<Vec<_>>>()?)
@@ -174,11 +182,18 @@ impl Session {
         Ok(Self { session: detached(py, || graphc::Session::new(&model.0, &options))?, convert })
     }
 
-    fn run<'py>(&self, stops: Stops, feed: &Bound<'py, PyDict>) -> PyResult<Bound<'py, PyList>> {
-        to_arrays(
-            feed.py(),
-            with_inputs(feed, &self.convert, &stops, |inputs| self.session.run(inputs))?,
-        )
+    /// Gives the outputs of these `names`, or else all, in the model's order.
+    fn run<'py>(
+        &self,
+        stops: Stops,
+        names: Option<Vec<PyBackedStr>>,
+        feed: &Bound<'py, PyDict>,
+    ) -> PyResult<Bound<'py, PyList>> {
+        let outputs = with_inputs(feed, &self.convert, &stops, |inputs| match &names {
+            Some(names) => self.session.run_only(&borrowed(names), inputs),
+            None => self.session.run(inputs),
+        });
+        to_arrays(feed.py(), outputs?)
     }
 
     fn explain(&self, stops: Stops, feed: &Bound<PyDict>) -> PyResult<String> {
@@ -221,12 +236,16 @@ impl State {
         &self,
         ticket: u64,
         stops: Stops,
+        names: Option<Vec<PyBackedStr>>,
         feed: &Bound<'py, PyDict>,
     ) -> PyResult<Bound<'py, PyList>> {
         let outputs = with_inputs(feed, &self.convert, &stops, |inputs| {
             let (state, last) = &mut *self.lock();
             *last = Some(ticket);
-            state.run(inputs)
+            match &names {
+                Some(names) => state.run_only(&borrowed(names), inputs),
+                None => state.run(inputs),
+            }
         });
         to_arrays(feed.py(), outputs?)
     }

@@ -20,6 +20,8 @@ pub(super) type Demoted = Arc<BTreeSet<Symbol>>;
 pub(super) struct Request<'a> {
     /// The positions of the model's inputs that it has a value for.
     pub inputs: &'a [usize],
+    /// The positions of the outputs that it does not want.
+    pub unread: &'a [usize],
     pub sizes: &'a Sizes,
     pub progress: &'a Progress,
     pub has_state: bool,

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use graphc_driver::{Artifact, Goal, Host, Level, compile};
 use graphc_frontend::{Bindings, Earlier, GraphBreak, Segment, Speculation};
-use graphc_ir::{Dim, Error, ErrorKind, Guard, Result, Sizes, Symbol, Tensor, ensure};
+use graphc_ir::{Dim, Error, ErrorKind, Guard, Result, Sizes, Symbol, Tensor, ensure, error};
+use graphc_passes::Reads;
 use graphc_plan::{Append, Storage};
 use graphc_runtime::{Executable, Sharing};
 
@@ -32,6 +33,10 @@ pub struct Compiled {
     guards: Vec<Guard>,
     contents: BTreeMap<String, Tensor>,
     has_state: bool,
+    /// The positions of the outputs that it leaves empty.
+    pub(super) unread: Vec<usize>,
+    /// Whether only a run can tell the shape of some output.
+    pub(super) has_late_outputs: bool,
     /// For each of the graph's first inputs, its position among the model's.
     inputs: Vec<usize>,
     /// How many symbols had a size. A call that binds more needs a graph that tells them apart.
@@ -72,6 +77,21 @@ pub(super) fn specialise(
     })
 }
 
+/// What the caller reads of the last segment's outputs.
+fn reads(SessionInner { signature, .. }: &SessionInner, request: &Request) -> Result<Reads> {
+    let in_graph = |mask: usize| {
+        let name = &signature.input_names.list[mask];
+        let missing = |_| error!(Input, "the padding mask {name:?} is missing");
+        request.inputs.binary_search(&mask).map_err(missing)
+    };
+    Ok(Reads {
+        unread: request.unread.to_vec(),
+        padding_mask: signature.padding_mask.map(in_graph).transpose()?,
+        whole: signature.state_pairs.iter().map(|&(_, output)| output).collect(),
+        last_only: signature.last_only.clone(),
+    })
+}
+
 impl Compiled {
     /// Compiles the segment that `request` has come to, for any value of the `symbolic` dimensions.
     pub(super) fn new(
@@ -81,8 +101,10 @@ impl Compiled {
     ) -> Result<Self> {
         let SessionInner { model, options, settings, signature, pool, .. } = session;
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let Segment { graph: specialised, graph_break, speculation } =
+        let Segment { graph: mut specialised, graph_break, speculation } =
             specialise(session, request, symbolic)?;
+        let reads = if graph_break.is_none() { reads(session, request)? } else { Reads::default() };
+        specialised = reads.apply(specialised)?;
         let (symbolic, bound): (Sizes, Sizes) = (request.known())
             .partition(|(symbol, _)| specialised.extents().symbols().contains_key(symbol));
         let progress = request.progress;
@@ -122,6 +144,8 @@ impl Compiled {
             |own: &&Symbol| !session.is_always_symbolic(own) && !progress.defined.contains(*own);
         let by_choice = symbolic.keys().filter(is_by_choice);
         let not_one = by_choice.map(|symbol| Guard::NonZero(Dim::symbol(symbol.clone()) - 1));
+        let has_late_outputs = (artifact.outputs.iter().flat_map(|(_, ty)| &ty.shape))
+            .any(|dim| artifact.extents.is_run_time(dim));
         let compiled = Self {
             guards: artifact.extents.entry_guards().cloned().chain(not_one).collect(),
             executable: artifact.load(host).map_err(blame_body)?,
@@ -136,6 +160,8 @@ impl Compiled {
             demoted: progress.demoted.clone(),
             speculation,
             has_state: request.has_state,
+            unread: reads.unread,
+            has_late_outputs,
             inputs: request.inputs.to_vec(),
         };
         ensure!(
@@ -146,12 +172,14 @@ impl Compiled {
         Ok(compiled)
     }
 
-    pub(super) fn serves(&self, Request { inputs, sizes, progress, has_state }: &Request) -> bool {
+    pub(super) fn serves(&self, request: &Request) -> bool {
+        let Request { inputs, unread, sizes, progress, has_state } = request;
         let is_live = |(name, _): &(String, _)| progress.live_values.contains_key(name);
         let previous = progress.previous.as_ref().map(|previous| previous.id);
         let (extents, has_size) = (&self.artifact.extents, |own| sizes.get(own) > Some(&UNBOUND));
         (self.has_state, self.previous, &self.demoted) == (*has_state, previous, &progress.demoted)
             && self.inputs == *inputs
+            && (self.graph_break.is_some() || self.unread == *unread)
             && self.symbols == sizes.values().filter(|&&size| size != UNBOUND).count()
             && self.bound.iter().all(|(symbol, size)| sizes.get(symbol) == Some(size))
             && extents.symbols().keys().all(|own| has_size(own) || extents.run_time().contains(own))
@@ -164,12 +192,6 @@ impl Compiled {
     pub(super) fn kept_symbolic(&self, symbol: &Symbol) -> Option<bool> {
         let is_symbolic = self.artifact.extents.symbols().contains_key(symbol);
         (is_symbolic || self.bound.contains_key(symbol)).then_some(is_symbolic)
-    }
-
-    /// Whether only a run can tell the shape of some output.
-    pub(super) fn has_late_outputs(&self) -> bool {
-        let mut dims = self.artifact.outputs.iter().flat_map(|(_, ty)| &ty.shape);
-        dims.any(|dim| self.artifact.extents.is_run_time(dim))
     }
 
     /// The position in the graph of the model's input `position`, if it has that.

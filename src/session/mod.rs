@@ -55,6 +55,8 @@ impl SessionInner {
     fn is_always_symbolic(&self, symbol: &str) -> bool {
         graphc_frontend::Model::DRAW_SYMBOLS.contains(&symbol)
             || self.options.open_dims.contains(symbol)
+            // As a symbol, it can't be mistaken for a width that happens to be the same.
+            || self.signature.is_mask_length(symbol)
     }
 }
 
@@ -91,6 +93,15 @@ impl Session {
         self.run_watched(inputs, None)
     }
 
+    /// As [`run`](Self::run), but gives only these outputs, and computes only what they need. Each
+    /// set of outputs is compiled for itself.
+    pub fn run_only(&self, names: &[&str], inputs: &[(&str, TensorView)]) -> Result<Outputs> {
+        let mut outputs = Outputs::default();
+        SessionCall { session: &self.0, inputs, state: None }
+            .run(Some(Sink::New(&mut outputs, Some(names))), None)?;
+        Ok(outputs)
+    }
+
     pub(crate) fn run_watched(
         &self,
         inputs: &[(&str, TensorView)],
@@ -98,11 +109,12 @@ impl Session {
     ) -> Result<Outputs> {
         let mut outputs = Outputs::default();
         SessionCall { session: &self.0, inputs, state: None }
-            .run(Some(Sink::New(&mut outputs)), watcher)?;
+            .run(Some(Sink::New(&mut outputs, None)), watcher)?;
         Ok(outputs)
     }
 
-    /// Runs the model into the caller's tensors: one for each output, with its exact type and shape.
+    /// Runs the model into the caller's tensors, each of its output's exact type and shape. Other
+    /// outputs are not computed.
     ///
     /// While the shapes stay the same, runs after the first allocate nothing, unless a shape depends
     /// on data or an operator runs on the interpreter. After an error, the outputs hold anything.

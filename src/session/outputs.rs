@@ -35,6 +35,7 @@ impl Index<&str> for Outputs {
 }
 
 pub(super) enum Sink<'a, 'name, 'data> {
-    New(&'a mut Outputs),
+    /// With the names of those that are wanted, unless all are.
+    New(&'a mut Outputs, Option<&'a [&'name str]>),
     Given(&'a mut [(&'name str, TensorViewMut<'data>)]),
 }

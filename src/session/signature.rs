@@ -22,9 +22,8 @@ pub(super) struct Names {
 }
 
 impl Names {
-    fn new(kind: &'static str, ports: &[Port]) -> Self {
+    fn new(kind: &'static str, ports: &[Port], is_required: fn(&Port) -> bool) -> Self {
         let list = ports.iter().map(|port| port.name.clone()).unique().collect_vec();
-        let is_required = |port: &Port| port.presence == Presence::Required;
         let required = ports.iter().unique_by(|port| &port.name).positions(is_required).collect();
         Self { kind, positions: list.iter().cloned().zip(0..).collect(), list, required }
     }
@@ -113,6 +112,9 @@ pub(super) struct Signature {
     inputs: Vec<InputSpec>,
     /// The position of each input that is state, with that of the output which is its next value.
     pub state_pairs: Vec<(usize, usize)>,
+    /// The positions of the ports that the options of these names give.
+    pub padding_mask: Option<usize>,
+    pub last_only: Vec<usize>,
     /// Every dimension's name, unbound. Ranks and aliases are added as calls need them.
     pub symbols: Sizes,
 }
@@ -132,8 +134,9 @@ impl Signature {
             );
         }
 
-        let (input_names, output_names) =
-            (Names::new("input", &model.ir.inputs), Names::new("output", &model.ir.outputs));
+        let is_required = |port: &Port| port.presence == Presence::Required;
+        let input_names = Names::new("input", &model.ir.inputs, is_required);
+        let output_names = Names::new("output", &model.ir.outputs, |_| false);
         let mut state_pairs = Vec::new();
         for (output, input) in &options.carried {
             let Some((output, input)) = output.strip_suffix('*').zip(input.strip_suffix('*'))
@@ -152,7 +155,33 @@ impl Signature {
         let is_one_to_one = state_pairs.iter().map(|pair| pair.0).all_unique()
             && state_pairs.iter().map(|pair| pair.1).all_unique();
         ensure!(is_one_to_one, Input, "an input or output is carried twice");
-        Ok(Self { input_names, output_names, inputs, state_pairs, symbols })
+
+        let padding_mask = options.padding_mask.as_ref().map(|name| input_names.position(name));
+        let padding_mask = padding_mask.transpose()?;
+        let last_only = options.last_only.iter().map(|name| output_names.position(name));
+        let last_only = last_only.collect::<Result<Vec<_>>>()?;
+        if let Some(&(_, output)) = state_pairs.iter().find(|pair| last_only.contains(&pair.1)) {
+            bail!(
+                Input,
+                "output {:?} is carried, and so must stay whole",
+                output_names.list[output]
+            );
+        }
+        Ok(Self {
+            input_names,
+            output_names,
+            inputs,
+            state_pairs,
+            padding_mask,
+            last_only,
+            symbols,
+        })
+    }
+
+    /// Whether `symbol` is the length of the padding mask.
+    pub fn is_mask_length(&self, symbol: &str) -> bool {
+        let length = self.padding_mask.and_then(|mask| self.inputs[mask].dims.get(1)?.as_symbol());
+        length.is_some_and(|length| **length == *symbol)
     }
 
     /// Whether `symbol` is the rank of an input, which is never symbolic.

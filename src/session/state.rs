@@ -147,13 +147,20 @@ impl State {
         self.run_watched(inputs, None)
     }
 
+    /// As [`Session::run_only`].
+    pub fn run_only(&mut self, names: &[&str], inputs: &[(&str, TensorView)]) -> Result<Outputs> {
+        let mut outputs = Outputs::default();
+        self.call(inputs, Sink::New(&mut outputs, Some(names)), None)?;
+        Ok(outputs)
+    }
+
     pub(crate) fn run_watched(
         &mut self,
         inputs: &[(&str, TensorView)],
         watcher: Option<&mut dyn Watcher>,
     ) -> Result<Outputs> {
         let mut outputs = Outputs::default();
-        self.call(inputs, Sink::New(&mut outputs), watcher)?;
+        self.call(inputs, Sink::New(&mut outputs, None), watcher)?;
         Ok(outputs)
     }
 

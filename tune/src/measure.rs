@@ -163,7 +163,7 @@ fn asked(artifact: &Artifact, topic: Topic) -> Option<&Question> {
         Note::Chose { label, decision } if label.as_deref() == Some(SUBJECT) => {
             Some(&decision.question).filter(|question| question.topic() == topic)
         }
-        Note::Chose { .. } | Note::Refused { .. } => None,
+        Note::Chose { .. } | Note::Skipped { .. } | Note::Refused { .. } => None,
     })
 }
 

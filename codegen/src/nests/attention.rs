@@ -2,10 +2,10 @@
 //!
 //! A thread packs the keys and values of one head, and then takes a few queries at a time through
 //! scores, softmax and values. Only those queries' scores exist at once, and keys that the mask
-//! rules out for all of them are skipped.
+//! or the causal band rules out for all of them are skipped.
 
-use graphc_ir::{DType, Dim};
-use graphc_plan::machine::Argument::{Mask, RowFactor, X, Y};
+use graphc_ir::{Attention, Causal, DType, Dim};
+use graphc_plan::machine::Argument::{Band, Mask, RowFactor, X, Y};
 use graphc_plan::machine::{Groups, Packing, Scalars};
 use graphc_plan::{AttentionLoop, Epilogue};
 
@@ -19,6 +19,18 @@ const KEYS: usize = AttentionLoop::KEYS;
 const VALUES: usize = AttentionLoop::VALUES;
 const RESULT: usize = AttentionLoop::RESULT;
 
+/// What a work item attends within: an entry of the batch, or a span of a ragged one.
+#[derive(Clone, Copy)]
+struct Sequence<'e> {
+    /// Its first row of the queries, keys, values and result.
+    start: Int<'e>,
+    /// Its first row and column of the mask.
+    position: Int<'e>,
+    queries: Int<'e>,
+    keys: Int<'e>,
+}
+
+#[derive(Clone, Copy)]
 struct AttentionCode<'e, 'a> {
     e: &'e Emitter<'a>,
     operands: &'e Operands<'e, 'a>,
@@ -26,7 +38,7 @@ struct AttentionCode<'e, 'a> {
     packing: Packing,
     /// The bytes of an activation, and of a packed weight.
     size: usize,
-    keys: Int<'e>,
+    sequence: Sequence<'e>,
     packed_keys: Int<'e>,
     /// `None` if the values are a panel as they are.
     packed_values: Option<Int<'e>>,
@@ -35,8 +47,10 @@ struct AttentionCode<'e, 'a> {
     narrowed: Strided<'e>,
     /// One over each row's sum of weights.
     row_factors: Strided<'e>,
-    /// The first live key, and one past the last.
+    /// What `LiveKeys` finds.
     live: Int<'e>,
+    /// The band that a kernel is to use.
+    band: Int<'e>,
     /// A segment offset of 0.
     no_offset: Int<'e>,
 }
@@ -50,7 +64,9 @@ pub(super) fn emit<'e, 'a>(
     let microkernel = work.kernels.microkernel.gemm();
     let (packing, size) = (microkernel.packing, microkernel.activations.size());
     let extent = |operand: usize, axis: usize| &operands.list[operand].axes[axis].extent;
-    let (keys, k, width) = (extent(KEYS, 3), extent(KEYS, 4), extent(VALUES, 4));
+    let (keys, k, width) =
+        (extent(work.spans.unwrap_or(KEYS), 3), extent(KEYS, 4), extent(VALUES, 4));
+    let zero = e.int(0);
     let padded = |extent: &Dim| extent.div_ceil(packing.nr as i64) * packing.nr;
     // The odd cache line keeps the rows of a block out of each other's cache sets.
     let rows_of = |row_bytes: Dim, size| {
@@ -68,7 +84,12 @@ pub(super) fn emit<'e, 'a>(
         work,
         packing,
         size,
-        keys: e.dim(keys),
+        sequence: Sequence {
+            start: zero,
+            position: zero,
+            queries: operands.extent(QUERIES, 3),
+            keys: e.dim(keys),
+        },
         packed_keys: e.scratch(padded(keys) * k * size),
         packed_values: packs_values.then(|| e.scratch(padded(keys) * padded(width) * size)),
         scores: rows_of(padded(keys) * 4, 4),
@@ -81,7 +102,8 @@ pub(super) fn emit<'e, 'a>(
             size,
         ),
         row_factors: Strided::rows(e.scratch((4 * work.block_rows).into()), e.int(4), 4),
-        live: e.scratch(16.into()),
+        live: e.scratch(24.into()),
+        band: e.scratch(24.into()),
         no_offset: operands.tap_table(QUERIES),
     };
     let program =
@@ -90,24 +112,66 @@ pub(super) fn emit<'e, 'a>(
 
     e.for_work_items(counts, |is_first, indices| {
         let (batch, group, first_row) = (indices[0], indices[1], indices[2] * work.block_rows);
-        e.when(is_first + first_row.is(0), || code.pack(&[batch, group]));
-        let rows = clipped(first_row, work.block_rows, operands.extent(QUERIES, 3));
-        e.repeat(operands.extent(QUERIES, 2), |head| {
-            let position = [batch, group, head, first_row];
-            let mask = work.mask.map(|place| program.block(place, &position));
-            e.when(if mask_varies_by_head { e.int(1) } else { head.is(0) }, || {
-                program.run(&position, [rows, code.keys]);
-                if let Some(mask) = mask {
-                    let blocks = [(X, mask), (Y, Strided::opaque(code.live))];
-                    e.call(work.kernels.live_keys, [rows, code.keys], blocks, Scalars::None);
-                }
+        let sequence = work.spans.map_or(code.sequence, |spans| code.span(spans, batch));
+        let code = AttentionCode { sequence, ..code };
+        let is_needed = work.spans.map_or(e.int(1), |_| first_row.is_below(sequence.queries));
+        e.when(is_needed, || {
+            e.when(is_first + first_row.is(0), || code.pack([batch, group]));
+            let rows = clipped(first_row, work.block_rows, sequence.queries);
+            e.repeat(operands.extent(QUERIES, 2), |head| {
+                let corner = [batch, group, head, sequence.position + first_row, sequence.position];
+                let mask = work.mask.map(|place| program.block(place, &corner));
+                e.when(if mask_varies_by_head { e.int(1) } else { head.is(0) }, || {
+                    program.run(&corner, [rows, sequence.keys]);
+                    code.find_live_keys([first_row, rows], mask);
+                });
+                code.attend([batch, group, head], [first_row, rows], mask);
             });
-            code.attend(&position, rows, mask);
         });
     });
 }
 
 impl<'e> AttentionCode<'e, '_> {
+    /// One sequence of a ragged batch. The function fails if its span does not fit.
+    fn span(&self, spans: usize, index: Int<'e>) -> Sequence<'e> {
+        let Self { e, operands, .. } = *self;
+        let (zero, tokens) = (e.int(0), operands.extent(KEYS, 3));
+        let [batch, length] = [0, 3].map(|axis| operands.extent(spans, axis));
+        let read =
+            |index, part| e.load(operands.element(spans, &[index, zero, zero, zero, part]), 8);
+        let start = index.is(0).choose(0, read((index - 1).max(0), zero));
+        let (end, position) = (read(index, zero), read(index, e.int(1)));
+        let count = end - start;
+        let faults = end.is_outside(tokens + 1)
+            + start.is_outside(end + 1)
+            + (index + 1).is(batch) * end.is_not(tokens)
+            + length.is_below(count)
+            + count.is_not(0) * position.is_outside(length - count + 1);
+        e.checked_index(faults.is(0).choose(0, batch * length), batch * length);
+        Sequence { start, position, queries: count, keys: count }
+    }
+
+    /// The band of the block that starts at this query and key, if there is one.
+    fn band_from(&self, query: Int<'e>, key: Int<'e>) -> Option<Strided<'e>> {
+        let (e, Causal { offset, window, .. }) = (self.e, self.work.attributes.causal.as_ref()?);
+        let step = usize::from(!self.work.are_rows_heads);
+        let end = e.dim(offset) + query * step + 1 - key;
+        e.store(self.band, 8, window.map_or(end.constant(i64::MIN), |window| end - window));
+        e.store(self.band + 8, 8, end);
+        e.store(self.band + 16, 8, e.int(step));
+        Some(Strided::opaque(self.band))
+    }
+
+    fn find_live_keys(&self, [first_row, rows]: [Int<'e>; 2], mask: Option<Strided<'e>>) {
+        if self.work.is_masked() {
+            let inputs = [(Mask, mask), (Band, self.band_from(first_row, self.e.int(0)))];
+            let blocks = inputs.into_iter().filter_map(|(name, block)| Some((name, block?)));
+            let blocks = blocks.chain([(Y, Strided::opaque(self.live))]);
+            let size = [rows, self.sequence.keys];
+            self.e.call(self.work.kernels.live_keys, size, blocks, Scalars::None);
+        }
+    }
+
     /// Runs `body` with the first column and the width of each panel that meets `begin..end`.
     fn for_panels(
         &self,
@@ -123,11 +187,12 @@ impl<'e> AttentionCode<'e, '_> {
 
     /// The bytes of one column of packed values.
     fn value_column_bytes(&self) -> Int<'e> {
-        self.keys.next_multiple_of(self.packing.interleave) * self.size
+        self.sequence.keys.next_multiple_of(self.packing.interleave) * self.size
     }
 
-    fn pack(&self, head: &[Int<'e>]) {
-        let (e, zero) = (self.e, self.e.int(0));
+    fn pack(&self, [batch, group]: [Int<'e>; 2]) {
+        let (e, zero, count) = (self.e, self.e.int(0), self.sequence.keys);
+        let head = &[batch, group, zero, self.sequence.start];
         let pack = |size, source, panel| {
             e.call(
                 self.work.kernels.pack,
@@ -138,26 +203,26 @@ impl<'e> AttentionCode<'e, '_> {
         };
         let (keys, k) =
             (self.operands.block(KEYS, head).transposed(), self.operands.extent(KEYS, 4));
-        self.for_panels([zero, self.keys], self.keys, |first, columns| {
+        self.for_panels([zero, count], count, |first, columns| {
             pack([k, columns], keys.at(zero, first), self.packed_keys + first * k * self.size);
         });
 
         let Some(packed_values) = self.packed_values else { return };
         let (values, width) = (self.operands.block(VALUES, head), self.operands.extent(VALUES, 4));
         let Packing { interleave, lanes, nr: most, .. } = self.packing;
-        let whole = self.keys / interleave * interleave;
+        let whole = count / interleave * interleave;
         self.for_panels([zero, width], width, |first, columns| {
             let panel = packed_values + first * self.value_column_bytes();
             pack([whole, columns], values.at(zero, first), panel);
             // Dot products take several keys at a time, so the last few are filled up with zeros.
             let Some((_, copy)) = self.work.kernels.narrow else { return };
             let last = Strided::rows(e.scratch((4 * interleave * most).into()), e.int(4 * most), 4);
-            e.when(whole.is_not(self.keys), || {
+            e.when(whole.is_not(count), || {
                 e.repeat(e.int(interleave * most / 2), |pair| {
                     e.store(last.data + pair * 8, 8, zero)
                 });
                 let blocks = [(X, values.at(whole, first)), (Y, last)];
-                e.call(copy, [self.keys - whole, columns], blocks, Scalars::None);
+                e.call(copy, [count - whole, columns], blocks, Scalars::None);
                 pack(
                     [e.int(interleave), columns],
                     last,
@@ -218,28 +283,45 @@ impl<'e> AttentionCode<'e, '_> {
     }
 
     /// One head's block of queries.
-    fn attend(&self, position: &[Int<'e>], rows: Int<'e>, mask: Option<Strided<'e>>) {
-        let Self { e, operands, work, packing, .. } = *self;
-        let zero = e.int(0);
-        let (begin, end) = match mask {
-            Some(_) => {
+    fn attend(
+        &self,
+        [batch, group, head]: [Int<'e>; 3],
+        [first_row, rows]: [Int<'e>; 2],
+        mask: Option<Strided<'e>>,
+    ) {
+        let Self { e, operands, work, packing, sequence, .. } = *self;
+        let (zero, position) = (e.int(0), &[batch, group, head, sequence.start + first_row]);
+        let (begin, end) = match work.is_masked() {
+            true => {
                 (e.load(self.live, 8) / packing.lanes * packing.lanes, e.load(self.live + 8, 8))
             }
-            None => (zero, self.keys),
+            false => (zero, sequence.keys),
         };
 
         let k = operands.extent(QUERIES, 4);
         let queries = self.as_activations(operands.block(QUERIES, position), [rows, k]);
-        self.for_panels([begin, end], self.keys, |first, columns| {
+        self.for_panels([begin, end], sequence.keys, |first, columns| {
             let panel = self.packed_keys + first * k * self.size;
             self.multiply(queries, [rows, k, columns], panel, None, self.scores.at(zero, first));
         });
 
         let (scores, live) = (self.scores.at(zero, begin), end - begin);
-        let mask = mask.map(|mask| (Mask, mask.at(zero, begin)));
-        let blocks =
-            [(X, scores), (Y, scores), (RowFactor, self.row_factors)].into_iter().chain(mask);
-        e.call(work.kernels.softmax, [rows, live], blocks, Scalars::Attention(work.attributes));
+        // A mask of zeros is left out, which spares the kernel a pass over the scores.
+        let mask = mask.map(|mask| {
+            let data = e.load(self.live + 16, 8).choose(0, mask.at(zero, begin).data);
+            (Mask, Strided { data, ..mask })
+        });
+        let band = self.band_from(first_row, begin).map(|band| (Band, band));
+        let blocks = [(X, scores), (Y, scores), (RowFactor, self.row_factors)];
+        let Attention { scale, mask_replaces, zero_nan, ref causal } = work.attributes;
+        let fill = causal.as_ref().map_or(0.0.into(), |causal| causal.fill);
+        let scalars = Scalars::Attention { scale, mask_replaces, zero_nan, fill };
+        e.call(
+            work.kernels.softmax,
+            [rows, live],
+            blocks.into_iter().chain(mask).chain(band),
+            scalars,
+        );
 
         let (weights, padded) =
             (self.as_activations(scores, [rows, live]), live.next_multiple_of(packing.interleave));
@@ -248,7 +330,9 @@ impl<'e> AttentionCode<'e, '_> {
                 e.repeat(rows, |row| e.store(weights.at(row, key).data, self.size, zero))
             });
         }
-        let values = self.packed_values.unwrap_or_else(|| operands.element(VALUES, &position[..2]));
+        let values = self
+            .packed_values
+            .unwrap_or_else(|| operands.element(VALUES, &[batch, group, zero, sequence.start]));
         let (result, width) = (operands.block(RESULT, position), operands.extent(RESULT, 4));
         self.for_panels([zero, width], width, |first, columns| {
             let skipped = begin * columns.next_multiple_of(packing.lanes) * self.size;

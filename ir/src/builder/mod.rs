@@ -1,6 +1,7 @@
 //! Building graphs.
 
 mod arithmetic;
+mod indexing;
 mod movement;
 mod unify;
 
@@ -26,6 +27,12 @@ impl Builder {
     pub fn new(extents: Extents, limits: Limits) -> Self {
         let mut graph = Graph::default();
         (graph.extents, graph.limits) = (extents, limits);
+        Self { graph, label: None }
+    }
+
+    /// A builder that goes on with the nodes of `graph`, which is to get other outputs.
+    pub fn resume(mut graph: Graph) -> Self {
+        graph.forget_outputs();
         Self { graph, label: None }
     }
 

@@ -215,9 +215,10 @@ pub fn evaluate(op: &Op, operands: &[&Tensor], ty: &Type, sizes: &Sizes) -> Resu
         Op::Norm(_)
         | Op::Row(_)
         | Op::Attention(_)
+        | Op::RangeEnd(_)
         | Op::RowScale(_)
         | Op::QuantizeRows(..)
-        | Op::QuantizedMatMul(_) => composite(op, operands),
+        | Op::QuantizedMatMul(_) => composite(&op.at(sizes), operands),
     }
 }
 

@@ -6,8 +6,8 @@ use std::fmt::Display;
 use super::cursor::Cursor;
 use super::elements::Literal;
 use crate::{
-    Attention, Body, Control, DType, Dim, Flow, Function, List, Name, Node, Norm, NormPart, Op,
-    QuantizedMatMul, Real, Result, RoiAlign, RowQuantization, Sizes, Span, Symbol, Window,
+    Attention, Body, Causal, Control, DType, Dim, Flow, Function, List, Name, Node, Norm, NormPart,
+    Op, QuantizedMatMul, Real, Result, RoiAlign, RowQuantization, Sizes, Span, Symbol, Window,
 };
 
 /// The bodies that are written above and that no node has taken yet, by name.
@@ -65,6 +65,7 @@ impl<'a, 'g> Attributes<'a, 'g> {
             ("pool", Some(reduction)) => {
                 Op::Pool { reduction, kernel: self.integers("kernel")?, window: self.window(rank)? }
             }
+            ("range", Some(reduction)) => Op::RangeEnd(reduction),
             ("scatter", combine) => Op::Scatter { combine },
             _ => match name {
                 "iota" => Op::Iota(self.get("length", None, |cursor| cursor.dim(declared))?),
@@ -133,12 +134,23 @@ impl<'a, 'g> Attributes<'a, 'g> {
                     scale: self.get("scale", None, Cursor::real)?,
                     mask_replaces: self.flag("mask_replaces")?,
                     zero_nan: self.flag("zero_nan")?,
+                    causal: self.causal()?,
                 }),
                 "row_scale" => Op::RowScale(self.row_quantization()?),
                 "quantize_rows" => Op::QuantizeRows(self.row_quantization()?, self.dtype()?),
                 _ => Op::Row(name.parse().map_err(|_| self.op_name.expected("the name of an op"))?),
             },
         })
+    }
+
+    fn causal(&mut self) -> Result<Option<Causal>> {
+        let declared = self.declared;
+        let Some(offset) = self.get("causal", Some(None), |at| at.dim(declared).map(Some))? else {
+            return Ok(None);
+        };
+        let window = self.get("window", Some(None), |at| at.integer().map(Some))?;
+        let fill = self.get("fill", Some(f32::NEG_INFINITY.into()), Cursor::real)?;
+        Ok(Some(Causal { offset, window, fill }))
     }
 
     fn control(&mut self, flow: Flow, written: &mut Bodies) -> Result<Op> {
@@ -312,10 +324,15 @@ impl Printed {
                 self.real("epsilon", epsilon);
                 self.unless("part", part, NormPart::Rows);
             }
-            &Op::Attention(Attention { scale, mask_replaces, zero_nan }) => {
+            &Op::Attention(Attention { scale, mask_replaces, zero_nan, ref causal }) => {
                 self.real("scale", scale);
                 self.unless("mask_replaces", mask_replaces, false);
                 self.unless("zero_nan", zero_nan, false);
+                if let Some(Causal { offset, window, fill }) = causal {
+                    self.put("causal", offset);
+                    window.iter().for_each(|window| self.put("window", window));
+                    fill.is_finite().then(|| self.real("fill", *fill));
+                }
             }
             &Op::QuantizedMatMul(QuantizedMatMul { bits, group, int8_activations }) => {
                 self.put("bits", bits);
@@ -331,7 +348,7 @@ impl Printed {
             Op::Control(control) => self.control(control),
             Op::Result(position, _) => self.put("position", position),
             Op::Input(..) | Op::Constant(_) | Op::Map(..) | Op::MatMul => {}
-            Op::Scatter { .. } | Op::Suppress | Op::Row(_) => {}
+            Op::Scatter { .. } | Op::Suppress | Op::Row(_) | Op::RangeEnd(_) => {}
         }
     }
 

@@ -4,6 +4,7 @@
 //! [`Routine`](graphc_plan::machine::Routine) describe them. Comments call that "the contract".
 
 pub mod across;
+pub mod attention;
 pub mod coefficients;
 pub mod convert;
 pub mod copy;
@@ -48,8 +49,8 @@ macro_rules! block_rows {
             Norm { centered: false, strategy: Blocked } => $crate::vector::norm::blocked::<_, false>;
             Row(RowFunction::Softmax) => $crate::vector::softmax::softmax;
             Row(RowFunction::LogSoftmax) => $crate::vector::softmax::log_softmax;
-            AttentionWeights => $crate::vector::softmax::attention_weights;
-            LiveKeys => $crate::vector::softmax::live_keys;
+            AttentionWeights => $crate::vector::attention::attention_weights;
+            LiveKeys => $crate::vector::attention::live_keys;
             Row(RowFunction::Rotary) => $crate::vector::rotary::rotary;
             Fft { dtype: F32 } => $crate::vector::fft::singles;
             NonMaxSuppression => $crate::vector::suppression::suppress;

@@ -6,6 +6,7 @@ use graphc_plan::machine::Routine;
 use itertools::{Itertools, iproduct};
 
 use crate::matrix::{Matrix, block, maybe};
+use crate::rows::Band;
 use crate::value::is_close;
 use crate::{Tested, WIDTHS, bits};
 
@@ -113,24 +114,39 @@ pub fn softmax(subject: Tested) {
         });
         let (replaces, zero_nan, factors) =
             (fastrand::bool(), fastrand::bool(), Matrix::new(F32, (shape.0, 1)));
-        let parameters = [bits(scale), replaces.into(), zero_nan.into()];
-        subject.call(shape, &[y.block, block(&mask)], &[y.block, factors.block], &parameters);
+        // A live key that scores as low as the fill is outside the contract of a band.
+        let band = Band::random(columns);
+        let is_judged = |row: usize| row % 7 != 3 || (0..columns).all(|x| band.sees(row, x));
+        let fill = [f32::MIN, f32::NEG_INFINITY][fastrand::usize(..2)];
+        let parameters = [bits(scale), replaces.into(), zero_nan.into(), bits(fill)];
+        subject.call(
+            shape,
+            &[y.block, block(&mask), band.block(0)],
+            &[y.block, factors.block],
+            &parameters,
+        );
         let last_mask = mask.as_ref().map_or(Block::ABSENT, |mask| mask.from(shape.0 - 1, 0));
         let factor = Matrix::new(F32, (1, 1));
         subject.call(
             last.shape,
-            &[last.block, last_mask],
+            &[last.block, last_mask, band.block(shape.0 - 1)],
             &[last.block, factor.block],
             &parameters,
         );
         last.assert_part_of(&y, (shape.0 - 1, 0));
         factor.assert_part_of(&factors, (shape.0 - 1, 0));
-        for row in 0..shape.0 {
+        for row in (0..shape.0).filter(|&row| is_judged(row)) {
             let score = |column| {
                 let scaled = x.float(row, column) as f32 * scale;
                 let mask = mask.as_ref().map_or(0.0, |mask| mask.float(row, column) as f32);
+                let mask = if band.sees(row, column) { mask } else { fill };
                 f64::from(if replaces && mask != 0.0 { mask } else { scaled + mask })
             };
+            let mut unseen = (0..columns).filter(|&column| !band.sees(row, column));
+            if unseen.any(|column| !x.float(row, column).is_finite()) {
+                // Nor need a skipped key's NaN show.
+                continue;
+            }
             let weights = y.floats(row).into_iter().map(|weight| weight * factors.float(row, 0));
             assert_softmax(&(0..columns).map(score).collect_vec(), weights, zero_nan);
         }

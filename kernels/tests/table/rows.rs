@@ -2,11 +2,12 @@
 
 use graphc_ir::DType::F32;
 use graphc_ir::{DType, Op, Reduction, RowFunction, Sizes, Tensor, interpret};
+use graphc_kernels::abi::Block;
 use graphc_plan::machine::Routine;
 use itertools::{Itertools, iproduct};
 
 use crate::maps::evaluate;
-use crate::matrix::{Matrix, extents};
+use crate::matrix::{Matrix, block, extents, maybe};
 use crate::value::{Float, Int, Sample, is_close};
 use crate::{Tested, WIDTHS, bits};
 
@@ -176,23 +177,56 @@ pub fn quantize(subject: Tested) {
 }
 
 pub fn live_keys(subject: Tested) {
-    for (columns, rows, _) in iproduct!(WIDTHS, 1..4, 0..4) {
+    for (columns, rows, _) in iproduct!(WIDTHS, 1..4, 0..8) {
         let edge = || fastrand::usize(..=columns);
         let spans = (0..rows).map(|_| edge() / 2..edge()).collect_vec();
-        let mask = Matrix::input(F32, (rows, columns)).with_floats(|row, column| {
-            let live = [0.0, 0.0, -5.0, -1e35, f64::NAN, -2e38][fastrand::usize(..6)];
-            let dead = [f64::NEG_INFINITY, -3.4e38][fastrand::usize(..2)];
-            if spans[row].contains(&column) { live } else { dead }
+        let kinds = [1, 6][fastrand::usize(..2)];
+        let mask = maybe(|| {
+            Matrix::input(F32, (rows, columns)).with_floats(|row, column| {
+                let live = [0.0, 0.0, -5.0, -1e35, f64::NAN, -2e38][fastrand::usize(..kinds)];
+                let dead = [f64::NEG_INFINITY, -3.4e38][fastrand::usize(..2)];
+                if spans[row].contains(&column) { live } else { dead }
+            })
         });
-        let range = Matrix::dense(DType::U64, (1, 2));
-        subject.call(mask.shape, &[mask.block], &[range.block], &[]);
-        let is_live = |&column: &usize| {
-            (0..rows).map(|row| mask.float(row, column)).any(|x| x > -1e38 || x.is_nan())
-        };
-        let expected = match (0..rows).all(|row| mask.floats(row).iter().any(|&x| x > -1e30)) {
+        let (band, found) = (Band::random(columns), Matrix::dense(DType::U64, (1, 3)));
+        subject.call((rows, columns), &[block(&mask), band.block(0)], &[found.block], &[]);
+
+        let given = |row, column| mask.as_ref().map_or(0.0, |mask| mask.float(row, column));
+        let at = |row, column| if band.sees(row, column) { given(row, column) } else { -3.4e38 };
+        let is_live =
+            |&column: &usize| (0..rows).map(|row| at(row, column)).any(|x| x > -1e38 || x.is_nan());
+        let [start, end] = match (0..rows).all(|row| (0..columns).any(|x| at(row, x) > -1e30)) {
             true => [(0..columns).find(is_live).unwrap(), (0..columns).rfind(is_live).unwrap() + 1],
             false => [0, columns],
         };
-        assert_eq!(range.row(0), expected.map(|column| Int(column as i128)));
+        let is_shared = mask.as_ref().is_some_and(|mask| rows == 1 || mask.block.row_stride == 0);
+        let is_clear = is_shared && (0..end).all(|column| given(0, column) == 0.0);
+        assert_eq!(found.row(0), [start, end, is_clear.into()].map(|x| Int(x as i128)));
+    }
+}
+
+/// The band of an attention kernel, or none.
+pub struct Band(Option<Matrix>);
+
+impl Band {
+    pub fn random(columns: usize) -> Self {
+        let (end, step) = (fastrand::i64(-2..columns as i64 + 3), fastrand::i64(0..2));
+        let first = if fastrand::bool() { i64::MIN / 2 } else { end - fastrand::i64(0..40) };
+        let from_row = |row: usize, part: usize| {
+            Int(i128::from([first + step * row as i64, end + step * row as i64, step][part]))
+        };
+        Self(maybe(|| Matrix::dense(DType::I64, (20, 3)).with(from_row)))
+    }
+
+    /// For a block that starts at `row`.
+    pub fn block(&self, row: usize) -> Block {
+        self.0.as_ref().map_or(Block::ABSENT, |band| band.from(row, 0))
+    }
+
+    pub fn sees(&self, row: usize, column: usize) -> bool {
+        self.0.as_ref().is_none_or(|band| match band.row(row)[..] {
+            [Int(first), Int(end), _] => (first..end).contains(&(column as i128)),
+            _ => unreachable!(),
+        })
     }
 }

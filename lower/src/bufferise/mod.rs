@@ -52,8 +52,8 @@ pub(crate) fn bufferise(
                 state.push(owner, step, Loops::Rows { whole, keeps_columns: whole || has_window });
             }
             Kernels::Gemm(kernels) => state.gemm(step, *kernels, instructions),
-            Kernels::Attention(attributes, kernels) => {
-                state.attention(last, step, attributes, *kernels, instructions);
+            Kernels::Attention(kernels) => {
+                state.attention(last, step, *kernels, instructions);
             }
             Kernels::Standalone(kind) => state.standalone(last, kind),
         }

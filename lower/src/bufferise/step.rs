@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use graphc_ir::{Attention, Dim, Value};
+use graphc_ir::{Dim, Value};
 use graphc_plan::machine::{Argument, Groups, Kernel};
 use graphc_plan::{
     Address, AttentionKernels, Axis, Epilogue, HostWork, Indexed, Operand, Place, View, Widening,
@@ -33,7 +33,8 @@ pub(crate) enum Loops {
     Gemm(Box<BoundGemm>),
     Attention {
         node: Value,
-        attributes: Attention,
+        are_rows_heads: bool,
+        spans: Option<usize>,
         kernels: Box<AttentionKernels>,
     },
     Iota(Dim),

@@ -9,7 +9,7 @@ mod roles;
 use std::collections::{HashMap, HashSet};
 
 use graphc_heuristics::tuning::rows::MOST_FUSED;
-use graphc_ir::{Attention, DType, Dim, Function, Graph, Op, Value};
+use graphc_ir::{DType, Dim, Function, Graph, Op, Value};
 use graphc_passes::matching::{Patch, is_predicated};
 use graphc_passes::{Context, ELEMENTWISE_FUSION, EPILOGUE_FUSION};
 
@@ -26,7 +26,7 @@ pub(crate) enum GroupKind {
     Gemm(Value),
     Patch(Patch),
     /// The maps that make a large mask, a block at a time, and then attention.
-    Attention(Attention),
+    Attention,
     Standalone(Standalone),
 }
 
@@ -72,7 +72,7 @@ pub(crate) fn fuse(graph: &Graph, context: &mut Context) -> Vec<Group> {
     groups.retain(|group| !group.members.is_empty());
     groups.sort_by_key(|group| group.turn);
     for Group { kind, members, .. } in &mut groups {
-        if let GroupKind::Attention(_) = kind {
+        if let GroupKind::Attention = kind {
             let mask = graph[members[0]].operands.get(3).copied();
             let ancestors = graph.ancestors(mask, |x| !masks.contains(&x));
             members.extend(ancestors.into_iter().filter(|x| masks.contains(x)));
@@ -166,7 +166,7 @@ impl Fuser<'_, '_> {
             Role::Row => (GroupKind::Rows { whole: true }, self.graph[value].operands[0]),
             Role::Gemm => (GroupKind::Gemm(value), value),
             Role::Patch(patch) => (GroupKind::Patch(patch), value),
-            Role::Attention(attributes) => (GroupKind::Attention(attributes), value),
+            Role::Attention => (GroupKind::Attention, value),
             Role::Standalone(kind) => (GroupKind::Standalone(kind), value),
             Role::Free => unreachable!("an alias needs no group"),
         };
@@ -197,7 +197,7 @@ impl Fuser<'_, '_> {
             | Role::Load
             | Role::Gemm
             | Role::Patch(_)
-            | Role::Attention(_)
+            | Role::Attention
             | Role::Standalone(_) => return None,
         }
         let is_gemm = |host: usize| matches!(self.groups[host].kind, GroupKind::Gemm(_));
@@ -232,7 +232,7 @@ impl Fuser<'_, '_> {
                     && settings.runs(EPILOGUE_FUSION)
                     && (!is_integer || settings.runs("scale-fusion"))
             }
-            GroupKind::Patch(_) | GroupKind::Attention(_) | GroupKind::Standalone(_) => false,
+            GroupKind::Patch(_) | GroupKind::Attention | GroupKind::Standalone(_) => false,
         };
         let runs_later = |source: usize| self.groups[source].turn > group.turn;
         if !is_allowed {

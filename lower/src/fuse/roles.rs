@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use graphc_heuristics::tuning::rows::LARGEST_STORED_MASK;
-use graphc_ir::{Attention, DType, Dim, Function, Graph, Op, Reduction, RoiAlign, Value};
+use graphc_ir::{DType, Dim, Function, Graph, Op, Reduction, RoiAlign, Value};
 use graphc_passes::layout::is_alias;
 use graphc_passes::matching::{Patch, is_byte};
 
@@ -19,7 +19,7 @@ pub(super) enum Role {
     Load,
     Gemm,
     Patch(Patch),
-    Attention(Attention),
+    Attention,
     Standalone(Standalone),
 }
 
@@ -96,7 +96,8 @@ pub(super) fn role(graph: &Graph, value: Value) -> Role {
             Role::Gemm
         }
         Op::QuantizedMatMul(_) => Role::Gemm,
-        Op::Attention(attributes) => Role::Attention(attributes),
+        Op::Attention(_) => Role::Attention,
+        Op::RangeEnd(_) => unreachable!("`legalise` makes it a reduction"),
         Op::Concat { .. } => Role::Standalone(Standalone::Concat),
         Op::Pad(_) => Role::Standalone(Standalone::Pad),
         Op::Scatter { combine } => Role::Standalone(Standalone::Scatter { combine }),

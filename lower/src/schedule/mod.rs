@@ -6,7 +6,7 @@ mod rows;
 
 use graphc_heuristics::effort;
 use graphc_heuristics::tuning::gemm::attention_tiles;
-use graphc_ir::{Dim, Extents, Graph, Result};
+use graphc_ir::{Dim, Extents, Graph, Node, Op, Result};
 use graphc_passes::Context;
 use graphc_plan::{AttentionLoop, Cost, Nest, RowLoop, Step, Work};
 
@@ -57,12 +57,14 @@ fn work(
         }),
         Loops::Pack { nr } => row_loop(step, &|_, _| [None, Some(nr)]),
         Loops::Gemm(bound) => gemm::schedule(graph, extents, step, *bound, context),
-        Loops::Attention { node, attributes, kernels } => {
-            let operands = &graph[node].operands;
+        Loops::Attention { node, are_rows_heads, spans, kernels } => {
+            let Node { op: Op::Attention(attributes), operands, .. } = &graph[node] else {
+                unreachable!("it is attention")
+            };
             let ends = Ends { given: None, wanted: operands.get(3).copied() };
             let (program, mask) = assemble(graph, step, ends, target)?;
-            let [batch @ .., queries, keys] = &step.domain[..] else {
-                unreachable!("it has scores")
+            let ([batch @ .., queries, _], keys) = (graph.shape(node), &step.domain[3]) else {
+                unreachable!("it has four axes")
             };
             let widths = &graph.shape(operands[1])[3] + &graph.shape(operands[2])[3];
             let tiles = attention_tiles(4 * extents.size_hint(&(keys * &widths)), target.caches);
@@ -70,7 +72,16 @@ fn work(
             let per_score = effort::SCORE + effort::per_element(&program);
             let cost = effort::of_gemm(microkernel, batch, [queries, &widths, keys], per_score);
             let block_rows = tiles * microkernel.mr;
-            let attention = AttentionLoop { attributes, block_rows, kernels, mask, program };
+            let attributes = attributes.clone();
+            let attention = AttentionLoop {
+                attributes,
+                block_rows,
+                are_rows_heads,
+                spans,
+                kernels,
+                mask,
+                program,
+            };
             Ok((Work::Attention(Box::new(attention)), cost))
         }
         Loops::Iota(first) => {

@@ -137,6 +137,7 @@ fn instruction(graph: &Graph, value: Value, context: &mut Context) -> Result<Ins
         | Op::Bind(_)
         | Op::Control(_)
         | Op::Result(..)
+        | Op::RangeEnd(_)
         | Op::Attention(_) => bail!(Internal, "{} can't be part of a program", node.op.name()),
     })
 }

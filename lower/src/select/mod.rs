@@ -8,7 +8,7 @@ mod weights;
 
 use graphc_heuristics::tuning::gemm::{LEAST_RUN_TILES, keeps_weights};
 use graphc_heuristics::{Question, Topic};
-use graphc_ir::{Attention, DType, Dim, Function, Graph, Op, Result, Value, error};
+use graphc_ir::{DType, Dim, Function, Graph, Op, Result, Value, error};
 use graphc_passes::matching::Patch;
 use graphc_passes::{Context, GemmSelector};
 use graphc_plan::machine::{Kernel, Microkernel, Routine};
@@ -32,7 +32,7 @@ pub(crate) enum Kernels {
         whole: bool,
     },
     Gemm(Box<GemmKernels>),
-    Attention(Attention, Box<AttentionKernels>),
+    Attention(Box<AttentionKernels>),
     Standalone(Standalone),
 }
 
@@ -69,13 +69,10 @@ pub(crate) fn select(
             GroupKind::Patch(patch) => {
                 gemm(graph, patch.conv, Some(patch), &mut program, &formats, context)?
             }
-            GroupKind::Attention(attributes) => {
+            GroupKind::Attention => {
                 let node = &graph[program.pop().expect("it comes after its mask")];
                 let head_size = &graph.shape(node.operands[0])[3];
-                Kernels::Attention(
-                    attributes,
-                    attention(formats.for_attention(head_size), context)?,
-                )
+                Kernels::Attention(attention(formats.for_attention(head_size), context)?)
             }
             GroupKind::Standalone(kind) => {
                 program.clear();

@@ -155,12 +155,8 @@ impl Attend {
     pub fn result(&self, b: &mut Tracer) -> Result<Value> {
         let [q, _, v] = self.operands;
         let result = if b.dtype(q) == DType::F32 && self.softcap <= 0.0 && self.sink.is_none() {
-            let scale = (self.scale as f32).into();
             let operands: Vec<_> = self.operands.into_iter().chain(self.bias).collect();
-            b.add(
-                Op::Attention(Attention { scale, mask_replaces: false, zero_nan: false }),
-                &operands,
-            )?
+            b.add(Op::Attention(Attention::new(self.scale as f32)), &operands)?
         } else {
             let weights = self.steps(b)?.weights;
             let v = repeat_heads(b, v, &self.score_shape(b)[1])?;

@@ -6,7 +6,7 @@ use graphc_frontend::emit::{
 };
 use graphc_frontend::formula::{compute, of};
 use graphc_ir::Function::{Dequantize, Quantize};
-use graphc_ir::{DType, Dim, Origin, Reduction, Result, Span, Value, ensure};
+use graphc_ir::{DType, Dim, Op, Origin, Reduction, Result, Span, Value, ensure};
 
 use super::convolution::{CONV, convolve};
 use super::window::channels_first;
@@ -146,11 +146,8 @@ fn dequantize_linear(b: &mut Tracer, call: &Call) -> Result<Value> {
 
 /// `x` as u8 over its own range, with the scale and zero point that this takes.
 pub fn quantize_dynamically(b: &mut Tracer, x: Value) -> Result<[Value; 3]> {
-    let axes: Vec<_> = (0..b.rank(x)).collect();
-    let mut bound = |reduction| {
-        let extreme = b.reduce(reduction, x, &axes)?;
-        b.reshape(extreme, &[])
-    };
+    let elements = b.with_rank(x, 1)?;
+    let mut bound = |reduction| b.add(Op::RangeEnd(reduction), &[elements]);
     let (least, greatest) = (bound(Reduction::Min)?, bound(Reduction::Max)?);
     let below_zero = compute(b, of(0.0) - of(least).min(0.0))?;
     let range = compute(b, of(greatest).max(0.0) + below_zero)?;

@@ -1,5 +1,6 @@
 //! `attention`: finds `softmax(q · kᵀ · scale + mask) · v`, so that the scores are never stored.
 
+pub(crate) mod causal;
 mod pattern;
 
 use std::collections::BTreeMap;
@@ -142,6 +143,7 @@ fn build(
         scale: spelling.scale.into(),
         mask_replaces: matches!(spelling.masks.first(), Some(Mask::Chosen { .. })),
         zero_nan: spelling.zero_nan,
+        causal: None,
     };
     builder.add(Op::Attention(attention), &operands)
 }

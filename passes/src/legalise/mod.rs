@@ -31,6 +31,11 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
                 Ok(floats)
             }
             Op::Reduce { reduction, axes } => rows::reduce(b, *reduction, axes, operands[0]),
+            &Op::RangeEnd(reduction) => {
+                let axes = Vec::from_iter(0..b.rank(operands[0]));
+                let end = rows::reduce(b, reduction, &axes, operands[0])?;
+                b.reshape(end, &[])
+            }
             &Op::Scan { reduction, axis } => {
                 rows::along(b, operands[0], axis, |axis| Op::Scan { reduction, axis })
             }

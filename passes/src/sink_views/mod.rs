@@ -39,6 +39,15 @@ pub(crate) fn run(graph: &Graph, _: &mut Context) -> Result<Graph> {
             Op::Map(..) if operands.iter().any(|&x| builder.graph()[x].op.is_view()) => {
                 return map(builder, node, &operands, would_cancel[value.index()]);
             }
+            Op::RangeEnd(_) => {
+                // The order of the elements does not matter.
+                let source = Arrangement::of(builder.graph(), operands[0]).source();
+                if builder.graph()[source].ty.elements() == graph[node.operands[0]].ty.elements()
+                    && builder.rank(source) > 0
+                {
+                    return builder.add(node.op.clone(), &[source]);
+                }
+            }
             Op::Attention(_) if operands.len() == 4 => {
                 let mask = unbroadcast(builder.graph(), operands[3]);
                 operands[3] = builder.with_rank(mask, 4)?;
@@ -71,7 +80,8 @@ fn with_transposition_last(builder: &mut Builder, view: Value) -> Result<Value> 
 fn lets_through(graph: &Graph, node: &Node) -> bool {
     match node.op {
         Op::Map(..) | Op::Pad(_) | Op::Concat { .. } | Op::Slice(_) | Op::Reduce { .. } => true,
-        // These are no case of `before_transposition`: `columns` rewrites them.
+        // These are no case of `before_transposition`: `run` and `columns` rewrite them.
+        Op::RangeEnd(_) => true,
         ref op if columns::only_reduces(op) => true,
         Op::Gather { .. } => graph[node.operands[1]].ty.rank() == 1,
         _ => false,
@@ -83,7 +93,7 @@ fn ends_in_transposition(graph: &Graph) -> Vec<bool> {
     let mut ends = vec![false; graph.len()];
     for value in graph.computed_values().rev() {
         let node = &graph[value];
-        ends[value.index()] |= matches!(node.op, Op::Reduce { .. } | Op::Norm(_));
+        ends[value.index()] |= matches!(node.op, Op::Reduce { .. } | Op::RangeEnd(_) | Op::Norm(_));
         if matches!(node.op, Op::Transpose(_)) || (ends[value.index()] && lets_through(graph, node))
         {
             node.operands.iter().for_each(|operand| ends[operand.index()] = true);

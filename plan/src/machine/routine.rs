@@ -103,13 +103,17 @@ pub enum Routine {
     /// `(x) → (y, row_factor)` with a [`RowQuantization`](graphc_ir::RowQuantization), from f32 to
     /// bytes. `row_factor` is the column of scales.
     QuantizeRows,
-    /// `(x, mask?) → (y, row_factor)` with an [`Attention`](graphc_ir::Attention), in f32, where
-    /// `y` is the very block of `x`. It is attention's softmax, less its division: for the scaled
-    /// and masked scores `s`, `y = exp(s − max s)`, and `row_factor` is the column `1 / Σ y`. A row
-    /// that `zero_nan` clears has a `y` of 0 and a `row_factor` of 1.
+    /// `(x, mask?, band?) → (y, row_factor)` with an `Attention`, in f32, where `y` is the very
+    /// block of `x`. It is attention's softmax, less its division: for the scaled and masked scores
+    /// `s`, `y = exp(s − max s)`, and `row_factor` is the column `1 / Σ y`. A row that `zero_nan`
+    /// clears has a `y` of 0 and a `row_factor` of 1.
+    ///
+    /// `band` is three i64s: the first column that row 0 sees, one past its last, and how far both
+    /// move with each row. The mask of the other columns is `fill`.
     AttentionWeights,
-    /// `(x) → (y)`: `y` is two u64s, a range of columns outside which the f32 mask `x` is at most
-    /// −1e38 in every row. It is all columns unless every row has a value above −1e30.
+    /// `(mask?, band?) → (y)`: `y` is three u64s. The first two are a range of columns outside which
+    /// every row is masked, and all columns unless every row has a live one. The third is 1 if
+    /// all rows are the same memory, which is zeros up to the end of that range.
     LiveKeys,
     /// `(x, taps, weight?, bias?) → (y)` with a `Window`. Rows are pixels and columns are channels.
     /// `taps` is an array of `isize` byte offsets from `x`, and `weight` has a row per tap.

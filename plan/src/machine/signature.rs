@@ -1,7 +1,7 @@
 //! The arguments of each routine: its blocks by name, and its scalars.
 
 use graphc_ir::DType::{self, F32, I8, I32, I64, U8, U64};
-use graphc_ir::{Attention, Real, Reduction, RoiAlign, RowQuantization};
+use graphc_ir::{Real, Reduction, RoiAlign, RowQuantization};
 
 use super::{Groups, Routine, WindowKind};
 
@@ -20,6 +20,7 @@ pub enum Argument {
     Weight,
     Bias,
     Mask,
+    Band,
     Scale,
     Zero,
     Boxes,
@@ -135,9 +136,10 @@ impl Routine {
             Self::Row(row) => function(&vec![F32; row.arity()], F32),
             Self::QuantizeRows => vec![block(X, F32), bits(Y, 1), block(RowFactor, F32)],
             Self::AttentionWeights => {
-                vec![block(X, F32), optional(Mask, F32), block(Y, F32), block(RowFactor, F32)]
+                let inputs = [block(X, F32), optional(Mask, F32), optional(Band, I64)];
+                [&inputs[..], &[block(Y, F32), block(RowFactor, F32)]].concat()
             }
-            Self::LiveKeys => function(&[F32], U64),
+            Self::LiveKeys => vec![optional(Mask, F32), optional(Band, I64), block(Y, U64)],
             Self::Window { kind, dtype } => {
                 let is_weighted = kind == WindowKind::Weighted;
                 vec![
@@ -200,7 +202,7 @@ pub enum Scalars {
     /// `QuantizeRows`.
     RowQuantization(RowQuantization),
     /// `AttentionWeights`.
-    Attention(Attention),
+    Attention { scale: Real, mask_replaces: bool, zero_nan: bool, fill: Real },
     /// `Window`.
     Window { taps: i32, clamp: Clamp },
     /// `Pack` and `Widen`.
@@ -233,8 +235,8 @@ impl Scalars {
             }) => {
                 vec![bits(levels), bits(least_peak), low, high, shift, nan]
             }
-            Self::Attention(Attention { scale, mask_replaces, zero_nan }) => {
-                vec![bits(scale), mask_replaces.into(), zero_nan.into()]
+            Self::Attention { scale, mask_replaces, zero_nan, fill } => {
+                vec![bits(scale), mask_replaces.into(), zero_nan.into(), bits(fill)]
             }
             Self::Window { taps, clamp } => vec![taps, bits(clamp.low), bits(clamp.high)],
             Self::Groups(groups) => groups.words().to_vec(),

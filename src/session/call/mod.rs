@@ -34,6 +34,8 @@ pub(super) struct Frame {
     output_places: Vec<Option<usize>>,
     /// The positions of the model's inputs that have a value.
     inputs: Vec<usize>,
+    /// The positions of the outputs that nobody wants.
+    unread: Vec<usize>,
     input_addresses: Vec<usize>,
     output_addresses: Vec<usize>,
     /// The type of each output, with its part of `extents`.
@@ -82,6 +84,7 @@ impl<'data> SessionCall<'_, 'data> {
         mut watcher: Option<&mut dyn Watcher>,
     ) -> Result<()> {
         self.locate(frame)?;
+        self.locate_outputs(frame, sink.as_ref())?;
         if let Some([(_, run), (_, seed)]) = &mut frame.draws {
             *run = self.session.runs.fetch_add(sink.is_some().into(), Ordering::Relaxed);
             // A seed stored in the process would be shared by its forks.
@@ -133,7 +136,13 @@ impl<'data> SessionCall<'_, 'data> {
 
     fn request<'r>(&self, frame: &'r Frame, progress: &'r Progress) -> Request<'r> {
         let has_state = self.state.is_some();
-        Request { inputs: &frame.inputs, sizes: &frame.sizes, progress, has_state }
+        Request {
+            inputs: &frame.inputs,
+            unread: &frame.unread,
+            sizes: &frame.sizes,
+            progress,
+            has_state,
+        }
     }
 
     /// Runs every segment but the last, and compiles that.
@@ -149,7 +158,13 @@ impl<'data> SessionCall<'_, 'data> {
             let Some(graph_break) = &compiled.graph_break else { return Ok(compiled) };
 
             let mut outputs = Outputs::default();
-            self.run_segment(&compiled, frame, progress, &mut Sink::New(&mut outputs), watcher)?;
+            self.run_segment(
+                &compiled,
+                frame,
+                progress,
+                &mut Sink::New(&mut outputs, None),
+                watcher,
+            )?;
             let (name, Tensor(condition)) = outputs.0.remove(0);
             let (contents, extents) = graph_break.resolve(condition)?;
             progress.contents.insert(name, contents);
@@ -175,6 +190,24 @@ impl<'data> SessionCall<'_, 'data> {
         inputs.extend(self.given(input_places).map(|(position, _)| position));
         inputs.extend(self.state_pairs().iter().map(|&(input, _)| input));
         inputs.sort_unstable();
+        Ok(())
+    }
+
+    /// Finds each of the model's outputs among those that the caller wants.
+    fn locate_outputs(&self, frame: &mut Frame, sink: Option<&Sink>) -> Result<()> {
+        let (names, places) = (&self.session.signature.output_names, &mut frame.output_places);
+        let is_state = |position| self.state_pairs().iter().any(|&(_, output)| output == position);
+        frame.unread.clear();
+        match sink {
+            Some(Sink::Given(given)) => {
+                names.locate(given.iter().map(|x| x.0), is_state, places)?
+            }
+            Some(Sink::New(_, Some(wanted))) => {
+                names.locate(wanted.iter().copied(), is_state, places)?
+            }
+            Some(Sink::New(_, None)) | None => return Ok(()),
+        }
+        frame.unread.extend((0..places.len()).filter(|&x| places[x].is_none() && !is_state(x)));
         Ok(())
     }
 

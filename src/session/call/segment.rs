@@ -93,11 +93,11 @@ impl SessionCall<'_, '_> {
         for symbol in compiled.artifact.extents.run_time() {
             frame.sizes.insert(symbol.clone(), found[symbol]);
         }
-        if compiled.has_late_outputs() {
+        if compiled.has_late_outputs {
             frame.find_output_types(&compiled.artifact)?;
             self.place_outputs(compiled, frame, sink)?;
         }
-        if !is_native || compiled.has_late_outputs() {
+        if !is_native || compiled.has_late_outputs {
             for (position, &address) in frame.output_addresses.iter().enumerate() {
                 let (dtype, shape) = frame.output_type(position);
                 let all = interpreted
@@ -125,7 +125,7 @@ impl SessionCall<'_, '_> {
 
     /// Finds or makes the memory that a segment writes to, as far as its size is known.
     fn allocate(&mut self, compiled: &Compiled, frame: &mut Frame, sink: &mut Sink) -> Result<()> {
-        if !compiled.has_late_outputs() {
+        if !compiled.has_late_outputs {
             frame.find_output_types(&compiled.artifact)?;
         }
         self.lay_out_state(compiled, frame)?;
@@ -137,7 +137,7 @@ impl SessionCall<'_, '_> {
             }
             None => interpret::check_memory(&compiled.artifact.provenance.optimised, sizes)?,
         }
-        if compiled.has_late_outputs() { Ok(()) } else { self.place_outputs(compiled, frame, sink) }
+        if compiled.has_late_outputs { Ok(()) } else { self.place_outputs(compiled, frame, sink) }
     }
 
     /// Lays each state tensor out as the segment expects it.
@@ -175,16 +175,7 @@ impl SessionCall<'_, '_> {
             &[]
         };
         let pair_of = |position| state_pairs.iter().position(|&(_, output)| output == position);
-        if let Sink::Given(outputs) = &sink {
-            let names = outputs.iter().map(|output| output.0);
-            signature.output_names.locate(
-                names,
-                |position| pair_of(position).is_some(),
-                &mut frame.output_places,
-            )?;
-        }
-
-        if let Sink::New(outputs) = sink {
+        if let Sink::New(outputs, _) = sink {
             outputs.0.clear();
         }
         frame.output_addresses.clear();
@@ -193,7 +184,8 @@ impl SessionCall<'_, '_> {
             let held = pair_of(position).and_then(|pair| self.state.as_mut()?[pair].as_mut());
             let address = match (held, &mut *sink) {
                 (Some(held), _) => held.next_address(dtype, shape)?,
-                (None, Sink::New(outputs)) => {
+                (None, _) if compiled.unread.contains(&position) => align_of::<u128>(),
+                (None, Sink::New(outputs, _)) => {
                     let mut tensor = Tensor::zeros(dtype, shape)?;
                     let address = tensor.view_mut()?.bytes.as_mut_ptr().expose_provenance();
                     outputs.0.push((name.clone(), tensor));

@@ -4,8 +4,8 @@ use std::f64::consts::{FRAC_2_PI, SQRT_2};
 
 use graphc_ir::Function::*;
 use graphc_ir::{
-    Attention, DType, Dim, Norm, NormPart, Op, Reduction, Result, RowFunction, RowQuantization,
-    Span, Value,
+    Attention, Causal, DType, Dim, Norm, NormPart, Op, Reduction, Result, RowFunction,
+    RowQuantization, Span, Value,
 };
 use strum::VariantArray;
 
@@ -208,8 +208,16 @@ impl Generator {
             if !self.one_in(4) {
                 operands.push(self.mask(&scores)?);
             }
+            let causal = self.one_in(2).then(|| Causal {
+                offset: match self.one_in(3) {
+                    true => Dim::from(self.rng.i64(-2..4)),
+                    false => &scores[3] - &scores[2],
+                },
+                window: self.one_in(2).then(|| self.rng.usize(0..20)),
+                fill: self.pick(&[f32::MIN, f32::NEG_INFINITY]).into(),
+            });
             let attention =
-                Attention { scale: scale.into(), mask_replaces: self.rng.bool(), zero_nan };
+                Attention { scale: scale.into(), mask_replaces: self.rng.bool(), zero_nan, causal };
             return self.b.add(Op::Attention(attention), &operands);
         }
         let (k, v) = (self.repeat_heads(k, each)?, self.repeat_heads(v, each)?);

@@ -1,9 +1,10 @@
 //! The definitions of the composite ops.
 
+mod attention;
+
 use crate::Function::*;
 use crate::{
-    Attention, Builder, DType, Dim, Norm, NormPart, Op, Reduction, Result, RowFunction,
-    RowQuantization, Value, bail,
+    Builder, DType, Dim, Norm, NormPart, Op, Reduction, Result, RowQuantization, Value, bail,
 };
 
 /// Builds what a composite op means, on operands that suit it. The nodes may be composites too.
@@ -13,7 +14,11 @@ pub fn decompose(b: &mut Builder, op: &Op, operands: &[Value]) -> Result<Value> 
     match *op {
         Op::Norm(attributes) => LastAxis.norm(b, attributes, x),
         Op::Row(function) => function.define(b, &LastAxis, operands),
-        Op::Attention(attributes) => attention(b, attributes, operands),
+        Op::Attention(ref attributes) => attention::define(b, attributes, operands),
+        Op::RangeEnd(reduction) => {
+            let end = b.reduce(reduction, x, &Vec::from_iter(0..=last))?;
+            b.reshape(end, &[])
+        }
         Op::QuantizedMatMul(attributes) => attributes.define(b, operands),
         Op::RowScale(RowQuantization { levels, least_peak, .. }) => {
             let magnitude = b.map(Abs, &[x])?;
@@ -91,33 +96,4 @@ impl RowAxes for LastAxis {
     fn length(&self, b: &Builder, x: Value) -> Dim {
         b.shape(x).remove(b.rank(x) - 1)
     }
-}
-
-fn attention(b: &mut Builder, attributes: Attention, operands: &[Value]) -> Result<Value> {
-    let q = operands[0];
-    let heads = b.shape(q)[1].clone();
-    let k = repeat_heads(b, operands[1], &heads)?;
-    let v = repeat_heads(b, operands[2], &heads)?;
-    let k = b.transpose(k, &[0, 1, 3, 2])?;
-    let scores = b.matmul(q, k)?;
-    let mut scores = b.map_with(Mul, scores, attributes.scale.0.into())?;
-    if let Some(&mask) = operands.get(3) {
-        scores = if attributes.mask_replaces {
-            let is_live = b.map_with(Equal, mask, 0.0)?;
-            b.map(Select, &[is_live, scores, mask])?
-        } else {
-            b.map(Add, &[scores, mask])?
-        };
-    }
-    let mut weights = b.add(Op::Row(RowFunction::Softmax), &[scores])?;
-    if attributes.zero_nan {
-        weights = replace_nan(b, weights, 0.0)?;
-    }
-    b.matmul(weights, v)
-}
-
-fn repeat_heads(b: &mut Builder, x: Value, heads: &Dim) -> Result<Value> {
-    let groups = b.shape(x)[1].clone();
-    let times = b.extents().divide(heads, &groups)?;
-    b.repeat(x, 1, times)
 }
