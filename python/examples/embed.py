@@ -1,7 +1,7 @@
 """Embed sentences: ``embed.py FOLDER SENTENCE...`` prints the cosine similarity of each pair.
 
-FOLDER holds a sentence transformer's ``model.onnx`` and ``tokenizer.json``. But for one import,
-this is an ONNX Runtime script.
+FOLDER holds a sentence transformer's ``model.onnx`` and ``tokenizer.json``. But for one import
+and ``padding_mask``, this is an ONNX Runtime script.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ class Embedder:
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
         self.session = ort.InferenceSession(
-            folder / "model.onnx", options, providers=["CPUExecutionProvider"]
+            folder / "model.onnx", options, padding_mask="attention_mask"
         )
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self.tokenizer.enable_padding()
@@ -41,8 +41,8 @@ class Embedder:
             "token_type_ids": np.zeros_like(mask),
         }
         feed = {port.name: offered[port.name] for port in self.session.get_inputs()}
-        states = self.session.run(None, feed)[0]
-        sums = np.einsum("std,st->sd", states, mask.astype(np.float32))
+        # The padding comes back as zeros.
+        sums = self.session.run(None, feed)[0].sum(axis=1)
         lengths = np.linalg.norm(sums, axis=1, keepdims=True)
         return np.asarray(sums / np.maximum(lengths, 1e-12), np.float32)
 

@@ -6,6 +6,7 @@ mod checker;
 mod common;
 mod control_flow;
 mod data_files;
+mod demand;
 mod failures;
 mod graph_breaks;
 mod growth;

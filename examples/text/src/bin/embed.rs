@@ -25,11 +25,10 @@ struct Args {
     sentences: Vec<String>,
 }
 
-/// The direction of the mean of a sentence's token vectors. Padding does not count.
-fn pool(tokens: &[f32], mask: &[u32]) -> Vec<f32> {
-    let width = tokens.len() / mask.len();
+/// The direction of the mean of a sentence's token vectors. Those of its padding are zeros.
+fn pool(tokens: &[f32], width: usize) -> Vec<f32> {
     let mut sum = vec![0.0; width];
-    for (token, _) in tokens.chunks(width).zip(mask).filter(|&(_, &is_real)| is_real != 0) {
+    for token in tokens.chunks(width) {
         sum.iter_mut().zip(token).for_each(|(sum, value)| *sum += value);
     }
     let length = dot(&sum, &sum).sqrt();
@@ -57,11 +56,12 @@ fn embed(model: &Model, batch: &[Encoding]) -> Result<Vec<Vec<f32>>> {
         }
     }
 
-    let outputs = Session::new(model, &Options::new())?.run(&inputs)?;
-    let states = outputs.get("last_hidden_state").ok_or("the model has no last_hidden_state")?;
-    let states = states.as_slice::<f32>()?;
-    let sentences = states.chunks(states.len() / batch.len()).zip(batch);
-    Ok(sentences.map(|(tokens, sentence)| pool(tokens, sentence.get_attention_mask())).collect())
+    let outputs = Session::new(model, &Options::new().padding_mask("attention_mask"))?
+        .run_only(&["last_hidden_state"], &inputs)?;
+    let states = &outputs["last_hidden_state"];
+    let width = *states.shape().last().ok_or("the model gives a scalar")?;
+    let sentences = states.as_slice::<f32>()?.chunks(shape[1] * width);
+    Ok(sentences.map(|tokens| pool(tokens, width)).collect())
 }
 
 fn compare(args: &Args) -> Result<()> {
