@@ -1,7 +1,7 @@
 """Embed sentences: ``embed.py FOLDER SENTENCE...`` prints the cosine similarity of each pair.
 
-FOLDER holds a sentence transformer's ``model.onnx`` and ``tokenizer.json``. But for one import
-and ``padding_mask``, this is an ONNX Runtime script.
+FOLDER holds a sentence transformer's ``model.onnx`` and ``tokenizer.json``. But for one import,
+this is an ONNX Runtime script; only graphc heeds ``padding_mask``, and skips the padding.
 """
 
 from __future__ import annotations
@@ -41,8 +41,8 @@ class Embedder:
             "token_type_ids": np.zeros_like(mask),
         }
         feed = {port.name: offered[port.name] for port in self.session.get_inputs()}
-        # The padding comes back as zeros.
-        sums = self.session.run(None, feed)[0].sum(axis=1)
+        states = self.session.run(None, feed)[0]
+        sums = np.einsum("std,st->sd", states, mask.astype(np.float32))
         lengths = np.linalg.norm(sums, axis=1, keepdims=True)
         return np.asarray(sums / np.maximum(lengths, 1e-12), np.float32)
 
