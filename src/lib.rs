@@ -60,5 +60,6 @@ struct BuildingModels;
 struct ControlFlow;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/demand.md")]
 #[doc = include_str!("../docs/language-models.md")]
 struct LanguageModels;

@@ -41,6 +41,10 @@ pub(crate) fn judge(
         known.extend(before.inputs().iter().map(|input| input.1).zip(inputs.iter().cloned()));
         complete(&before, &mut known, sizes)?;
 
+        // A pass may add run-time symbols.
+        let given = after.inputs().iter().map(|input| input.1).zip(inputs.iter().cloned());
+        interpret::run_from_binding(&after, given.collect(), &[], sizes)?;
+
         // Run-time scales are taken to be finite.
         let spreads_nan =
             pass.name == "scale-fusion" && has_scale_that_is_not_finite(&before, &known);

@@ -24,7 +24,7 @@ fn a_session_outlives_its_failed_runs() {
         session.run(&[]).map(drop),
         session.run(&[("tokens", good.view()), ("tokens", good.view())]).map(drop),
         session.run(&[("tokens", expected.view())]).map(drop),
-        session.run_into(&[("tokens", good.view())], &mut []),
+        session.run_only(&["z"], &[("tokens", good.view())]).map(drop),
         session.run_into(&[("tokens", good.view())], &mut [("y", short.view_mut().unwrap())]),
     ];
     assert_eq!(errors.map(|outcome| outcome.unwrap_err().kind()), [ErrorKind::Input; 5]);

@@ -64,7 +64,8 @@ fn by_sizes(b: &mut Tracer, call: &Call, old: &[Dim], sizes: Value) -> Result<Ve
     let ratios = compute(b, of(sizes).cast(F64) / of(old).cast(F64))?;
     let scale = b.reduce(choice, ratios, &[0])?;
     let scale = b.reshape(scale, &[])?;
-    let sizes = compute(b, (of(old).cast(F64) * scale + 0.5).cast(I64))?;
+    // A tie rounds up, even where the scale has been rounded down. Nothing else is this near one.
+    let sizes = compute(b, (of(old).cast(F64) * scale + (0.5 + 1e-9)).cast(I64))?;
     let is_one = compute(b, of(scale).equals(1.0))?;
     let scale = (!truths(b, is_one)?[0]).then_some(scale);
     Ok(b.integers(sizes)?.into_iter().map(|size| (size, scale)).collect())
