@@ -61,5 +61,8 @@ struct ControlFlow;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/demand.md")]
+struct Demand;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/language-models.md")]
 struct LanguageModels;

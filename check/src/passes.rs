@@ -30,7 +30,8 @@ pub(crate) fn judge(
     let mut graph = specialised.clone();
     let mut known = Values::new();
     let mut sizes = sizes.clone();
-    sizes.retain(|symbol, _| !graph.extents().run_time().contains(symbol));
+    let (declared, run_time) = (graph.extents().symbols(), graph.extents().run_time());
+    sizes.retain(|symbol, _| declared.contains_key(symbol) && !run_time.contains(symbol));
     let sizes = &mut sizes;
     judge_bodies(specialised, passes, settings, (inputs, sizes), report)?;
     for pass in passes.iter().filter(|pass| pass.is_required || settings.runs(pass.name)) {

@@ -100,6 +100,12 @@ def test_resizing_by_scales(model_of, mode, placement, scales):
     assert compilations(model, images(), 0 if mode == "nearest" else 2e-5) == 2
 
 
+def test_a_size_that_an_aspect_ratio_leaves_at_a_half_rounds_up(model_of):
+    body = 'y = Resize<axes=[2, 3], keep_aspect_ratio_policy="not_smaller">(x, , , sizes)'
+    session = graphc.InferenceSession(model_of(of_image(body), sizes=np.array([15, 8])))
+    assert session.run(None, {"x": np.ones((1, 3, 26, 39), np.float32)})[0].shape[2:] == (15, 23)
+
+
 @pytest.mark.parametrize("method", ['nearest_mode="floor"', 'mode="nearest"', 'mode="linear"'])
 def test_resizing_to_the_size_of_another_input(model_of, method):
     model = model_of(
