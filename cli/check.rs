@@ -10,6 +10,7 @@ use graphc_ir::{DType, Name, Result, Tensor, bail, ensure};
 use itertools::Itertools;
 
 use super::files::{self, Budget};
+use super::flags::StateArgs;
 use super::job::JobArgs;
 use super::log::busy;
 use super::{Outcome, table};
@@ -26,9 +27,8 @@ pub(super) struct Args {
     #[command(flatten)]
     job: JobArgs,
 
-    /// Run through a state that carries this output to this input, as a decoder's KV cache is
-    #[arg(long, value_name = "OUTPUT=INPUT", value_parser = parse_pair, help_heading = "Checking")]
-    carry: Vec<(String, String)>,
+    #[command(flatten)]
+    state: StateArgs,
 
     /// Also compare with the outputs in this .npz or .safetensors file, which may leave some out
     #[arg(long, value_name = "FILE", help_heading = "Checking")]
@@ -46,18 +46,12 @@ fn parse_tolerance(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(is_sound).ok_or("expected a number, at least 0")
 }
 
-fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
-    let (output, input) = text.split_once('=').ok_or("expected OUTPUT=INPUT")?;
-    Ok((output.to_owned(), input.to_owned()))
-}
-
 pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
     let model = args.job.load_model()?;
     let expected = args.read_expected(&model)?;
     let job = args.job.open_with(model, |options| {
         // The interpreter must draw the same random numbers.
-        let options = options.paranoid(true).seed(args.job.inputs.seed.unwrap_or(0));
-        args.carry.iter().fold(options, |options, (output, input)| options.carry(output, input))
+        args.state.add_to(options.paranoid(true).seed(args.job.inputs.seed.unwrap_or(0)))
     })?;
     let (report, outputs) = busy("checking", || check(&job.session, &job.views()))?;
     let Report { passes, steps, elements, unbounded, ref sensitivities } = report;

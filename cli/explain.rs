@@ -2,8 +2,7 @@
 
 use std::io::Write;
 
-use graphc::internal::Explanation;
-
+use super::flags::StateArgs;
 use super::job::JobArgs;
 use super::{Outcome, log, print_json};
 
@@ -20,10 +19,13 @@ pub(super) struct Args {
 
     #[command(flatten)]
     job: JobArgs,
+
+    #[command(flatten)]
+    state: StateArgs,
 }
 
 pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
-    let job = args.job.open()?;
-    let report = log::busy("compiling", || Explanation::of(&job.session, &job.views()))?;
+    let job = args.job.open_with(args.job.load_model()?, |options| args.state.add_to(options))?;
+    let report = log::busy("compiling", || job.trial()?.explain())?;
     if args.json { print_json(out, &report) } else { Ok(write!(out, "{report}")?) }
 }

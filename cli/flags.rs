@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use graphc::internal::optional_passes;
-use graphc::{Isa, Limits, Options, Precision, Quantization, Topic};
+use graphc::{Isa, KvCache, Limits, Options, Precision, Quantization, Topic};
 use itertools::Itertools;
 use strum::VariantArray;
 
@@ -87,6 +87,31 @@ impl CompileArgs {
         let options = self.cache_limit.into_iter().fold(options, Options::cache_limit);
         self.force.iter().fold(options, |options, (topic, name)| options.force(*topic, name))
     }
+}
+
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "State")]
+pub(super) struct StateArgs {
+    /// Take one step of a state that carries this output to this input, as a decoder's KV cache is
+    #[arg(long, value_name = "OUTPUT=INPUT", value_parser = parse_pair)]
+    carry: Vec<(String, String)>,
+
+    /// How that state holds keys and values [default: exact]
+    #[arg(long, value_name = "FORMAT", requires = "carry")]
+    #[arg(value_parser = one_of(&[("exact", KvCache::Exact), ("f16", KvCache::F16)]))]
+    kv_cache: Option<KvCache>,
+}
+
+impl StateArgs {
+    pub fn add_to(&self, options: Options) -> Options {
+        let options = options.kv_cache(self.kv_cache.unwrap_or_default());
+        self.carry.iter().fold(options, |options, (output, input)| options.carry(output, input))
+    }
+}
+
+fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
+    let (output, input) = text.split_once('=').ok_or("expected OUTPUT=INPUT")?;
+    Ok((output.to_owned(), input.to_owned()))
 }
 
 fn one_of<T: Copy + Send + Sync>(

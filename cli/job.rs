@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use graphc::internal::Trial;
 use graphc::{Model, Options, Result, Session, Tensor, TensorView};
 
 use super::flags::{CompileArgs, LimitArgs};
@@ -37,11 +38,6 @@ impl JobArgs {
         output.map_or(Ok(()), |output| keep_apart(output, files_of(model).chain(others)))
     }
 
-    /// Loads the model and its inputs, and compiles nothing yet.
-    pub fn open(&self) -> Result<Job> {
-        self.open_with(self.load_model()?, |options| options)
-    }
-
     /// Opens a session on `model`, with options that `adjust` has seen.
     pub fn open_with(&self, model: Model, adjust: impl FnOnce(Options) -> Options) -> Result<Job> {
         let options = self.inputs.seed.into_iter().fold(self.compile.options(), Options::seed);
@@ -58,6 +54,10 @@ pub(super) struct Job {
 }
 
 impl Job {
+    pub fn trial(&self) -> Result<Trial<'_>> {
+        Trial::new(&self.session, &self.views())
+    }
+
     /// The inputs, as a session takes them.
     pub fn views(&self) -> Vec<(&str, TensorView<'_>)> {
         self.inputs.iter().map(|(name, tensor)| (name.as_str(), tensor.view())).collect()

@@ -7,6 +7,7 @@ use graphc::internal::ir_tensor;
 use graphc_ir::{DType, Name, Result, Tensor};
 use itertools::Itertools;
 
+use super::flags::StateArgs;
 use super::job::JobArgs;
 use super::{Outcome, files, log, table};
 
@@ -29,14 +30,19 @@ pub(super) struct Args {
 
     #[command(flatten)]
     job: JobArgs,
+
+    #[command(flatten)]
+    state: StateArgs,
 }
 
 pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
     args.output.as_deref().map(files::Format::of).transpose()?;
     let model = args.job.load_model()?;
     args.job.check_output(&model, args.output.as_deref())?;
-    let job = args.job.open_with(model, |options| options.interpret(args.interpret))?;
-    let compute = || log::busy("compiling and running", || job.session.run(&job.views()));
+    let job = args
+        .job
+        .open_with(model, |options| args.state.add_to(options.interpret(args.interpret)))?;
+    let compute = || log::busy("compiling and running", || job.trial()?.run(None));
     let outputs = tracing::debug_span!("run").in_scope(compute)?;
     if let Some(path) = &args.output {
         let tensors = outputs.iter().map(|(name, tensor)| (name, ir_tensor(tensor))).collect_vec();

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use graphc_ir::{Result, bail, error};
 use itertools::Itertools;
 
-use crate::{Options, Precision, Quantization};
+use crate::{KvCache, Options, Precision, Quantization};
 
 /// The release of ONNX Runtime whose interfaces graphc offers. Clients compare it with their own.
 pub const ONNX_RUNTIME_VERSION: &str = "1.31.0";
@@ -26,6 +26,7 @@ const OWN: &[(&str, Setter)] = &[
     ("cache_limit", |options, bytes| Ok(options.cache_limit(parsed(bytes, "a count of bytes")?))),
     ("heuristic", |options, path| Ok(options.heuristic_file(path))),
     ("isa", |options, name| Ok(options.isa(parsed(name, "an instruction set such as avx2")?))),
+    ("kv_cache", |options, name| Ok(options.kv_cache(one_of(name, &KV_CACHES)?))),
     ("last_only", |options, names| Ok(list(names).fold(options, Options::last_only))),
     ("open_dims", |options, names| Ok(list(names).fold(options, Options::open_dim))),
     ("padding_mask", |options, name| Ok(options.padding_mask(name))),
@@ -34,6 +35,7 @@ const OWN: &[(&str, Setter)] = &[
     ("seed", |options, seed| Ok(options.seed(parsed(seed, "a whole number")?))),
 ];
 
+const KV_CACHES: [(&str, KvCache); 2] = [("exact", KvCache::Exact), ("f16", KvCache::F16)];
 const PRECISIONS: [(&str, Precision); 2] = [("full", Precision::Full), ("bf16", Precision::Bf16)];
 const QUANTIZATIONS: [(&str, Quantization); 1] = [("w8a8", Quantization::W8A8)];
 

@@ -24,14 +24,16 @@ impl Session {
     ///
     /// The wording may change in any release.
     pub fn explain(&self, inputs: &[(&str, TensorView)]) -> Result<String> {
-        Ok(Explanation::of(self, inputs)?.to_string())
+        let mut report = Explanation::new(self);
+        self.watch(inputs, None, Some(&mut report)).map(|()| report.to_string())
     }
 }
 
 impl State {
     /// As [`Session::explain`], for the next run through this state.
     pub fn explain(&mut self, inputs: &[(&str, TensorView)]) -> Result<String> {
-        Ok(Explanation::through(self, inputs)?.to_string())
+        let mut report = Explanation::new(self.session());
+        self.watch(inputs, None, Some(&mut report)).map(|()| report.to_string())
     }
 }
 
@@ -121,19 +123,7 @@ fn as_map<S: Serializer>(pairs: &[(String, i64)], serializer: S) -> Result<S::Ok
 }
 
 impl Explanation {
-    /// Compiles what a run of `session` on these inputs would need.
-    pub fn of(session: &Session, inputs: &[(&str, TensorView)]) -> Result<Self> {
-        let mut report = Self::new(session);
-        session.watch(inputs, None, &mut report).map(|()| report)
-    }
-
-    /// Compiles what the next run through `state` would need.
-    pub fn through(state: &mut State, inputs: &[(&str, TensorView)]) -> Result<Self> {
-        let mut report = Self::new(state.session());
-        state.watch(inputs, Some(&mut report)).map(|()| report)
-    }
-
-    fn new(session: &Session) -> Self {
+    pub(crate) fn new(session: &Session) -> Self {
         let settings = &session.0.settings;
         let isa = settings.target.isa.to_string();
         Self { isa, threads: settings.threads, segments: Vec::new() }

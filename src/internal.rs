@@ -7,10 +7,11 @@ use graphc_passes::Settings;
 use graphc_runtime::Snapshot;
 
 pub use crate::config::{DATA_FOLDER_KEY, ONNX_RUNTIME_VERSION, configure};
-pub use crate::explain::{Explanation, fold};
+pub use crate::explain::fold;
 pub use crate::options::optional_passes;
 pub use crate::session::{Compiled, Watcher};
-use crate::{Model, Options, Outputs, Precision, Session, Tensor, TensorView, TensorViewMut};
+pub use crate::trial::Trial;
+use crate::{Model, Options, Outputs, Precision, Session, Tensor, TensorView};
 
 /// The interpreter's tensor as one that a session takes.
 pub fn tensor(tensor: graphc_ir::Tensor) -> Tensor {
@@ -68,17 +69,6 @@ pub fn settings(session: &Session) -> &Settings {
     &session.0.settings
 }
 
-/// As [`Session::run_into`], while `watcher` looks on. Without `outputs`, the last segment is shown
-/// but not run.
-pub fn watch(
-    session: &Session,
-    inputs: &[(&str, TensorView)],
-    outputs: Option<&mut [(&str, TensorViewMut)]>,
-    watcher: &mut dyn Watcher,
-) -> Result<()> {
-    session.watch(inputs, outputs, watcher)
-}
-
 impl Watcher for Judge<'_> {
     fn segment(&mut self, compiled: &Compiled, inputs: &[TensorView], sizes: &Sizes) -> Result<()> {
         let inputs = inputs.iter().map(TensorView::copied).collect::<Result<_>>()?;
@@ -95,30 +85,8 @@ impl Watcher for Judge<'_> {
 /// If the session carries tensors, it runs through a state that starts with those of `inputs`.
 pub fn check(session: &Session, inputs: &[(&str, TensorView)]) -> Result<(Report, Outputs)> {
     let mut judge = Judge::new(settings(session));
-    let outputs = match session.carried().next() {
-        None => session.run_watched(inputs, Some(&mut judge))?,
-        Some(_) => run_through_state(session, inputs, &mut judge)?,
-    };
+    let outputs = Trial::new(session, inputs)?.run(Some(&mut judge))?;
     Ok((judge.finish(outputs.iter().map(|(_, tensor)| &tensor.0))?, outputs))
-}
-
-/// One step of a state, with the carried outputs in their places among the others.
-fn run_through_state(
-    session: &Session,
-    inputs: &[(&str, TensorView)],
-    judge: &mut Judge,
-) -> Result<Outputs> {
-    let mut state = session.new_state();
-    let is_carried = |&(name, _): &(&str, _)| session.carried().any(|(_, input)| input == name);
-    let (carried, others): (Vec<_>, Vec<_>) = inputs.iter().copied().partition(is_carried);
-    carried.into_iter().try_for_each(|(name, tensor)| state.set(name, tensor))?;
-    let mut outputs = state.run_watched(&others, Some(judge))?;
-    for (output, input) in session.carried() {
-        outputs.0.extend(state.get(input)?.map(|tensor| (output.to_owned(), tensor)));
-    }
-    let ports = &session.0.model.0.ir.outputs;
-    outputs.0.sort_by_cached_key(|(name, _)| ports.iter().position(|port| port.name == *name));
-    Ok(outputs)
 }
 
 /// How far each of `outputs`, which `session` gave for `inputs`, is from what the model gives on
@@ -128,7 +96,8 @@ pub fn end_to_end(
     inputs: &[(&str, TensorView)],
     outputs: &Outputs,
 ) -> Result<Vec<Deviation>> {
-    let options = Options { quantization: None, ..session.0.options.clone() };
+    let options =
+        Options { quantization: None, kv_cache: Default::default(), ..session.0.options.clone() };
     let options = options.precision(Precision::Full).interpret(true).threads(1);
     let expected = Session::new(&session.0.model, &options)?.run(inputs)?;
     expected.iter().zip(outputs.iter()).map(|((_, a), (_, b))| deviation(&a.0, &b.0)).collect()

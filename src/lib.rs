@@ -32,13 +32,14 @@ mod model;
 mod options;
 mod session;
 mod tensor;
+mod trial;
 mod weights;
 
 pub use builder::{Builder, Quantized, Value, Window};
 pub use extent::Extent;
 pub use graphc_heuristics::{Answer, Heuristic, Question, Topic};
 pub use graphc_ir::{DType, Element, Error, ErrorKind, Limits, Result, cancellable};
-pub use graphc_passes::{Precision, Quantization};
+pub use graphc_passes::{KvCache, Precision, Quantization};
 pub use graphc_plan::machine::Isa;
 pub use half::{bf16, f16};
 pub use model::{Model, Port};

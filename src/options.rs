@@ -9,7 +9,7 @@ use graphc_heuristics::tuning::gemm::FREE_DECODING;
 use graphc_heuristics::tuning::sharing::DISK_BYTES;
 use graphc_heuristics::{Advisor, Forced, Heuristic, Learned, Topic};
 use graphc_ir::{Result, ensure, error};
-use graphc_passes::{LOWERING_SWITCHES, PASSES, Precision, Quantization, Settings};
+use graphc_passes::{KvCache, LOWERING_SWITCHES, PASSES, Precision, Quantization, Settings};
 use graphc_plan::machine::{Caches, Isa, NormStrategy, Routine, Target};
 use graphc_runtime::DiskCache;
 use itertools::Itertools;
@@ -65,6 +65,7 @@ pub struct Options {
     pub(crate) autotunes: bool,
     pub(crate) open_dims: BTreeSet<String>,
     pub(crate) carried: Vec<(String, String)>,
+    pub(crate) kv_cache: KvCache,
     pub(crate) padding_mask: Option<String>,
     pub(crate) last_only: Vec<String>,
     pub(crate) seed: Option<u64>,
@@ -155,6 +156,12 @@ impl Options {
     /// `carry("present.*", "past_key_values.*")`.
     pub fn carry(mut self, output: impl Into<String>, input: impl Into<String>) -> Self {
         self.carried.push((output.into(), input.into()));
+        self
+    }
+
+    /// Sets how a state holds the carried tensors that are attention's keys and values.
+    pub fn kv_cache(mut self, format: KvCache) -> Self {
+        self.kv_cache = format;
         self
     }
 
@@ -282,6 +289,7 @@ impl Options {
             },
             precision: self.precision,
             quantization: self.quantization,
+            kv_cache: self.kv_cache,
             skips_rows: self.padding_mask.is_some() || !self.last_only.is_empty(),
             disabled: self.disabled.clone(),
         })

@@ -18,9 +18,7 @@ mod trace;
 use std::collections::HashMap;
 
 use graphc_driver::{Artifact, Provenance};
-use graphc_ir::{
-    Graph, Name, Op, Result, Sizes, Span, Tensor, Type, Value, bail, ensure, interpret,
-};
+use graphc_ir::{Graph, Name, Result, Sizes, Tensor, Value, bail, ensure, interpret};
 use graphc_passes::{PASSES, Settings};
 use graphc_plan::{HostWork, Work};
 use graphc_runtime::{Executable, Snapshot};
@@ -109,8 +107,7 @@ impl<'a> Judge<'a> {
         Self { settings, trace: None, earlier, of_conditions, report }
     }
 
-    /// Judges the passes of a segment that is about to run. A KV cache among its inputs may have
-    /// spare capacity.
+    /// Judges the passes of a segment that is about to run.
     pub fn segment(
         &mut self,
         artifact: &Artifact,
@@ -119,9 +116,6 @@ impl<'a> Judge<'a> {
         sizes: &Sizes,
     ) -> Result<()> {
         let Provenance { imported, optimised: graph, .. } = &artifact.provenance;
-        let inputs =
-            artifact.inputs.iter().zip(inputs).map(|((_, ty), whole)| in_use(whole, ty, sizes));
-        let inputs = inputs.collect::<Result<Vec<_>>>()?;
         interpret::check_memory(imported, sizes)?;
         passes::judge(imported, PASSES, self.settings, (&inputs, sizes), &mut self.report)?;
 
@@ -188,15 +182,6 @@ fn judge_step(
     }
     report.steps += 1;
     Ok(())
-}
-
-/// The tensor of type `ty` at the start of `whole`, which may have capacity for it to grow.
-fn in_use(whole: Tensor, ty: &Type, sizes: &Sizes) -> Result<Tensor> {
-    let spans = Op::Slice(ty.shape.iter().map(Span::whole).collect());
-    if ty.shape_at(sizes).as_deref() == Some(whole.shape()) {
-        return Ok(whole);
-    }
-    interpret::evaluate(&spans, &[&whole], ty, sizes)
 }
 
 fn describe(graph: &Graph, value: Value) -> String {

@@ -226,6 +226,7 @@ impl Trace {
             | Op::Attention(_)
             | Op::QuantizedMatMul(_)
             | Op::RangeEnd(_)
+            | Op::Append
             | Op::RowScale(_)
             | Op::QuantizeRows(..) => bail!(Internal, "{} is exact or has a definition", op.name()),
         };

@@ -10,12 +10,13 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use graphc::Result;
-use graphc::internal::{settings, watch};
+use graphc::internal::settings;
 use serde::Serialize;
 
 use self::profile::Profile;
 use self::recorder::Recorder;
 use self::samples::Samples;
+use super::flags::StateArgs;
 use super::job::JobArgs;
 use super::log::busy;
 use super::{Outcome, files, print_json, table};
@@ -47,6 +48,9 @@ pub(super) struct Args {
 
     #[command(flatten)]
     job: JobArgs,
+
+    #[command(flatten)]
+    state: StateArgs,
 }
 
 pub(super) fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
@@ -77,22 +81,23 @@ fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
 pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
     let (model, load_ms) = timed(|| args.job.load_model())?;
     args.job.check_output(&model, args.trace.as_deref())?;
-    let job = args.job.open_with(model, |options| options)?;
-    let (session, inputs) = (&job.session, job.views());
-    let ((), prepare_ms) = busy("compiling", || timed(|| session.prepare(&inputs)))?;
-    let (outputs, first_run_ms) = busy("running", || timed(|| session.run(&inputs)))?;
+    let job = args.job.open_with(model, |options| args.state.add_to(options))?;
+    let (session, mut trial) = (&job.session, job.trial()?);
+    let ((), prepare_ms) = busy("compiling", || timed(|| trial.run_into(None, None)))?;
+    let (outputs, first_run_ms) = busy("running", || timed(|| trial.run(None)))?;
 
     let mut tensors = outputs.into_vec();
+    tensors.retain(|(name, _)| session.carried().all(|(carried, _)| carried != name));
     let outputs = tensors.iter_mut().map(|(name, tensor)| Ok((name.as_str(), tensor.view_mut()?)));
     let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
     let samples = busy("timing", || {
-        let mut run = || session.run_into(&inputs, &mut outputs);
+        let mut run = || trial.run_into(Some(&mut outputs), None);
         Samples::collect((args.seconds / 10).min(LONGEST_WARM_UP), &mut run)?;
         Samples::collect(args.seconds, run)
     })?;
 
     let mut recorder = Recorder::new();
-    let mut record = || watch(session, &inputs, Some(&mut outputs), recorder.next_run());
+    let mut record = || trial.run_into(Some(&mut outputs), Some(recorder.next_run()));
     if args.profile {
         busy("timing each step", || Samples::collect(args.seconds, &mut record))?;
     }

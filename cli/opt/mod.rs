@@ -8,7 +8,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use clap::builder::PossibleValuesParser;
-use graphc::internal::{Compiled, Watcher, settings, watch};
+use graphc::internal::{Compiled, Watcher, settings};
 use graphc::{Model, TensorView};
 use graphc_codegen::{Listing, listing};
 use graphc_driver::{Level, compile};
@@ -91,7 +91,7 @@ pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
     let model = args.job.load_model()?;
     let job = args.job.open_with(model.clone(), |options| options.interpret(true))?;
     let mut graphs = Graphs::default();
-    log::busy("specialising", || watch(&job.session, &job.views(), None, &mut graphs))?;
+    log::busy("specialising", || job.trial()?.run_into(None, Some(&mut graphs)))?;
     let (segments, settings) = (graphs.0.len(), settings(&job.session));
     let mut folder = args.dump.as_deref().map(DumpFolder::create).transpose()?;
     for (number, graph) in (1..).zip(graphs.0) {

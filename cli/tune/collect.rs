@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use graphc::internal::{Compiled, Watcher, settings_for, watch};
+use graphc::internal::{Compiled, Trial, Watcher, settings_for};
 use graphc::{Isa, Model, Options, Session, TensorView};
 use graphc_heuristics::{Question, Sample, TimingsWriter, Topic};
 use graphc_ir::{Result, Sizes, ensure};
@@ -78,7 +78,7 @@ pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
         let mut compile = || {
             let inputs = args.inputs.tensors(&model)?;
             let views = inputs.iter().map(|(name, x)| (name.as_str(), x.view())).collect_vec();
-            watch(&Session::new(&model, &options)?, &views, None, &mut asked)
+            Trial::new(&Session::new(&model, &options)?, &views)?.run_into(None, Some(&mut asked))
         };
         compile().map_err(|error| error.within(path.display()))?;
     }

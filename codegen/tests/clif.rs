@@ -12,7 +12,7 @@ fn clif(source: &str) -> String {
     let context = &mut Context::new(&settings);
     let graph = text::parse(source, None, Limits::default()).unwrap();
     let graph = optimise(graph, PASSES, context, |_, _| Ok(())).unwrap();
-    let clif = listing(&lower(&graph, &[], context).unwrap(), Listing::Clif).unwrap();
+    let clif = listing(&lower(&graph, context).unwrap(), Listing::Clif).unwrap();
     let conventions = [" system_v", " apple_aarch64", " windows_fastcall"];
     conventions.iter().fold(clif, |clif, convention| clif.replace(convention, ""))
 }

@@ -72,15 +72,14 @@ pub fn compile<'a>(
     goal: impl Into<Goal<'a>>,
 ) -> Result<Artifact> {
     let (Goal { level, state, mut observer }, mut context) = (goal.into(), Context::new(settings));
+    context.state = state.to_vec();
     let passes = if let Level::Passes(count) = level { &PASSES[..count] } else { PASSES };
     let observe =
         |pass: &Pass, graph: &Graph| observer.as_mut().map_or(Ok(()), |show| show(pass, graph));
     let optimised = graphc_passes::optimise(imported.clone(), passes, &mut context, observe)?;
 
-    let lower = || {
-        tracing::debug_span!("lower")
-            .in_scope(|| graphc_lower::lower(&optimised, state, &mut context))
-    };
+    let lower =
+        || tracing::debug_span!("lower").in_scope(|| graphc_lower::lower(&optimised, &mut context));
     let plan = (level >= Level::Plan).then(lower).transpose()?;
     let generate =
         |plan| tracing::debug_span!("codegen").in_scope(|| graphc_codegen::generate(plan));

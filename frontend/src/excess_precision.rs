@@ -83,7 +83,7 @@ impl Widener<'_> {
         let dtype = node.ty.dtype;
         let is_rounded = |x: &Value| !self.unrounded.contains(x);
         let stays_narrow = match node.op {
-            Op::Map(Function::Bitcast, _) | Op::Control(_) | Op::Result(..) => true,
+            Op::Map(Function::Bitcast, _) | Op::Append | Op::Control(_) | Op::Result(..) => true,
             Op::Concat { .. } | Op::Scatter { combine: None } if self.returned.contains(&value) => {
                 is_rounded(&node.operands[0])
             }

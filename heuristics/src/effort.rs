@@ -39,7 +39,7 @@ fn in_vectors(call: &KernelCall) -> i64 {
         Pack { .. } | Widen { .. } | Gemm(_) => PACK,
         Norm { .. } | Row(RowFunction::Rotary) => 40,
         Row(RowFunction::Softmax | RowFunction::LogSoftmax) => 64,
-        AttentionWeights | AddQuantized { .. } | QuantizeRows | PackRows(_) => 64,
+        AttentionWeights | MergeAttention | AddQuantized { .. } | QuantizeRows | PackRows(_) => 64,
         Window { .. } => match call.scalars {
             Scalars::Window { taps, .. } => 8 * i64::from(taps),
             _ => unreachable!("a window has taps"),

@@ -16,6 +16,10 @@ pub mod gemm {
     /// KC is a multiple of this, so that each block of f32 activations starts on a cache line.
     pub const KC_MULTIPLE: usize = 16;
 
+    /// The rows of a KV cache's page, about. A page is a work item while decoding, and a branch of a
+    /// state copies the last one.
+    pub const PAGE_TOKENS: usize = 256;
+
     /// From this many rows, widening a panel once beats widening it in every microkernel call.
     pub const WIDEN_FROM_ROWS: usize = 24;
 

@@ -109,6 +109,14 @@ pub(crate) fn infer(op: &Op, operands: &[&Type], extents: &mut Extents) -> Resul
             Type { dtype: DType::I64, shape: Shape::new() }
         }
         (Op::Result(_, ty), [_]) => ty.clone(),
+        (Op::Append, [cache, rows]) => {
+            let fits = (cache.rank(), rows.rank()) == (4, 4)
+                && [0, 1, 3].iter().all(|&axis| cache.shape[axis] == rows.shape[axis])
+                && matches!(cache.dtype, DType::F32 | DType::F16 | DType::BF16)
+                && matches!(rows.dtype, DType::F32 | DType::F16);
+            ensure!(fits, Invalid, "the rows do not fit the cache");
+            with_extent(cache, 2, &cache.shape[2] + &rows.shape[2])
+        }
         (Op::Attention(attributes), [q, k, v, rest @ ..]) if rest.len() <= 2 => {
             attention(attributes, [q, k, v], rest, extents)?
         }

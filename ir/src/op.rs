@@ -109,6 +109,10 @@ pub enum Op {
     /// The `Min` or `Max` of all elements, with rank 0, as an end of a dynamic quantisation's range.
     /// Unlike a `Reduce`, it may leave out rows that the user says nobody reads.
     RangeEnd(Reduction),
+    /// `(cache [B, G, T, D], rows [B, G, S, D]) → [B, G, T + S, D]`: a KV cache with more rows, which
+    /// are cast to its type. The cache is held in the rows' type, f32 or f16. If that is f16 and
+    /// the cache's is not, an infinite row is an error.
+    Append,
     /// The scale of each row along the last axis, which is reduced to extent 1.
     RowScale(RowQuantization),
     /// Each row divided by its `RowScale`, as this 8-bit type.
@@ -300,6 +304,7 @@ impl Op {
                 | Row(_)
                 | Attention(_)
                 | RangeEnd(_)
+                | Append
                 | RowScale(_)
                 | QuantizeRows(..)
                 | QuantizedMatMul(_)
@@ -325,7 +330,13 @@ impl Op {
         use Op::*;
         matches!(
             self,
-            Gather { .. } | Scatter { .. } | RoiAlign(_) | Bind(_) | Control(_) | Result(..)
+            Gather { .. }
+                | Scatter { .. }
+                | Append
+                | RoiAlign(_)
+                | Bind(_)
+                | Control(_)
+                | Result(..)
         )
     }
 
@@ -372,6 +383,7 @@ impl Op {
             | Self::Norm(_)
             | Self::Row(_)
             | Self::RangeEnd(_)
+            | Self::Append
             | Self::RowScale(_)
             | Self::QuantizeRows(..) => Vec::new(),
         };
@@ -431,6 +443,7 @@ impl Op {
             Self::Norm(Norm { centered: true, .. }) => "layer_norm",
             Self::Norm(Norm { centered: false, .. }) => "rms_norm",
             Self::Attention(_) => "attention",
+            Self::Append => "append",
             Self::RowScale(_) => "row_scale",
             Self::QuantizeRows(..) => "quantize_rows",
         };

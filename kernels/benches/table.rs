@@ -130,6 +130,10 @@ fn block_arguments(routine: Routine, buffers: &mut Allocations) -> BlockArgs {
             let inputs = vec![block(F32), Block::ABSENT, shared(block(F32)), shared(block(F32))];
             (inputs, vec![block(F32)], vec![epsilon])
         }
+        Routine::MergeAttention => {
+            let (y, parts) = (block(F32), buffers.block(F32, rows, 4 * (columns + 2)));
+            (vec![parts, buffers.extents(&[columns, 4])], vec![y], vec![])
+        }
         Routine::LiveKeys => (vec![block(F32)], vec![block(I64)], vec![]),
         Routine::Row(_) => (vec![block(F32), block(F32), block(F32)], vec![block(F32)], vec![]),
         Routine::QuantizeRows => {

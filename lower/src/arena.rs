@@ -42,7 +42,7 @@ pub(crate) fn allocate(
     let mut plan = Plan {
         inputs: ports(graph.inputs()),
         outputs: ports(graph.outputs()),
-        appends: buffers.appends,
+        in_place: buffers.in_place,
         extents: buffers.extents,
         buffers: used,
         weights,

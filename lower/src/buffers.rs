@@ -1,14 +1,14 @@
 //! The buffers of a plan that is being made.
 
 use graphc_ir::{DType, Dim, Extents};
-use graphc_plan::{Append, Buffer, BufferId, Storage, View, Weight};
+use graphc_plan::{Buffer, BufferId, InPlace, Storage, View, Weight};
 use rustc_hash::FxHashMap;
 
 #[derive(Default)]
 pub(crate) struct Buffers {
-    /// The graph's extents, and the capacities of the appends.
+    /// The graph's extents, and the capacities of the outputs that grow.
     pub extents: Extents,
-    pub appends: Vec<Append>,
+    pub in_place: Vec<InPlace>,
     pub list: Vec<Buffer>,
     pub weights: Vec<Weight>,
     of_weights: FxHashMap<Weight, BufferId>,

@@ -4,10 +4,11 @@
 //! *destination*, so that it is computed there. A destination is a hint: whoever wanted the value
 //! there copies it if its producer declined.
 
-use graphc_ir::{Dim, Graph, Op, Span, Symbol, Value};
-use graphc_passes::inverse;
+use graphc_ir::{DType, Dim, Graph, Op, Span, Symbol, Type, Value};
+use graphc_passes::kv_cache::side;
 use graphc_passes::matching::Patch;
-use graphc_plan::{Append, Storage, View};
+use graphc_passes::{GemmSelector, inverse};
+use graphc_plan::{InPlace, Storage, Update, View};
 use rustc_hash::FxHashMap;
 
 use crate::buffers::Buffers;
@@ -20,14 +21,14 @@ pub(crate) struct Placement {
     pub destinations: FxHashMap<Value, View>,
 }
 
-pub(crate) fn place(graph: &Graph, state: &[(usize, usize)]) -> Placement {
+pub(crate) fn place(graph: &Graph, state: &[(usize, usize)], formats: &GemmSelector) -> Placement {
     let mut placement = Placement {
         buffers: Buffers::new(graph.extents().clone()),
         inputs: FxHashMap::default(),
         outputs: Vec::new(),
         destinations: FxHashMap::default(),
     };
-    placement.add_ports(graph, state);
+    placement.add_ports(graph, state, formats);
     for value in graph.computed_values().rev() {
         for (operand, destination) in placement.wishes(graph, value) {
             placement.destinations.entry(operand).or_insert(destination);
@@ -37,44 +38,61 @@ pub(crate) fn place(graph: &Graph, state: &[(usize, usize)]) -> Placement {
 }
 
 impl Placement {
-    fn add_ports(&mut self, graph: &Graph, state: &[(usize, usize)]) {
+    fn add_ports(&mut self, graph: &Graph, state: &[(usize, usize)], formats: &GemmSelector) {
         for (position, &(_, input)) in graph.inputs().iter().enumerate() {
             let ty = &graph[input].ty;
             self.inputs
                 .insert(input, self.buffers.add(Storage::Input(position), ty.dtype, &ty.shape));
         }
-        // Outputs are laid out only after the run if one has a size that only the run can tell.
-        let mut dims = graph.outputs().iter().flat_map(|&(_, value)| graph.shape(value));
-        let state = if dims.any(|dim| graph.extents().is_run_time(dim)) { &[] } else { state };
         for (output, &(_, value)) in graph.outputs().iter().enumerate() {
-            let node = &graph[value];
-            let grows = |&&(input, to): &&(usize, usize)| {
-                to == output && node.operands.first() == Some(&graph.inputs()[input].1)
-            };
-            let view = match (&node.op, state.iter().find(grows)) {
-                (&Op::Concat { axis }, Some(&(input, _))) => {
-                    self.append(graph, input, output, axis)
-                }
-                _ => self.buffers.add(Storage::Output(output), node.ty.dtype, &node.ty.shape),
-            };
+            let pair = state.iter().find(|&&(_, own)| own == output);
+            let view = pair.and_then(|&(input, _)| self.in_place(graph, [input, output], formats));
+            let Type { dtype, shape } = &graph[value].ty;
+            let view =
+                view.unwrap_or_else(|| self.buffers.add(Storage::Output(output), *dtype, shape));
             self.destinations.entry(value).or_insert_with(|| view.clone());
             self.outputs.push(view);
         }
     }
 
-    /// Places a KV cache: an output with spare capacity along `axis`, that starts with an input.
-    fn append(&mut self, graph: &Graph, input: usize, output: usize, axis: usize) -> View {
+    /// Places an output of the state in the memory of its input, if it can be computed there.
+    fn in_place(
+        &mut self,
+        graph: &Graph,
+        [input, output]: [usize; 2],
+        formats: &GemmSelector,
+    ) -> Option<View> {
         let (old, new) = (graph.inputs()[input].1, graph.outputs()[output].1);
-        let mut shape = graph.shape(new).to_vec();
-        let length = shape[axis].clone();
-        let capacity = Symbol::from(format!("capacity for {length}"));
-        let hint = self.buffers.extents.hint(&length);
-        shape[axis] = self.buffers.extents.declare(capacity.clone(), hint);
-        self.buffers.appends.push(Append { input, output, axis, capacity });
-
-        let whole = self.buffers.add(Storage::Output(output), graph[new].ty.dtype, &shape);
-        self.inputs.insert(old, whole.sliced_along(axis, Span::whole(&graph.shape(old)[axis])));
-        whole.sliced_along(axis, Span::whole(&length))
+        let (node, storage) = (&graph[new], Storage::Output(output));
+        let Type { dtype, mut shape } = node.ty.clone();
+        let (update, view) = match node.op {
+            Op::Append => {
+                let side = side(graph, new).expect("`kv-cache` has seen to that");
+                let (_, format) = formats.for_cache(side, graph[node.operands[1]].ty.dtype);
+                let entries = shape[2].div_floor(format.tokens as i64) + 1;
+                (Update::Paged(format), self.buffers.add(storage, DType::U64, &[entries]))
+            }
+            Op::Concat { axis } if node.operands[0] == old => {
+                let length = shape[axis].clone();
+                let capacity = Symbol::from(format!("capacity for {length}"));
+                let hint = self.buffers.extents.hint(&length);
+                shape[axis] = self.buffers.extents.declare(capacity.clone(), hint);
+                let whole = self.buffers.add(storage, dtype, &shape);
+                self.inputs
+                    .insert(old, whole.sliced_along(axis, Span::whole(&graph.shape(old)[axis])));
+                (Update::Grown { axis, capacity }, whole.sliced_along(axis, Span::whole(&length)))
+            }
+            _ => {
+                let scatter = scatter_between(graph, old, new)?;
+                let whole = self.buffers.add(storage, dtype, &shape);
+                self.inputs.insert(old, whole.clone());
+                self.destinations
+                    .insert(scatter, View::dense(whole.buffer, dtype, graph.shape(scatter)));
+                (Update::Scattered, whole)
+            }
+        };
+        self.buffers.in_place.push(InPlace { input, output, update });
+        Some(view)
     }
 
     /// Where `value` would like its operands to be computed.
@@ -114,6 +132,24 @@ impl Placement {
         let new = || self.buffers.allocate(graph[value].ty.dtype, graph.shape(value));
         self.destinations.entry(value).or_insert_with(new).clone()
     }
+}
+
+/// The scatter that makes `new` of `old`, but for reshapes, if nothing else reads `old`.
+fn scatter_between(graph: &Graph, old: Value, new: Value) -> Option<Value> {
+    let unreshaped =
+        |x: Value| if let Op::Reshape(_) = graph[x].op { graph[x].operands[0] } else { x };
+    let scatter = unreshaped(new);
+    let (Op::Scatter { .. }, &[rows, indices, updates]) =
+        (&graph[scatter].op, &graph[scatter].operands[..])
+    else {
+        return None;
+    };
+    let is_it = unreshaped(rows) == old
+        && graph[old].ty == graph[new].ty
+        && (rows == old || graph.sole_user(old) == Some(rows))
+        && graph.sole_user(rows) == Some(scatter)
+        && ![indices, updates].contains(&rows);
+    is_it.then_some(scatter)
 }
 
 /// Each operand of a concat or pad that is copied whole, with its place in the result.

@@ -25,8 +25,7 @@ fn plan() -> Plan {
     let settings = Settings::new(Target::new(kernels, Caches::default()));
     let mut context = Context::new(&settings);
     let graph = text::parse(source, None, Limits::default()).unwrap();
-    lower(&optimise(graph, PASSES, &mut context, |_, _| Ok(())).unwrap(), &[], &mut context)
-        .unwrap()
+    lower(&optimise(graph, PASSES, &mut context, |_, _| Ok(())).unwrap(), &mut context).unwrap()
 }
 
 #[track_caller]

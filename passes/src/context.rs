@@ -28,6 +28,17 @@ pub enum Quantization {
     A8,
 }
 
+/// How a state holds the keys and values that attention reads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KvCache {
+    /// As the model computes them.
+    #[default]
+    Exact,
+    /// Rounded to f16. A run fails if one is beyond its range.
+    F16,
+}
+
 /// What the user asked of the compiler.
 #[derive(Clone)]
 #[allow(missing_docs)]
@@ -36,6 +47,7 @@ pub struct Settings {
     pub threads: usize,
     pub precision: Precision,
     pub quantization: Option<Quantization>,
+    pub kv_cache: KvCache,
     /// Whether the user has said which rows are read, so that a dynamic quantisation takes its
     /// range over those that are computed.
     pub skips_rows: bool,
@@ -52,6 +64,7 @@ impl Settings {
             threads: 1,
             precision: Precision::Full,
             quantization: None,
+            kv_cache: KvCache::Exact,
             skips_rows: false,
             disabled: BTreeSet::new(),
             advisor: Advisor::default(),
@@ -60,7 +73,9 @@ impl Settings {
 
     /// Whether the user has given up some accuracy.
     pub fn is_lossy(&self) -> bool {
-        self.quantization.is_some() || self.precision != Precision::Full
+        self.quantization.is_some()
+            || self.precision != Precision::Full
+            || self.kv_cache != KvCache::Exact
     }
 
     /// Whether the pass of this name is switched on.
@@ -86,16 +101,27 @@ pub enum Note {
 pub struct Context<'a> {
     pub settings: &'a Settings,
     pub notes: Vec<Note>,
+    /// Pairs the position of an input with that of the output which will be its next value.
+    pub state: Vec<(usize, usize)>,
+    /// Whether `kv-cache` has put the caches of that state in pages.
+    pub(crate) has_pages: bool,
     /// Whether the graph is a body whose results may reach a comparison.
     pub(crate) are_outputs_compared: bool,
     /// Whether it is the body of a loop or a branch.
-    pub(crate) is_in_body: bool,
+    pub is_in_body: bool,
 }
 
 impl<'a> Context<'a> {
     /// A context with an empty report.
     pub fn new(settings: &'a Settings) -> Self {
-        Self { settings, notes: Vec::new(), are_outputs_compared: false, is_in_body: false }
+        Self {
+            settings,
+            notes: Vec::new(),
+            state: Vec::new(),
+            has_pages: false,
+            are_outputs_compared: false,
+            is_in_body: false,
+        }
     }
 
     /// Has a question about the node of this label answered, and returns the chosen candidate's position.

@@ -2,10 +2,13 @@
 //!
 //! Passes ask it what to prepare for, and lowering asks again once the graph is legal.
 
-use graphc_heuristics::tuning::gemm::{WIDEN_FROM_ROWS, streams_weights};
+use graphc_heuristics::tuning::gemm::{PAGE_TOKENS, WIDEN_FROM_ROWS, streams_weights};
 use graphc_ir::{DType, Dim, Function, Graph, Op, Result, Value};
 use graphc_plan::Widening;
-use graphc_plan::machine::{Encoding, Groups, Kernel, Microkernel, Routine, ScaleType, ZeroType};
+use graphc_plan::machine::{
+    Encoding, Groups, Kernel, Microkernel, Packing, Routine, ScaleType, ZeroType,
+};
+use graphc_plan::{PageFormat, Side};
 use itertools::Itertools;
 
 use crate::matching::{is_byte, number};
@@ -75,6 +78,14 @@ impl<'a> GemmSelector<'a> {
         };
         let bf16 = self.bf16_on_request().filter(has_whole_steps);
         bf16.unwrap_or_else(|| self.best(DType::F32, Encoding::F32)[0])
+    }
+
+    /// The microkernel that reads a KV cache of this type, and the pages that it reads.
+    pub fn for_cache(&self, side: Side, dtype: DType) -> (Kernel, PageFormat) {
+        let encoding = if dtype == DType::F16 { Encoding::F16 } else { Encoding::F32 };
+        let kernel = self.best(DType::F32, encoding)[0];
+        let Packing { nr, lanes, .. } = kernel.gemm().packing;
+        (kernel, PageFormat { side, dtype, nr, lanes, tokens: PAGE_TOKENS.next_multiple_of(nr) })
     }
 
     /// Whether bytes are widened to 16 bits to be multiplied, so that 16-bit weights cost no more.

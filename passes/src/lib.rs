@@ -11,6 +11,7 @@ mod demand;
 mod fold;
 mod fold_scales;
 mod gemm_format;
+pub mod kv_cache;
 pub mod layout;
 mod legalise;
 mod loops;
@@ -28,7 +29,7 @@ mod split_taps;
 mod views;
 mod winograd;
 
-pub use context::{Context, Note, Precision, Quantization, Settings};
+pub use context::{Context, KvCache, Note, Precision, Quantization, Settings};
 pub use demand::Reads;
 pub use gemm_format::{GemmFormat, GemmSelector};
 pub use pipeline::{

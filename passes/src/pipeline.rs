@@ -114,6 +114,7 @@ pub const PASSES: &[Pass] = &[
     ),
     Pass::optional("pad-mm", crate::pad_mm::run, "pads matmuls to whole tiles and good strides"),
     Pass::optional("precision", crate::precision::run, "rounds the operands of GEMMs, on request"),
+    Pass::optional("kv-cache", crate::kv_cache::run, "keeps a state's keys and values in pages"),
     Pass {
         is_required: true,
         ..Pass::optional("legalise", crate::legalise::run, "suits each op to the target's kernels")

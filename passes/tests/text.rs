@@ -110,7 +110,7 @@ fn expectation(before: &Graph, after: &Graph, notes: &[Note]) -> Result<String> 
 /// The same for lowering: the plan, less the sizes of blocks, which are a matter of tuning.
 fn plan_expectation(graph: &Graph, settings: &Settings) -> Result<String> {
     let mut context = Context::new(settings);
-    let printed = lower(graph, &[], &mut context)?.to_string();
+    let printed = lower(graph, &mut context)?.to_string();
     let lines = printed.lines().filter(|line| !line.is_empty() && !line.starts_with("  in "));
     let plan = lines.map(|line| format!("#   {line}\n")).join("");
     Ok(format!("{MARKER}\n{plan}{}", refusals(&context.notes)))

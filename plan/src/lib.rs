@@ -7,6 +7,7 @@ pub mod machine;
 mod nest;
 mod overwrite;
 mod print;
+mod state;
 mod types;
 mod verify;
 mod view;
@@ -20,6 +21,7 @@ pub use nest::{
     AttentionKernels, AttentionLoop, Epilogue, GemmLoop, HostWork, Nest, Operand, RowLoop,
     Widening, Work,
 };
+pub use state::{InPlace, PageFormat, Side, Update};
 pub use verify::Access;
 pub use view::{Axis, View, coalesce};
 pub use weight::{Matrices, Packed, Weight};
@@ -91,27 +93,14 @@ pub struct Step {
     pub label: Option<Arc<str>>,
 }
 
-/// An output that is an input with more elements along one axis, in the same memory, as a KV cache
-/// is.
-///
-/// That memory is the output's. It is dense but for the axis, which is allocated to `capacity`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub struct Append {
-    pub input: usize,
-    pub output: usize,
-    pub axis: usize,
-    pub capacity: Symbol,
-}
-
 /// A graph, lowered for one target.
 #[derive(Clone, Debug)]
 #[allow(missing_docs)]
 pub struct Plan {
     pub inputs: Vec<(String, Type)>,
     pub outputs: Vec<(String, Type)>,
-    pub appends: Vec<Append>,
-    /// The graph's extents, and the capacities of the appends.
+    pub in_place: Vec<InPlace>,
+    /// The graph's extents, and the capacities of the outputs that grow.
     pub extents: Extents,
     pub buffers: Vec<Buffer>,
     /// In the order of their first use.
@@ -129,6 +118,14 @@ impl Plan {
             Work::Host(HostWork::Control(control)) => &self.controls[*control].binds,
             _ => &[],
         }
+    }
+
+    /// The pages of the output at this position, if it is a KV cache.
+    pub fn pages(&self, output: usize) -> Option<&PageFormat> {
+        self.in_place.iter().find_map(|own| match &own.update {
+            Update::Paged(format) if own.output == output => Some(format),
+            _ => None,
+        })
     }
 
     /// The plan of each body, in order.

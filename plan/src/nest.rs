@@ -5,7 +5,7 @@
 use graphc_ir::{Attention, DType, Dim, Op, Real, Symbol, Type};
 
 use crate::machine::{Groups, Kernel};
-use crate::{Axis, Place, Program};
+use crate::{Axis, PageFormat, Place, Program};
 
 /// Memory that a nest reads or writes, relative to an address that the step supplies.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -171,6 +171,10 @@ impl GemmLoop {
 pub struct AttentionKernels {
     pub microkernel: Kernel,
     pub pack: Kernel,
+    /// The pages of the keys and of the values, if those are a KV cache.
+    pub pages: Option<[PageFormat; 2]>,
+    /// For narrow pages.
+    pub widening: Option<Widening>,
     /// A cast to bf16 and a copy, for a microkernel that takes bf16.
     pub narrow: Option<(Kernel, Kernel)>,
     pub softmax: Kernel,
@@ -180,7 +184,8 @@ pub struct AttentionKernels {
 /// Attention. A work item is a block of queries, for all the heads that share a key head.
 ///
 /// Every operand has the axes `[batch, key heads, heads of each, rows, columns]`. Those after the
-/// four named here make the mask, but for the spans.
+/// four named here make the mask, but for the spans. The keys and values of a KV cache are the
+/// tables of their pages, which their windows cover.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub struct AttentionLoop {
@@ -188,6 +193,9 @@ pub struct AttentionLoop {
     pub block_rows: usize,
     /// Whether a block's rows are the heads of a single query.
     pub are_rows_heads: bool,
+    /// Whether each page of keys is a work item too. The result then has the pages as its third
+    /// axis, and is what [`MergeAttention`](crate::machine::Routine::MergeAttention) takes.
+    pub is_split: bool,
     /// The operand with the spans of a ragged attention. Its rows are the mask's positions.
     pub spans: Option<usize>,
     pub kernels: AttentionKernels,
@@ -228,6 +236,11 @@ pub enum Work {
 pub enum HostWork {
     /// Has the interpreter apply an op to operands of these types.
     Interpret(Op, Vec<Type>),
+    /// Writes rows to the pages of the output at this position, whose table is the result.
+    Append(usize),
+    /// Notes in the journal of the output at this position the rows that these indices name. The
+    /// result is that output, as it still is.
+    Journal(usize),
     /// Defines a run-time symbol.
     Bind(Symbol),
     /// Runs the loop or branch at this position in the plan's table.
@@ -253,7 +266,14 @@ impl Nest {
             Work::Attention(attention) => {
                 let queries = &self.operands[attention.spans.unwrap_or(AttentionLoop::QUERIES)];
                 let extent = |axis: usize| queries.axes[axis].extent.clone();
-                vec![extent(0), extent(1), extent(3).div_ceil(attention.block_rows as i64)]
+                let blocks = extent(3).div_ceil(attention.block_rows as i64);
+                let pages = &self.operands[AttentionLoop::RESULT].axes[2].extent;
+                vec![
+                    extent(0),
+                    extent(1),
+                    blocks,
+                    if attention.is_split { pages.clone() } else { Dim::ONE },
+                ]
             }
             Work::Iota(_) | Work::Host(_) => Vec::new(),
         }
@@ -284,7 +304,9 @@ impl Nest {
             }
             Work::Attention(attention) => {
                 let own = &attention.kernels;
-                kernels.extend([own.microkernel, own.pack, own.softmax]);
+                kernels.extend([own.microkernel, own.softmax]);
+                kernels.extend(own.pages.is_none().then_some(own.pack));
+                kernels.extend(own.widening.iter().flat_map(|it| [it.kernel, it.microkernel]));
                 kernels.extend(own.narrow.iter().flat_map(|&(cast, copy)| [cast, copy]));
                 kernels.extend(attention.is_masked().then_some(own.live_keys));
             }

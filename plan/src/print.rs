@@ -6,8 +6,8 @@ use graphc_ir::{Causal, List, Name};
 use itertools::Itertools;
 
 use crate::{
-    AttentionLoop, Axis, Epilogue, GemmLoop, HostWork, KernelCall, Nest, Place, Plan, Storage,
-    Weight, Work,
+    AttentionLoop, Axis, Epilogue, GemmLoop, HostWork, KernelCall, Nest, PageFormat, Place, Plan,
+    Storage, Weight, Work,
 };
 
 impl Display for Axis {
@@ -100,6 +100,8 @@ impl Nest {
             }
             Work::Iota(first) => format!("iota from {first}"),
             Work::Host(HostWork::Interpret(op, _)) => format!("interpret {}", op.name()),
+            Work::Host(HostWork::Append(_)) => "append".to_owned(),
+            Work::Host(HostWork::Journal(_)) => "journal".to_owned(),
             Work::Host(HostWork::Bind(symbol)) => format!("bind {}", Name(symbol)),
             Work::Host(HostWork::Control(control)) => format!("run c{control}"),
             Work::Host(HostWork::Result { control, position }) => {
@@ -166,6 +168,9 @@ impl Display for Plan {
                     if let Some(Causal { offset, window, .. }) = &attention.attributes.causal {
                         write!(f, ", causal from {offset}")?;
                         window.iter().try_for_each(|keys| write!(f, " over {keys} keys"))?;
+                    }
+                    if let Some([PageFormat { tokens, dtype, .. }, _]) = attention.kernels.pages {
+                        write!(f, ", on pages of {tokens} keys in {dtype}")?;
                     }
                     attention.spans.iter().try_for_each(|x| write!(f, ", ragged by x{x}"))?;
                     writeln!(f)?;

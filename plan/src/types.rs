@@ -7,8 +7,7 @@ use graphc_ir::{Flow, Result, Type, bail, ensure};
 
 use crate::machine::{Argument, Contents, EpilogueOp, Formal, Routine};
 use crate::{
-    AttentionLoop, GemmLoop, HostWork, KernelCall, Nest, Packed, Place, Plan, Step, Storage,
-    Weight, Work,
+    Address, GemmLoop, HostWork, KernelCall, Nest, Packed, Place, Plan, Step, Storage, Weight, Work,
 };
 
 fn check_arguments(signature: &[Formal], mut given: BTreeMap<Argument, Contents>) -> Result<()> {
@@ -48,6 +47,7 @@ impl Plan {
             };
             let stored = match self.buffers[at.buffer].storage {
                 Storage::Input(position) => self.inputs[position].1.dtype,
+                Storage::Output(position) if self.pages(position).is_some() => DType::U64,
                 Storage::Output(position) => self.outputs[position].1.dtype,
                 Storage::Weight(id) => match &self.weights[id] {
                     Weight::Plain(recipe) => recipe.ty().dtype,
@@ -68,6 +68,12 @@ impl Plan {
         step.nest.check_types()
     }
 
+    /// Whether the last operand of `step` is the output at this position.
+    fn is_written_by(&self, step: &Step, output: usize) -> bool {
+        let is_it = |at: &Address| self.buffers[at.buffer].storage == Storage::Output(output);
+        step.addresses.last().is_some_and(|at| is_it(at) && at.offset == 0)
+    }
+
     fn check_control_types(&self, step: &Step) -> Result<()> {
         let Work::Host(work) = &step.nest.work else { return Ok(()) };
         let types =
@@ -77,6 +83,18 @@ impl Plan {
         let (types, integer) = (Vec::from_iter(types), Type { dtype: I64, shape: Vec::new() });
         let fits = match *work {
             HostWork::Interpret(..) => true,
+            HostWork::Append(output) => self.pages(output).is_some_and(|format| {
+                let cache = &self.outputs[output].1.shape;
+                let fits = |rows: &Type| {
+                    (rows.dtype, rows.rank()) == (format.dtype, 4)
+                        && [0, 1, 3].iter().all(|&axis| rows.shape[axis] == cache[axis])
+                };
+                matches!(&types[..], [rows, _] if fits(rows)) && self.is_written_by(step, output)
+            }),
+            HostWork::Journal(output) => {
+                matches!(&types[..], [indices, _] if (indices.dtype, indices.rank()) == (I64, 1))
+                    && self.is_written_by(step, output)
+            }
             HostWork::Bind(_) => types == [integer.clone(), integer],
             HostWork::Control(position) => self.controls.get(position).is_some_and(|control| {
                 let [first, operands @ .., value] = &types[..] else { return false };
@@ -105,12 +123,15 @@ impl Nest {
             Work::Rows(_) => {}
             Work::Gemm(gemm) => self.check_microkernel(gemm)?,
             Work::Attention(attention) => {
-                let places = (0..=AttentionLoop::RESULT).map(Place::Operand).chain(attention.mask);
-                places.into_iter().try_for_each(|place| self.expect(place, F32))?;
+                let cached = if attention.kernels.pages.is_some() { DType::U64 } else { F32 };
+                let operands = (0..).map(Place::Operand).zip([F32, cached, cached, F32]);
+                let mut places = operands.chain(attention.mask.zip(Some(F32)));
+                places.try_for_each(|(place, dtype)| self.expect(place, dtype))?;
                 attention.spans.iter().try_for_each(|&x| self.expect(Place::Operand(x), I64))?;
             }
             Work::Iota(_) => self.expect(Place::Operand(0), I64)?,
             Work::Host(HostWork::Bind(_) | HostWork::Control(_) | HostWork::Result { .. }) => {}
+            Work::Host(HostWork::Append(_) | HostWork::Journal(_)) => {}
             Work::Host(HostWork::Interpret(_, types)) => {
                 let mut pairs = (0..).map(Place::Operand).zip(types);
                 pairs.try_for_each(|(place, ty)| self.expect(place, ty.dtype))?;

@@ -38,6 +38,7 @@ class Settings:
     open_dims: list[str]
     seed: int | None = None
     entries: tuple[tuple[str, str], ...] = ()
+    kv_cache: str = "exact"
     padding_mask: str | None = None
     last_only: tuple[str, ...] = ()
 
@@ -57,6 +58,9 @@ class Picker:
         self.listed = list(listed)
         self._positions = {name: at for at, name in enumerate(dict.fromkeys(self.listed))}
         self._all = [self._positions[name] for name in self.listed]
+
+    def all(self, outputs: Arrays) -> Arrays:
+        return [outputs[position] for position in self._all]
 
     def run(
         self,
@@ -95,6 +99,7 @@ class InferenceSession(Session):
     * ``heuristic`` is a file that ``graphc tune train`` wrote;
     * ``carry`` maps outputs to the inputs that a :class:`State` feeds them to, as in
       ``{"present.*": "past_key_values.*"}``;
+    * ``kv_cache="f16"`` halves the keys and values that a state holds;
     * ``padding_mask`` names an input: outputs are not read where it is 0, and are zeros there;
     * ``last_only`` names outputs that are to hold only their last position;
     * ``open_dims`` names dimensions whose sizes will change, which saves a compilation;
@@ -115,6 +120,7 @@ class InferenceSession(Session):
         quantize: Literal["w8a8", "a8"] | None = None,
         heuristic: str | os.PathLike[str] | None = None,
         carry: Mapping[str, str] | None = None,
+        kv_cache: Literal["exact", "f16"] = "exact",
         padding_mask: str | None = None,
         last_only: Sequence[str] = (),
         open_dims: Sequence[str] = (),
@@ -143,6 +149,7 @@ class InferenceSession(Session):
             quantize=quantize,
             heuristic=None if heuristic is None else os.path.abspath(heuristic),
             carry=dict(carry or {}),
+            kv_cache=kv_cache,
             padding_mask=padding_mask,
             last_only=(last_only,) if isinstance(last_only, str) else tuple(last_only),
             open_dims=[open_dims] if isinstance(open_dims, str) else list(open_dims),
@@ -189,6 +196,24 @@ class InferenceSession(Session):
         return self._graphc.picker.run(run, output_names, input_feed)
 
     _graphc_run = run
+
+    def run_batch(
+        self, steps: Iterable[tuple[State, Feed]], run_options: RunOptions | None = None
+    ) -> list[Arrays]:
+        """Run each of several states on its feed, and read the weights only once for them all.
+
+        Each gets the very outputs that :meth:`State.run` would give it. If one raises, all are
+        left as they were.
+        """
+        ticket, pairs = next(_tickets), list(steps)
+        try:
+            natives = [(state._state, dict(feed)) for state, feed in pairs]
+            results = self._graphc.native.run_batch(ticket, stops(run_options), natives)
+            return [state._picker.all(own) for (state, _), own in zip(pairs, results, strict=True)]
+        except BaseException:
+            for state, _ in pairs:
+                state._state.undo(ticket)
+            raise
 
     def explain(self, input_feed: Feed | None = None) -> str:
         """Say what is fused, chosen and refused for these inputs, in words that may change.
@@ -243,6 +268,12 @@ class State:
     def explain(self, input_feed: Feed) -> str:
         """As :meth:`InferenceSession.explain`, for the next run. That then compiles nothing."""
         return self._state.explain(stops(None), dict(input_feed))
+
+    def truncate(self, length: int) -> None:
+        """Go back to the first ``length`` positions."""
+        if length < 0:
+            raise InputError(f"length is {length}")
+        self._state.truncate(length)
 
     def reset(self) -> None:
         """Forget every tensor."""

@@ -5,13 +5,16 @@ mod cancel;
 mod fork;
 mod reports;
 mod session;
+mod state;
 
 #[pyo3::pymodule]
 mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::session::{Model, Session, State};
+    use crate::session::{Model, Session};
+    #[pymodule_export]
+    use crate::state::State;
 
     #[pymodule_init]
     fn init(module: &Bound<PyModule>) -> PyResult<()> {

@@ -1,8 +1,7 @@
-//! Models, sessions and states.
+//! Models and sessions.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use graphc::internal::configure;
 use graphc::{Extent, Options, Outputs, Port, Precision, Quantization, TensorView};
@@ -15,6 +14,7 @@ use crate::arrays::{Input, to_array};
 use crate::cancel::{Stops, stoppable};
 use crate::fork::detached;
 use crate::reports::{InputError, exception};
+use crate::state::{State, run_batch};
 
 /// A port's name, type and shape.
 type Declared = (String, Option<String>, Option<Vec<Py<PyAny>>>);
@@ -100,6 +100,7 @@ struct Keywords {
     quantize: Option<String>,
     heuristic: Option<PathBuf>,
     carry: BTreeMap<String, String>,
+    kv_cache: String,
     padding_mask: Option<String>,
     last_only: Vec<String>,
     open_dims: Vec<String>,
@@ -128,6 +129,7 @@ impl Keywords {
             Some("a8") => options.quantize(Quantization::A8),
             Some(other) => return Err(refusal("quantize", other, "\"w8a8\" or \"a8\"")),
         };
+        options = configure(options, "graphc.kv_cache", &self.kv_cache).map_err(exception)?;
         for (key, value) in &self.entries {
             options = configure(options, key, value).map_err(exception)?;
         }
@@ -140,30 +142,43 @@ impl Keywords {
     }
 }
 
-/// Does `work` on the arrays of `feed`, without the GIL. `convert` is as for [`Input::new`].
-/// An input that is `None` is left out.
-fn with_inputs<T: Send>(
-    feed: &Bound<PyDict>,
+/// The arrays of `feed`. `convert` is as for [`Input::new`]. An input that is `None` is left out.
+pub fn inputs_of<'py>(
+    feed: &Bound<'py, PyDict>,
     convert: &Py<PyAny>,
-    stops: &Stops,
-    work: impl Sync + Fn(&[(&str, TensorView)]) -> graphc::Result<T>,
-) -> PyResult<T> {
+) -> PyResult<Vec<(PyBackedStr, Input<'py>)>> {
     let mut inputs = Vec::with_capacity(feed.len());
     for (name, value) in feed.iter().filter(|(_, value)| !value.is_none()) {
         let name: PyBackedStr = name.extract()?;
         let input = Input::new(&name, value, convert.bind(feed.py()))?;
         inputs.push((name, input));
     }
-    let views = inputs.iter().map(|(name, input)| Ok((&**name, input.view()?)));
-    let views = views.collect::<PyResult<Vec<_>>>()?;
+    Ok(inputs)
+}
+
+pub fn views_of<'a>(
+    inputs: &'a [(PyBackedStr, Input)],
+) -> PyResult<Vec<(&'a str, TensorView<'a>)>> {
+    inputs.iter().map(|(name, input)| Ok((&**name, input.view()?))).collect()
+}
+
+/// Does `work` on the arrays of `feed`, without the GIL.
+pub fn with_inputs<T: Send>(
+    feed: &Bound<PyDict>,
+    convert: &Py<PyAny>,
+    stops: &Stops,
+    work: impl Sync + Fn(&[(&str, TensorView)]) -> graphc::Result<T>,
+) -> PyResult<T> {
+    let inputs = inputs_of(feed, convert)?;
+    let views = views_of(&inputs)?;
     stoppable(feed.py(), stops, || work(&views))
 }
 
-fn borrowed(names: &[PyBackedStr]) -> Vec<&str> {
+pub fn borrowed(names: &[PyBackedStr]) -> Vec<&str> {
     names.iter().map(|name| &**name).collect()
 }
 
-fn to_arrays(py: Python, outputs: Outputs) -> PyResult<Bound<PyList>> {
+pub fn to_arrays(py: Python, outputs: Outputs) -> PyResult<Bound<PyList>> {
     let arrays = outputs.into_vec().into_iter().map(|(_, tensor)| to_array(py, tensor));
     PyList::new(py, arrays.collect::<PyResult<Vec<_>>>()?)
 }
@@ -196,6 +211,16 @@ impl Session {
         to_arrays(feed.py(), outputs?)
     }
 
+    fn run_batch<'py>(
+        &self,
+        py: Python<'py>,
+        ticket: u64,
+        stops: Stops,
+        steps: Vec<(Bound<'py, State>, Bound<'py, PyDict>)>,
+    ) -> PyResult<Vec<Bound<'py, PyList>>> {
+        run_batch(&self.session, (ticket, stops), steps, py)
+    }
+
     fn explain(&self, stops: Stops, feed: &Bound<PyDict>) -> PyResult<String> {
         with_inputs(feed, &self.convert, &stops, |inputs| self.session.explain(inputs))
     }
@@ -210,81 +235,5 @@ impl Session {
 
     fn new_state(&self, py: Python) -> State {
         State::new(self.session.new_state(), self.convert.clone_ref(py))
-    }
-}
-
-#[pyclass(frozen, module = "graphc._native")]
-pub struct State {
-    /// With the ticket of its last run. Locked only without the GIL, so neither waits for the other.
-    state: Mutex<(graphc::State, Option<u64>)>,
-    convert: Py<PyAny>,
-}
-
-impl State {
-    fn new(state: graphc::State, convert: Py<PyAny>) -> Self {
-        Self { state: Mutex::new((state, None)), convert }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, (graphc::State, Option<u64>)> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-#[pymethods]
-impl State {
-    fn run<'py>(
-        &self,
-        ticket: u64,
-        stops: Stops,
-        names: Option<Vec<PyBackedStr>>,
-        feed: &Bound<'py, PyDict>,
-    ) -> PyResult<Bound<'py, PyList>> {
-        let outputs = with_inputs(feed, &self.convert, &stops, |inputs| {
-            let (state, last) = &mut *self.lock();
-            *last = Some(ticket);
-            match &names {
-                Some(names) => state.run_only(&borrowed(names), inputs),
-                None => state.run(inputs),
-            }
-        });
-        to_arrays(feed.py(), outputs?)
-    }
-
-    fn explain(&self, stops: Stops, feed: &Bound<PyDict>) -> PyResult<String> {
-        with_inputs(feed, &self.convert, &stops, |inputs| self.lock().0.explain(inputs))
-    }
-
-    /// Takes back the run with this ticket, if it took place and was the last.
-    fn undo(&self, py: Python, ticket: u64) -> PyResult<()> {
-        detached(py, || {
-            let (state, last) = &mut *self.lock();
-            if *last == Some(ticket) {
-                state.undo();
-            }
-            Ok(())
-        })
-    }
-
-    fn reset(&self, py: Python) -> PyResult<()> {
-        detached(py, || {
-            self.lock().0.reset();
-            Ok(())
-        })
-    }
-
-    fn get<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Option<Bound<'py, PyAny>>> {
-        detached(py, || self.lock().0.get(name))?.map(|tensor| to_array(py, tensor)).transpose()
-    }
-
-    fn set(&self, name: &str, value: Bound<PyAny>) -> PyResult<()> {
-        let py = value.py();
-        let input = Input::new(name, value, self.convert.bind(py))?;
-        let view = input.view()?;
-        detached(py, || self.lock().0.set(name, view))
-    }
-
-    fn copy(&self, py: Python) -> PyResult<Self> {
-        let state = detached(py, || Ok(self.lock().0.clone()))?;
-        Ok(Self::new(state, self.convert.clone_ref(py)))
     }
 }

@@ -2,8 +2,8 @@
 
 use graphc_ir::Sizes;
 
-use crate::Memory;
 use crate::control::Activation;
+use crate::{Journal, Memory};
 
 /// An arena, scratch memory and tables. Any executable can use it. It grows as calls need, so later
 /// ones allocate nothing, and shrinks only when it is [trimmed](Self::trim).
@@ -14,6 +14,8 @@ pub struct Workspace {
     /// Every thread's scratch memory, `scratch_bytes` apart.
     pub(crate) scratch: Memory,
     pub(crate) scratch_bytes: usize,
+    /// Where that is during the current step.
+    pub(crate) scratch_address: usize,
     /// The [late slots](crate::layout::Layout::late_slots), and the bytes that each has been asked for.
     pub(crate) late: Vec<(Memory, usize)>,
     /// The bytes that the run needs so far, which the memory limit applies to.
@@ -32,6 +34,8 @@ pub struct Workspace {
     pub(crate) buffers: Vec<usize>,
     /// The address of each operand of the current step.
     pub(crate) addresses: Vec<usize>,
+    /// For each output, what the last run has [overwritten](graphc_plan::Update::Scattered) in it.
+    pub journals: Vec<Journal>,
     /// One for each loop and branch.
     pub(crate) activations: Vec<Activation>,
 }

@@ -39,8 +39,7 @@ impl Builder {
                     *mask = compute(graph, of(*mask).select(0.0, f64::from(f32::MIN)))?;
                 }
             }
-            let attention =
-                Attention { scale: scale.into(), mask_replaces: false, zero_nan: false };
+            let attention = Attention::new(scale);
             graph.add_unified(Op::Attention(attention), &operands)
         })?;
         Ok(self.value(node))

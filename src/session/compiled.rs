@@ -7,7 +7,7 @@ use graphc_driver::{Artifact, Goal, Host, Level, compile};
 use graphc_frontend::{Bindings, Earlier, GraphBreak, Segment, Speculation};
 use graphc_ir::{Dim, Error, ErrorKind, Guard, Result, Sizes, Symbol, Tensor, ensure, error};
 use graphc_passes::Reads;
-use graphc_plan::{Append, Storage};
+use graphc_plan::{Storage, Update};
 use graphc_runtime::{Executable, Sharing};
 
 use super::SessionInner;
@@ -199,10 +199,11 @@ impl Compiled {
         self.inputs.binary_search(&position).ok()
     }
 
-    /// How the model's input `position` grows in place, if it does.
-    pub(super) fn append(&self, position: usize) -> Option<&Append> {
+    /// How the model's input `position` is updated in place, if it is.
+    pub(super) fn update(&self, position: usize) -> Option<&Update> {
         let position = self.position_of(position)?;
-        self.executable.as_ref()?.plan().appends.iter().find(|append| append.input == position)
+        let in_place = &self.executable.as_ref()?.plan().in_place;
+        Some(&in_place.iter().find(|own| own.input == position)?.update)
     }
 
     /// Whether it may look at the model's input `position`.

@@ -131,10 +131,9 @@ impl Session {
         &self,
         inputs: &[(&str, TensorView)],
         outputs: Option<&mut [(&str, TensorViewMut)]>,
-        watcher: &mut dyn Watcher,
+        watcher: Option<&mut dyn Watcher>,
     ) -> Result<()> {
-        SessionCall { session: &self.0, inputs, state: None }
-            .run(outputs.map(Sink::Given), Some(watcher))
+        SessionCall { session: &self.0, inputs, state: None }.run(outputs.map(Sink::Given), watcher)
     }
 
     /// Compiles what a run on these inputs would need, so that the run itself need not.

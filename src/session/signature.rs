@@ -6,8 +6,8 @@ use graphc_frontend::{Port, Presence, solve_extent};
 use graphc_ir::{DType, Dim, List, Result, Shape, Sizes, Symbol, bail, ensure};
 use itertools::Itertools;
 
-use crate::Options;
 use crate::model::Loaded;
+use crate::{KvCache, Options};
 
 /// The value of a symbol that the current call has not bound.
 pub(super) const UNBOUND: i64 = -1;
@@ -155,6 +155,8 @@ impl Signature {
         let is_one_to_one = state_pairs.iter().map(|pair| pair.0).all_unique()
             && state_pairs.iter().map(|pair| pair.1).all_unique();
         ensure!(is_one_to_one, Input, "an input or output is carried twice");
+        let has_effect = options.kv_cache == KvCache::Exact || !state_pairs.is_empty();
+        ensure!(has_effect, Input, "kv_cache is for the tensors of a state, and none is carried");
 
         let padding_mask = options.padding_mask.as_ref().map(|name| input_names.position(name));
         let padding_mask = padding_mask.transpose()?;
@@ -286,6 +288,19 @@ impl Signature {
                 "input {name:?} has the size {own} along axis {axis}, where {shared} is {other}"
             ))
         })
+    }
+
+    /// The one axis of a state tensor that may grow, going by its declaration: one that is not the
+    /// first, and whose name no input outside the state has.
+    pub fn growing_axis(&self, position: usize) -> Option<usize> {
+        let is_state = |other: usize| self.state_pairs.iter().any(|&(input, _)| input == other);
+        let is_given = |dim: &Dim| {
+            (self.inputs.iter().zip(0..))
+                .any(|(other, at)| !is_state(at) && other.dims.contains(dim))
+        };
+        let dims = self.declared(position).ok()?.1;
+        let own = dims.iter().positions(|dim| dim.as_constant().is_none() && !is_given(dim));
+        own.filter(|&axis| axis > 0 || dims.len() == 1).exactly_one().ok()
     }
 
     /// The type and shape of a state tensor that starts as zeros.

@@ -15,6 +15,10 @@ pub fn decompose(b: &mut Builder, op: &Op, operands: &[Value]) -> Result<Value> 
         Op::Norm(attributes) => LastAxis.norm(b, attributes, x),
         Op::Row(function) => function.define(b, &LastAxis, operands),
         Op::Attention(ref attributes) => attention::define(b, attributes, operands),
+        Op::Append => {
+            let rows = b.cast(operands[1], b.dtype(x))?;
+            b.concat(&[x, rows], 2)
+        }
         Op::RangeEnd(reduction) => {
             let end = b.reduce(reduction, x, &Vec::from_iter(0..=last))?;
             b.reshape(end, &[])

@@ -206,6 +206,10 @@ pub fn evaluate(op: &Op, operands: &[&Tensor], ty: &Type, sizes: &Sizes) -> Resu
         &Op::Scatter { combine } => {
             movement::scatter(combine, operands[0], operands[1], operands[2])
         }
+        Op::Append => {
+            check_cached(operands[1].bytes(), operands[1].dtype(), ty.dtype)?;
+            composite(op, operands)
+        }
         Op::Suppress => reduce::suppress(operands[0], operands[1]),
         &Op::NonMaxSuppression { centered, .. } => {
             boxes::non_max_suppression(centered, operands, shape)
@@ -220,6 +224,20 @@ pub fn evaluate(op: &Op, operands: &[&Tensor], ty: &Type, sizes: &Sizes) -> Resu
         | Op::QuantizeRows(..)
         | Op::QuantizedMatMul(_) => composite(&op.at(sizes), operands),
     }
+}
+
+/// Fails if `rows`, which a cache of type `wanted` is to hold as `held`, have overflowed that.
+pub fn check_cached(rows: &[u8], held: DType, wanted: DType) -> Result<()> {
+    let is_infinite = |bits: &[u8; 2]| half::f16::from_ne_bytes(*bits).is_infinite();
+    let may_overflow = held == DType::F16 && wanted != held;
+    // Without a branch in it, the loop is vectorised.
+    let has_overflowed = || rows.as_chunks().0.iter().fold(false, |any, x| any | is_infinite(x));
+    crate::ensure!(
+        !(may_overflow && has_overflowed()),
+        Input,
+        "a key or value is beyond the range of f16, so this model needs an exact KV cache"
+    );
+    Ok(())
 }
 
 fn composite(op: &Op, operands: &[&Tensor]) -> Result<Tensor> {

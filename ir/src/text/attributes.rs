@@ -136,6 +136,7 @@ impl<'a, 'g> Attributes<'a, 'g> {
                     zero_nan: self.flag("zero_nan")?,
                     causal: self.causal()?,
                 }),
+                "append" => Op::Append,
                 "row_scale" => Op::RowScale(self.row_quantization()?),
                 "quantize_rows" => Op::QuantizeRows(self.row_quantization()?, self.dtype()?),
                 _ => Op::Row(name.parse().map_err(|_| self.op_name.expected("the name of an op"))?),
@@ -348,7 +349,7 @@ impl Printed {
             Op::Control(control) => self.control(control),
             Op::Result(position, _) => self.put("position", position),
             Op::Input(..) | Op::Constant(_) | Op::Map(..) | Op::MatMul => {}
-            Op::Scatter { .. } | Op::Suppress | Op::Row(_) | Op::RangeEnd(_) => {}
+            Op::Scatter { .. } | Op::Suppress | Op::Row(_) | Op::RangeEnd(_) | Op::Append => {}
         }
     }
 

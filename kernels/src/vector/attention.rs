@@ -68,7 +68,7 @@ unsafe fn fill_unseen(arguments: &BlockArgs, row: usize, seen: Range<usize>, sca
 /// `AttentionWeights`.
 #[inline(always)]
 pub unsafe fn attention_weights<S: Simd>(s: S, arguments: &BlockArgs) {
-    let ([weights, factors, ..], columns) = (arguments.outputs, arguments.columns);
+    let ([weights, factors, sums, ..], columns) = (arguments.outputs, arguments.columns);
     let (scale, zero_nan) = (arguments.float(0), arguments.parameters[2] != 0);
     // Such a scale keeps the scores' order and overflows none, so it can join the exponent's rate.
     let defers_scale = !arguments.inputs[1].is_present() && (1e-6..=1.0).contains(&scale);
@@ -92,15 +92,21 @@ pub unsafe fn attention_weights<S: Simd>(s: S, arguments: &BlockArgs) {
             }
             for (row, &(max, start, end)) in batch.zip(&found) {
                 let scores = weights.row::<f32>(row);
-                let live = scores.add(start);
+                let (live, max) =
+                    (scores.add(start), if sums.is_present() { max.max(f32::MIN) } else { max });
                 let sum = exponentiate(s, (live, live), end - start, max, rate);
                 for unseen in [0..start, end..columns] {
                     for_vectors!(S, (column, count) in unseen.start..unseen.end => {
                         s.store(scores.add(column), count, s.zero());
                     });
                 }
-                *factors.row(row) =
-                    if sum > 0.0 { 1.0 / sum } else { void(scores, columns, zero_nan) };
+                if sums.is_present() {
+                    *sums.row(row) = [if defers_scale { max * scale } else { max }, sum];
+                } else if sum > 0.0 {
+                    *factors.row(row) = 1.0 / sum;
+                } else {
+                    *factors.row(row) = void(scores, columns, zero_nan);
+                }
             }
         }
     }
@@ -115,6 +121,39 @@ unsafe fn void(weights: *mut f32, columns: usize, zero_nan: bool) -> f32 {
         unsafe { *weights.add(column) = if is_cleared { 0.0 } else { f32::NAN } };
     }
     if is_cleared { 1.0 } else { f32::NAN }
+}
+
+/// `MergeAttention`.
+#[inline(always)]
+pub unsafe fn merge_attention<S: Simd>(s: S, arguments: &BlockArgs) {
+    let ([x, extents, ..], columns) = (arguments.inputs, arguments.columns);
+    // SAFETY: by the contract, there are two extents, and each row has this many parts.
+    unsafe {
+        let [_, count] = *extents.row::<[usize; 2]>(0);
+        for row in 0..arguments.rows {
+            let y = arguments.outputs[0].row::<f32>(row);
+            let parts = (0..count).map(|part| x.row::<f32>(row).add(part * (columns + 2)));
+            let max = parts.clone().fold(f32::MIN, |max, part| max.max(*part.add(columns)));
+            for_vectors!(S, (column, count) in 0..columns => s.store(y.add(column), count, s.zero()));
+            let mut sum = s.zero();
+            for part in parts {
+                let weight = s.decay(s.splat(*part.add(columns) - max), LOG2_E);
+                sum = s.mul_add(weight, s.splat(*part.add(columns + 1)), sum);
+                for_vectors!(S, (column, count) in 0..columns => {
+                    let (term, y) = (s.load(part.add(column), count), y.add(column));
+                    s.store(y, count, s.mul_add(weight, term, s.load(y, count)));
+                });
+            }
+            if s.bits(s.less(s.zero(), sum)) & 1 == 0 {
+                let is_cleared = arguments.parameters[2] != 0 || count == 0;
+                void(y, columns, is_cleared);
+                continue;
+            }
+            for_vectors!(S, (column, count) in 0..columns => {
+                s.store(y.add(column), count, s.div(s.load(y.add(column), count), sum));
+            });
+        }
+    }
 }
 
 /// `LiveKeys`.

@@ -50,6 +50,7 @@ macro_rules! block_rows {
             Row(RowFunction::Softmax) => $crate::vector::softmax::softmax;
             Row(RowFunction::LogSoftmax) => $crate::vector::softmax::log_softmax;
             AttentionWeights => $crate::vector::attention::attention_weights;
+            MergeAttention => $crate::vector::attention::merge_attention;
             LiveKeys => $crate::vector::attention::live_keys;
             Row(RowFunction::Rotary) => $crate::vector::rotary::rotary;
             Fft { dtype: F32 } => $crate::vector::fft::singles;

@@ -56,7 +56,8 @@ fn caches_grow_by_level() {
 #[test]
 fn the_reference_accepts_everything() {
     use Routine::*;
-    let mut routines = vec![Lookup, QuantizeRows, AttentionWeights, LiveKeys, NonMaxSuppression];
+    let mut routines =
+        vec![Lookup, QuantizeRows, AttentionWeights, MergeAttention, LiveKeys, NonMaxSuppression];
     for dtype in [DType::F32, DType::F64] {
         routines.extend([Fft { dtype }, RoiAlign { dtype }]);
     }

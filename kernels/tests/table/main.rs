@@ -83,6 +83,7 @@ tests! {
     roi_alignments: RoiAlign { .. } => boxes::roi_align;
     row_functions: Row(_) => rows::row_function;
     row_quantizations: QuantizeRows => rows::quantize;
+    merged_attention: MergeAttention => rows::merge_attention;
     live_keys: LiveKeys => rows::live_keys;
     layer_and_rms_norms: Norm { .. } => norms::norm;
     attention_weights: AttentionWeights => norms::softmax;

@@ -205,6 +205,32 @@ pub fn live_keys(subject: Tested) {
     }
 }
 
+pub fn merge_attention(subject: Tested) {
+    for (columns, parts, zero_nan) in iproduct!(WIDTHS, 0..4, [false, true]) {
+        // No part of the last row has a live key.
+        let (rows, stride) = (3, columns + 2);
+        let x = Matrix::new(F32, (rows, parts * stride)).with_floats(|row, column| {
+            match (row + 1 == rows, (column % stride).checked_sub(columns)) {
+                (true, Some(0)) => f32::MIN.into(),
+                (true, _) => 0.0,
+                (false, Some(1)) => 1.0 + fastrand::f64(),
+                (false, _) => fastrand::f64() * 8.0 - 4.0,
+            }
+        });
+        let (y, extents) = (Matrix::new(F32, (rows, columns)), extents(&[columns, parts]));
+        subject.call(y.shape, &[x.block, extents.block], &[y.block], &[0, 0, zero_nan.into(), 0]);
+        for (row, column) in y.positions() {
+            let at = |part: usize, column: usize| x.float(row, part * stride + column);
+            let total =
+                |column| (0..parts).map(|it| at(it, columns).exp() * at(it, column)).sum::<f64>();
+            let quotient = total(column) / total(columns + 1);
+            let expected =
+                if quotient.is_nan() && (zero_nan || parts == 0) { 0.0 } else { quotient };
+            assert!(is_close(y.float(row, column), expected, 1e-5), "{row}, {column}");
+        }
+    }
+}
+
 /// The band of an attention kernel, or none.
 pub struct Band(Option<Matrix>);
 

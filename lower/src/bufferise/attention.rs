@@ -1,7 +1,9 @@
 //! The operands of attention.
 
-use graphc_ir::{Dim, Value};
-use graphc_plan::{AttentionKernels, AttentionLoop, Axis, View};
+use graphc_ir::{Attention, DType, Dim, Op, Value};
+use graphc_passes::kv_cache::uncast;
+use graphc_plan::machine::{Argument, Routine, Scalars};
+use graphc_plan::{AttentionKernels, AttentionLoop, Axis, Place, View};
 
 use super::{Bufferiser, Loops, StepBuilder};
 use crate::select::Instruction;
@@ -22,11 +24,17 @@ impl Bufferiser<'_> {
             unreachable!("attention has four axes")
         };
         step.read(&self.view_that(operands[0], View::has_adjacent_columns));
-        step.read(&self.view(operands[1]));
-        step.read(&self.view(operands[2]));
+        for &operand in &operands[1..3] {
+            if kernels.pages.is_some() {
+                let table = self.view(uncast(graph, operand));
+                let axes = graph.shape(operand).iter().map(|extent| Axis::new(extent, 0));
+                step.read_window(&table.with_axes(axes.collect()), table.axes.clone());
+            } else {
+                step.read(&self.view(operand));
+            }
+        }
         let result = self.destination(node, View::has_adjacent_columns);
         step.write(&result);
-        step.results.push((node, result));
 
         let scores = match operands[..] {
             [.., _, _, _, mask, spans] => {
@@ -57,10 +65,71 @@ impl Bufferiser<'_> {
                 operand.axes.swap(2, 3);
             }
         }
-        self.push(
-            node,
-            step,
-            Loops::Attention { node, are_rows_heads, spans, kernels: kernels.into() },
+        // A single query is too little work for threads, unless they share out its keys.
+        let pages = kernels.pages.filter(|_| are_rows_heads);
+        let pages = pages.map(|[format, _]| keys.div_ceil(format.tokens as i64));
+        let merge = pages.map(|pages| self.split(node, &mut step, &result, pages));
+        let (is_split, kernels) = (merge.is_some(), Box::new(kernels));
+        let loops = Loops::Attention { node, are_rows_heads, is_split, spans, kernels };
+        match merge {
+            Some(mut merge) => {
+                merge.results.push((node, result));
+                self.push(node, step, loops);
+                self.push(node, merge, Loops::Rows { whole: true, keeps_columns: true });
+            }
+            None => {
+                step.results.push((node, result));
+                self.push(node, step, loops);
+            }
+        }
+    }
+
+    /// Has `step` leave a part for each page, and returns the step that makes `result` of those.
+    fn split(
+        &mut self,
+        node: Value,
+        step: &mut StepBuilder,
+        result: &View,
+        pages: Dim,
+    ) -> StepBuilder {
+        let extents = Vec::from_iter(
+            step.operands[AttentionLoop::RESULT].axes.iter().map(|axis| axis.extent.clone()),
         );
+        let [batch, groups, _, each, width] = &extents[..] else {
+            unreachable!("it has five axes")
+        };
+        let shape = [batch.clone(), groups.clone(), each.clone(), pages, width + 2];
+        let parts = self.buffers.allocate(DType::F32, &shape);
+        step.write(&parts.transposed(&[0, 1, 3, 2, 4]));
+        step.operands.swap_remove(AttentionLoop::RESULT);
+        step.addresses.swap_remove(AttentionLoop::RESULT);
+
+        let (mut merge, mut axes) = (StepBuilder::default(), parts.axes.clone());
+        let window = vec![axes.remove(3)];
+        axes.splice(
+            1..,
+            [
+                Axis::new(groups * each, axes[2].stride.clone()),
+                Axis::new(1, 0),
+                Axis::new(width, 1),
+            ],
+        );
+        let (x, y) = (merge.read_window(&parts.with_axes(axes), window), merge.write(result));
+        let Op::Attention(Attention { scale, mask_replaces, zero_nan, .. }) = self.graph[node].op
+        else {
+            unreachable!("it is attention")
+        };
+        let scalars = Scalars::Attention { scale, mask_replaces, zero_nan, fill: 0.0.into() };
+        let places = [
+            (Argument::X, Place::Operand(x)),
+            (Argument::Extents, Place::Extents(x)),
+            (Argument::Y, Place::Operand(y)),
+        ];
+        merge.call(
+            Instruction { scalars, ..Instruction::bare(Routine::MergeAttention) },
+            places,
+            None,
+        );
+        merge
     }
 }

@@ -2,7 +2,7 @@
 
 use graphc_ir::{Dim, Op, Reduction, Span, Value};
 use graphc_plan::machine::{Argument, Routine};
-use graphc_plan::{Axis, HostWork, Indexed, Place, View};
+use graphc_plan::{Axis, HostWork, InPlace, Indexed, Place, Storage, Update, View};
 
 use super::{Bufferiser, Loops, StepBuilder};
 use crate::fuse::Standalone;
@@ -14,6 +14,8 @@ impl Bufferiser<'_> {
         let first_step = self.steps.len();
         match kind {
             Standalone::Concat => _ = self.join(value),
+            // Its pages are no view, and so it has no result to show.
+            Standalone::Append => return self.append(value),
             Standalone::Pad => self.pad(value),
             Standalone::Scatter { combine } => self.scatter(value, combine),
             Standalone::TopK { descending } => self.top_k(value, descending),
@@ -70,7 +72,16 @@ impl Bufferiser<'_> {
         let node = &self.graph[value];
         let (x, indices) = (self.view(node.operands[0]), self.view(node.operands[1]));
         let result = self.destination(value, View::is_dense);
-        self.copy(value, &x, &result);
+        let own = self.buffers.list[result.buffer].storage;
+        let in_state = self.buffers.in_place.iter().find(|it| own == Storage::Output(it.output));
+        if let Some(&InPlace { output, update: Update::Scattered, .. }) = in_state {
+            let mut step = StepBuilder::default();
+            step.read(&self.view_that(node.operands[1], View::is_dense));
+            step.write(&result);
+            self.push(value, step, Loops::Host(HostWork::Journal(output)));
+        } else {
+            self.copy(value, &x, &result);
+        }
         let width: Dim = node.ty.shape[1..].iter().product();
         let flat = |view: &View| view.reshaped(&[view.axes[0].extent.clone(), width.clone()]);
         let updates = self.view_that(node.operands[2], |view| {
@@ -96,6 +107,20 @@ impl Bufferiser<'_> {
         let places = Argument::OPERANDS.into_iter().zip(operands).chain([(Argument::Y, target)]);
         step.call(Instruction::bare(routine), places, Some(indexed));
         self.push(value, step, Loops::Scatter);
+    }
+
+    fn append(&mut self, value: Value) {
+        let (table, mut step) =
+            (self.destination(value, |_| true), StepBuilder::over(Vec::new(), vec![value]));
+        let Storage::Output(output) = self.buffers.list[table.buffer].storage else {
+            unreachable!("a cache is an output")
+        };
+        let rows = self.graph[value].operands[1];
+        if self.graph.shape(rows)[2] != 0 {
+            step.read(&self.view_that(rows, View::is_dense));
+            step.write(&table);
+            self.push(value, step, Loops::Host(HostWork::Append(output)));
+        }
     }
 
     fn iota(&mut self, owner: Value, first: Dim, vector: &View) {

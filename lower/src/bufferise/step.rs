@@ -34,6 +34,7 @@ pub(crate) enum Loops {
     Attention {
         node: Value,
         are_rows_heads: bool,
+        is_split: bool,
         spans: Option<usize>,
         kernels: Box<AttentionKernels>,
     },

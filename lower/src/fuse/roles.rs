@@ -27,6 +27,7 @@ pub(super) enum Role {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Standalone {
     Concat,
+    Append,
     Pad,
     Scatter {
         combine: Option<Reduction>,
@@ -67,6 +68,8 @@ pub(super) fn role(graph: &Graph, value: Value) -> Role {
         Op::Input(..) | Op::Constant(_) => Role::Free,
         Op::Reshape(_) | Op::Transpose(_) | Op::Broadcast(_) | Op::Slice(_) => Role::Free,
         Op::Map(..) if is_alias(graph, value) => Role::Free,
+        // Attention reads the pages as they are.
+        Op::Map(..) if graph[node.operands[0]].op == Op::Append => Role::Free,
         Op::Map(..) => Patch::of(graph, value).map_or(Role::Map, Role::Patch),
         Op::Reduce { .. }
         | Op::Scan { .. }
@@ -99,6 +102,7 @@ pub(super) fn role(graph: &Graph, value: Value) -> Role {
         Op::Attention(_) => Role::Attention,
         Op::RangeEnd(_) => unreachable!("`legalise` makes it a reduction"),
         Op::Concat { .. } => Role::Standalone(Standalone::Concat),
+        Op::Append => Role::Standalone(Standalone::Append),
         Op::Pad(_) => Role::Standalone(Standalone::Pad),
         Op::Scatter { combine } => Role::Standalone(Standalone::Scatter { combine }),
         Op::Iota(_) | Op::Extents(_) => Role::Standalone(Standalone::Integers),

@@ -57,7 +57,7 @@ fn work(
         }),
         Loops::Pack { nr } => row_loop(step, &|_, _| [None, Some(nr)]),
         Loops::Gemm(bound) => gemm::schedule(graph, extents, step, *bound, context),
-        Loops::Attention { node, are_rows_heads, spans, kernels } => {
+        Loops::Attention { node, are_rows_heads, is_split, spans, kernels } => {
             let Node { op: Op::Attention(attributes), operands, .. } = &graph[node] else {
                 unreachable!("it is attention")
             };
@@ -77,6 +77,7 @@ fn work(
                 attributes,
                 block_rows,
                 are_rows_heads,
+                is_split,
                 spans,
                 kernels,
                 mask,

@@ -138,6 +138,7 @@ fn instruction(graph: &Graph, value: Value, context: &mut Context) -> Result<Ins
         | Op::Control(_)
         | Op::Result(..)
         | Op::RangeEnd(_)
+        | Op::Append
         | Op::Attention(_) => bail!(Internal, "{} can't be part of a program", node.op.name()),
     })
 }

@@ -9,10 +9,11 @@ mod weights;
 use graphc_heuristics::tuning::gemm::{LEAST_RUN_TILES, keeps_weights};
 use graphc_heuristics::{Question, Topic};
 use graphc_ir::{DType, Dim, Function, Graph, Op, Result, Value, error};
+use graphc_passes::kv_cache::uncast;
 use graphc_passes::matching::Patch;
 use graphc_passes::{Context, GemmSelector};
 use graphc_plan::machine::{Kernel, Microkernel, Routine};
-use graphc_plan::{AttentionKernels, Epilogue, Packed, Widening};
+use graphc_plan::{AttentionKernels, Epilogue, Packed, Side, Widening};
 
 pub(crate) use self::instructions::{Instruction, Load};
 use crate::fuse::{Group, GroupKind, Standalone};
@@ -58,21 +59,20 @@ pub(crate) enum WeightPacking {
 pub(crate) fn select(
     graph: &Graph,
     groups: Vec<Group>,
+    formats: &GemmSelector,
     context: &mut Context,
 ) -> Result<Vec<Task>> {
-    let formats = GemmSelector::new(graph, context.settings);
     let task = |Group { kind, members, domain, .. }| {
         let mut program = members.clone();
         let kernels = match kind {
             GroupKind::Rows { whole } => Kernels::Rows { whole },
-            GroupKind::Gemm(root) => gemm(graph, root, None, &mut program, &formats, context)?,
+            GroupKind::Gemm(root) => gemm(graph, root, None, &mut program, formats, context)?,
             GroupKind::Patch(patch) => {
-                gemm(graph, patch.conv, Some(patch), &mut program, &formats, context)?
+                gemm(graph, patch.conv, Some(patch), &mut program, formats, context)?
             }
             GroupKind::Attention => {
-                let node = &graph[program.pop().expect("it comes after its mask")];
-                let head_size = &graph.shape(node.operands[0])[3];
-                Kernels::Attention(attention(formats.for_attention(head_size), context)?)
+                let node = program.pop().expect("it comes after its mask");
+                Kernels::Attention(attention(graph, node, formats, context)?)
             }
             GroupKind::Standalone(kind) => {
                 program.clear();
@@ -170,12 +170,28 @@ pub(crate) fn gemm_features(
     features.map(|(name, value)| (name, i64::try_from(value).unwrap_or(i64::MAX)))
 }
 
-fn attention(microkernel: Kernel, context: &Context) -> Result<Box<AttentionKernels>> {
+fn attention(
+    graph: &Graph,
+    node: Value,
+    formats: &GemmSelector,
+    context: &Context,
+) -> Result<Box<AttentionKernels>> {
+    let [_, heads, queries, _] = graph.shape(node) else { unreachable!("it has four axes") };
+    let keys = &graph[uncast(graph, graph[node].operands[1])];
+    let cached = (keys.op == Op::Append).then(|| {
+        [Side::Keys, Side::Values]
+            .map(|side| formats.for_cache(side, graph[keys.operands[1]].ty.dtype))
+    });
+    let plain = formats.for_attention(&keys.ty.shape[3]);
+    let microkernel = cached.map_or(plain, |[(kernel, _), _]| kernel);
+    let rows = heads.div_exact(&keys.ty.shape[1]).expect("the key heads divide them") * queries;
     let (kernel, gemm) = (|routine| context.settings.target.kernel(routine), microkernel.gemm());
     let cast = Routine::Map { function: Function::Cast, subject: DType::F32, result: DType::BF16 };
     Ok(Box::new(AttentionKernels {
         microkernel,
-        pack: kernel(Routine::Pack { packing: gemm.packing, from: DType::F32 })?,
+        pack: kernel(Routine::Pack { packing: plain.gemm().packing, from: DType::F32 })?,
+        pages: cached.map(|sides| sides.map(|(_, format)| format)),
+        widening: formats.widening(microkernel, &rows).filter(|_| *queries != 1),
         narrow: match gemm.activations {
             DType::BF16 => Some((kernel(cast)?, kernel(Routine::Copy { size: 4 })?)),
             _ => None,

@@ -85,6 +85,7 @@ impl RowAxis {
             // Attention reads its keys too, which the analysis sees to.
             Op::Attention(_)
             | Op::RangeEnd(_)
+            | Op::Append
             | Op::Pool { .. }
             | Op::Scatter { .. }
             | Op::Suppress

@@ -9,7 +9,7 @@ mod quantized;
 mod rows;
 
 use graphc_ir::{
-    Builder, DType, Dim, Function, Graph, Op, Reduction, Result, Tensor, Value, Window,
+    Builder, DType, Dim, Function, Graph, Op, Reduction, Result, Tensor, Value, Window, decompose,
 };
 
 pub(crate) use self::quantized::expand_unpackable;
@@ -31,6 +31,10 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
                 Ok(floats)
             }
             Op::Reduce { reduction, axes } => rows::reduce(b, *reduction, axes, operands[0]),
+            // Only those that `kv-cache` has made have pages.
+            Op::Append if !context.has_pages || context.is_in_body => {
+                decompose(b, &node.op, &operands)
+            }
             &Op::RangeEnd(reduction) => {
                 let axes = Vec::from_iter(0..b.rank(operands[0]));
                 let end = rows::reduce(b, reduction, &axes, operands[0])?;

@@ -103,14 +103,21 @@ pub enum Routine {
     /// `(x) → (y, row_factor)` with a [`RowQuantization`](graphc_ir::RowQuantization), from f32 to
     /// bytes. `row_factor` is the column of scales.
     QuantizeRows,
-    /// `(x, mask?, band?) → (y, row_factor)` with an `Attention`, in f32, where `y` is the very
+    /// `(x, mask?, band?) → (y, row_factor?, sum?)` with an `Attention`, in f32, where `y` is the very
     /// block of `x`. It is attention's softmax, less its division: for the scaled and masked scores
     /// `s`, `y = exp(s − max s)`, and `row_factor` is the column `1 / Σ y`. A row that `zero_nan`
     /// clears has a `y` of 0 and a `row_factor` of 1.
     ///
     /// `band` is three i64s: the first column that row 0 sees, one past its last, and how far both
     /// move with each row. The mask of the other columns is `fill`.
+    ///
+    /// For some of the keys, there is `sum` in place of `row_factor`: the two columns `max s` and
+    /// `Σ y`. The maximum is then taken to be at least the least finite f32.
     AttentionWeights,
+    /// `(x, extents) → (y)` with an `Attention`: the result of attention from those of some parts of
+    /// its keys, whose count is the second of `extents`. A row of `x` holds for each part `y · v`, and
+    /// then its `sum`.
+    MergeAttention,
     /// `(mask?, band?) → (y)`: `y` is three u64s. The first two are a range of columns outside which
     /// every row is masked, and all columns unless every row has a live one. The third is 1 if
     /// all rows are the same memory, which is zeros up to the end of that range.
@@ -182,6 +189,7 @@ impl fmt::Display for Routine {
             Self::Row(function) => f.write_str(&function.to_string().replace('_', "-")),
             Self::QuantizeRows => f.write_str("quantize-rows"),
             Self::AttentionWeights => f.write_str("attention-weights"),
+            Self::MergeAttention => f.write_str("merge-attention"),
             Self::LiveKeys => f.write_str("live-keys"),
             Self::Window { kind, dtype } => write!(f, "window-{kind}.{dtype}"),
             Self::Pack { packing, from } => write!(f, "pack.{from}.{packing}"),

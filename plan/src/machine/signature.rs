@@ -137,8 +137,10 @@ impl Routine {
             Self::QuantizeRows => vec![block(X, F32), bits(Y, 1), block(RowFactor, F32)],
             Self::AttentionWeights => {
                 let inputs = [block(X, F32), optional(Mask, F32), optional(Band, I64)];
-                [&inputs[..], &[block(Y, F32), block(RowFactor, F32)]].concat()
+                [&inputs[..], &[block(Y, F32), optional(RowFactor, F32), optional(Sum, F32)]]
+                    .concat()
             }
+            Self::MergeAttention => vec![block(X, F32), block(Extents, U64), block(Y, F32)],
             Self::LiveKeys => vec![optional(Mask, F32), optional(Band, I64), block(Y, U64)],
             Self::Window { kind, dtype } => {
                 let is_weighted = kind == WindowKind::Weighted;
@@ -201,7 +203,7 @@ pub enum Scalars {
     Epsilon(Real),
     /// `QuantizeRows`.
     RowQuantization(RowQuantization),
-    /// `AttentionWeights`.
+    /// `AttentionWeights` and `MergeAttention`.
     Attention { scale: Real, mask_replaces: bool, zero_nan: bool, fill: Real },
     /// `Window`.
     Window { taps: i32, clamp: Clamp },

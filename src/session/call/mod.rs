@@ -2,6 +2,7 @@
 
 mod segment;
 mod start;
+mod together;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use graphc_ir::{DType, Result, Sizes, Symbol, error};
 use graphc_runtime::Workspace;
 
 pub(super) use self::start::Roles;
+pub(super) use self::together::run_together;
 use super::blame::blame;
 use super::cache::{Progress, Request};
 use super::outputs::{Outputs, Sink};
@@ -41,6 +43,8 @@ pub(super) struct Frame {
     /// The type of each output, with its part of `extents`.
     output_types: Vec<(DType, Range<usize>)>,
     extents: Vec<usize>,
+    /// That of a call which waits for others.
+    progress: Option<Progress>,
 }
 
 pub(super) struct SessionCall<'a, 'data> {
@@ -52,6 +56,13 @@ pub(super) struct SessionCall<'a, 'data> {
 impl<'data> SessionCall<'_, 'data> {
     /// Runs every segment. Without a sink, the last one is only compiled.
     pub fn run(mut self, sink: Option<Sink>, watcher: Option<&mut dyn Watcher>) -> Result<()> {
+        let mut frame = self.take_frame();
+        let outcome = self.run_in(&mut frame, sink, watcher);
+        self.end(frame);
+        outcome
+    }
+
+    fn take_frame(&self) -> Frame {
         let SessionInner { signature, model, .. } = self.session;
         let new_frame = || Frame {
             sizes: signature.symbols.clone(),
@@ -60,15 +71,17 @@ impl<'data> SessionCall<'_, 'data> {
             ..Frame::default()
         };
         let idle = lock(&self.session.idle).pop();
-        let mut frame = idle.unwrap_or_else(new_frame);
-        let outcome = self.run_in(&mut frame, sink, watcher);
+        idle.unwrap_or_else(new_frame)
+    }
+
+    fn end(&mut self, mut frame: Frame) {
         self.drop_provisional();
+        frame.progress = None;
         let mut idle = lock(&self.session.idle);
         idle.push(frame);
         if (self.session.calls.fetch_add(1, Ordering::Relaxed) + 1).is_multiple_of(CALLS_PER_TRIM) {
             idle.iter_mut().for_each(|frame| frame.workspace.trim());
         }
-        outcome
     }
 
     fn drop_provisional(&mut self) {
@@ -77,14 +90,10 @@ impl<'data> SessionCall<'_, 'data> {
         }
     }
 
-    fn run_in(
-        &mut self,
-        frame: &mut Frame,
-        mut sink: Option<Sink>,
-        mut watcher: Option<&mut dyn Watcher>,
-    ) -> Result<()> {
+    /// Finds the inputs and outputs, and gives a value to all that has none yet.
+    fn begin(&mut self, frame: &mut Frame, sink: Option<&Sink>) -> Result<()> {
         self.locate(frame)?;
-        self.locate_outputs(frame, sink.as_ref())?;
+        self.locate_outputs(frame, sink)?;
         if let Some([(_, run), (_, seed)]) = &mut frame.draws {
             *run = self.session.runs.fetch_add(sink.is_some().into(), Ordering::Relaxed);
             // A seed stored in the process would be shared by its forks.
@@ -92,7 +101,16 @@ impl<'data> SessionCall<'_, 'data> {
                 .map_err(|cause| error!(Io, "can't get a seed from the system: {cause}"))?;
             *seed = bits as i64 & i64::MAX;
         }
-        self.start(frame)?;
+        self.start(frame)
+    }
+
+    fn run_in(
+        &mut self,
+        frame: &mut Frame,
+        mut sink: Option<Sink>,
+        mut watcher: Option<&mut dyn Watcher>,
+    ) -> Result<()> {
+        self.begin(frame, sink.as_ref())?;
         let (mut demoted, mut has_restarted) = (self.session.cache.demoted(), false);
         loop {
             self.bind(frame)?;
@@ -126,9 +144,7 @@ impl<'data> SessionCall<'_, 'data> {
         match (sink, watcher) {
             (Some(sink), watcher) => self.run_segment(&last, frame, progress, sink, watcher),
             (None, Some(watcher)) => {
-                let inputs =
-                    self.segment_inputs(&last, &frame.inputs, &frame.input_places, progress);
-                watcher.segment(&last, &inputs.collect::<Vec<_>>(), &frame.sizes)
+                self.show(&last, frame, progress, &frame.sizes, &mut **watcher)
             }
             (None, None) => Ok(()),
         }

@@ -4,12 +4,13 @@ use graphc_driver::Artifact;
 use graphc_ir::{
     DType, ErrorKind, List, Result, Sizes, bail, byte_count, ensure, error, interpret,
 };
-use graphc_runtime::{Snapshot, Workspace};
+use graphc_plan::Update;
+use graphc_runtime::{Snapshot, Workspace, check_memory};
 
 use super::{Frame, SessionCall};
 use crate::session::cache::Progress;
 use crate::session::outputs::Sink;
-use crate::session::state::capacity_for;
+use crate::session::state::Layout;
 use crate::session::{Compiled, Watcher, lock};
 use crate::{Tensor, TensorView};
 
@@ -35,6 +36,26 @@ impl SessionCall<'_, '_> {
         })
     }
 
+    /// Shows a segment to `watcher`, with dense copies of the inputs that are in pages.
+    pub(super) fn show(
+        &self,
+        compiled: &Compiled,
+        frame: &Frame,
+        progress: &Progress,
+        sizes: &Sizes,
+        watcher: &mut dyn Watcher,
+    ) -> Result<()> {
+        let copies = self.state_tensors().filter(|(_, held)| held.view().shape != held.shape);
+        let copies = copies.map(|(input, held)| Ok((compiled.position_of(input), held.dense()?)));
+        let copies = copies.collect::<Result<Vec<_>>>()?;
+        let inputs = self.segment_inputs(compiled, &frame.inputs, &frame.input_places, progress);
+        let mut inputs = Vec::from_iter(inputs);
+        for (position, dense) in &copies {
+            position.iter().for_each(|&position| inputs[position] = dense.view());
+        }
+        watcher.segment(compiled, &inputs, sizes)
+    }
+
     pub(super) fn run_segment(
         &mut self,
         compiled: &Compiled,
@@ -42,6 +63,42 @@ impl SessionCall<'_, '_> {
         progress: &Progress,
         sink: &mut Sink,
         watcher: &mut Option<&mut dyn Watcher>,
+    ) -> Result<()> {
+        self.prepare_segment(compiled, frame, progress, sink)?;
+        let sizes = if self.state.is_some() { &frame.sizes_and_capacities } else { &frame.sizes };
+        if let Some(watcher) = watcher {
+            self.show(compiled, frame, progress, sizes, &mut **watcher)?;
+        }
+        let Some(executable) = &compiled.executable else {
+            let inputs =
+                self.segment_inputs(compiled, &frame.inputs, &frame.input_places, progress);
+            let tensors = inputs.map(|view| view.copied()).collect::<Result<Vec<_>>>()?;
+            let (graph, mut sizes) = (&compiled.artifact.provenance.optimised, sizes.clone());
+            let results = interpret::run_binding(graph, &tensors, &mut sizes)?;
+            return self.finish(compiled, frame, sink, Some((results, sizes)));
+        };
+        let mut observe = (watcher.as_mut())
+            .map(|watcher| |index, snapshot: &Snapshot| watcher.step(compiled, index, snapshot));
+        let observer = observe.as_mut().map(|observe| observe as _);
+        let addresses = (&frame.input_addresses[..], &frame.output_addresses[..]);
+        // SAFETY: `serves` checked the guards. `bind` checked the inputs against the shapes that
+        // the graph was specialised on, and `place_outputs` the outputs, which are borrowed
+        // exclusively until this function returns.
+        let outcome = unsafe {
+            executable.run(&mut frame.workspace, sizes, addresses, &self.session.pool, observer)
+        };
+        self.keep_journals(frame, outcome.is_ok());
+        outcome?;
+        self.finish(compiled, frame, sink, None)
+    }
+
+    /// Finds the memory of a segment's inputs, and that of its outputs if their sizes are known.
+    pub(super) fn prepare_segment(
+        &mut self,
+        compiled: &Compiled,
+        frame: &mut Frame,
+        progress: &Progress,
+        sink: &mut Sink,
     ) -> Result<()> {
         frame.check_live_values(&compiled.artifact, progress)?;
         if let Err(error) = self.allocate(compiled, frame, sink) {
@@ -53,43 +110,37 @@ impl SessionCall<'_, '_> {
             lock(&self.session.idle).clear();
             self.allocate(compiled, frame, sink)?;
         }
+        let inputs = self.segment_inputs(compiled, &frame.inputs, &frame.input_places, progress);
+        frame.input_addresses.clear();
+        frame.input_addresses.extend(inputs.map(|view| view.bytes.as_ptr().expose_provenance()));
+        Ok(())
+    }
 
-        let Frame { workspace, inputs, input_places, input_addresses, output_addresses, .. } =
-            frame;
-        let sizes = if self.state.is_some() { &frame.sizes_and_capacities } else { &frame.sizes };
-        let inputs = || self.segment_inputs(compiled, inputs, input_places, progress);
-        if let Some(watcher) = watcher {
-            watcher.segment(compiled, &inputs().collect::<Vec<_>>(), sizes)?;
+    /// Gives each state tensor the journal of a run, and takes back a run that has failed.
+    pub(super) fn keep_journals(&mut self, frame: &mut Frame, has_succeeded: bool) {
+        let tensors = self.state.iter_mut().flat_map(|state| state.iter_mut().flatten());
+        for (held, &(_, output)) in tensors.zip(&self.session.signature.state_pairs) {
+            held.journal.clear();
+            if let Some(journal) =
+                frame.workspace.journals.get_mut(output).filter(|it| !it.is_empty())
+            {
+                std::mem::swap(&mut held.journal, journal);
+            }
+            if !has_succeeded {
+                held.restore();
+            }
         }
-        let mut interpreted = (Vec::new(), Sizes::new());
-        if let Some(executable) = &compiled.executable {
-            input_addresses.clear();
-            input_addresses.extend(inputs().map(|view| view.bytes.as_ptr().expose_provenance()));
-            let mut observe = watcher.as_mut().map(|watcher| {
-                |index, snapshot: &Snapshot| watcher.step(compiled, index, snapshot)
-            });
-            let observer = observe.as_mut().map(|observe| observe as _);
-            // SAFETY: `serves` checked the guards. `bind` checked the inputs against the shapes
-            // that the graph was specialised on, and `place_outputs` the outputs, which are
-            // borrowed exclusively until this function returns.
-            unsafe {
-                executable.run(
-                    workspace,
-                    sizes,
-                    (input_addresses, output_addresses),
-                    &self.session.pool,
-                    observer,
-                )?
-            };
-        } else {
-            let graph = &compiled.artifact.provenance.optimised;
-            let tensors = inputs().map(|view| view.copied()).collect::<Result<Vec<_>>>()?;
-            interpreted.1.clone_from(sizes);
-            interpreted.0 = interpret::run_binding(graph, &tensors, &mut interpreted.1)?;
-        }
+    }
 
-        let is_native = compiled.executable.is_some();
-        let found = if is_native { frame.workspace.sizes() } else { &interpreted.1 };
+    /// Hands on the results of a segment that has run, in the workspace or else on the interpreter.
+    pub(super) fn finish(
+        &mut self,
+        compiled: &Compiled,
+        frame: &mut Frame,
+        sink: &mut Sink,
+        interpreted: Option<(Vec<graphc_ir::Tensor>, Sizes)>,
+    ) -> Result<()> {
+        let found = interpreted.as_ref().map_or(frame.workspace.sizes(), |(_, sizes)| sizes);
         for symbol in compiled.artifact.extents.run_time() {
             frame.sizes.insert(symbol.clone(), found[symbol]);
         }
@@ -97,17 +148,15 @@ impl SessionCall<'_, '_> {
             frame.find_output_types(&compiled.artifact)?;
             self.place_outputs(compiled, frame, sink)?;
         }
-        if !is_native || compiled.has_late_outputs {
+        if interpreted.is_some() || compiled.has_late_outputs {
             for (position, &address) in frame.output_addresses.iter().enumerate() {
                 let (dtype, shape) = frame.output_type(position);
-                let all = interpreted
-                    .0
-                    .get(position)
-                    .map_or_else(|| frame.workspace.output(position), |x| x.bytes());
-                let (bytes, target) = (
-                    &all[..byte_count(dtype, shape)?],
-                    std::ptr::with_exposed_provenance_mut(address),
-                );
+                let all = match &interpreted {
+                    Some((results, _)) => results[position].bytes(),
+                    None => frame.workspace.output(position),
+                };
+                let bytes = &all[..byte_count(dtype, shape)?];
+                let target = std::ptr::with_exposed_provenance_mut(address);
                 // SAFETY: `place_outputs` found or made a tensor of this type there.
                 unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) };
             }
@@ -147,18 +196,25 @@ impl SessionCall<'_, '_> {
         for (symbol, &size) in &frame.sizes {
             frame.sizes_and_capacities.insert(symbol.clone(), size);
         }
+        let mut paged = 0;
         for (held, &(input, output)) in
             state.iter_mut().flatten().zip(&self.session.signature.state_pairs)
         {
-            if let Some(append) = compiled.append(input) {
-                let capacity = capacity_for(frame.output_type(output).1[append.axis]);
-                frame.sizes_and_capacities.insert(append.capacity.clone(), capacity as i64);
-                held.lay_out(Some((append.axis, capacity)))?;
+            if let Some(update) = compiled.update(input) {
+                let shape = frame.output_type(output).1;
+                let layout = Layout::of(update, shape);
+                held.lay_out(layout)?;
+                paged += held.paged_bytes(shape).unwrap_or(0);
+                if let (Update::Grown { capacity: symbol, .. }, Layout::Grown { capacity, .. }) =
+                    (update, layout)
+                {
+                    frame.sizes_and_capacities.insert(symbol.clone(), capacity as i64);
+                }
             } else if compiled.reads(input) {
-                held.lay_out(None)?;
+                held.lay_out(Layout::Dense)?;
             }
         }
-        Ok(())
+        check_memory(paged, self.session.model.0.limits.memory)
     }
 
     /// Finds or makes the memory of each output.

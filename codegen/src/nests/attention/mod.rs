@@ -1,14 +1,19 @@
 //! The loops of attention.
 //!
-//! A thread packs the keys and values of one head, and then takes a few queries at a time through
+//! A thread packs the keys and values of one head, unless they lie in pages, and then takes a few
+//! queries at a time through
 //! scores, softmax and values. Only those queries' scores exist at once, and keys that the mask
 //! or the causal band rules out for all of them are skipped.
 
+mod packed;
+mod paged;
+
 use graphc_ir::{Attention, Causal, DType, Dim};
-use graphc_plan::machine::Argument::{Band, Mask, RowFactor, X, Y};
+use graphc_plan::machine::Argument::{Band, Mask, RowFactor, Sum, X, Y};
 use graphc_plan::machine::{Groups, Packing, Scalars};
 use graphc_plan::{AttentionLoop, Epilogue};
 
+use self::paged::Pages;
 use super::memory::{Operands, clipped};
 use super::microkernel::{self, GemmOperands, for_tiles};
 use super::program::ProgramCode;
@@ -30,6 +35,31 @@ struct Sequence<'e> {
     keys: Int<'e>,
 }
 
+/// `[rows, k]` activations times a panel of `columns`. A block whose address is 0 is absent.
+#[derive(Clone, Copy)]
+struct Product<'e> {
+    x: Strided<'e>,
+    rows: Int<'e>,
+    k: Int<'e>,
+    columns: Int<'e>,
+    panel: Int<'e>,
+    /// What the sums start from.
+    partial: Option<Strided<'e>>,
+    /// One for each row.
+    scales: Option<Strided<'e>>,
+    /// An address, and how many bytes to fetch from there meanwhile.
+    prefetch: Option<[Int<'e>; 2]>,
+    output: Strided<'e>,
+}
+
+impl<'e> Product<'e> {
+    /// One that still lacks its panel.
+    fn new(x: Strided<'e>, [rows, k, columns]: [Int<'e>; 3], output: Strided<'e>) -> Self {
+        let panel = k.constant(0);
+        Self { x, rows, k, columns, panel, partial: None, scales: None, prefetch: None, output }
+    }
+}
+
 #[derive(Clone, Copy)]
 struct AttentionCode<'e, 'a> {
     e: &'e Emitter<'a>,
@@ -39,6 +69,7 @@ struct AttentionCode<'e, 'a> {
     /// The bytes of an activation, and of a packed weight.
     size: usize,
     sequence: Sequence<'e>,
+    pages: Option<Pages<'e>>,
     packed_keys: Int<'e>,
     /// `None` if the values are a panel as they are.
     packed_values: Option<Int<'e>>,
@@ -77,7 +108,8 @@ pub(super) fn emit<'e, 'a>(
         )
     };
     let value_axes = &operands.list[VALUES].axes;
-    let packs_values = !value_axes[3].is_panel_of(&value_axes[4], &packing);
+    let pages = Pages::new(e, operands, work);
+    let packs_values = pages.is_none() && !value_axes[3].is_panel_of(&value_axes[4], &packing);
     let code = AttentionCode {
         e,
         operands,
@@ -90,7 +122,8 @@ pub(super) fn emit<'e, 'a>(
             queries: operands.extent(QUERIES, 3),
             keys: e.dim(keys),
         },
-        packed_keys: e.scratch(padded(keys) * k * size),
+        pages,
+        packed_keys: e.scratch(padded(keys) * k * size * usize::from(pages.is_none())),
         packed_values: packs_values.then(|| e.scratch(padded(keys) * padded(width) * size)),
         scores: rows_of(padded(keys) * 4, 4),
         narrowed: rows_of(
@@ -116,16 +149,23 @@ pub(super) fn emit<'e, 'a>(
         let code = AttentionCode { sequence, ..code };
         let is_needed = work.spans.map_or(e.int(1), |_| first_row.is_below(sequence.queries));
         e.when(is_needed, || {
-            e.when(is_first + first_row.is(0), || code.pack([batch, group]));
+            e.when(is_first + first_row.is(0), || match &pages {
+                Some(pages) => code.widen(pages, code.key_head([batch, group])),
+                None => code.pack([batch, group]),
+            });
             let rows = clipped(first_row, work.block_rows, sequence.queries);
             e.repeat(operands.extent(QUERIES, 2), |head| {
                 let corner = [batch, group, head, sequence.position + first_row, sequence.position];
                 let mask = work.mask.map(|place| program.block(place, &corner));
-                e.when(if mask_varies_by_head { e.int(1) } else { head.is(0) }, || {
+                let is_new = match work.is_split {
+                    true => is_first + indices[3].is(0),
+                    false => head.is(0) + usize::from(mask_varies_by_head),
+                };
+                e.when(is_new, || {
                     program.run(&corner, [rows, sequence.keys]);
                     code.find_live_keys([first_row, rows], mask);
                 });
-                code.attend([batch, group, head], [first_row, rows], mask);
+                code.attend([batch, group, head], [first_row, rows], indices[3], mask);
             });
         });
     });
@@ -185,53 +225,6 @@ impl<'e> AttentionCode<'e, '_> {
         });
     }
 
-    /// The bytes of one column of packed values.
-    fn value_column_bytes(&self) -> Int<'e> {
-        self.sequence.keys.next_multiple_of(self.packing.interleave) * self.size
-    }
-
-    fn pack(&self, [batch, group]: [Int<'e>; 2]) {
-        let (e, zero, count) = (self.e, self.e.int(0), self.sequence.keys);
-        let head = &[batch, group, zero, self.sequence.start];
-        let pack = |size, source, panel| {
-            e.call(
-                self.work.kernels.pack,
-                size,
-                [(X, source), (Y, Strided::opaque(panel))],
-                Scalars::Groups(Groups::NONE),
-            )
-        };
-        let (keys, k) =
-            (self.operands.block(KEYS, head).transposed(), self.operands.extent(KEYS, 4));
-        self.for_panels([zero, count], count, |first, columns| {
-            pack([k, columns], keys.at(zero, first), self.packed_keys + first * k * self.size);
-        });
-
-        let Some(packed_values) = self.packed_values else { return };
-        let (values, width) = (self.operands.block(VALUES, head), self.operands.extent(VALUES, 4));
-        let Packing { interleave, lanes, nr: most, .. } = self.packing;
-        let whole = count / interleave * interleave;
-        self.for_panels([zero, width], width, |first, columns| {
-            let panel = packed_values + first * self.value_column_bytes();
-            pack([whole, columns], values.at(zero, first), panel);
-            // Dot products take several keys at a time, so the last few are filled up with zeros.
-            let Some((_, copy)) = self.work.kernels.narrow else { return };
-            let last = Strided::rows(e.scratch((4 * interleave * most).into()), e.int(4 * most), 4);
-            e.when(whole.is_not(count), || {
-                e.repeat(e.int(interleave * most / 2), |pair| {
-                    e.store(last.data + pair * 8, 8, zero)
-                });
-                let blocks = [(X, values.at(whole, first)), (Y, last)];
-                e.call(copy, [count - whole, columns], blocks, Scalars::None);
-                pack(
-                    [e.int(interleave), columns],
-                    last,
-                    panel + whole * columns.next_multiple_of(lanes) * self.size,
-                );
-            });
-        });
-    }
-
     /// `block` in the type that the microkernel takes.
     fn as_activations(&self, block: Strided<'e>, size: [Int<'e>; 2]) -> Strided<'e> {
         let Some((cast, _)) = self.work.kernels.narrow else { return block };
@@ -239,47 +232,54 @@ impl<'e> AttentionCode<'e, '_> {
         self.narrowed
     }
 
-    /// Multiplies `[rows, k]` activations by a panel of `columns`, and scales each row.
-    fn multiply(
-        &self,
-        x: Strided<'e>,
-        [rows, k, columns]: [Int<'e>; 3],
-        panel: Int<'e>,
-        scales: Option<Strided<'e>>,
-        output: Strided<'e>,
-    ) {
-        let (e, zero, most) = (self.e, self.e.int(0), self.work.kernels.microkernel.gemm().mr);
-        for_tiles(e, rows, e.int(most), |_, row, rows| {
+    fn multiply(&self, product: Product<'e>) {
+        let Product { x, rows, k, columns, panel, partial, scales, prefetch, output } = product;
+        let (e, zero, kernels) = (self.e, self.e.int(0), &self.work.kernels);
+        let (widens, own) = (self.pages.map_or(zero, |pages| pages.widens), kernels.microkernel);
+        let wide = kernels.widening.as_ref().map_or(own, |widening| widening.microkernel);
+        let [prefetch, prefetch_bytes] = prefetch.unwrap_or([zero; 2]);
+        let heights = [wide, own].map(|kernel| kernel.gemm().mr);
+        for_tiles(e, rows, widens.choose(heights[0], heights[1]), |tile, row, rows| {
             let first = x.at(row, zero);
+            // A block that is absent stays so.
+            let from_row = |block: Strided<'e>| Strided {
+                data: block.data.choose(block.at(row, zero).data, 0),
+                ..block
+            };
             let gemm = GemmOperands {
                 rows,
                 columns,
-                activations: (0..most).map(|row| first.data + x.row_stride * row).collect(),
+                activations: (0..heights[0].max(heights[1]))
+                    .map(|row| first.data + x.row_stride * row)
+                    .collect(),
                 segments: e.int(1),
                 segment_offsets: self.no_offset,
                 k,
                 panel,
                 groups: Groups::NONE,
-                prefetch: zero,
-                prefetch_bytes: zero,
-                partial: None,
+                prefetch,
+                prefetch_bytes: tile.is(0) * prefetch_bytes,
+                partial: partial.map(from_row),
             };
-            // With no keys, the sum of weights is 0 and the result is plain zeros.
-            let scales = scales.map(|block| Strided {
-                data: k.is(0).choose(0, block.at(row, zero).data),
-                ..block
-            });
             let epilogue = Epilogue { row_scale: scales.map(|_| 0), ..Epilogue::NONE };
+            let scales = |_| from_row(scales.expect("it is the epilogue's one operand"));
             let output = (output.at(row, zero), DType::F32);
-            microkernel::arguments(
-                e,
-                &gemm,
-                &epilogue,
-                |_| scales.expect("it is the epilogue's one operand"),
-                output,
-            )
-            .call(self.work.kernels.microkernel);
+            let arguments = microkernel::arguments(e, &gemm, &epilogue, scales, output);
+            e.either(widens, || arguments.call(wide), || arguments.call(own));
         });
+    }
+
+    /// The keys that a block reads: the live ones, within `page` if the keys are split.
+    fn keys_of(&self, page: Int<'e>) -> [Int<'e>; 2] {
+        let (e, lanes) = (self.e, self.packing.lanes);
+        let [begin, end] = match self.work.is_masked() {
+            true => [e.load(self.live, 8) / lanes * lanes, e.load(self.live + 8, 8)],
+            false => [e.int(0), self.sequence.keys],
+        };
+        let Some(pages) = self.pages.filter(|_| self.work.is_split) else { return [begin, end] };
+        let start = page * pages.format.tokens;
+        let [begin, end] = [begin.max(start), end.min(start + pages.format.tokens)];
+        [begin, end].map(|edge| begin.is_below(end).choose(edge, start))
     }
 
     /// One head's block of queries.
@@ -287,41 +287,42 @@ impl<'e> AttentionCode<'e, '_> {
         &self,
         [batch, group, head]: [Int<'e>; 3],
         [first_row, rows]: [Int<'e>; 2],
+        page: Int<'e>,
         mask: Option<Strided<'e>>,
     ) {
         let Self { e, operands, work, packing, sequence, .. } = *self;
-        let (zero, position) = (e.int(0), &[batch, group, head, sequence.start + first_row]);
-        let (begin, end) = match work.is_masked() {
-            true => {
-                (e.load(self.live, 8) / packing.lanes * packing.lanes, e.load(self.live + 8, 8))
-            }
-            false => (zero, sequence.keys),
-        };
-
-        let k = operands.extent(QUERIES, 4);
-        let queries = self.as_activations(operands.block(QUERIES, position), [rows, k]);
+        let (zero, key_head) = (e.int(0), self.key_head([batch, group]));
+        let [begin, end] = self.keys_of(page);
+        let (row, k) = (sequence.start + first_row, operands.extent(QUERIES, 4));
+        let queries =
+            self.as_activations(operands.block(QUERIES, &[batch, group, head, row]), [rows, k]);
         self.for_panels([begin, end], sequence.keys, |first, columns| {
-            let panel = self.packed_keys + first * k * self.size;
-            self.multiply(queries, [rows, k, columns], panel, None, self.scores.at(zero, first));
+            let product = Product::new(queries, [rows, k, columns], self.scores.at(zero, first));
+            match &self.pages {
+                Some(pages) => self.times_paged_keys(product, pages, key_head, first),
+                None => self.multiply(Product { panel: self.packed_keys(first), ..product }),
+            }
         });
 
-        let (scores, live) = (self.scores.at(zero, begin), end - begin);
+        let result = operands.block(RESULT, &[batch, group, head + page, row]);
+        let (scores, live, width) =
+            (self.scores.at(zero, begin), end - begin, operands.extent(VALUES, 4));
         // A mask of zeros is left out, which spares the kernel a pass over the scores.
         let mask = mask.map(|mask| {
             let data = e.load(self.live + 16, 8).choose(0, mask.at(zero, begin).data);
             (Mask, Strided { data, ..mask })
         });
         let band = self.band_from(first_row, begin).map(|band| (Band, band));
-        let blocks = [(X, scores), (Y, scores), (RowFactor, self.row_factors)];
+        let sums = if work.is_split {
+            (Sum, result.at(zero, width))
+        } else {
+            (RowFactor, self.row_factors)
+        };
+        let blocks = [(X, scores), (Y, scores), sums].into_iter().chain(mask).chain(band);
         let Attention { scale, mask_replaces, zero_nan, ref causal } = work.attributes;
         let fill = causal.as_ref().map_or(0.0.into(), |causal| causal.fill);
         let scalars = Scalars::Attention { scale, mask_replaces, zero_nan, fill };
-        e.call(
-            work.kernels.softmax,
-            [rows, live],
-            blocks.into_iter().chain(mask).chain(band),
-            scalars,
-        );
+        e.call(work.kernels.softmax, [rows, live], blocks, scalars);
 
         let (weights, padded) =
             (self.as_activations(scores, [rows, live]), live.next_multiple_of(packing.interleave));
@@ -330,20 +331,20 @@ impl<'e> AttentionCode<'e, '_> {
                 e.repeat(rows, |row| e.store(weights.at(row, key).data, self.size, zero))
             });
         }
-        let values = self
-            .packed_values
-            .unwrap_or_else(|| operands.element(VALUES, &[batch, group, zero, sequence.start]));
-        let (result, width) = (operands.block(RESULT, position), operands.extent(RESULT, 4));
+        // With no keys, the sum of weights is 0 and the result is plain zeros.
+        let factors = Strided { data: live.choose(self.row_factors.data, 0), ..self.row_factors };
         self.for_panels([zero, width], width, |first, columns| {
-            let skipped = begin * columns.next_multiple_of(packing.lanes) * self.size;
-            let panel = values + first * self.value_column_bytes() + skipped;
-            self.multiply(
-                weights,
-                [rows, padded, columns],
-                panel,
-                Some(self.row_factors),
-                result.at(zero, first),
-            );
+            let product = Product::new(weights, [rows, padded, columns], result.at(zero, first));
+            let product = Product { scales: (!work.is_split).then_some(factors), ..product };
+            match &self.pages {
+                Some(pages) => self.times_paged_values(product, pages, key_head, begin, first),
+                None => self.times_packed_values(product, [batch, group], begin, first),
+            }
         });
+    }
+
+    /// The number of a key head in the whole batch.
+    fn key_head(&self, [batch, group]: [Int<'e>; 2]) -> Int<'e> {
+        batch * self.operands.extent(KEYS, 1) + group
     }
 }

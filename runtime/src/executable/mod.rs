@@ -1,19 +1,16 @@
 //! Running a compiled plan.
 
-use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+mod step;
 
-use graphc_heuristics::tuning::threads::{CHUNK_CYCLES, MOST_CHUNKS};
-use graphc_ir::{
-    Control, Result, Sizes, Symbol, Tensor, Type, Value, byte_count, check_cancelled, ensure,
-    error, interpret,
-};
-use graphc_plan::{Cost, HostWork, Plan, Storage, Work};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use graphc_ir::{Control, Result, Sizes, Symbol, Tensor, Type, Value, byte_count, ensure, error};
+use graphc_plan::{Plan, Storage};
 
 use crate::control::Activation;
 use crate::layout::Layout;
-use crate::snapshot::{Snapshot, interpret_at};
+use crate::snapshot::Snapshot;
 use crate::{Code, Memory, Pool, Stored, Workspace};
 
 /// Is told of each step as it ends, but not of those in bodies.
@@ -26,6 +23,15 @@ pub struct Policy {
     pub memory_limit: u64,
     /// Whether each run verifies the plan, and fills its working memory with NaN.
     pub is_paranoid: bool,
+}
+
+/// The arguments of [`Executable::run`].
+#[allow(missing_docs)]
+pub struct Run<'a> {
+    pub workspace: &'a mut Workspace,
+    pub sizes: &'a Sizes,
+    pub inputs: &'a [usize],
+    pub outputs: &'a [usize],
 }
 
 /// A plan with its code and weights. It can run on several threads at once.
@@ -102,6 +108,7 @@ impl Executable {
             let slots = self.layout.late_slots.iter().flatten().map(|slot| slot + 1);
             let slots = slots.fold(self.plan.outputs.len(), usize::max).max(workspace.late.len());
             workspace.late.resize_with(slots, Default::default);
+            workspace.journals.resize_with(self.plan.outputs.len(), Default::default);
             let controls = self.controls.len().max(workspace.activations.len());
             workspace.activations.resize_with(controls, Activation::default);
         }
@@ -174,8 +181,8 @@ impl Executable {
     /// # Safety
     ///
     /// `sizes` has the plan's symbols, but for the run-time ones. At those sizes, each address in
-    /// `inputs` and `outputs` must point to a tensor of its port's type (with its spare capacity,
-    /// for an append) that is aligned to its elements, and whose provenance is exposed. Nothing
+    /// `inputs` and `outputs` must point to a tensor of its port's type (or what its
+    /// [update](graphc_plan::Update) says) that is aligned to its elements, and whose provenance is exposed. Nothing
     /// else may touch an output or write to an input during the call. `outputs` is not looked at if
     /// the executable [holds its own](Self::holds_outputs).
     pub unsafe fn run(
@@ -185,6 +192,43 @@ impl Executable {
         (inputs, outputs): (&[usize], &[usize]),
         pool: &Pool,
         mut observer: Option<Observer>,
+    ) -> Result<()> {
+        self.begin(workspace, sizes, (inputs, outputs), pool)?;
+        for (index, step) in self.plan.steps.iter().enumerate() {
+            // SAFETY: the buffers' addresses are as the caller vouches, or the workspace's.
+            unsafe { self.step(index, &mut [&mut *workspace], pool)? };
+            if let Some(observer) = &mut observer {
+                let Workspace { buffers, sizes, .. } = workspace;
+                observer(index, &Snapshot { step, buffers, sizes })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Does several runs step by step, so that they read each weight from memory only once. Each
+    /// gives the very bits that it would alone.
+    ///
+    /// # Safety
+    ///
+    /// As for [`run`](Self::run), for each.
+    pub unsafe fn run_together(&self, runs: Vec<Run>, pool: &Pool) -> Result<()> {
+        let mut workspaces = Vec::new();
+        for Run { workspace, sizes, inputs, outputs } in runs {
+            self.begin(workspace, sizes, (inputs, outputs), pool)?;
+            workspaces.push(workspace);
+        }
+        // SAFETY: as in `run`.
+        (0..self.plan.steps.len())
+            .try_for_each(|index| unsafe { self.step(index, &mut workspaces, pool) })
+    }
+
+    /// Finds the memory that a run starts with.
+    fn begin(
+        &self,
+        workspace: &mut Workspace,
+        sizes: &Sizes,
+        (inputs, outputs): (&[usize], &[usize]),
+        pool: &Pool,
     ) -> Result<()> {
         self.prepare(workspace, sizes, pool.threads())?;
         if self.policy.is_paranoid {
@@ -208,22 +252,6 @@ impl Executable {
         }));
         late.iter_mut().for_each(|(_, wanted)| *wanted = 0);
         workspace.needed = workspace.needed_at_entry;
-
-        for (index, (step, launch)) in self.plan.steps.iter().zip(&self.layout.launches).enumerate()
-        {
-            check_cancelled()?;
-            let has_body = matches!(step.nest.work, Work::Host(HostWork::Control(_)));
-            // SAFETY: the buffers' addresses are as the caller vouches, or the workspace's.
-            unsafe { self.step(index, workspace, pool) }
-                .map_err(|error| error.at_node(&step.label, has_body))?;
-            if let Some(phase) = launch.opens {
-                self.open(phase, workspace, pool.threads())?;
-            }
-            if let Some(observer) = &mut observer {
-                let Workspace { buffers, sizes, .. } = workspace;
-                observer(index, &Snapshot { step, buffers, sizes })?;
-            }
-        }
         Ok(())
     }
 
@@ -241,91 +269,6 @@ impl Executable {
         let reserved = check_memory(scratch, self.policy.memory_limit)
             .and_then(|()| workspace.scratch.reserve(scratch as usize));
         reserved.inspect_err(|_| workspace.prepared_for = None)
-    }
-
-    /// # Safety
-    ///
-    /// All steps before this have run, and `workspace` has the address of each buffer so far.
-    unsafe fn step(&self, index: usize, workspace: &mut Workspace, pool: &Pool) -> Result<()> {
-        let (step, launch) = (&self.plan.steps[index], &self.layout.launches[index]);
-        let Workspace { values, buffers, addresses, symbols, sizes, needed, .. } = workspace;
-        // A step may read the buffer whose slot it takes over, so old memory outlives it.
-        let mut outgrown = Vec::new();
-        for &(buffer, slot) in &launch.births {
-            let bytes = values[self.layout.buffer_bytes[buffer]] as usize;
-            let (memory, wanted) = &mut workspace.late[slot];
-            *needed += bytes.saturating_sub(*wanted) as u128;
-            *wanted = bytes.max(*wanted);
-            check_memory(*needed, self.policy.memory_limit)?;
-            outgrown.extend(memory.reserve_anew(bytes)?);
-            buffers[buffer] = address_of(memory);
-        }
-        addresses.clear();
-        let address = |&(buffer, offset): &(usize, usize)| {
-            buffers[buffer].wrapping_add(values[offset] as usize)
-        };
-        addresses.extend(launch.offsets.iter().map(address));
-        if values[launch.written] == 0 {
-            // An empty result takes no time, however long its other axes, and accepts any index.
-            return Ok(());
-        }
-
-        if let Work::Host(work) = &step.nest.work {
-            let result =
-                std::ptr::with_exposed_provenance_mut::<u8>(addresses[addresses.len() - 1]);
-            // SAFETY: the operands are dense, lie in their buffers and have the types that the work
-            // takes, as the verifier and `settle` saw to.
-            return unsafe {
-                let value = match *work {
-                    HostWork::Interpret(ref op, ref types) => {
-                        return interpret_at(op, types, addresses, sizes);
-                    }
-                    HostWork::Result { control, position } => {
-                        let bytes = workspace.activations[control].result(position);
-                        result.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-                        return Ok(());
-                    }
-                    HostWork::Bind(ref symbol) => {
-                        let size = std::ptr::with_exposed_provenance::<i64>(addresses[0]).read();
-                        interpret::bind(symbol, size, sizes).map(|()| size)?
-                    }
-                    HostWork::Control(control) => {
-                        let operands = (&step.nest.operands[..addresses.len() - 1], &addresses[..]);
-                        let activation = &mut workspace.activations[control];
-                        activation.run(&self.controls[control], operands, sizes, pool)?
-                    }
-                };
-                result.cast::<i64>().write(value);
-                Ok(())
-            };
-        }
-
-        let (scratch, scratch_bytes) =
-            (address_of(&mut workspace.scratch), workspace.scratch_bytes);
-        let (items, effort) = (values[launch.items] as usize, values[launch.effort]);
-        let bad_index = OnceLock::new();
-        let work = |thread: usize, items: Range<usize>| {
-            let scratch =
-                std::ptr::with_exposed_provenance_mut::<u8>(scratch + thread * scratch_bytes);
-            let (entry, addresses) = (self.code.steps[index].entry, addresses.as_ptr().cast());
-            // SAFETY: the function was compiled for this step, whose operands lie inside their
-            // buffers, as `settle` saw to. Different work items write different elements, and each
-            // thread has scratch memory of its own, of the size that the function asked for.
-            unsafe {
-                if entry(addresses, symbols.as_ptr(), scratch, items.start, items.end) != 0 {
-                    bad_index.get_or_init(|| scratch.cast::<[i64; 2]>().read());
-                }
-            }
-        };
-        if effort >= step.threads_from && items > 1 {
-            let chunks = effort / Cost::PER_CYCLE / CHUNK_CYCLES / pool.threads() as i64;
-            pool.run(items, chunks.min(MOST_CHUNKS) as usize, &work);
-        } else {
-            work(0, 0..items);
-        }
-        bad_index
-            .get()
-            .map_or(Ok(()), |&[index, extent]| Err(interpret::out_of_range(index, extent)))
     }
 
     /// Runs a body on tensors and in memory of its own, for the checker.
