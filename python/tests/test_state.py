@@ -160,3 +160,61 @@ def test_a_cache_may_stay_empty_for_a_run(state_of):
     )
     results = [state.run(None, {"x": x})[0].tolist() for x in ([1, 2], [1, 2, 3])]
     assert results == [[], [-3]]
+
+
+@pytest.fixture
+def averager(model_of):
+    """Its one query attends evenly, so it gives the mean of all the numbers that it has read."""
+    model = model_of(
+        """g (float[1, 1, n, 1] x, float[1, 1, past, 1] "past.k", float[1, 1, past, 1] "past.v")
+            => (float[1, 1, n, 1] y, float[1, 1, all, 1] "new.k", float[1, 1, all, 1] "new.v") {
+            zeros = Sub(x, x)
+            "new.k" = Concat<axis = 2>("past.k", zeros)
+            "new.v" = Concat<axis = 2>("past.v", x)
+            turned = Transpose<perm = [0, 1, 3, 2]>("new.k")
+            scores = MatMul(x, turned)
+            shares = Softmax(scores)
+            y = MatMul(shares, "new.v")
+        }"""
+    )
+    return lambda **options: graphc.InferenceSession(model, carry={"new.*": "past.*"}, **options)
+
+
+def numbers(*values):
+    return {"x": np.array(values, np.float32).reshape(1, 1, -1, 1)}
+
+
+def test_a_batch_steps_each_state_or_none(averager):
+    session = averager(kv_cache="f16")
+    first, second = session.new_state(), session.new_state()
+    first.run(None, numbers(1, 3))
+    with pytest.raises(graphc.InputError, match="beyond the range of f16"):
+        session.run_batch([(first, numbers(100)), (second, numbers(1e5))])
+    with pytest.raises(graphc.InputError, match="twice"):
+        session.run_batch([(first, numbers(100)), (first, numbers(100))])
+    outputs = session.run_batch([(first, numbers(5)), (second, numbers(2049))])
+    assert [y.item() for (y,) in outputs] == [3, 2048]
+
+
+def test_a_state_is_cut_back_before_and_after_it_is_pickled(averager):
+    state = averager().new_state()
+    state.run(None, numbers(1, 3, 100, 100))
+    for own in pickle.loads(pickle.dumps(state)), state:
+        own.truncate(2)
+        assert own.run(None, numbers(8))[0].item() == pytest.approx(4)
+    with pytest.raises(graphc.InputError, match="exact or f16"):
+        averager(kv_cache="f8")
+
+
+def test_only_the_outputs_that_are_named_are_computed(model_of):
+    session = graphc.InferenceSession(
+        model_of(
+            """g (float[2] x, int64[1] at) => (float[1] picked, float[2] negated, float[2] size) {
+                picked = Gather(x, at)
+                negated = Neg(x)
+                size = Abs(x)
+            }"""
+        )
+    )
+    outputs = session.run(["size", "negated", "size"], {"x": [1.0, -2.0], "at": [9]})
+    assert [y.tolist() for y in outputs] == [[1, 2], [-1, 2], [1, 2]]
