@@ -39,6 +39,10 @@ pub mod gemm {
     /// Smaller groups of quantised weights take as much room as f32, with their headers and padding.
     pub const LEAST_GROUP: usize = 4;
 
+    /// Rows of bytes that are split take all of K at once, so a longer panel would leave L2. Padding
+    /// never crosses this.
+    pub const LONGEST_SPLIT_ROW: usize = 1 << 14;
+
     /// With a smaller K left, the pool of `split-taps` costs more than the multiplications saved.
     pub const LEAST_SPLIT_K: usize = 16;
 

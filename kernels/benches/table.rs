@@ -192,6 +192,7 @@ fn gemm_arguments(microkernel: Microkernel, buffers: &mut Allocations) -> GemmAr
         panel: buffers.panel(k, columns).data,
         groups: Groups { size: 32, scales: ScaleType::BF16, ..Groups::NONE },
         column_scale: if microkernel.accumulator().is_float() { Block::ABSENT } else { per_column },
+        column_sums: per_column,
         bias: per_column,
         output: buffers.block(DType::F32, rows, columns),
         ..GemmArgs::EMPTY

@@ -82,9 +82,9 @@ pub struct GemmArgs {
     /// The accumulators of earlier KC blocks to start from, in place of zeros. It may be the very
     /// block of `output`.
     pub partial: Block,
-    /// Per row, i32. Present exactly when `column_sums` is.
+    /// Per row, i32.
     pub row_zero: Block,
-    /// Per column, i32.
+    /// Per column, i32. Present if `row_zero` is, and beside rows that are `Split`.
     pub column_sums: Block,
     /// Per row, i32. Present exactly when `column_zero` is.
     pub row_sums: Block,

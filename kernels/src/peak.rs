@@ -64,6 +64,7 @@ const PEAK_LOOPS: &[PeakLoop] = peak_loops! {
     AvxVnni, U8, "avxvnni", 32 = r"{{vex}} vpdpbusd ymm\i, ymm14, ymm15";
     Avx512, F32, "avx512f", 16 = r"vfmadd231ps zmm\i, zmm14, zmm15";
     Avx512, I16, "avx512bw", 32 = r"vpmaddwd zmm13, zmm14, zmm15; vpaddd zmm\i, zmm\i, zmm13";
+    Avx512, U8, "avx512bw", 64 = r"vpmaddubsw zmm13, zmm14, zmm15; vpmaddwd zmm13, zmm13, zmm15; vpaddd zmm\i, zmm\i, zmm13";
     Avx512, I8, "avx512bw", 64 = r"vpmaddubsw zmm13, zmm14, zmm15; vpaddw zmm\i, zmm\i, zmm13";
     Avx512Vnni, I8, "avx512vnni", 64 = r"vpdpbusd zmm\i, zmm14, zmm15";
     Avx512Vnni, U8, "avx512vnni", 64 = r"vpdpbusd zmm\i, zmm14, zmm15";

@@ -2,7 +2,9 @@
 //!
 //! Passes ask it what to prepare for, and lowering asks again once the graph is legal.
 
-use graphc_heuristics::tuning::gemm::{PAGE_TOKENS, WIDEN_FROM_ROWS, streams_weights};
+use graphc_heuristics::tuning::gemm::{
+    LONGEST_SPLIT_ROW, PAGE_TOKENS, WIDEN_FROM_ROWS, streams_weights,
+};
 use graphc_ir::{DType, Dim, Function, Graph, Op, Result, Value};
 use graphc_plan::Widening;
 use graphc_plan::machine::{
@@ -65,7 +67,7 @@ impl<'a> GemmSelector<'a> {
                 self.best(DType::I16, Encoding::I16)
             }
             (DType::I16, DType::I8) => self.best(DType::I16, Encoding::I8),
-            (left, right) if is_byte(left) && is_byte(right) => self.for_bytes(w)?,
+            (left, right) if is_byte(left) && is_byte(right) => self.for_bytes(gemm)?,
             _ => Vec::new(),
         };
         Ok((!microkernels.is_empty()).then_some(GemmFormat { microkernels }))
@@ -150,10 +152,25 @@ impl<'a> GemmSelector<'a> {
     }
 
     /// The weights are read only on a CPU where their range matters.
-    fn for_bytes(&self, w: Value) -> Result<Vec<Kernel>> {
-        let [general, small] = [Encoding::I8, Encoding::I7].map(|it| self.best_for_weights(it));
-        let is_faster = small.map(|it| it.isa) >= general.map(|it| it.isa);
-        let chosen = if is_faster && self.has_seven_bits(w)? { small } else { general };
+    fn for_bytes(&self, gemm: Value) -> Result<Vec<Kernel>> {
+        let (graph, node) = (self.graph, &self.graph[gemm]);
+        let (x, w) = (node.operands[0], node.operands[1]);
+        let general = self.best_for_weights(Encoding::I8);
+        let faster = |encoding| {
+            self.best_for_weights(encoding).filter(|it| Some(it.isa) >= general.map(|it| it.isa))
+        };
+        let has_fixed_rows = node.op == Op::MatMul
+            && graph
+                .shape(x)
+                .last()
+                .and_then(Dim::as_usize)
+                .is_some_and(|k| k <= LONGEST_SPLIT_ROW);
+        let split = faster(Encoding::U8).filter(|_| has_fixed_rows);
+        // Activations that `legalise` made signed to be split must not now be taken for unsigned.
+        let small =
+            faster(Encoding::I7).filter(|_| split.is_none() || graph[x].ty.dtype == DType::U8);
+        let chosen =
+            if small.is_some() && self.has_seven_bits(w)? { small } else { split.or(general) };
         let chosen = chosen.map(|kernel| kernel.gemm());
         Ok(chosen.map_or_else(Vec::new, |it| self.best(it.activations, it.packing.encoding)))
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use graphc_ir::DType::{self, Bool, F32, I32, I64, U8};
 use graphc_ir::{Flow, Result, Type, bail, ensure};
 
-use crate::machine::{Argument, Contents, EpilogueOp, Formal, Routine};
+use crate::machine::{Argument, Contents, EpilogueOp, Formal, Routine, RowFormat};
 use crate::{
     Address, GemmLoop, HostWork, KernelCall, Nest, Packed, Place, Plan, Step, Storage, Weight, Work,
 };
@@ -190,6 +190,8 @@ impl Nest {
         let can = |op| microkernel.epilogue.contains(&op);
         let stores = |dtype| dtype == microkernel.accumulator() || can(EpilogueOp::Store(dtype));
         let is_able = matches!(self.contents(gemm.output)?, Contents::Elements(x) if stores(x))
+            && (epilogue.column_sums.is_some()
+                || microkernel.row_format() != Some(RowFormat::Split))
             && (epilogue.row_zero.is_none() || can(EpilogueOp::RowZero));
         ensure!(is_able, Internal, "{} lacks a part of its epilogue", gemm.microkernel);
         Ok(())

@@ -90,6 +90,37 @@ pub(crate) use quad_dot;
 /// The inner loop for codes of `BITS` bits. A step is a block.
 pub struct Blocks<D, const BITS: usize>(PhantomData<D>);
 
+impl<D: QuadDot, const BITS: usize> Blocks<D, BITS> {
+    const IS_LOWERED: bool = D::IS_SIGNED && BITS == 8;
+
+    /// Adds the products with four of a block's activations.
+    #[inline(always)]
+    unsafe fn add_quad<const ROWS: usize, const VECTORS: usize>(
+        s: D::Simd,
+        sums: &mut [[Lanes<D>; VECTORS]; ROWS],
+        cursor: &Cursor<D::Simd>,
+        quad: usize,
+    ) {
+        let (word, shift) = (quad * BITS / 8, (quad * BITS % 8) as i32);
+        let (lanes, mut codes) = (D::Simd::LANES, [s.zero(); VECTORS]);
+        let in_each_byte = |byte: u8| i32::from_ne_bytes([byte; 4]);
+        // SAFETY: the caller vouches for the instructions and the operands.
+        unsafe {
+            unrolled!(for vector in 0..VECTORS => {
+                let words = s.load(cursor.weights.cast::<u32>().add((word * VECTORS + vector) * lanes), lanes);
+                codes[vector] = match Self::IS_LOWERED {
+                    true => s.xor(words, s.int_splat(in_each_byte(0x80))),
+                    false => s.and(s.shift_right(words, shift), s.int_splat(in_each_byte(u8::MAX >> (8 - BITS)))),
+                };
+            });
+            unrolled!(for row in 0..ROWS => {
+                let four = s.int_splat(cursor.activations::<i32>(row).add(quad).read_unaligned());
+                unrolled!(for vector in 0..VECTORS => sums[row][vector] = D::add(sums[row][vector], codes[vector], four));
+            });
+        }
+    }
+}
+
 impl<D: QuadDot, const BITS: usize> InnerLoop for Blocks<D, BITS> {
     type Token = D::Token;
     type Simd = D::Simd;
@@ -107,32 +138,23 @@ impl<D: QuadDot, const BITS: usize> InnerLoop for Blocks<D, BITS> {
         cursor: &Cursor<D::Simd>,
     ) {
         let Header { scales, mut zeros } = cursor.header;
-        let is_lowered = D::IS_SIGNED && BITS == 8;
         let mut sums = [[s.zero(); VECTORS]; ROWS];
-        let mut codes = [s.zero(); VECTORS];
         // SAFETY: the caller vouches for the instructions and the operands.
         unsafe {
-            unrolled!(for quad in 0..BLOCK / 4 => {
-                let (word, shift) = (quad * BITS / 8, (quad * BITS % 8) as i32);
-                unrolled!(for vector in 0..VECTORS => {
-                    let from = cursor.weights.cast::<u32>().add((word * VECTORS + vector) * D::Simd::LANES);
-                    let words = s.load(from, D::Simd::LANES);
-                    codes[vector] = match BITS {
-                        8 if is_lowered => s.xor(words, s.int_splat(i32::from_ne_bytes([0x80; 4]))),
-                        8 => words,
-                        _ => s.and(s.shift_right(words, shift), s.int_splat(0x0101_0101 * ((1 << (BITS % 8)) - 1))),
-                    };
-                });
-                unrolled!(for row in 0..ROWS => {
-                    let four = s.int_splat(cursor.activations::<i32>(row).add(quad).read_unaligned());
-                    unrolled!(for vector in 0..VECTORS => sums[row][vector] = D::add(sums[row][vector], codes[vector], four));
-                });
-            });
-            if is_lowered {
+            // Unrolling saves the first addition. That pays for its code only in the usual format.
+            if const { BITS == 4 } {
+                unrolled!(for quad in 0..BLOCK / 4 => Self::add_quad(s, &mut sums, cursor, quad));
+            } else {
+                for quad in 0..BLOCK / 4 {
+                    Self::add_quad(s, &mut sums, cursor, quad);
+                }
+            }
+            if Self::IS_LOWERED {
                 unrolled!(for vector in 0..VECTORS => zeros[vector] = s.sub(zeros[vector], s.splat(128.0)));
             }
             unrolled!(for row in 0..ROWS => {
-                let [scale, negated_sum] = cursor.activations::<u8>(row).add(BLOCK).cast::<[f32; 2]>().read_unaligned();
+                let trailer = cursor.activations::<f32>(row).add(BLOCK / 4);
+                let (scale, negated_sum) = (trailer.read_unaligned(), trailer.add(1).read_unaligned());
                 unrolled!(for vector in 0..VECTORS => {
                     // All of this is below 2²⁴, and so exact in f32.
                     let sum = s.int_to_float(D::total(sums[row][vector]));

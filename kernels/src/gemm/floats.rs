@@ -98,27 +98,26 @@ impl<const BITS: usize> Weights for Scaled<BITS> {
     ) -> S::Vector {
         // SAFETY: the caller vouches for the step.
         let words = unsafe { s.load(step.cast::<u32>().add(vector * S::LANES), S::LANES) };
-        // A code stays where it is in its half of the word, and the multiply-add brings it down.
-        let (half, position) = (position(BITS, row) / 16, position(BITS, row) % 16);
-        let field = s.and(
-            s.shift_right(words, 16 * half as i32),
-            s.int_splat(((1 << BITS) - 1) << position),
-        );
+        // A code stays in its byte, and the multiply-add brings it down. Only a sign is in the way.
+        let byte = if BITS == 8 && row % 4 == 3 { 0 } else { position(BITS, row % 4) };
+        let words = s.shift_right(words, (position(BITS, row) - byte) as i32);
+        let field = s.and(words, s.int_splat(((1 << BITS) - 1) << byte));
         let minus_zero = s.xor(header.zeros[vector], s.splat(-0.0));
-        let level = s.scale_add(s.int_to_float(field), 1.0 / (1 << position) as f32, minus_zero);
+        let level = s.scale_add(s.int_to_float(field), 1.0 / (1 << byte) as f32, minus_zero);
         s.mul(level, header.scales[vector])
     }
 }
 
-/// Runs a body for each row of a step, unrolled so that where its codes lie is a constant.
+/// Runs a body for each row of a step. Four at a time are unrolled, so that where their codes lie
+/// differs by constants.
 macro_rules! for_rows {
     ($row:ident in $weights:ty => $body:expr) => {
-        unrolled!(for quad in 0..<$weights>::INTERLEAVE.div_ceil(4) => {
-            unrolled!(for within in 0..4 => if within < <$weights>::INTERLEAVE {
+        for quad in 0..<$weights>::INTERLEAVE.div_ceil(4) {
+            unrolled!(for within in 0..(if <$weights>::INTERLEAVE < 4 { <$weights>::INTERLEAVE } else { 4 }) => {
                 let $row = 4 * quad + within;
                 $body
             })
-        })
+        }
     };
 }
 

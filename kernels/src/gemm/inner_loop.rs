@@ -4,6 +4,7 @@ use graphc_ir::{DType, Element};
 use graphc_plan::machine::MAX_MR;
 
 use super::header::Header;
+use crate::abi::GemmArgs;
 use crate::simd::{Simd, Token};
 
 /// A microkernel's accumulators. The rows that a shape does not use are compiled away.
@@ -85,6 +86,18 @@ pub trait InnerLoop {
             unsafe { Self::step::<ROWS, VECTORS>(s, acc, &cursor) };
             cursor.advance::<Self>(1, VECTORS);
         });
+    }
+
+    /// Adds what the rows' format holds besides their steps.
+    ///
+    /// # Safety
+    /// The CPU has `Token`, and the arguments are valid for this shape.
+    #[inline(always)]
+    unsafe fn complete<const ROWS: usize, const VECTORS: usize>(
+        _: Self::Simd,
+        _: &mut Accumulators<Self::Simd, VECTORS>,
+        _: &GemmArgs,
+    ) {
     }
 
     /// Turns accumulators from row order into the order that `step` keeps them in, and back again.

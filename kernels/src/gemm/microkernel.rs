@@ -149,16 +149,17 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize> Tile<S, ROWS, VECTORS> {
                 update!(self, |_, row, vector| self.load(arguments.partial, row, vector));
                 L::rearrange::<ROWS, VECTORS>(self.s, &mut self.acc);
             }
-            match arguments.prefetch_bytes {
-                0 => self.walk_k::<L, false>(arguments),
-                _ => {
-                    if arguments.k >= LEAST_K_TO_PREFETCH_RESULTS {
-                        Self::prefetch_block(arguments.output, arguments.output_type.size());
-                        Self::prefetch_block(arguments.residual, 4);
-                    }
-                    self.walk_k::<L, true>(arguments);
-                }
+            if arguments.prefetch_bytes > 0 && arguments.k >= LEAST_K_TO_PREFETCH_RESULTS {
+                Self::prefetch_block(arguments.output, arguments.output_type.size());
+                Self::prefetch_block(arguments.residual, 4);
             }
+            // A scaled loop is too long to be worth a second copy.
+            if const { !L::SCALED } && arguments.prefetch_bytes == 0 {
+                self.walk_k::<L, false>(arguments);
+            } else {
+                self.walk_k::<L, true>(arguments);
+            }
+            L::complete::<ROWS, VECTORS>(self.s, &mut self.acc, arguments);
         }
         L::rearrange::<ROWS, VECTORS>(self.s, &mut self.acc);
     }

@@ -10,6 +10,7 @@ pub mod header;
 pub mod inner_loop;
 pub mod microkernel;
 pub mod pack;
+pub mod split;
 
 use graphc_ir::DType;
 use graphc_plan::machine::{EpilogueOp, Microkernel, Packing, Routine};
@@ -80,6 +81,9 @@ macro_rules! packs {
     };
     (@ $set:tt I8 $interleave:literal, $packing:expr) => {
         packs!(@from $set $packing, integers::<i8, $interleave>: i8)
+    };
+    (@ $set:tt U8 $interleave:literal, $packing:expr) => {
+        packs!(@from $set $packing, integers::<u8, $interleave>: i8)
     };
     (@ $set:tt I7 $interleave:literal, $packing:expr) => {
         packs!(@ $set I8 $interleave, $packing)

@@ -151,9 +151,9 @@ pub unsafe fn floats<S: Simd, T: Element, E: Element, const INTERLEAVE: usize>(
     }
 }
 
-/// `Pack` from integers `T` to integers `E`, with the sum of each column.
+/// `Pack` from integers `T` to integers `E`, with the sum of each column. A `u8` is raised by 128.
 #[inline(always)]
-pub unsafe fn integers<S: Simd, T: Element, E, const INTERLEAVE: usize>(
+pub unsafe fn integers<S: Simd, T: Element, E: Element, const INTERLEAVE: usize>(
     s: S,
     arguments: &BlockArgs,
 ) {
@@ -167,11 +167,15 @@ pub unsafe fn integers<S: Simd, T: Element, E, const INTERLEAVE: usize>(
             (arguments.rows, columns),
             #[inline(always)]
             |rows, step, column| {
+                let mut stored = rows;
+                if E::DTYPE == DType::U8 {
+                    unrolled!(for row in 0..INTERLEAVE => stored[row] = s.int_add(rows[row], s.int_splat(128)));
+                }
                 write_interleaved(
                     s,
                     panel.add((step * width + column) * INTERLEAVE).cast(),
                     8 * size_of::<E>(),
-                    rows,
+                    stored,
                 );
                 let sum = &mut sums[column / S::LANES % 4];
                 unrolled!(for row in 0..INTERLEAVE => *sum = s.int_add(*sum, rows[row]));

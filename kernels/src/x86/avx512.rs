@@ -75,6 +75,15 @@ unsafe fn transpose_quarters([a, b, c, d]: [__m512; 4]) -> [__m512; 4] {
     }
 }
 
+impl Avx512 {
+    /// `Shr` of i32 lanes.
+    #[inline(always)]
+    pub fn shift_each_right(self, x: __m512, bits: __m512) -> __m512 {
+        // SAFETY: `self` proves the features.
+        float(unsafe { _mm512_srav_epi32(int(x), int(bits)) })
+    }
+}
+
 impl<S: HasAvx512> Simd for S {
     const LANES: usize = 16;
     type Vector = __m512;

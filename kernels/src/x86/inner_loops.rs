@@ -28,6 +28,13 @@ fn add_products(sum: __m256, a: __m256i, b: __m256i) -> __m256 {
     _mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(sum), _mm256_madd_epi16(a, b)))
 }
 
+/// The same on 512 bits.
+#[target_feature(enable = "avx512f,avx512bw")]
+#[inline]
+fn add_products512(sum: __m512, a: __m512i, b: __m512i) -> __m512 {
+    _mm512_castsi512_ps(_mm512_add_epi32(_mm512_castps_si512(sum), _mm512_madd_epi16(a, b)))
+}
+
 dot_product! {
     /// `vpmaddwd` on 256 bits.
     WordPairs256: Avx2, Avx2, [i16; 2] * i8 {
@@ -71,8 +78,29 @@ dot_product! {
     /// `vpmaddwd` on 512 bits.
     WordPairs512: Avx512, Avx512, [i16; 2] * i8 {
         activations: |row| _mm512_set1_epi32(row.cast::<i32>().read_unaligned()),
-        weights: |s, columns| _mm512_castsi512_ps(_mm512_cvtepi8_epi16(_mm256_loadu_si256(columns.cast()))),
-        add: |sum, a, b| s.int_add(sum, _mm512_castsi512_ps(_mm512_madd_epi16(a, _mm512_castps_si512(b)))),
+        weights: |_, columns| _mm512_castsi512_ps(_mm512_cvtepi8_epi16(_mm256_loadu_si256(columns.cast()))),
+        add: |sum, a, b| add_products512(sum, a, _mm512_castps_si512(b)),
+    }
+}
+
+dot_product! {
+    /// `vpmaddwd` on 512 bits, for weights that have 16 bits already.
+    WideWordPairs512: Avx512, Avx512, [i16; 2] * i16 {
+        activations: |row| _mm512_set1_epi32(row.cast::<i32>().read_unaligned()),
+        weights: |_, columns| _mm512_loadu_ps(columns.cast()),
+        add: |sum, a, b| add_products512(sum, a, _mm512_castps_si512(b)),
+    }
+}
+
+dot_product! {
+    /// `vpmaddubsw` on 512 bits.
+    SmallByteQuads512: Avx512, Avx512, [u8; 4] * i8 {
+        activations: |row| _mm512_set1_epi32(row.cast::<i32>().read_unaligned()),
+        weights: |_, columns| _mm512_loadu_ps(columns.cast()),
+        add: |sum, a, b| {
+            let pairs = _mm512_maddubs_epi16(a, _mm512_castps_si512(b));
+            add_products512(sum, pairs, _mm512_set1_epi16(1))
+        },
     }
 }
 

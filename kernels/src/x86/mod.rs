@@ -10,7 +10,10 @@ mod inner_loops;
 mod quad_dots;
 
 #[cfg(target_arch = "x86_64")]
-use {crate::gemm::floats::Floats, avx2::Avx2, avx512::*, inner_loops::*, quad_dots::*};
+use {
+    crate::gemm::floats::Floats, crate::gemm::split::Split, avx2::Avx2, avx512::*, inner_loops::*,
+    quad_dots::*,
+};
 
 use crate::table::Table;
 
@@ -23,6 +26,7 @@ pub fn declare(table: &mut Table) {
         I8 / 2, 2 x 8;
         I8 / 4, 2 x 8;
         I7 / 4, 2 x 8;
+        U8 / 4, 2 x 8;
         I16 / 2, 2 x 8;
     }
     microkernels! { [table, Avx2, Avx2, target_arch = "x86_64"]
@@ -30,6 +34,7 @@ pub fn declare(table: &mut Table) {
         I16 * I8 / 2, 6 x 2 x 8 => WordPairs256;
         I16 * I16 / 2, 6 x 2 x 8 => WideWordPairs256;
         U8 * I7 / 4, 5 x 2 x 8 => SmallByteQuads256;
+        I8 * U8 / 4, 5 x 2 x 8 => Split<SplitDot256>;
     }
     block_microkernels! { [table, Avx2, Avx2, target_arch = "x86_64"] 4 x 2 x 8 => NibbleDot256, ByteDot256 }
     block_microkernels! { [table, AvxVnni, Avx2, target_arch = "x86_64"] 4 x 2 x 8 => VnniDot256, VnniDot256 }
@@ -49,6 +54,9 @@ pub fn declare(table: &mut Table) {
         I8 / 2, 4 x 16;
         I8 / 4, 4 x 16;
         I8 / 4, 3 x 16;
+        I7 / 4, 4 x 16;
+        U8 / 4, 4 x 16;
+        I16 / 2, 4 x 16;
         Scaled8 / 4, 2 x 16;
         Scaled4 / 8, 2 x 16;
         Scaled2 / 16, 2 x 16;
@@ -57,6 +65,12 @@ pub fn declare(table: &mut Table) {
         F32 * F32 / 1, 6 x 4 x 16 => Floats<Avx512, f32>;
         F32 * F32 / 1, 8 x 3 x 16 => Floats<Avx512, f32>;
         I16 * I8 / 2, 6 x 4 x 16 => WordPairs512;
+        I16 * I16 / 2, 6 x 4 x 16 => WideWordPairs512;
+        U8 * I7 / 4, 6 x 4 x 16 => SmallByteQuads512;
+        I8 * U8 / 4, 6 x 4 x 16 => Split<SplitDot512>;
+    }
+    vector_maps! { [table, Avx512, Avx512, target_arch = "x86_64"]
+        Shr(x: i32, bits: i32) -> i32 = |s| s.shift_each_right(x, bits);
     }
     block_microkernels! { [table, Avx512, Avx512, target_arch = "x86_64"] 8 x 2 x 16 => NibbleDot512, ByteDot512 }
     block_microkernels! { [table, Avx512Vnni, Avx512, target_arch = "x86_64"] 8 x 2 x 16 => VnniDot512, VnniDot512 }

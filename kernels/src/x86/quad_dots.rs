@@ -1,7 +1,6 @@
 //! Dot products of codes with int8 activations.
 //!
-//! `vpmaddubsw` can't saturate here, since no activation is −128 and no code that it is given is
-//! above 128.
+//! `vpmaddubsw` saturates where two large products meet, so each says why none do.
 
 use std::arch::asm;
 use std::arch::x86_64::*;
@@ -44,7 +43,7 @@ quad_dot! {
 }
 
 quad_dot! {
-    /// For whole bytes, whose signs move to the activations.
+    /// For whole bytes, whose signs move to the activations. Those are never −128.
     ByteDot256: Avx2, Avx2, signed: true {
         add: |sums, codes, a| {
             let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(codes), _mm256_sign_epi8(a, codes));
@@ -60,6 +59,26 @@ quad_dot! {
             let signed = _mm512_mask_sub_epi8(a, _mm512_movepi8_mask(codes), _mm512_setzero_si512(), a);
             let pairs = _mm512_maddubs_epi16(_mm512_abs_epi8(codes), signed);
             in_order512(_mm512_add_epi32(sums, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1))))
+        },
+    }
+}
+
+quad_dot! {
+    /// For whole bytes, beside activations that are `Split`.
+    SplitDot256: Avx2, Avx2, signed: false {
+        add: |sums, codes, a| {
+            let pairs = _mm256_maddubs_epi16(codes, a);
+            _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
+        },
+    }
+}
+
+quad_dot! {
+    /// The same on 512 bits.
+    SplitDot512: Avx512, Avx512, signed: false {
+        add: |sums, codes, a| {
+            let pairs = _mm512_maddubs_epi16(codes, a);
+            _mm512_add_epi32(sums, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)))
         },
     }
 }

@@ -103,7 +103,7 @@ fn every_microkernel_can_be_fed() {
             let packing = microkernel.packing;
             assert!(microkernel.mr <= MAX_MR && packing.nr % packing.lanes == 0);
             let sources: &[DType] = match packing.encoding {
-                Encoding::I8 | Encoding::I7 => &[DType::I8],
+                Encoding::I8 | Encoding::I7 | Encoding::U8 => &[DType::I8],
                 Encoding::I16 => &[DType::I16],
                 Encoding::Scaled8 | Encoding::Scaled4 | Encoding::Scaled2 => {
                     &[DType::U8, DType::I8]

@@ -5,13 +5,14 @@ use graphc_ir::DType::{self, BF16, F16, F32, I8, I16, I32, U8};
 use graphc_ir::QuantizedMatMul;
 use graphc_kernels::abi::{Block, GemmArgs};
 use graphc_plan::machine::{
-    Encoding, EpilogueOp, Groups, Kernel, Microkernel, Packing, Routine, ScaleType, ZeroType,
+    Encoding, EpilogueOp, Groups, Kernel, Microkernel, Packing, Routine, RowFormat, ScaleType,
+    ZeroType,
 };
 use itertools::{Itertools, iproduct};
 
 use crate::Tested;
 use crate::matrix::{Matrix, block, maybe};
-use crate::packed_rows::{meaning, packed};
+use crate::packed_rows::{self, meaning, packed};
 use crate::value::{Float, Int, Sample, is_close};
 
 fn runnable(wanted: impl Fn(Routine) -> bool) -> Vec<Tested> {
@@ -48,6 +49,7 @@ struct Panel {
     groups: Groups,
     bytes: Matrix,
     weights: Matrix,
+    column_sums: Option<Matrix>,
 }
 
 impl Panel {
@@ -72,6 +74,7 @@ impl Panel {
                 Int((code - offset).into())
             }
             Encoding::I7 => Int(Sample::ordinary(from).int().clamp(-64, 64)),
+            Encoding::U8 if let Some(is_high) = extreme => Int(if is_high { 127 } else { -128 }),
             _ => Sample::ordinary(from),
         };
         let b = Matrix::strided(from, shape, strides).with(level);
@@ -95,8 +98,8 @@ impl Panel {
         });
         let zero_base = offset + least + if zero_type == ZeroType::Uniform { uniform } else { 0 };
         let groups = Groups { size: group as u32, scales: scale_type, zeros: zero_type, zero_base };
-        let sums =
-            maybe(|| Matrix::new(I32, (1, shape.1))).filter(|_| packing.encoding.is_integer());
+        let has_sums = encoding == Encoding::U8 || (encoding.is_integer() && fastrand::bool());
+        let sums = has_sums.then(|| Matrix::new(I32, (1, shape.1)));
         let bytes = Self::memory_for(packing, shape, groups);
         let given = if zero_type == ZeroType::Uniform { Block::ABSENT } else { block(&zeros) };
         let inputs = [b.block, block(&scales), given];
@@ -111,7 +114,7 @@ impl Panel {
         let stored = match packing.encoding {
             Encoding::BF16 => BF16,
             Encoding::F16 => F16,
-            Encoding::I8 | Encoding::I7 => I8,
+            Encoding::I8 | Encoding::I7 | Encoding::U8 => I8,
             Encoding::I16 => I16,
             _ => F32,
         };
@@ -122,7 +125,7 @@ impl Panel {
             Float((b.float(row, column) - of_group(&zeros, 0.0)) * of_group(&scales, 1.0))
                 .to(stored)
         });
-        Self { packing, groups, bytes, weights }
+        Self { packing, groups, bytes, weights, column_sums: sums }
     }
 
     fn widened(&self, widen: Tested) -> Self {
@@ -130,7 +133,7 @@ impl Panel {
         let bytes = Self::memory_for(packing, shape, Groups::NONE);
         widen.call(shape, &[self.bytes.block], &[bytes.block], &self.groups.words());
         let weights = Matrix::dense(F32, shape).with(|row, column| self.weights.get(row, column));
-        Self { packing, groups: Groups::NONE, bytes, weights }
+        Self { packing, groups: Groups::NONE, bytes, weights, column_sums: None }
     }
 
     /// The arguments for the whole panel, with no epilogue.
@@ -145,6 +148,7 @@ impl Panel {
             k: self.weights.shape.0,
             panel: self.bytes.block.data,
             groups: self.groups,
+            column_sums: block(&self.column_sums),
             prefetch_bytes: maybe(|| fastrand::usize(..5000)).unwrap_or(0),
             output: output.block,
             output_type: output.dtype,
@@ -192,6 +196,9 @@ fn in_format(microkernel: Microkernel, a: &Matrix) -> Option<Matrix> {
 }
 
 fn activations(microkernel: Microkernel, shape: (usize, usize)) -> Matrix {
+    if microkernel.row_format() == Some(RowFormat::Split) {
+        return packed_rows::bytes_to_split(shape);
+    }
     if let Some(format) = microkernel.row_format() {
         // Equal activations all become the greatest integer.
         let uniform = maybe(|| Sample::ordinary(format.source()));
@@ -309,8 +316,11 @@ fn check_epilogue(subject: Tested, panel: &Panel, a: &Matrix, sums: &Matrix, sto
     let wants = |op| ops.contains(&op) && fastrand::bool();
     let per_row = |dtype| Matrix::strided(dtype, shape, (fastrand::isize(0..3), 0)).ordinary();
     let per_column = |dtype| Matrix::strided(dtype, shape, (0, fastrand::isize(0..2))).ordinary();
-    let corrections = [EpilogueOp::RowZero, EpilogueOp::ColumnZero]
+    let mut corrections = [EpilogueOp::RowZero, EpilogueOp::ColumnZero]
         .map(|op| wants(op).then(|| (per_row(I32), per_column(I32))));
+    if let (Some((_, given)), Some(own)) = (&mut corrections[0], &panel.column_sums) {
+        *given = Matrix::strided(I32, shape, (0, 1)).with(|_, column| own.get(0, column));
+    }
     let wants = |op| store != I32 && wants(op);
     let row_scale = wants(EpilogueOp::RowScale).then(|| per_row(F32));
     let column_scale = wants(EpilogueOp::ColumnScale).then(|| per_column(F32));
@@ -325,7 +335,7 @@ fn check_epilogue(subject: Tested, panel: &Panel, a: &Matrix, sums: &Matrix, sto
     let output = Matrix::new(store, shape);
     let arguments = GemmArgs {
         row_zero,
-        column_sums,
+        column_sums: if corrections[0].is_some() { column_sums } else { block(&panel.column_sums) },
         row_sums,
         column_zero,
         row_scale: block(&row_scale),

@@ -5,8 +5,9 @@ use graphc_ir::QuantizedMatMul;
 use graphc_plan::machine::{Routine, RowFormat};
 use itertools::iproduct;
 
-use crate::Tested;
 use crate::matrix::Matrix;
+use crate::value::Int;
+use crate::{Tested, WIDTHS};
 
 const BLOCK: usize = QuantizedMatMul::BLOCK;
 
@@ -36,7 +37,47 @@ pub fn meaning(format: Option<RowFormat>, x: &Matrix, row: usize, column: usize)
     f64::from(scale) * f64::from(integers[column % BLOCK])
 }
 
+/// Bytes that lie around some centre, with few or many far from it.
+pub fn bytes_to_split(shape: (usize, usize)) -> Matrix {
+    let centre = [0, 0, -128, 127, fastrand::i128(-128..128)][fastrand::usize(..5)];
+    let (spread, rarity) = (1 << fastrand::u32(..9), [2, 3, 30][fastrand::usize(..3)]);
+    Matrix::input(I8, shape).with(|_, _| match fastrand::usize(..rarity) {
+        0 => Int([-128, -65, -64, 64, 65, 127][fastrand::usize(..6)]),
+        _ => Int((centre + fastrand::i128(-spread..=spread)).clamp(-128, 127)),
+    })
+}
+
 pub fn pack(subject: Tested) {
+    let Routine::PackRows(format) = subject.kernel.routine else { unreachable!() };
+    match format {
+        RowFormat::Blocks => blocks(subject),
+        RowFormat::Split => split(subject),
+    }
+}
+
+/// The parts add up to the row, and none has a pair that could saturate.
+fn split(subject: Tested) {
+    for (steps, _) in iproduct!(WIDTHS, 0..20) {
+        let (k, x) = (4 * steps, bytes_to_split((2, 4 * steps)));
+        let bytes = packed(subject, &x);
+        for row in 0..2 {
+            let four = |at: usize| [0, 1, 2, 3].map(|index| bytes.bits(row, at + index) as u8);
+            let [correction, centre, count] = [0, 4, 8].map(|at| i32::from_ne_bytes(four(k + at)));
+            let remainders = (0..count as usize).map(|index| k + 12 + 8 * index);
+            let remainders = remainders.map(|at| (u32::from_ne_bytes(four(at)) as usize, at + 4));
+            let mut sums = vec![0; k];
+            for (step, at) in (0..steps).map(|step| (step, 4 * step)).chain(remainders) {
+                let part = four(at).map(|byte| i32::from(byte as i8));
+                assert!((part[0] + part[1]).abs() <= 128 && (part[2] + part[3]).abs() <= 128);
+                (0..4).for_each(|index| sums[4 * step + index] += part[index]);
+            }
+            assert!((0..k).all(|at| x.get(row, at) == Int((sums[at] + centre).into())));
+            assert_eq!(correction, -128 * sums.iter().sum::<i32>());
+        }
+    }
+}
+
+fn blocks(subject: Tested) {
     for (rows, blocks, style) in iproduct!([0, 1, 3], 0..4, 0..5) {
         let x = Matrix::input(F32, (rows, blocks * BLOCK));
         let x = match style {

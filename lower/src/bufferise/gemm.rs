@@ -58,7 +58,8 @@ impl Bufferiser<'_> {
             let others = &mut step.operands[GemmLoop::PANELS + 1..];
             others.iter_mut().for_each(|operand| split_columns(operand, groups));
         }
-        if epilogue.row_zero.is_some() {
+        if epilogue.row_zero.is_some() || microkernel.gemm().row_format() == Some(RowFormat::Split)
+        {
             epilogue.column_sums = column_sums.map(|sums| step.read(&sums));
         }
         let predicate = patch.map(|patch| step.bound[&patch.predicate]);

@@ -4,7 +4,7 @@ use std::fmt;
 
 use graphc_ir::{DType, QuantizedMatMul};
 
-use super::Groups;
+use super::{CACHE_LINE, Groups};
 
 /// No microkernel has a greater MR.
 pub const MAX_MR: usize = 8;
@@ -22,6 +22,8 @@ pub enum Encoding {
     /// As `I8`, for weights from −64 to 64, which quantisers make when told to use 7 bits. Two
     /// products of them and bytes add up within 16 bits.
     I7,
+    /// `i8` weights, each raised by 128.
+    U8,
     /// Codes of 8 bits that stand for the f32 `(code − zero) · scale`, in [`Groups`]. They are
     /// stored without a sign: an `i8` code is raised by [half its range](Self::sign_offset).
     Scaled8,
@@ -40,7 +42,7 @@ impl Encoding {
         match self {
             Self::F32 => 32,
             Self::BF16 | Self::F16 | Self::I16 => 16,
-            Self::I8 | Self::I7 | Self::Scaled8 => 8,
+            Self::I8 | Self::I7 | Self::U8 | Self::Scaled8 => 8,
             Self::Scaled4 => 4,
             Self::Scaled2 => 2,
         }
@@ -62,7 +64,7 @@ impl Encoding {
 
     /// Whether the accumulators are i32.
     pub const fn is_integer(self) -> bool {
-        matches!(self, Self::I16 | Self::I8 | Self::I7)
+        matches!(self, Self::I16 | Self::I8 | Self::I7 | Self::U8)
     }
 
     /// Whether weights come in groups that share a scale and a zero point.
@@ -122,6 +124,9 @@ pub enum RowFormat {
     /// f32 rounded to int8 in blocks, as [`QuantizedMatMul`] defines it. Each block is followed by
     /// two f32: its scale, and minus the sum of its integers.
     Blocks,
+    /// `i8` values as a sum of parts in which no two neighbours add up beyond ±128, so that their
+    /// products with two bytes add up within 16 bits. Most rows need little besides the first part.
+    Split,
 }
 
 impl RowFormat {
@@ -132,6 +137,7 @@ impl RowFormat {
     pub const fn source(self) -> DType {
         match self {
             Self::Blocks => DType::F32,
+            Self::Split => DType::I8,
         }
     }
 
@@ -139,6 +145,7 @@ impl RowFormat {
     pub const fn k_multiple(self) -> usize {
         match self {
             Self::Blocks => QuantizedMatMul::BLOCK,
+            Self::Split => 4,
         }
     }
 
@@ -146,6 +153,8 @@ impl RowFormat {
     pub const fn row_bytes(self, k: usize) -> usize {
         match self {
             Self::Blocks => k / QuantizedMatMul::BLOCK * Self::BLOCK_BYTES,
+            // An odd number of cache lines spreads the rows over the cache's sets.
+            Self::Split => ((3 * k + 12).div_ceil(CACHE_LINE) | 1) * CACHE_LINE,
         }
     }
 }
@@ -193,6 +202,7 @@ impl Microkernel {
     pub const fn row_format(&self) -> Option<RowFormat> {
         match self.activations {
             DType::I8 if self.packing.encoding.is_scaled() => Some(RowFormat::Blocks),
+            DType::I8 if matches!(self.packing.encoding, Encoding::U8) => Some(RowFormat::Split),
             _ => None,
         }
     }
