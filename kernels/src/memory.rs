@@ -35,6 +35,17 @@ pub fn prefetch(address: *const u8, level: Cache) {
     let _ = (address, level);
 }
 
+/// Asks for a line in each of two adjacent pages. While `position` passes over both at two lines a
+/// call, all their lines are asked for. One core reads memory about a tenth faster from two pages at
+/// a time than from one.
+#[inline(always)]
+pub fn prefetch_two_pages(position: *const u8, level: Cache) {
+    const PAGE: usize = 4096;
+    let first = position.map_addr(|at| at - at % (2 * PAGE) + at % (2 * PAGE) / 2);
+    prefetch(first, level);
+    prefetch(first.wrapping_add(PAGE), level);
+}
+
 /// The same address, which the compiler can no longer tell to be the same.
 #[inline(always)]
 pub fn disguised(address: *const u8) -> *const u8 {

@@ -9,7 +9,7 @@ use half::{bf16, f16};
 use super::header::Header;
 use super::inner_loop::{Accumulators, Cursor, InnerLoop};
 use crate::abi::{Block, GemmArgs};
-use crate::memory::{Cache, prefetch};
+use crate::memory::{Cache, prefetch, prefetch_two_pages};
 use crate::simd::{MAX_LANES, Simd, Token};
 use crate::vector::convert;
 
@@ -180,12 +180,13 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize> Tile<S, ROWS, VECTORS> {
         let burst_bytes = L::BURST * L::ROW_BYTES;
         // A burst fetches at most as many lines as a step reads, and one for the headers.
         let lines = (width * L::COLUMN_BYTES).div_ceil(64) + usize::from(L::SCALED);
-        let lines = if FETCH { lines } else { 0 };
+        // A short tile is bound by memory, and is about to read what it fetches.
+        let (level, is_paired) =
+            if ROWS <= 4 { (Cache::L1, lines > 1) } else { (Cache::L2, false) };
+        let lines = if FETCH { lines.next_multiple_of(1 + usize::from(is_paired)) } else { 0 };
         let fetches = arguments.segments * (arguments.k / L::INTERLEAVE / L::BURST) * lines;
         let pace = arguments.prefetch_bytes.div_ceil(fetches.max(1)).min(64);
         let mut ahead = arguments.prefetch;
-        // A short tile is bound by memory, and is about to read what it fetches.
-        let level = if ROWS <= 4 { Cache::L1 } else { Cache::L2 };
 
         let (rows, weights) = (arguments.activations, arguments.panel);
         let mut cursor = Cursor { rows, offset: 0, weights, header: Header::blank(self.s) };
@@ -206,9 +207,16 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize> Tile<S, ROWS, VECTORS> {
                 unsafe {
                     let bursts_end = at.offset.wrapping_add(steps / L::BURST * burst_bytes);
                     while at.offset != bursts_end {
-                        for _ in 0..lines {
-                            prefetch(ahead, level);
-                            ahead = ahead.wrapping_add(pace);
+                        if is_paired {
+                            for _ in 0..lines / 2 {
+                                prefetch_two_pages(ahead, level);
+                                ahead = ahead.wrapping_add(2 * pace);
+                            }
+                        } else {
+                            for _ in 0..lines {
+                                prefetch(ahead, level);
+                                ahead = ahead.wrapping_add(pace);
+                            }
                         }
                         L::burst::<ROWS, VECTORS>(self.s, &mut self.acc, &at);
                         at.advance::<L>(L::BURST, VECTORS);
