@@ -283,3 +283,34 @@ fn composites() {
     ",
     );
 }
+
+#[test]
+fn quantised_matmuls() {
+    check(
+        0.0,
+        "
+        quantized_matmul({f32[1, 3] [1, 10, 100]}, {u8[3, 1] [1, 18, 3]}, {f32[2, 1] [1, 0.5]},
+            {u8[2, 1] [0, 1]}, bits=4, group=2) => f32[1, 1] [121];
+        quantized_matmul({f32[1, 2] [1, 10]}, {i8[2, 1] [2, 5]}, 2, i8 -1, bits=2, group=9)
+            => f32[1, 1] [38];
+        quantized_matmul({f32[1, 1] [4]}, {u8[1, 1] [200]}, 1, 0.25, bits=8, group=1)
+            => f32[1, 1] [799];
+        quantized_matmul({f32[3, 3] [254, 3, 5, 0, 0, 0, inf, 1, 1]}, {u8[3, 1] splat(1)}, 1, u8 0,
+            bits=8, group=32, int8_activations=true) => f32[3, 1] [262, 0, nan];
+    ",
+    );
+    for (rest, complaint) in [
+        ("1, u8 0, bits=3, group=2", "2, 4 or 8 bits"),
+        ("1, u8 0, bits=4, group=0", "a group has"),
+        ("1, i8 0, bits=4, group=2", "zero points"),
+        ("{f32[3, 1] splat(1)}, u8 0, bits=4, group=2", "broadcast to [2, 1]"),
+        ("1, u8 0, bits=4, group=16, int8_activations=true", "multiple of 32"),
+        ("1, 0.5, bits=4, group=32, int8_activations=true", "integer zero points"),
+        ("1, bits=4, group=2", "four operands"),
+    ] {
+        let call =
+            format!("quantized_matmul({{f32[1, 3] splat(1)}}, {{u8[3, 1] splat(1)}}, {rest})");
+        let error = evaluate(&call).unwrap_err().to_string();
+        assert!(error.contains(complaint), "{rest}: {error}");
+    }
+}
