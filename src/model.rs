@@ -117,6 +117,12 @@ impl Model {
         &self.0.outputs
     }
 
+    /// The name of a dimension as its file has it. It is empty for one that has none there.
+    #[doc(hidden)]
+    pub fn declared_name<'a>(&'a self, name: &'a str) -> &'a str {
+        self.0.ir.source.placeholder(name).unwrap_or(name)
+    }
+
     /// The inputs that have an initialiser.
     #[doc(hidden)]
     pub fn defaulted_inputs(&self) -> Vec<Port> {

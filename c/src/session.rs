@@ -62,7 +62,7 @@ impl Session {
     }
 
     fn type_info<const KIND: usize>(&self, index: usize, out: New<TypeInfo>) -> Result {
-        out.give(TypeInfo::of_port(self.port::<KIND>(index)?, &self.sizes))
+        out.give(TypeInfo::of_port(&self.model, self.port::<KIND>(index)?, &self.sizes))
     }
 }
 

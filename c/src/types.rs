@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char};
 
-use graphc::{DType, Extent, Port};
+use graphc::{DType, Extent, Model, Port};
 
 use crate::boundary::{Array, New, Out, c_string, release, slot};
 use crate::status::{Code, Result, fail, invalid};
@@ -57,10 +57,13 @@ impl TypeInfo {
     }
 
     /// The dimensions that `sizes` names are shown with that size.
-    pub fn of_port(port: &Port, sizes: &BTreeMap<String, i64>) -> Self {
+    pub fn of_port(model: &Model, port: &Port, sizes: &BTreeMap<String, i64>) -> Self {
         let axis = |extent: &Extent| match (extent, extent.to_string()) {
             (&Extent::Fixed(size), _) => (size as i64, CString::default()),
-            (_, name) => sizes.get(&name).map_or((-1, c_string(&name)), |&x| (x, c_string(""))),
+            (_, name) => match sizes.get(&name) {
+                Some(&size) => (size, CString::default()),
+                None => (-1, c_string(model.declared_name(&name))),
+            },
         };
         let (dims, names) = port.shape.iter().flatten().map(axis).unzip();
         Self { element_type: number_of(port.dtype), has_shape: port.shape.is_some(), dims, names }

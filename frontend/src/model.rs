@@ -43,6 +43,12 @@ pub trait Source: fmt::Debug + Send + Sync {
     /// Whether axes of the same name must have the same extent. If not, names are only hints.
     fn binds_names(&self) -> bool;
 
+    /// If `symbol` was made up for an axis without a proper name, what the file has there: nothing,
+    /// or a mark such as `?`.
+    fn placeholder(&self, _symbol: &str) -> Option<&str> {
+        None
+    }
+
     /// The op of each of its nodes, as its format names them.
     fn ops(&self) -> Vec<String>;
 

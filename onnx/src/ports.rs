@@ -1,5 +1,7 @@
 //! A model's declared inputs and outputs.
 
+use std::collections::BTreeMap;
+
 use foldhash::HashSet;
 use graphc_frontend::{Port, Presence};
 use graphc_ir::{Dim, Limits, Result, bail, ensure};
@@ -53,8 +55,7 @@ pub fn output(info: &proto::ValueInfo) -> Result<Port> {
 fn port(info: &proto::ValueInfo, role: &str) -> Result<Port> {
     let (name, presence) = (text(&info.name).into_owned(), Presence::Required);
     let Some(ty) = &info.ty else { return Ok(Port { name, dtype: None, shape: None, presence }) };
-    let ty = ty.optional.as_ref().map_or(ty, |optional| &optional.element);
-    let Some(proto::TensorType { elem_type, shape }) = &ty.tensor else {
+    let Some(proto::TensorType { elem_type, shape }) = tensor_type(ty) else {
         bail!(Unsupported, "{role} {name} is not a tensor")
     };
     let dtype = (*elem_type != 0).then(|| dtype_of((*elem_type).into())).transpose();
@@ -65,12 +66,35 @@ fn port(info: &proto::ValueInfo, role: &str) -> Result<Port> {
     Ok(Port { name, dtype, shape, presence })
 }
 
+fn tensor_type(ty: &proto::Type) -> Option<&proto::TensorType> {
+    ty.optional.as_ref().map_or(ty, |optional| &optional.element).tensor.as_ref()
+}
+
 /// Exporters write a dimension that they know nothing of in many ways. Each such one gets a
-/// symbol of its own. An expression is a name like any other: the graph says what it must equal.
+/// symbol of its own.
+fn made_up_name(dim: &proto::Dimension, port: &str, axis: usize) -> Option<String> {
+    let is_unnamed = matches!(&*text(&dim.param), "" | "?" | "*" | "-1" | "None" | "unk");
+    (is_unnamed && !matches!(dim.value, Some(0..))).then(|| format!("{port}.{axis}"))
+}
+
+/// An expression is a name like any other: the graph says what it must equal.
 fn dimension(dim: &proto::Dimension, port: &str, axis: usize) -> Dim {
-    match (dim.value, &*text(&dim.param)) {
+    match (dim.value, made_up_name(dim, port, axis)) {
         (Some(extent @ 0..), _) => extent.into(),
-        (_, "" | "?" | "*" | "-1" | "None" | "unk") => Dim::symbol(format!("{port}.{axis}")),
-        (_, name) => Dim::symbol(name),
+        (_, Some(name)) => Dim::symbol(name),
+        (_, None) => Dim::symbol(&*text(&dim.param)),
     }
+}
+
+/// What the graph's ports have in place of each symbol that is made up for them.
+pub fn placeholders(graph: &proto::Graph) -> BTreeMap<String, String> {
+    let mut found = BTreeMap::new();
+    for info in graph.input.iter().chain(&graph.output) {
+        let shape = info.ty.as_ref().and_then(tensor_type).and_then(|ty| ty.shape.as_ref());
+        for (axis, dim) in shape.iter().flat_map(|shape| &shape.dim).enumerate() {
+            let name = made_up_name(dim, &text(&info.name), axis);
+            found.extend(name.map(|name| (name, text(&dim.param).into_owned())));
+        }
+    }
+    found
 }

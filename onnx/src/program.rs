@@ -16,6 +16,8 @@ pub const ABSENT: Slot = 0;
 /// A whole model.
 #[derive(Debug)]
 pub struct OnnxProgram {
+    /// What the file has in place of each symbol that was made up for a port.
+    pub placeholders: std::collections::BTreeMap<String, String>,
     pub main: Subgraph,
     /// For each slot, its value if it is an initialiser or comes from a Constant node.
     pub constants: Vec<Option<Constant>>,

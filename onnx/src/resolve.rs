@@ -39,7 +39,12 @@ pub fn resolve(
             resolver.unsupported.iter().map(|(name, node)| format!("{name} (node {node:?})"));
         bail!(Unsupported, "unsupported operators: {}", { list }.join(", "));
     }
-    Ok(OnnxProgram { main: main?, constants: resolver.constants, unpacked: Default::default() })
+    Ok(OnnxProgram {
+        placeholders: crate::ports::placeholders(graph),
+        main: main?,
+        constants: resolver.constants,
+        unpacked: Default::default(),
+    })
 }
 
 fn standard_opset(imports: &[proto::OperatorSet]) -> Result<Option<i64>> {

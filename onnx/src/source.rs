@@ -19,6 +19,10 @@ impl Source for OnnxProgram {
         false
     }
 
+    fn placeholder(&self, symbol: &str) -> Option<&str> {
+        self.placeholders.get(symbol).map(String::as_str)
+    }
+
     fn ops(&self) -> Vec<String> {
         self.main.all_nodes().iter().map(|node| node.operator.name.to_owned()).collect()
     }

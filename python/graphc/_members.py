@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._binding import IOBinding
+from ._install import is_installed
 from ._options import CPU_PROVIDER, RunOptions, SessionOptions
 from ._ports import ModelMetadata, NodeArg, model_metadata, node_arg
 from ._source import Loaded
@@ -63,6 +64,10 @@ class Session:
     def __init__(
         self, origin: str | bytes | os.PathLike[str], options: SessionOptions, model: _native.Model
     ) -> None:
+        def shown(name: str) -> int | str | None:
+            declared = model.declared_name(name) if is_installed() else name
+            return options._sizes.get(name, declared or None)
+
         self._model_path = os.fspath(origin) if isinstance(origin, str | os.PathLike) else None
         self._model_bytes = origin if isinstance(origin, bytes) else None
         self._sess_options = options
@@ -70,7 +75,7 @@ class Session:
         self._provider_options: dict[str, dict[str, str]] = {CPU_PROVIDER: {}}
         self._model_meta = model_metadata(model.metadata())
         self._inputs_meta, self._outputs_meta, self._overridable_initializers = (
-            [node_arg(*port, options._sizes) for port in ports]
+            [node_arg(*port, shown) for port in ports]
             for ports in (model.inputs(), model.outputs(), model.defaulted_inputs())
         )
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,8 +21,9 @@ class NodeArg:
     name: str
     type: str
     """Such as ``"tensor(float)"``."""
-    shape: list[int | str]
-    """Sizes, and the names of the dimensions that may have any."""
+    shape: list[Any]
+    """Sizes, and the names of the dimensions that may have any. After :func:`install`, one that
+    has no name in the file is ``None``."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,9 +40,13 @@ class ModelMetadata:
 
 
 def node_arg(
-    name: str, dtype: str | None, shape: list[int | str] | None, sizes: Mapping[Any, int]
+    name: str,
+    dtype: str | None,
+    shape: list[int | str] | None,
+    shown: Callable[[str], int | str | None],
 ) -> NodeArg:
-    return NodeArg(name, tensor_type(dtype), [sizes.get(extent, extent) for extent in shape or ()])
+    extents = [shown(extent) if isinstance(extent, str) else extent for extent in shape or ()]
+    return NodeArg(name, tensor_type(dtype), extents)
 
 
 def model_metadata(entries: Mapping[str, str]) -> ModelMetadata:

@@ -67,6 +67,10 @@ impl Model {
         declared(py, &self.0.defaulted_inputs())
     }
 
+    fn declared_name(&self, name: &str) -> String {
+        self.0.declared_name(name).to_owned()
+    }
+
     fn types(&self) -> BTreeMap<&str, String> {
         self.0.input_types().map(|(name, dtype)| (name, dtype.to_string())).collect()
     }

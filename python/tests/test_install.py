@@ -4,6 +4,7 @@ import subprocess
 import sys
 import textwrap
 
+import onnx
 import pytest
 
 
@@ -55,6 +56,21 @@ def test_the_real_packages_tools_run_without_its_engine(launch, linear):
     """
     done = launch("script.py", script=script)
     assert done.stdout.split() == ["True", "True"], done.stderr
+
+
+def test_a_dimension_without_a_name_is_shown_as_the_file_has_it(launch, model_of, tmp_path):
+    model = onnx.load_from_string(model_of("g (float[?, a, b, 2] x) => (float y) { y = Neg(x) }"))
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "?"
+    onnx.save(model, tmp_path / "model.onnx")
+    script = """
+        import graphc
+        shape = lambda: graphc.InferenceSession("model.onnx").get_inputs()[0].shape
+        print(shape())
+        graphc.install()
+        print(shape())
+    """
+    done = launch("script.py", script=script)
+    assert done.stdout == "['x.0', 'x.1', 'b', 2]\n[None, '?', 'b', 2]\n", done.stderr
 
 
 def test_it_is_too_late_once_the_real_package_is_loaded(launch):

@@ -100,3 +100,17 @@ fn help_has_examples_and_shells_have_completions() {
         assert_has(&script, &["explain", "paranoid", "avx512-vnni"]);
     }
 }
+
+#[test]
+fn a_cache_dir_is_filled_once_and_changes_no_result() {
+    let folder = Folder::with_model(
+        "gir 1\ninput x : f32[2, 200]\n%w = constant f32[200, 200] random(1, -1.0, 1.0)
+        %y = matmul(%x, %w)\noutput y = %y",
+    );
+    let entries = |name| std::fs::read_dir(folder.path(name)).unwrap().count();
+    let wanted = folder.succeed("run model.gir");
+    for flags in ["kept", "kept", "tiny --cache-limit 4K"] {
+        assert_eq!(folder.succeed(&format!("run model.gir --cache-dir {flags}")), wanted);
+    }
+    assert_eq!((entries("kept"), entries("tiny")), (1, 0));
+}
