@@ -1,12 +1,25 @@
-//! The flags that say how to compile, and within what limits.
+//! The flags that say what to load, how to compile, and within what limits.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use graphc::internal::optional_passes;
-use graphc::{Isa, KvCache, Limits, Options, Precision, Quantization, Topic};
+use graphc::{Isa, KvCache, Limits, Model, Options, Precision, Quantization, Topic};
 use itertools::Itertools;
 use strum::VariantArray;
+
+#[derive(clap::Args, Clone)]
+pub(super) struct PartArgs {
+    /// The part of a checkpoint that has several: Whisper's encoder or decoder
+    #[arg(long, value_name = "NAME", help_heading = None)]
+    part: Option<String>,
+}
+
+impl PartArgs {
+    pub fn load(&self, path: &Path, limits: Limits) -> graphc::Result<Model> {
+        Model::load_part(path, self.part.as_deref(), limits)
+    }
+}
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Compiling")]

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use graphc::internal::{ir_model, settings_for};
-use graphc::{Isa, Model, Options, Topic};
+use graphc::{Isa, Options, Topic};
 use graphc_frontend::{Port, Presence};
 use graphc_ir::{Constant, Dim, List, Name, Origin};
 use graphc_passes::{LOWERING_SWITCHES, PASSES};
@@ -13,7 +13,7 @@ use graphc_plan::machine::Caches;
 use itertools::Itertools;
 use strum::VariantArray;
 
-use super::flags::{LimitArgs, isa_parser};
+use super::flags::{LimitArgs, PartArgs, isa_parser};
 use super::{Outcome, log, table};
 
 /// Describes a model, or lists this CPU's features, the kernels and the passes
@@ -24,9 +24,12 @@ Examples:
   graphc info model.onnx
   graphc info --kernels --isa avx2")]
 pub(super) struct Args {
-    /// An .onnx or .gir file, whose ports, symbolic dimensions, ops and weights are listed
+    /// An .onnx or .gir file or a checkpoint, whose ports, dimensions, ops and weights are listed
     #[arg(value_name = "MODEL", conflicts_with_all = ["kernels", "isa"])]
     model: Option<PathBuf>,
+
+    #[command(flatten)]
+    part: PartArgs,
 
     /// Print only the name of each kernel that is in use
     #[arg(long)]
@@ -42,7 +45,7 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
     let Some(path) = &args.model else { return describe_host(args, out) };
-    let model = log::busy("loading", || Model::load_with_limits(path, args.limits.limits()))?;
+    let model = log::busy("loading", || args.part.load(path, args.limits.limits()))?;
     describe_model(ir_model(&model).0, out)
 }
 

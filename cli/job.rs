@@ -5,16 +5,19 @@ use std::path::{Path, PathBuf};
 use graphc::internal::Trial;
 use graphc::{Model, Options, Result, Session, Tensor, TensorView};
 
-use super::flags::{CompileArgs, LimitArgs};
+use super::flags::{CompileArgs, LimitArgs, PartArgs};
 use super::inputs::InputArgs;
 use super::log::busy;
 use super::overwrite::{files_of, keep_apart};
 
 #[derive(clap::Args)]
 pub(super) struct JobArgs {
-    /// An .onnx or .gir file
+    /// An .onnx or .gir file, or a checkpoint's folder
     #[arg(value_name = "MODEL", help_heading = None)]
     pub model: PathBuf,
+
+    #[command(flatten)]
+    part: PartArgs,
 
     #[command(flatten)]
     pub inputs: InputArgs,
@@ -29,7 +32,7 @@ pub(super) struct JobArgs {
 impl JobArgs {
     pub fn load_model(&self) -> Result<Model> {
         let _span = tracing::debug_span!("load").entered();
-        busy("loading", || Model::load_with_limits(&self.model, self.limits.limits()))
+        busy("loading", || self.part.load(&self.model, self.limits.limits()))
     }
 
     /// Refuses an `output` that is one of the job's own files.

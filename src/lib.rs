@@ -23,6 +23,7 @@
 //! other `graphc-*` crates, serve graphc's own command and tests, and may change at any time.
 
 mod builder;
+mod checkpoint;
 mod config;
 mod explain;
 mod extent;

@@ -6,10 +6,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use graphc_frontend::Presence;
-use graphc_ir::{DType, DataFolder, Dim, FileVersion, Limits, Result, text};
+use graphc_ir::{DType, DataFolder, Dim, FileVersion, Limits, Result, bail, text};
 use graphc_runtime::WeightStore;
 
-use crate::Extent;
+use crate::{Extent, checkpoint};
 
 /// An input or output, as the model declares it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,7 +62,8 @@ impl Model {
         Self(Arc::new(Loaded { ir, limits, store, inputs, outputs }))
     }
 
-    /// Loads a `.gir` file, or an ONNX file of any other name.
+    /// Loads a Hugging Face checkpoint, as its folder or its `config.json`; or a `.gir` file; or an
+    /// ONNX file of any other name.
     ///
     /// Large weights are read from the file when they are first needed. It may be renamed, replaced
     /// or deleted meanwhile, but a compilation that finds other weights there fails.
@@ -72,7 +73,19 @@ impl Model {
 
     /// As [`load`](Self::load), under other limits, which also hold for the model's sessions.
     pub fn load_with_limits(path: impl AsRef<Path>, limits: Limits) -> Result<Self> {
+        Self::load_part(path, None, limits)
+    }
+
+    /// As [`load_with_limits`](Self::load_with_limits), but of one part of a checkpoint that has
+    /// several: Whisper's `"encoder"` or `"decoder"`.
+    pub fn load_part(path: impl AsRef<Path>, part: Option<&str>, limits: Limits) -> Result<Self> {
         let path = path.as_ref();
+        if let Some(folder) = checkpoint::folder_of(path) {
+            return Ok(Self::new(checkpoint::load(folder, part, limits)?, limits));
+        }
+        if let Some(part) = part {
+            bail!(Input, "{} is no checkpoint's folder, and has no part {part:?}", path.display());
+        }
         if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gir")) {
             return Ok(Self::new(graphc_onnx::load(path, &limits)?, limits));
         }
@@ -144,6 +157,7 @@ impl Model {
 
     /// What an ONNX file says of itself: `producer_name`, `graph_name`, `domain`, `description`,
     /// `graph_description` and `version`, and its own properties with `custom.` before their keys.
+    /// A checkpoint has its `model_type` as `graph_name`, and its `part`.
     pub fn metadata(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.ir.metadata.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }

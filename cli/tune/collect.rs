@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use graphc::internal::{Compiled, Trial, Watcher, settings_for};
-use graphc::{Isa, Model, Options, Session, TensorView};
+use graphc::{Isa, Options, Session, TensorView};
 use graphc_heuristics::{Question, Sample, TimingsWriter, Topic};
 use graphc_ir::{Result, Sizes, ensure};
 use graphc_passes::Note;
@@ -18,7 +18,7 @@ use strum::VariantArray;
 
 use super::shapes;
 use crate::bench::parse_seconds;
-use crate::flags::isa_parser;
+use crate::flags::{PartArgs, isa_parser};
 use crate::inputs::InputArgs;
 use crate::overwrite::{files_of, keep_apart};
 use crate::{Outcome, log, table};
@@ -34,6 +34,9 @@ pub(super) struct Args {
     /// Time these models' shapes, until all are done or the time is up
     #[arg(value_name = "MODEL")]
     models: Vec<PathBuf>,
+
+    #[command(flatten)]
+    part: PartArgs,
 
     /// The file to create or add to
     #[arg(long, short, value_name = "FILE.csv")]
@@ -73,7 +76,7 @@ pub(super) fn run(args: &Args, out: &mut dyn Write) -> Outcome {
     ensure!(!has_inputs || !args.models.is_empty(), Input, "--input and --dim need a MODEL");
     let mut asked = Asked(Vec::new());
     for path in &args.models {
-        let model = Model::load(path)?;
+        let model = args.part.load(path, graphc::Limits::default())?;
         keep_apart(&args.output, files_of(&model).chain(args.inputs.input.clone()))?;
         let mut compile = || {
             let inputs = args.inputs.tensors(&model)?;

@@ -1,9 +1,12 @@
 //! Making weights. A large recipe is compiled like any graph, which is many times faster than
 //! interpreting it.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use graphc_heuristics::tuning::memory::{COMPILE_ARITHMETIC_FROM, COMPILE_MOVES_FROM};
+use graphc_heuristics::tuning::memory::{
+    BULKY_FROM, BULKY_SHARE, COMPILE_ARITHMETIC_FROM, COMPILE_MOVES_FROM,
+};
 use graphc_ir::{Constant, Limits, Op, Origin, Recipe, Result, Sizes};
 use graphc_passes::{PASSES, Settings};
 use graphc_plan::{Matrices, Weight};
@@ -17,6 +20,21 @@ pub(crate) fn fetch(weights: &[Weight], host: Host, limits: Limits) -> Result<Ve
     let made = weights.iter().map(|weight| weight.bytes() as u128).sum::<u128>();
     check_memory(made.max(making as u128), limits.memory)?;
 
+    // A weight that needs much scratch memory is made while the others take up none yet.
+    let is_bulky = |weight: &&Weight| {
+        let is_read_in_place = matches!(weight, Weight::Plain(x) if x.as_constant().is_some());
+        let bytes = weight.largest_step();
+        !is_read_in_place && bytes >= BULKY_FROM && bytes as u128 * BULKY_SHARE >= made
+    };
+    let mut bulky = Vec::from_iter(weights.iter().filter(is_bulky).cloned());
+    bulky.sort_by_key(|weight| Reverse(weight.largest_step()));
+    let alike = bulky.chunk_by(|a, b| a.largest_step() == b.largest_step());
+    let _held = alike.map(|alike| make(alike, host, limits)).collect::<Result<Vec<_>>>()?;
+    make(weights, host, limits)
+}
+
+/// Fetches `weights` with scratch memory of their own.
+fn make(weights: &[Weight], host: Host, limits: Limits) -> Result<Vec<Stored>> {
     let mut evaluator = Evaluator {
         host,
         limits,

@@ -154,7 +154,10 @@ impl Source for Graph {
 
     fn weights(&self) -> Vec<&Constant> {
         let ops = self.values().map(|value| &self[value].op);
-        ops.filter_map(|op| if let Op::Constant(it) = op { Some(it) } else { None }).collect()
+        let all = ops.filter_map(|op| if let Op::Constant(it) = op { Some(it) } else { None });
+        // A large one may have several nodes, as a tied table has. Small ones are equal by chance.
+        let (small, large): (Vec<_>, Vec<_>) = all.partition(|it| it.bytes() <= Constant::SMALL);
+        small.into_iter().chain(large.into_iter().unique()).collect()
     }
 }
 

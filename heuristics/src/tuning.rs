@@ -212,6 +212,13 @@ pub mod memory {
     /// The least capacity of a KV cache, so that the first tokens don't each move it.
     pub const LEAST_CAPACITY: usize = 64;
 
+    /// A weight is made before the others if a step of its recipe takes this many bytes, and at
+    /// least one part in [`BULKY_SHARE`] of all weights. Less scratch memory hardly raises the peak.
+    pub const BULKY_FROM: usize = 8 << 20;
+
+    /// See [`BULKY_FROM`].
+    pub const BULKY_SHARE: u128 = 16;
+
     /// The bytes from which compiling a weight's recipe beats interpreting it, if it only moves them.
     pub const COMPILE_MOVES_FROM: usize = 1 << 20;
 

@@ -94,6 +94,7 @@ class InferenceSession(Session):
 
     The first four arguments are ONNX Runtime's. The others are graphc's own:
 
+    * ``part`` is ``"encoder"`` or ``"decoder"``, for the folder of a Whisper checkpoint;
     * ``isa`` caps the instruction set, as in ``"avx2"``;
     * ``precision="bf16"``, and ``quantize="w8a8"`` or ``"a8"``, trade accuracy for speed;
     * ``heuristic`` is a file that ``graphc tune train`` wrote;
@@ -115,6 +116,7 @@ class InferenceSession(Session):
         providers: Sequence[str | tuple[str, Mapping[str, Any]]] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         *,
+        part: str | None = None,
         isa: str | None = None,
         precision: Literal["full", "bf16"] = "full",
         quantize: Literal["w8a8", "a8"] | None = None,
@@ -155,7 +157,7 @@ class InferenceSession(Session):
             open_dims=[open_dims] if isinstance(open_dims, str) else list(open_dims),
             seed=seed,
         )
-        loaded = load(path_or_bytes, options._entries.get(_native.DATA_FOLDER_KEY))
+        loaded = load(path_or_bytes, options._entries.get(_native.DATA_FOLDER_KEY), part)
         self._graphc = Opened(loaded, settings)
         Session.__init__(self, path_or_bytes, options, loaded.model)
         write_files(options, loaded)

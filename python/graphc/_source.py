@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from . import _native
-from ._errors import FileError
+from ._errors import FileError, InputError
 
 
 @dataclass(frozen=True)
@@ -25,15 +25,19 @@ class Source:
     """The SHA-256 of each file of external data, by name. Pickles of version 0 have none."""
     folder: str | None = None
     """Where the external data lies, for a model that was given as bytes."""
+    part: str | None = None
+    """Only a checkpoint has one. Its file is then its ``config.json``."""
 
     def load(self) -> Loaded:
         """Load the file if the very same is here, and otherwise the bytes."""
         if self.path is None or not _holds(Path(self.path), self.content):
+            if self.part is not None:
+                raise FileError(f"{self.path} is missing, or is not the file that was pickled")
             loaded = Loaded(self._parse(), self)
             if self.folder is not None:
                 self._check(loaded, f"in {self.folder}")
             return loaded
-        loaded = Loaded(_native.Model.load(Path(self.path)))
+        loaded = Loaded(_native.Model.load(Path(self.path), self.part))
         self._check(loaded, f"beside {self.path}")
         if not _holds(Path(self.path), self.content):
             raise FileError(f"{self.path} changed while it was loaded")
@@ -52,12 +56,16 @@ class Source:
             raise FileError(f"{changed} changed while it was loaded")
 
 
-def load(model: str | bytes | os.PathLike[str], data_folder: str | None) -> Loaded:
+def load(
+    model: str | bytes | os.PathLike[str], data_folder: str | None, part: str | None
+) -> Loaded:
     """Load a file or its bytes. Its external data lies in `data_folder`, or else beside it."""
     if isinstance(model, bytes | bytearray | memoryview):
+        if part is not None:
+            raise InputError(f"only a checkpoint's folder has the part {part!r}, and no bytes do")
         content = bytes(model)
-    elif not data_folder:
-        return Loaded(_native.Model.load(Path(model)))
+    elif not data_folder or part is not None:
+        return Loaded(_native.Model.load(Path(model), part))
     else:
         try:
             content = Path(model).read_bytes()
@@ -87,7 +95,8 @@ class Loaded:
                 return replace(self._source, digests=self._source.digests or self.digests)
             path = self.model.file()
             assert path is not None
-            return Source(path.read_bytes(), _is_gir(path), str(path), self.digests)
+            part = self.model.metadata().get("part")
+            return Source(path.read_bytes(), _is_gir(path), str(path), self.digests, part=part)
         finally:
             if changed := self.model.changed_file():
                 raise pickle.PicklingError(f"{changed} has changed since the session was opened")

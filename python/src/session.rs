@@ -41,8 +41,8 @@ pub struct Model(graphc::Model);
 #[pymethods]
 impl Model {
     #[staticmethod]
-    fn load(py: Python, path: PathBuf) -> PyResult<Self> {
-        detached(py, || graphc::Model::load(path).map(Self))
+    fn load(py: Python, path: PathBuf, part: Option<&str>) -> PyResult<Self> {
+        detached(py, || graphc::Model::load_part(path, part, graphc::Limits::default()).map(Self))
     }
 
     #[staticmethod]

@@ -1,6 +1,7 @@
 //! The `graphc` command, run as a user runs it.
 
 mod checking;
+mod checkpoints;
 mod dumps;
 mod external_data;
 mod failures;
