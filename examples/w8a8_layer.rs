@@ -27,7 +27,7 @@ fn layer(weights: &Tensor, scales: &Tensor, bias: &Tensor) -> Result<Model> {
     let integers = graph.transpose(integers, &[1, 0])?;
     let w = Quantized { integers, scale: graph.constant(scales.view())?, zero: None };
 
-    let y = graph.quantized_matmul(x, w)?;
+    let y = graph.scaled_matmul(x, w)?;
     let bias = graph.constant(bias.view())?;
     let y = graph.add(y, bias)?;
     let y = graph.cast(y, DType::BF16)?;

@@ -39,7 +39,7 @@ impl Weight {
 
     /// The unsigned integers of 4 or 8 `bits` that its integers hold, the lowest first, as u8 along
     /// the last axis. Those of 4 bits stay that narrow in a
-    /// [`block_matmul`](crate::Builder::block_matmul).
+    /// [`quantized_matmul`](crate::Builder::quantized_matmul).
     pub fn unpacked(&self, bits: usize) -> Result<Self> {
         let (packed, mut shape) = (&self.0, self.shape().to_vec());
         ensure!(matches!(bits, 4 | 8), Unsupported, "{bits}-bit integers can't be unpacked");

@@ -108,9 +108,10 @@ def test_whisper_gives_the_logits_of_transformers(name: str, tmp_path: Path) -> 
         state.run(None, {"input_ids": IDS[:, :1], "encoder_hidden_states": heard})
 
 
-def test_a_float_checkpoint_is_quantised_on_request(tmp_path: Path) -> None:
-    session = graphc.InferenceSession(LLAMA.write(tmp_path), carry=CARRY, quantize="w8a8")
-    assert 1e-3 < errors(decode(session), "llama")[MASK == 1].max() < 0.1
+@pytest.mark.parametrize(("name", "scheme"), [("llama", "w8a8"), ("w4a16", "a8")])
+def test_a_checkpoint_is_quantised_on_request(name: str, scheme: Any, tmp_path: Path) -> None:
+    session = graphc.InferenceSession(DECODERS[name].write(tmp_path), carry=CARRY, quantize=scheme)
+    assert 1e-3 < errors(decode(session), name)[MASK == 1].max() < 0.1
 
 
 def test_a_folder_of_links_opens_and_its_session_is_pickled(tmp_path: Path) -> None:

@@ -1,10 +1,10 @@
 //! The builder's quantisation, and its matmuls of quantised tensors.
 
-use graphc_frontend::Tracer;
-use graphc_frontend::emit::{insert_axis, merge_axes, shape_of, split_axis, swap_last};
+use graphc_frontend::emit::{shape_of, share};
 use graphc_frontend::formula::{compute, of};
+use graphc_frontend::{QuantizedWeights, Tracer};
 use graphc_ir::Function::{Dequantize, Quantize};
-use graphc_ir::{self as ir, DType, Op, Result, RowQuantization, ensure};
+use graphc_ir::{self as ir, DType, Graph, Op, Origin, Result, RowQuantization, ensure, error};
 
 use super::{Builder, Value};
 
@@ -52,6 +52,14 @@ impl Quantized {
     }
 }
 
+/// Whether `x` is a view of a constant of 4-bit integers.
+fn holds_nibbles(graph: &Graph, mut x: ir::Value) -> bool {
+    while graph[x].op.is_view() {
+        x = graph[x].operands[0];
+    }
+    matches!(&graph[x].op, Op::Constant(it) if matches!(it.origin(), Origin::Nibbles(_)))
+}
+
 /// Quantisation.
 impl Builder {
     /// `round(x / scale) + zero` of the f32 `x`, saturated to the integer type of `zero`. Ties go to
@@ -94,9 +102,9 @@ impl Builder {
     ///
     /// Scales and zero points may vary along M (per token) and N (per channel), but not along K.
     /// The scales join the matmul's epilogue, as do a bias, a residual and a cast that follow.
-    pub fn quantized_matmul(&mut self, a: Quantized, b: Quantized) -> Result<Value> {
+    pub fn scaled_matmul(&mut self, a: Quantized, b: Quantized) -> Result<Value> {
         let operands = Vec::from_iter(a.values().chain(b.values()));
-        let node = self.attempt("quantized_matmul", &operands, |graph, _| {
+        let node = self.attempt("scaled_matmul", &operands, |graph, _| {
             let (left, right) = (a.matrix(graph, 1)?, b.matrix(graph, 2)?);
             let k = graph.shape(left[0]).pop().and_then(|k| k.as_usize());
             if k.is_none_or(|k| k > MOST_EXACT_K) {
@@ -114,26 +122,17 @@ impl Builder {
     /// The matmul of the f32 `x [.., K]` with the transpose of the weights `w [N, K]`, which stay 8
     /// or [4](crate::Weight::unpacked) bits wide in memory.
     ///
-    /// Each row of `w` is cut into equal blocks. Its scale is `[N, blocks]`, and its zero point
+    /// Each row of `w` is cut into equal groups. Its scale is `[N, groups]`, and its zero point
     /// broadcasts to that.
-    pub fn block_matmul(&mut self, x: Value, w: Quantized) -> Result<Value> {
+    pub fn quantized_matmul(&mut self, x: Value, w: Quantized) -> Result<Value> {
         let operands = Vec::from_iter([x].into_iter().chain(w.values()));
-        let node = self.attempt("block_matmul", &operands, |graph, _| {
-            let [integers, scale, zero] = w.operands(graph)?;
-            let ([n, _], [_, blocks]) = (shape_of(graph, integers)?, shape_of(graph, scale)?);
-            let integers = split_axis(graph, integers, 1, &blocks)?;
-            let per_block = [n, blocks];
-            let mut parameters = [graph.broadcast(scale, &per_block)?, zero];
-            for parameter in &mut parameters {
-                *parameter = graph.aligned_to(*parameter, &per_block)?;
-                if graph.rank(*parameter) > 0 {
-                    *parameter = insert_axis(graph, *parameter, 2)?;
-                }
-            }
-            let w = graph.map(Dequantize, &[integers, parameters[0], parameters[1]])?;
-            let w = merge_axes(graph, w, 1..3)?;
-            let w = swap_last(graph, w)?;
-            graph.matmul(x.node, w)
+        let node = self.attempt("quantized_matmul", &operands, |graph, _| {
+            let [codes, scales, zeros] = w.operands(graph)?;
+            let ([_, k], [_, groups]) = (shape_of(graph, codes)?, shape_of(graph, scales)?);
+            let group = share(graph, &k, &groups)?.as_usize();
+            let group = group.ok_or_else(|| error!(Invalid, "the weights need a fixed shape"))?;
+            let bits = if holds_nibbles(graph.graph(), codes) { 4 } else { 8 };
+            QuantizedWeights { codes, bits, group, scales, zeros }.multiply(graph, x.node, false)
         })?;
         Ok(self.value(node))
     }

@@ -24,10 +24,10 @@ pub(super) fn linear(
         for part in [&mut w.integers, &mut w.scale].into_iter().chain(&mut w.zero) {
             *part = net.transpose(*part, &[1, 0])?;
         }
-        return net.quantized_matmul(x, w);
+        return net.scaled_matmul(x, w);
     }
     let x = activations.map_or(Ok(x), |x| net.dequantize(x))?;
-    net.block_matmul(x, w)
+    net.quantized_matmul(x, w)
 }
 
 /// The weights, of which every part is a matrix.

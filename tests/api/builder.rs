@@ -254,7 +254,7 @@ fn a_w8a8_layer_is_one_matmul_with_its_epilogue() {
     let activations = graph.quantize_rows(activations, 127.0).unwrap();
     let w = graph.constant(TensorView::new(&[k, n], &integers).unwrap()).unwrap();
     let w = Quantized { integers: w, scale: graph.constant(scales.view()).unwrap(), zero: None };
-    let (y, b) = (graph.quantized_matmul(activations, w), graph.constant(bias.view()));
+    let (y, b) = (graph.scaled_matmul(activations, w), graph.constant(bias.view()));
     let y = graph.add(y.unwrap(), b.unwrap()).and_then(|y| graph.cast(y, DType::BF16)).unwrap();
     let session = open(graph, y);
 
@@ -278,7 +278,7 @@ fn sums_that_would_overflow_an_i32_are_still_right() {
     let (scale, full) = (graph.scalar(DType::F32, 1.0).unwrap(), graph.scalar(DType::U8, 255.0));
     let w = graph.broadcast(full.unwrap(), &shape![k, 1]).unwrap();
     let [a, b] = [integers, w].map(|integers| Quantized { integers, scale, zero: None });
-    let y = graph.quantized_matmul(a, b).unwrap();
+    let y = graph.scaled_matmul(a, b).unwrap();
     let x = Tensor::from_vec(&[1, k], vec![255_u8; k]).unwrap();
     let y = floats(&run(&open(graph, y), &[("x", &x)]).unwrap())[0];
     assert!((y / (255.0 * 255.0 * k as f32) - 1.0).abs() < 1e-3, "{y}");
@@ -297,7 +297,7 @@ fn weights_of_four_bits_have_a_scale_for_each_block() {
         scale: graph.constant(scales.view()).unwrap(),
         zero: graph.scalar(DType::U8, 8.0).ok(),
     };
-    let y = graph.block_matmul(activations, w).unwrap();
+    let y = graph.quantized_matmul(activations, w).unwrap();
     let weight =
         |at: usize| ((words[at / 8] >> (at % 8 * 4) & 15) - 8) as f32 * floats(&scales)[at / block];
     let expected = (0..n).map(|row| (0..k).map(|at| floats(&x)[at] * weight(row * k + at)).sum());
