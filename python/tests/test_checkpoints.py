@@ -224,6 +224,25 @@ def test_what_is_not_understood_is_named(name: str, tmp_path_factory: Any) -> No
         graphc.InferenceSession(folder)
 
 
+def test_a_setting_without_effect_gets_a_warning(tmp_path: Path) -> None:
+    Checkpoint(decoder(sliding_window=3, eos_token_id=[1, 2])).write(tmp_path)
+    with pytest.warns(UserWarning, match="architecture: sliding_window$"):
+        session = graphc.InferenceSession(tmp_path, carry=CARRY)
+    assert_close(errors(decode(session), "llama")[MASK == 1], "llama")
+
+
+def test_an_early_file_of_compressed_tensors_opens(tmp_path: Path) -> None:
+    name = "w8a8 static"
+    zeros = {f"{QUERY}.{side}_zero_point": np.zeros(1, np.int8) for side in ("input", "weight")}
+    config = dict(DECODERS[name].config)
+    replace(DECODERS[name], added=zeros).write(tmp_path)
+    early = {"quantization_status": "frozen", "sparsity_config": {"format": "dense"}}
+    config["compression_config"] = config.pop("quantization_config") | early
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    logits = decode(graphc.InferenceSession(tmp_path, carry=CARRY))
+    assert_close(errors(logits, name)[MASK == 1], name)
+
+
 def test_a_fault_in_one_part_stops_the_other_too(tmp_path: Path) -> None:
     name = "model.decoder.layers.0.encoder_attn.k_proj.bias"
     replace(WHISPERS["whisper"], added={name: draw(name, 32)}).write(tmp_path)

@@ -1,8 +1,9 @@
 //! The builder's quantisation, and its matmuls of quantised tensors.
 
+use graphc_frontend::Tracer;
 use graphc_frontend::emit::{shape_of, share};
 use graphc_frontend::formula::{compute, of};
-use graphc_frontend::{QuantizedWeights, Tracer};
+use graphc_frontend::quantized::QuantizedWeights;
 use graphc_ir::Function::{Dequantize, Quantize};
 use graphc_ir::{self as ir, DType, Graph, Op, Origin, Result, RowQuantization, ensure, error};
 

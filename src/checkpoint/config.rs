@@ -23,7 +23,8 @@ const FOREIGN: &str = "auto_map configuration_files per_layer_config transformer
 const INERT: &str = "_token drop mask_ _version _name _config dtype init use_cache pretraining_tp \
     label is_encoder_decoder classifier_proj_size use_weighted_layer_sum apply_spec_augment \
     median_filter_width max_length forced_decoder_ids scale_embedding num_hidden_layers \
-    max_position_embeddings sliding_window output_ return_dict";
+    max_position_embeddings output_ return_dict _attn_implementation chunk_size_feed_forward \
+    temperature top_ typical_p beam penalty sample num_return_sequences";
 
 /// No size of a real model comes near this, and a product of two fits a `usize`.
 const MOST_SIZE: usize = 1 << 24;

@@ -106,6 +106,10 @@ fn windows(config: &Config, kind: &str) -> Result<(Option<usize>, Vec<bool>)> {
     let is_null = config.is_null("sliding_window");
     let window =
         (may_slide && !is_null).then(|| config.size("sliding_window", 4096)).transpose()?;
+    if is_qwen {
+        // Qwen's files state a window even where they don't use it.
+        config.get::<usize>("sliding_window")?;
+    }
     let first = if is_qwen { config.or("max_window_layers", 28)? } else { 0 };
     let Some(types) = config.get::<Vec<String>>("layer_types")? else {
         return Ok((window, (0..layers).map(|layer| window.is_some() && layer >= first).collect()));

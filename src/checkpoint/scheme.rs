@@ -158,7 +158,11 @@ impl Schemes {
         if whole.or("quant_method", String::new())? != "compressed-tensors" {
             return Err(whole.unsupported("quant_method", "graphc reads \"compressed-tensors\""));
         }
-        whole.refuse("kv_cache_scheme sparsity_config moe_sparsity_config transform_config")?;
+        whole.refuse("kv_cache_scheme moe_sparsity_config transform_config")?;
+        // A dense format only reports how many of the stored weights are 0.
+        if whole.section("sparsity_config")?.or("format", String::new())? != "dense" {
+            whole.refuse("sparsity_config")?;
+        }
         // Early files say "frozen" of compressed weights too. Their types tell.
         if !matches!(
             &*whole.or("quantization_status", "compressed".to_owned())?,
