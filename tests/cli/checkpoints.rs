@@ -31,7 +31,7 @@ fn every_command_takes_a_checkpoint() {
     assert_has(&folder.succeed("explain . --part decoder"), &["model.layers.0.self_attn"]);
     folder.succeed("check . --dim past_sequence_length=5");
     folder.succeed("bench . --seconds 0.1");
-    folder.succeed("tune collect . --seconds 0.1 --output timings.csv");
+    Folder::finish(&mut folder.command("tune collect . --seconds 0.1 --output timings.csv"), 0);
 
     let printed = folder.succeed("opt .");
     assert_has(&printed, &["file(\"model.safetensors\""]);
