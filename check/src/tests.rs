@@ -1,7 +1,7 @@
 //! The checker rejects a wrong pass and a wrong step.
 
 use graphc_driver::{Host, Level, compile};
-use graphc_ir::{Function, Limits, text};
+use graphc_ir::{Function, Limits, Op, text};
 use graphc_passes::Pass;
 use graphc_runtime::{Pool, WeightStore, Workspace};
 

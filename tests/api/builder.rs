@@ -1,6 +1,6 @@
 //! The public builder, against arithmetic that is written out here.
 
-use graphc::internal::{Compiled, Watcher, watch};
+use graphc::internal::{Compiled, Trial, Watcher};
 use graphc::{
     Builder, DType, ErrorKind, Extent, Model, Options, Quantized, Result, Session, Tensor,
     TensorView, TensorViewMut, Value, Weight, Weights, Window, bf16, shape,
@@ -38,7 +38,7 @@ fn steps(session: &Session, inputs: &[(&str, TensorView)]) -> usize {
         }
     }
     let mut counter = Counter(0);
-    watch(session, inputs, None, &mut counter).unwrap();
+    Trial::new(session, inputs).unwrap().run_into(None, Some(&mut counter)).unwrap();
     counter.0
 }
 

@@ -105,9 +105,12 @@ impl Decoder {
     fn read(&self, batch: &mut [(&mut Conversation, Vec<u32>)]) -> Result<Vec<u32>> {
         let tensors = batch.iter().map(|(own, tokens)| self.inputs(own.length, tokens));
         let tensors = tensors.collect::<Result<Vec<_>>>()?;
-        let views: Vec<Vec<_>> =
-            tensors.iter().map(|own| own.iter().map(|(name, x)| (*name, x.view())).collect()).collect();
-        let steps = batch.iter_mut().zip(&views).map(|((own, _), views)| (&mut own.state, &views[..]));
+        let views: Vec<Vec<_>> = tensors
+            .iter()
+            .map(|own| own.iter().map(|(name, x)| (*name, x.view())).collect())
+            .collect();
+        let steps =
+            batch.iter_mut().zip(&views).map(|((own, _), views)| (&mut own.state, &views[..]));
         let outputs = self.session.run_batch(&mut steps.collect::<Vec<_>>())?;
         batch.iter_mut().for_each(|(own, tokens)| own.length += tokens.len());
         outputs.iter().map(|outputs| likeliest(outputs["logits"].as_slice()?)).collect()
@@ -125,11 +128,14 @@ impl Decoder {
         most: usize,
         mut show: impl FnMut(usize, u32) -> Result<()>,
     ) -> Result<()> {
-        let end = self.tokenizer.token_to_id(END_OF_TURN).ok_or("the tokenizer has no <|im_end|>")?;
+        let end =
+            self.tokenizer.token_to_id(END_OF_TURN).ok_or("the tokenizer has no <|im_end|>")?;
         let (mut batch, mut numbers) = (Vec::new(), Vec::from_iter(0..turns.len()));
         for (conversation, turn) in turns {
             // Each prompt begins by ending the turn before it.
-            let prompt = format!("{END_OF_TURN}\n<|im_start|>user\n{turn}{END_OF_TURN}\n<|im_start|>assistant\n");
+            let prompt = format!(
+                "{END_OF_TURN}\n<|im_start|>user\n{turn}{END_OF_TURN}\n<|im_start|>assistant\n"
+            );
             batch.push((conversation, self.encode(prompt)?));
         }
         let (read, start) = (batch.iter().map(|own| own.1.len()).sum::<usize>(), Instant::now());
@@ -137,7 +143,8 @@ impl Decoder {
         let (waited, start, mut written) = (start.elapsed(), Instant::now(), 0);
         for _ in 0..most {
             let all = numbers.into_iter().zip(batch).zip(tokens).filter(|&(_, token)| token != end);
-            (numbers, batch) = all.map(|((number, (own, _)), token)| (number, (own, vec![token]))).unzip();
+            (numbers, batch) =
+                all.map(|((number, (own, _)), token)| (number, (own, vec![token]))).unzip();
             if batch.is_empty() {
                 break;
             }
@@ -155,7 +162,8 @@ impl Decoder {
 }
 
 fn likeliest(logits: &[f32]) -> Result<u32> {
-    let best = logits.iter().zip(0..).reduce(|best, next| if next.0 > best.0 { next } else { best });
+    let best =
+        logits.iter().zip(0..).reduce(|best, next| if next.0 > best.0 { next } else { best });
     Ok(best.ok_or("the logits are empty")?.1)
 }
 
@@ -190,7 +198,8 @@ fn chat(args: &Args) -> Result<()> {
         return Ok(replies.iter().try_for_each(|(_, text)| writeln!(out, "{text}"))?);
     }
 
-    let (typed, mut lengths) = (std::iter::from_fn(|| args.turns.is_empty().then(ask).flatten()), Vec::new());
+    let (typed, mut lengths) =
+        (std::iter::from_fn(|| args.turns.is_empty().then(ask).flatten()), Vec::new());
     for turn in args.turns.iter().cloned().map(Ok).chain(typed) {
         let turn = turn?;
         if turn == UNDO {
