@@ -49,6 +49,8 @@ fn in_vectors(call: &KernelCall) -> i64 {
             Scalars::RoiAlign(it) => 128 * (it.bins[0] * it.bins[1]) as i64,
             _ => unreachable!("it has bins"),
         },
+        // Its columns are K, and N is taken to be a few hundred.
+        DoubleMatMul => 1024,
         NonMaxSuppression => 256,
         Fft { .. } => 512,
         Sort { .. } => 1024,

@@ -107,6 +107,9 @@ pub mod rows {
     /// Long rows make blocks of at most so many points, so that threads can share a few of them.
     pub const FFT_POINTS: usize = 256 << 10;
 
+    /// An f64 matmul packs its second operand in each call. So many rows hide that.
+    pub const DOUBLE_MATMUL_ROWS: usize = 96;
+
     /// Up to this length, a DFT is faster as a matmul, since an FFT can't fill its vectors.
     pub const LONGEST_DFT_BY_MATMUL: usize = 128;
 

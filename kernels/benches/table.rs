@@ -112,6 +112,11 @@ fn block_arguments(routine: Routine, buffers: &mut Allocations) -> BlockArgs {
             let outputs = vec![y, buffers.scratch(routine, columns)];
             (vec![x, buffers.extents(&[columns])], outputs, vec![])
         }
+        Routine::DoubleMatMul => {
+            let (x, y) = (block(DType::F64), block(DType::F64));
+            let matrix = shared(buffers.block(DType::F64, columns, columns));
+            (vec![x, matrix, buffers.extents(&[columns])], vec![y], vec![])
+        }
         Routine::NonMaxSuppression => {
             let (scores, thresholds, y) = (block(F32), block(F32), block(I64));
             let boxes = buffers.block(F32, rows, 4 * columns);

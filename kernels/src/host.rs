@@ -57,7 +57,26 @@ pub fn host_caches() -> Caches {
             _ => {}
         }
     }
-    Caches { l3: caches.l3.max(caches.l2), ..caches }
+    let l2 = (caches.l2 / cores_per_l2().unwrap_or(1) as usize).max(caches.l1);
+    Caches { l2, l3: caches.l3.max(caches.l2), ..caches }
+}
+
+/// What Linux says of one of the first core's caches.
+fn linux_says(cache: usize, name: &str) -> Option<String> {
+    let path = format!("/sys/devices/system/cpu/cpu0/cache/index{cache}/{name}");
+    Some(std::fs::read_to_string(path).ok()?.trim().to_owned())
+}
+
+/// The cores that share an L2, as the small ones of Intel and Apple do. A core's threads share
+/// its L1 too.
+fn cores_per_l2() -> Option<u32> {
+    let threads = |level: &str| {
+        let cache = (0..8).find(|&cache| linux_says(cache, "level").as_deref() == Some(level))?;
+        let map = linux_says(cache, "shared_cpu_map")?;
+        Some(map.chars().filter_map(|digit| digit.to_digit(16)).map(u32::count_ones).sum::<u32>())
+    };
+    // A larger count is a virtual machine's invention.
+    threads("2")?.checked_div(threads("1")?).filter(|cores| (1..=8).contains(cores))
 }
 
 /// The level and size of each cache that holds data.
@@ -86,10 +105,8 @@ fn reported_caches() -> impl Iterator<Item = (u32, usize)> {
 #[cfg(not(target_arch = "x86_64"))]
 fn reported_caches() -> impl Iterator<Item = (u32, usize)> {
     (0..8).filter_map(|index| {
-        let folder = format!("/sys/devices/system/cpu/cpu0/cache/index{index}");
-        let read = |name| std::fs::read_to_string(format!("{folder}/{name}")).ok();
-        read("type").filter(|kind| kind.trim() != "Instruction")?;
-        let kibibytes: usize = read("size")?.trim().strip_suffix('K')?.parse().ok()?;
-        Some((read("level")?.trim().parse().ok()?, kibibytes << 10))
+        linux_says(index, "type").filter(|kind| kind != "Instruction")?;
+        let kibibytes: usize = linux_says(index, "size")?.strip_suffix('K')?.parse().ok()?;
+        Some((linux_says(index, "level")?.parse().ok()?, kibibytes << 10))
     })
 }

@@ -5,6 +5,7 @@
 //! [`floats::position`] says.
 
 pub mod blocks;
+pub mod doubles;
 pub mod floats;
 pub mod header;
 pub mod inner_loop;

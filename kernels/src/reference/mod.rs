@@ -14,6 +14,7 @@ use libm::Libm;
 use number::{Integer, gelu, gelu_tanh, sigmoid};
 use portable::{Bf16Singles, PlainDot, Portable, SignedBytes, UnsignedBytes};
 
+use crate::gemm::doubles;
 use crate::gemm::floats::Floats;
 use crate::table::Table;
 use crate::vector::{fft, norm, roi_align, window};
@@ -65,6 +66,7 @@ pub fn declare(table: &mut Table) {
     block_rows!([table, Reference, Portable<4>, all()]);
     rows! { [table, Reference, Portable<1>, all()]
         Routine::Lookup => map::look_up;
+        Routine::DoubleMatMul => doubles::multiply::<_, false>;
         Routine::Fft { dtype: f64::DTYPE } => fft::doubles;
         Routine::RoiAlign { dtype: f64::DTYPE } => roi_align::doubles;
         Routine::Norm { centered: true, strategy: NormStrategy::Scalar } => norm::blocked::<_, true>;

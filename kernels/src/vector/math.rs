@@ -109,6 +109,7 @@ pub fn sine<S: Simd, const COS: bool>(s: S, x: S::Vector) -> S::Vector {
     /// Three floats that add up to π closely enough for operands up to `LARGEST`.
     const PI_PARTS: [f32; 3] = [PI, -8.742_278e-8, -3.430_249e-15];
     const LARGEST: f32 = 100_000.0;
+    const LARGEST_IN_F64: f32 = 1e13;
     /// Taylor's series of `(sin r − r) / r³`, in `r²`.
     const SERIES: [f32; 6] = [
         -1.0 / 6.0,
@@ -120,16 +121,21 @@ pub fn sine<S: Simd, const COS: bool>(s: S, x: S::Vector) -> S::Vector {
     ];
     // cos x = sin(x + π/2), and each half turn changes the sign.
     let phase = s.splat(if COS { 0.5 } else { 0.0 });
-    let turns = s.add(s.scale_add(x, FRAC_1_PI, phase), s.splat(ROUNDER));
+    let mut turns = s.add(s.scale_add(x, FRAC_1_PI, phase), s.splat(ROUNDER));
     let n = s.sub(s.sub(turns, s.splat(ROUNDER)), phase);
     let mut r = x;
     unrolled!(for part in 0..3 => r = s.scale_add(n, -PI_PARTS[part], r));
+    let is_far = s.less(s.splat(LARGEST), abs(s, x));
+    if s.bits(is_far) != 0 {
+        let [far_turns, far_r] = half_turns::<S, COS>(s, x);
+        (turns, r) = (s.select(is_far, far_turns, turns), s.select(is_far, far_r, r));
+    }
     let square = s.mul(r, r);
     let y = s.mul_add(s.mul(r, square), polynomial(s, square, SERIES), r);
     let y = s.xor(s.clamp(y, -1.0, 1.0), s.shift_left(turns, 31));
 
-    let is_far = s.less(s.splat(LARGEST), abs(s, x));
-    if s.bits(is_far) == 0 {
+    let is_huge = s.less(s.splat(LARGEST_IN_F64), abs(s, x));
+    if s.bits(is_huge) == 0 {
         return y;
     }
     let mut lanes = [0.0; MAX_LANES];
@@ -137,7 +143,30 @@ pub fn sine<S: Simd, const COS: bool>(s: S, x: S::Vector) -> S::Vector {
     unsafe {
         s.store(lanes.as_mut_ptr(), S::LANES, x);
         lanes = lanes.map(if COS { libm::cosf } else { libm::sinf });
-        s.select(is_far, s.load(lanes.as_ptr(), S::LANES), y)
+        s.select(is_huge, s.load(lanes.as_ptr(), S::LANES), y)
+    }
+}
+
+/// The half turns that [`sine`] takes off `x`, in the low bits, and what is left. It works in f64,
+/// in a loop that the compiler vectorises.
+#[inline(always)]
+fn half_turns<S: Simd, const COS: bool>(s: S, x: S::Vector) -> [S::Vector; 2] {
+    use std::f64::consts::{FRAC_1_PI, PI};
+    const PI_REST: f64 = 1.224_646_799_147_353_2e-16;
+    const ROUNDER: f64 = (3_u64 << 51) as f64;
+    let phase = if COS { 0.5 } else { 0.0 };
+    let (mut rests, mut counts) = ([0.0_f32; MAX_LANES], [0_u32; MAX_LANES]);
+    // SAFETY: each array holds a vector.
+    unsafe {
+        s.store(rests.as_mut_ptr(), S::LANES, x);
+        for lane in 0..S::LANES {
+            let x = f64::from(rests[lane]);
+            let turns = x.mul_add(FRAC_1_PI, phase) + ROUNDER;
+            let n = turns - ROUNDER - phase;
+            rests[lane] = n.mul_add(-PI_REST, n.mul_add(-PI, x)) as f32;
+            counts[lane] = turns.to_bits() as u32;
+        }
+        [s.load(counts.as_ptr(), S::LANES), s.load(rests.as_ptr(), S::LANES)]
     }
 }
 

@@ -83,7 +83,7 @@ pub unsafe fn softmax<S: Simd>(s: S, arguments: &BlockArgs) {
     }
 }
 
-/// `LogSoftmax`. The exponentials pass through `y`, and only their sum is kept.
+/// `LogSoftmax`.
 #[inline(always)]
 pub unsafe fn log_softmax<S: Simd>(s: S, arguments: &BlockArgs) {
     let (x, y, columns) = (arguments.inputs[0], arguments.outputs[0], arguments.columns);
@@ -96,7 +96,16 @@ pub unsafe fn log_softmax<S: Simd>(s: S, arguments: &BlockArgs) {
                 *max = row_max(s, x.row(row), columns);
             }
             for ((row, &max), sum) in batch.clone().zip(&maxima).zip(&mut logarithms) {
-                *sum = exponentiate(s, (x.row(row), y.row(row)), columns, max, LOG2_E);
+                let x = x.row::<f32>(row);
+                *sum = reduce::total(
+                    s,
+                    columns,
+                    #[inline(always)]
+                    |column, count| {
+                        let below = s.sub(s.load(x.add(column), count), s.splat(max));
+                        s.keep(count, s.decay(s.keep(count, below, s.zero()), LOG2_E), s.zero())
+                    },
+                );
             }
             for sums in logarithms.chunks_exact_mut(S::LANES).map(<[f32]>::as_mut_ptr) {
                 s.store(sums, S::LANES, math::log(s, s.load(sums, S::LANES)));

@@ -58,6 +58,7 @@ fn the_reference_accepts_everything() {
     use Routine::*;
     let mut routines =
         vec![Lookup, QuantizeRows, AttentionWeights, MergeAttention, LiveKeys, NonMaxSuppression];
+    routines.push(DoubleMatMul);
     for dtype in [DType::F32, DType::F64] {
         routines.extend([Fft { dtype }, RoiAlign { dtype }]);
     }

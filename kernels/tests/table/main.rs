@@ -5,6 +5,7 @@
 
 mod boxes;
 mod contents;
+mod doubles;
 mod fourier;
 mod gemm;
 mod maps;
@@ -78,6 +79,7 @@ tests! {
     reductions: Reduce { .. } | Scan { .. } => rows::reduce;
     reductions_across: ReduceAcross { .. } => rows::reduce_across;
     sorts: Sort { .. } | Top { .. } => rows::sort;
+    double_matmuls: DoubleMatMul => doubles::multiply;
     fourier_transforms: Fft { .. } => fourier::fft;
     suppressions: NonMaxSuppression => boxes::suppress;
     roi_alignments: RoiAlign { .. } => boxes::roi_align;

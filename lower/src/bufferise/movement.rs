@@ -22,6 +22,7 @@ impl Bufferiser<'_> {
             Standalone::Fft { inverse } => self.fft(value, inverse),
             Standalone::NonMaxSuppression { centered } => self.non_max_suppression(value, centered),
             Standalone::RoiAlign(attributes) => self.roi_align(value, attributes),
+            Standalone::DoubleMatMul => self.double_matmul(value),
             Standalone::Integers => {
                 let vector = self.destination(value, |_| true);
                 let Op::Extents(dims) = &self.graph[value].op else {

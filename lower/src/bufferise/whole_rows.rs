@@ -54,6 +54,29 @@ impl Bufferiser<'_> {
         self.push_whole_rows(value, step);
     }
 
+    /// A row is one of the first operand's, and sees a whole matrix of the second.
+    pub(super) fn double_matmul(&mut self, value: Value) {
+        let operands = &self.graph[value].operands;
+        let x = self.view_that(operands[0], View::has_adjacent_columns);
+        let mut matrices = self.view_that(operands[1], has_dense_rows);
+        let products = self.destination(value, View::has_adjacent_columns);
+        let (shape, rows) = (products.shape(), &products.shape()[..products.axes.len() - 1]);
+        let k_axis = matrices.axes.len() - 2;
+        let k = vec![std::mem::replace(&mut matrices.axes[k_axis], Axis::new(1, 0))];
+
+        let mut step = StepBuilder::default();
+        let x = step.read(&x.broadcast(&[rows, &[k[0].extent.clone()]].concat()));
+        let (second, y) = (step.read_window(&matrices.broadcast(&shape), k), step.write(&products));
+        let places = [
+            (Argument::X, Place::Operand(x)),
+            (Argument::Second, Place::Operand(second)),
+            (Argument::Extents, Place::Extents(y)),
+            (Argument::Y, Place::Operand(y)),
+        ];
+        step.call(Instruction::bare(Routine::DoubleMatMul), places, None);
+        self.push_whole_rows(value, step);
+    }
+
     /// A row is one class of one image.
     pub(super) fn non_max_suppression(&mut self, value: Value, centered: bool) {
         let operands = &self.graph[value].operands;

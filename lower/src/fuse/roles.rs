@@ -42,6 +42,7 @@ pub(crate) enum Standalone {
         centered: bool,
     },
     RoiAlign(RoiAlign),
+    DoubleMatMul,
     /// An iota, or a vector of extents.
     Integers,
     /// The executor does it: a loop, a branch, a symbol's definition, or an op that has no kernel.
@@ -114,6 +115,7 @@ pub(super) fn role(graph: &Graph, value: Value) -> Role {
             Role::Standalone(Standalone::NonMaxSuppression { centered })
         }
         Op::RoiAlign(attributes) => Role::Standalone(Standalone::RoiAlign(attributes)),
+        Op::MatMul if node.ty.dtype == DType::F64 => Role::Standalone(Standalone::DoubleMatMul),
         Op::Pool { .. } | Op::MatMul | Op::Conv { .. } | Op::Suppress => {
             Role::Standalone(Standalone::Host)
         }

@@ -46,6 +46,9 @@ fn work(
     };
     match loops {
         Loops::Rows { whole, keeps_columns } => {
+            if keeps_columns && !whole {
+                rows::join_pixels(&mut step.operands, extents);
+            }
             rows::arrange(&mut step.operands, keeps_columns, extents);
             rows::reduce_across(graph, step, target);
             row_loop(step, &|step, program| {

@@ -1,7 +1,7 @@
 //! The loops and blocks of a step that runs a program over rows.
 
 use graphc_heuristics::tuning::rows::{
-    FFT_POINTS, FFT_ROWS, OVERLAPPED_ROWS, SHORT, SLAB, STRIP, TRANSPOSED_SIDE,
+    DOUBLE_MATMUL_ROWS, FFT_POINTS, FFT_ROWS, OVERLAPPED_ROWS, SHORT, SLAB, STRIP, TRANSPOSED_SIDE,
 };
 use graphc_ir::{DType, Extents, Graph, Value};
 use graphc_plan::machine::{Routine, Target};
@@ -9,6 +9,24 @@ use graphc_plan::{Axis, Operand, Program, coalesce};
 
 use crate::bufferise::StepBuilder;
 use crate::select::Instruction;
+
+/// Makes whole lines the rows of a window's step, if its pixels have too few channels for a vector
+/// and lie side by side.
+pub(super) fn join_pixels(operands: &mut [Operand], extents: &Extents) {
+    let [.., lines, _, channels] = &operands[0].axes[..] else { return };
+    let line = |x: &Operand| {
+        let [.., pixels, channels] = &x.axes[..] else { unreachable!("all have the same axes") };
+        let suits = |line: &Axis| line.stride == 1 || line.stride == 0 && x.window.is_empty();
+        pixels.joined(channels).filter(suits)
+    };
+    if extents.size_hint(&channels.extent) < extents.size_hint(&lines.extent).min(SHORT)
+        && let Some(lines) = operands.iter().map(line).collect::<Option<Vec<_>>>()
+    {
+        for (operand, line) in operands.iter_mut().zip(lines) {
+            operand.axes.splice(operand.axes.len() - 2.., [line]);
+        }
+    }
+}
 
 /// Turns the operands' common axes into as few loops as possible: `[outer.., rows, columns]`.
 pub(super) fn arrange(operands: &mut [Operand], keeps_columns: bool, extents: &Extents) {
@@ -122,13 +140,16 @@ pub(super) fn block(
     if calls(|routine| matches!(routine, Routine::Fft { .. })) {
         block_rows = (FFT_POINTS / width).clamp(1, FFT_ROWS);
     }
+    if calls(|routine| routine == Routine::DoubleMatMul) {
+        block_rows = DOUBLE_MATMUL_ROWS;
+    }
     // With no outer loop, the blocks are the work items, so their count is a multiple of `threads`.
     if let (Some(rows), [], false) = (rows.as_usize(), outer, keeps_rows) {
         let blocks = rows.div_ceil(block_rows).next_multiple_of(threads);
         block_rows = rows.div_ceil(blocks.max(1)).max(1);
     }
     // A symbolic row may be far longer than its size hint, and temporaries hold whole rows.
-    if columns.as_constant().is_none() {
+    if columns.as_constant().is_none() && !calls(|routine| routine == Routine::DoubleMatMul) {
         block_rows = block_rows.min(OVERLAPPED_ROWS);
     }
     [Some(block_rows), block_columns]

@@ -1,16 +1,15 @@
-//! Operators on codes: packing them into words, and counting their n-grams.
+//! Packing codes into words, and unpacking them.
 
 use graphc_frontend::Tracer;
 use graphc_frontend::emit::{
-    as_indices, extent_of, filled, gather, insert_axis, integer_table, iota, merge_axes, pad_axis,
-    pinned, regroup, remove_axis, single, split_axis,
+    as_indices, extent_of, insert_axis, integer_table, merge_axes, pad_axis, regroup, remove_axis,
+    single,
 };
 use graphc_frontend::formula::{compute, of};
-use graphc_ir::Reduction::{Min, Sum};
-use graphc_ir::{DType, Dim, Result, Span, Tensor, Value, bail, ensure};
+use graphc_ir::{DType, Dim, Result, Span, Value, bail, ensure};
 use itertools::Itertools;
 
-use super::indexing::{checked, scatter};
+use super::indexing::checked;
 use super::reduction::sum;
 use crate::arguments::axis_of;
 use crate::call::Call;
@@ -19,14 +18,6 @@ use crate::operator::{Operator, one};
 pub const OPERATORS: &[Operator] = &[
     one("Pack", 1, "axis bits group_size output_type radix", pack),
     one("Unpack", 2, "axis bits group_size radix", unpack),
-    one(
-        "TfIdfVectorizer",
-        1,
-        "max_gram_length max_skip_count min_gram_length mode ngram_counts ngram_indexes \
-         pool_int64s weights",
-        count_grams,
-    )
-    .note("Of integers."),
 ];
 
 /// Numbers with a fixed count of digits, the least significant first.
@@ -120,62 +111,4 @@ fn unpack(b: &mut Tracer, call: &Call) -> Result<Value> {
         let groups = bits.join(b, stream)?;
         codes.split(b, groups, Some(&count))
     })
-}
-
-/// How often each of `grams [count, n]` occurs in each of `rows`, with its tokens `step` apart.
-fn occurrences(b: &mut Tracer, rows: Value, grams: Value, step: usize) -> Result<Value> {
-    let length = extent_of(b, grams, 1)?;
-    let starts = extent_of(b, rows, 1)? - (&length - 1) * step;
-    let starts = b.extents().max(&starts, &Dim::ZERO);
-    let positions = of(iota(b, starts, 0, 3)?) + of(iota(b, length, 2, 3)?) * step;
-    let positions = compute(b, positions)?;
-    let windows = gather(b, rows, 1, positions)?;
-    let agrees = compute(b, of(windows).equals(grams).cast(DType::F32))?;
-    let matches = b.reduce(Min, agrees, &[3])?;
-    let counts = b.reduce(Sum, matches, &[1])?;
-    let counts = merge_axes(b, counts, 1..4)?;
-    b.transpose(counts, &[1, 0])
-}
-
-fn count_grams(b: &mut Tracer, call: &Call) -> Result<Value> {
-    let x = as_indices(b, call.input(0)?)?;
-    let rows = b.with_rank(x, 2)?;
-    let (pool, columns): (&[i64], &[i64]) =
-        (call.require("pool_int64s")?, call.require("ngram_indexes")?);
-    let lengths = call.require::<usize>("min_gram_length")?..=call.require("max_gram_length")?;
-    let tokens = pinned(b, &extent_of(b, rows, 1)?)?;
-    let widest = call.require::<usize>("max_skip_count")?.min(tokens) + 1;
-    let width = Dim::from(columns.iter().copied().max().unwrap_or(-1)) + 1;
-    let mut totals = filled(b, DType::F32, 0.0, &[width.clone(), extent_of(b, rows, 0)?])?;
-
-    let bounds = call.require::<Vec<usize>>("ngram_counts")?.into_iter().chain([pool.len()]);
-    let mut unused = columns;
-    for (length, (start, end)) in (1..).zip(bounds.tuple_windows()) {
-        let grams = pool.get(start..end);
-        let Some((grams, (own, rest))) =
-            grams.and_then(|x| Some((x, unused.split_at_checked(x.len() / length)?)))
-        else {
-            bail!(Invalid, "ngram_counts does not fit the pool")
-        };
-        unused = rest;
-        if lengths.contains(&length) && !own.is_empty() {
-            let (grams, places) = (integer_table(b, grams)?, integer_table(b, own)?);
-            let grams = split_axis(b, grams, 0, own.len())?;
-            for step in 1..=if length == 1 { 1 } else { widest } {
-                let counts = occurrences(b, rows, grams, step)?;
-                totals = scatter(b, [totals, places, counts], Some(Sum))?;
-            }
-        }
-    }
-
-    let mut counts = of(b.transpose(totals, &[1, 0])?);
-    let mode = call.choice("mode", &["TF", "IDF", "TFIDF"].map(|mode| (mode, mode)))?;
-    if mode == "IDF" {
-        counts = counts.min(1.0);
-    }
-    if let Some(weights) = call.get::<&[f32]>("weights")?.filter(|_| mode != "TF") {
-        counts = counts * b.constant(Tensor::from_slice(&[weights.len()], weights)?)?;
-    }
-    let counts = compute(b, counts)?;
-    if b.rank(x) == 1 { remove_axis(b, counts, 0) } else { Ok(counts) }
 }

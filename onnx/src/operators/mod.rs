@@ -14,6 +14,7 @@ mod fused_attention;
 mod fused_norms;
 mod fused_quantization;
 mod fused_recurrent;
+mod grams;
 mod group_query;
 mod indexing;
 mod kv_cache;
@@ -77,6 +78,7 @@ pub const FAMILIES: &[(&str, &[Operator])] = &[
     ("Signals", signal::OPERATORS),
     ("Losses", loss::OPERATORS),
     ("Codes", encoding::OPERATORS),
+    ("Text", grams::OPERATORS),
     ("Shapes that depend on data", selection::OPERATORS),
     ("Control flow", control::OPERATORS),
     ("Sequences and optional values", sequence::OPERATORS),

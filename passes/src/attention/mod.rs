@@ -1,6 +1,7 @@
 //! `attention`: finds `softmax(q · kᵀ · scale + mask) · v`, so that the scores are never stored.
 
 pub(crate) mod causal;
+mod late_mask;
 mod pattern;
 
 use std::collections::BTreeMap;
@@ -13,6 +14,7 @@ use crate::views::Arrangement;
 use crate::{Context, views};
 
 pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
+    let graph = &late_mask::run(graph)?;
     let mut matches = BTreeMap::new();
     for root in graph.computed_values() {
         let Some(spelling) = pattern::ending_in(graph, root) else { continue };

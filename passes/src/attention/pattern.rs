@@ -131,7 +131,7 @@ fn with_steps(
     if spelling.scale.is_normal() { Ok(spelling) } else { Err("its scale is 0 or not finite") }
 }
 
-fn float_matmul(graph: &Graph, value: Value) -> Option<[Value; 2]> {
+pub(super) fn float_matmul(graph: &Graph, value: Value) -> Option<[Value; 2]> {
     let node = &graph[value];
     let is_f32 = |&operand: &Value| graph[operand].ty.dtype == DType::F32;
     let is_it = node.op == Op::MatMul && node.operands.iter().all(is_f32);

@@ -50,10 +50,29 @@ pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
             Op::Pool { reduction, kernel, window } => {
                 let fill = b.constant(neutral(*reduction, node.ty.dtype)?)?;
                 let (x, window) = without_padding(b, operands[0], window, fill)?;
-                b.add(Op::Pool { reduction: *reduction, kernel: kernel.clone(), window }, &[x])
+                pool(b, x, *reduction, kernel, window)
             }
             op => b.add(op.clone(), &operands),
         }
+    })
+}
+
+/// A pool without padding. It goes along one axis at a time, if that spares half of its taps.
+fn pool(
+    b: &mut Builder,
+    x: Value,
+    reduction: Reduction,
+    kernel: &[usize],
+    window: Window,
+) -> Result<Value> {
+    let taps = kernel.iter().fold(1_usize, |taps, &side| taps.saturating_mul(side));
+    if window.strides.iter().any(|&stride| stride > 1) || taps / 2 < kernel.iter().sum() {
+        return b.add(Op::Pool { reduction, kernel: kernel.to_vec(), window }, &[x]);
+    }
+    (0..kernel.len()).try_fold(x, |x, axis| {
+        let mut line = vec![1; kernel.len()];
+        line[axis] = kernel[axis];
+        b.add(Op::Pool { reduction, kernel: line, window: window.clone() }, &[x])
     })
 }
 

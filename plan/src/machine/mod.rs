@@ -52,7 +52,7 @@ impl fmt::Display for Kernel {
 pub struct Caches {
     /// The first level, of one core.
     pub l1: usize,
-    /// The second level, of one core.
+    /// One core's share of the second level.
     pub l2: usize,
     /// The last level, shared by several cores.
     pub l3: usize,

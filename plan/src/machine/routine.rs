@@ -84,6 +84,9 @@ pub enum Routine {
     /// `(x, extents) → (y, scratch)` with an `Fft`, in f32 or f64: the first few frequencies of each
     /// row's DFT. A column is a complex number, but in a real `x`. `extents` are as for `Top`.
     Fft { dtype: DType },
+    /// `(x, second, extents) → (y)` in f64: each row of `x` times the dense matrix that starts at
+    /// that row of `second`. `extents` are as for `Top`.
+    DoubleMatMul,
     /// `(x, boxes, thresholds, extents) → (y, scratch)` with a `Centered`. A row has the f32 scores
     /// `x` of fewer than 2³¹ boxes, four numbers for each box, and two thresholds. `extents` are as
     /// for `Top`.
@@ -183,6 +186,7 @@ impl fmt::Display for Routine {
             Self::Norm { centered: true, strategy } => write!(f, "layer-norm.{strategy}"),
             Self::Norm { centered: false, strategy } => write!(f, "rms-norm.{strategy}"),
             Self::Fft { dtype } => write!(f, "fft.{dtype}"),
+            Self::DoubleMatMul => f.write_str("matmul.f64"),
             Self::NonMaxSuppression => f.write_str("non-max-suppression"),
             Self::RoiAlign { dtype } => write!(f, "roi-align.{dtype}"),
             Self::Lookup => f.write_str("lookup"),

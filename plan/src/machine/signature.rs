@@ -1,6 +1,6 @@
 //! The arguments of each routine: its blocks by name, and its scalars.
 
-use graphc_ir::DType::{self, F32, I8, I32, I64, U8, U64};
+use graphc_ir::DType::{self, F32, F64, I8, I32, I64, U8, U64};
 use graphc_ir::{Real, Reduction, RoiAlign, RowQuantization};
 
 use super::{Groups, Routine, WindowKind};
@@ -111,6 +111,9 @@ impl Routine {
             Self::Top { dtype, .. } => vec![block(X, dtype), block(Extents, U64), block(Y, I64)],
             Self::Fft { dtype } => {
                 vec![block(X, dtype), block(Extents, U64), block(Y, dtype), block(Scratch, U8)]
+            }
+            Self::DoubleMatMul => {
+                vec![block(X, F64), block(Second, F64), block(Extents, U64), block(Y, F64)]
             }
             Self::NonMaxSuppression => vec![
                 block(X, F32),
