@@ -11,8 +11,8 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{FuncId, Linkage, Module, default_libcall_names};
 use graphc_ir::{Dim, Error, Result, Sizes, error};
-use graphc_plan::{Nest, Plan, Work};
-use graphc_runtime::{Code, NestFn, StepCode, kernel_entry};
+use graphc_plan::{Nest, Plan, Stacked, Work};
+use graphc_runtime::{Code, NestFn, StackedCode, StepCode, kernel_entry};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
@@ -125,23 +125,40 @@ fn no_executable_memory(cause: io::Error) -> Error {
 /// that this process can run no generated code.
 pub fn generate(plan: &Plan) -> Result<Code> {
     let (mut module, mut context) = (Jit::new(plan)?, Context::new());
-    let (mut compiled, mut steps) = (FxHashMap::default(), Vec::new());
-    for step in &plan.steps {
-        if !compiled.contains_key(&step.nest) {
-            let scratch_bytes = module.build(&step.nest, plan.extents.symbols(), &mut context)?;
-            compiled.insert(&step.nest, (module.define(&mut context)?, scratch_bytes));
+    let mut compiled = FxHashMap::<Nest, (FuncId, Dim)>::default();
+    let mut compile = |nest: &Nest, symbols: &Sizes| {
+        if !compiled.contains_key(nest) {
+            let scratch_bytes = module.build(nest, symbols, &mut context)?;
+            compiled.insert(nest.clone(), (module.define(&mut context)?, scratch_bytes));
         }
-        steps.push(compiled[&step.nest].clone());
+        Ok::<_, Error>(compiled[nest].clone())
+    };
+    let (most_runs, mut steps) = (Stacked::sizes(Stacked::MOST_RUNS), Vec::new());
+    for step in &plan.steps {
+        let stacked =
+            plan.stacked(step).map(|it| compile(&it.nest, &most_runs).map(|code| (it, code)));
+        steps.push((compile(&step.nest, plan.extents.symbols())?, stacked.transpose()?));
     }
     // Cranelift's error hides that of the system call, which is the only one that can fail here.
     (module.0.finalize_definitions())
         .map_err(|_| no_executable_memory(io::Error::last_os_error()))?;
 
-    let function = |(id, scratch_bytes)| {
+    let entry = |id| {
         let address = module.0.get_finalized_function(id);
         // SAFETY: it was compiled with this signature and the host's C calling convention.
-        let entry = unsafe { std::mem::transmute::<*const u8, NestFn>(address) };
-        StepCode { entry, scratch_bytes }
+        unsafe { std::mem::transmute::<*const u8, NestFn>(address) }
+    };
+    let at_most = |dim: &Dim| dim.evaluate(&most_runs).expect("it has no other symbol") as usize;
+    let stacked_code = |(Stacked { nest, stacks }, (id, scratch_bytes))| StackedCode {
+        entry: entry(id),
+        scratch_bytes: at_most(&scratch_bytes).next_multiple_of(128),
+        items: at_most(&nest.work_items()),
+        stacks,
+    };
+    let function = |((id, scratch_bytes), stacked): (_, Option<_>)| StepCode {
+        entry: entry(id),
+        scratch_bytes,
+        stacked: stacked.map(stacked_code),
     };
     let bodies = plan.bodies().map(|body| generate(body).map(Arc::new)).collect::<Result<_>>()?;
     Ok(Code::new(steps.into_iter().map(function).collect(), bodies, module))

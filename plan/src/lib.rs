@@ -7,6 +7,7 @@ pub mod machine;
 mod nest;
 mod overwrite;
 mod print;
+mod stacked;
 mod state;
 mod types;
 mod verify;
@@ -21,6 +22,7 @@ pub use nest::{
     AttentionKernels, AttentionLoop, Epilogue, GemmLoop, HostWork, Nest, Operand, RowLoop,
     Widening, Work,
 };
+pub use stacked::{Stack, Stacked};
 pub use state::{InPlace, PageFormat, Side, Update};
 pub use verify::Access;
 pub use view::{Axis, View, coalesce};

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use graphc_ir::{Dim, Result, error};
 use graphc_kernels::abi::Entry;
+use graphc_plan::Stack;
 use graphc_plan::machine::Kernel;
 
 /// A compiled nest, which runs the work items `begin..end`.
@@ -25,6 +26,17 @@ pub type NestFn = unsafe extern "C" fn(
 pub struct StepCode {
     pub entry: NestFn,
     pub scratch_bytes: Dim,
+    pub stacked: Option<StackedCode>,
+}
+
+/// The code of a step's [`Stacked`](graphc_plan::Stacked) form.
+#[derive(Clone)]
+#[allow(missing_docs)]
+pub struct StackedCode {
+    pub entry: NestFn,
+    pub scratch_bytes: usize,
+    pub items: usize,
+    pub stacks: Vec<Option<Stack>>,
 }
 
 /// The machine code of a plan.

@@ -17,7 +17,7 @@ mod snapshot;
 mod store;
 mod workspace;
 
-pub use code::{Code, NestFn, StepCode, kernel_entry};
+pub use code::{Code, NestFn, StackedCode, StepCode, kernel_entry};
 pub use cores::available_threads;
 pub use executable::{Executable, Observer, Policy, Run, check_memory};
 pub use journal::Journal;

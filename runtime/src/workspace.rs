@@ -16,6 +16,8 @@ pub struct Workspace {
     pub(crate) scratch_bytes: usize,
     /// Where that is during the current step.
     pub(crate) scratch_address: usize,
+    /// The rows and the scratch memory of a batch that this workspace is the first of.
+    pub(crate) stacks: Memory,
     /// The [late slots](crate::layout::Layout::late_slots), and the bytes that each has been asked for.
     pub(crate) late: Vec<(Memory, usize)>,
     /// The bytes that the run needs so far, which the memory limit applies to.
@@ -55,7 +57,7 @@ impl Workspace {
     /// Gives back the memory that has been far larger than needed since the last trim.
     pub fn trim(&mut self) {
         let late = self.late.iter_mut().map(|(memory, _)| memory);
-        late.chain([&mut self.arena, &mut self.scratch]).for_each(Memory::trim);
+        late.chain([&mut self.arena, &mut self.scratch, &mut self.stacks]).for_each(Memory::trim);
         self.activations.iter_mut().for_each(Activation::trim);
     }
 }

@@ -1,5 +1,6 @@
 //! Running a compiled plan.
 
+mod stacked;
 mod step;
 
 use std::sync::Arc;

@@ -7,9 +7,9 @@ use std::sync::OnceLock;
 
 use graphc_heuristics::tuning::threads::{CHUNK_CYCLES, MOST_CHUNKS};
 use graphc_ir::{Dim, Result, Sizes, check_cancelled, interpret};
-use graphc_plan::{Cost, GemmLoop, HostWork, Step, Storage, Work};
+use graphc_plan::{Cost, GemmLoop, HostWork, Stacked, Step, Storage, Work};
 
-use super::{Executable, address_of, check_memory};
+use super::{Executable, address_of, check_memory, stacked};
 use crate::pages::PageLayout;
 use crate::snapshot::interpret_at;
 use crate::{Pool, Workspace};
@@ -32,7 +32,7 @@ impl Executable {
             && self.reads_weights(step)
             && workspaces.iter().all(|workspace| size(workspace) == size(&workspaces[0]));
         let has_body = matches!(step.nest.work, Work::Host(HostWork::Control(_)));
-        for group in workspaces.chunks_mut(if is_shared { usize::MAX } else { 1 }) {
+        for group in workspaces.chunks_mut(if is_shared { Stacked::MOST_RUNS } else { 1 }) {
             check_cancelled()?;
             // SAFETY: the caller vouches for each, and those of a group have the same work items.
             unsafe { self.launch(index, group, pool) }
@@ -79,6 +79,12 @@ impl Executable {
             return unsafe { self.run_on_host(step, work, group[0], pool) };
         }
 
+        let effort = group[0].values[launch.effort].saturating_mul(group.len() as i64);
+        if let (Some(code), 2..) = (&self.code.steps[index].stacked, group.len()) {
+            // SAFETY: each workspace has the step's addresses, and `step` made the group.
+            return unsafe { stacked::run(step, code, group, effort, pool) };
+        }
+
         let (group, bad_index) = (&*group, OnceLock::new());
         let run = |workspace: &Workspace, thread: usize, items: Range<usize>| {
             let Workspace { addresses, symbols, scratch_address, scratch_bytes, .. } = workspace;
@@ -101,17 +107,7 @@ impl Executable {
                 items.for_each(|item| group.iter().for_each(|own| run(own, thread, item..item + 1)))
             }
         };
-        let values = &group[0].values;
-        let (items, effort) = (
-            values[launch.items] as usize,
-            values[launch.effort].saturating_mul(group.len() as i64),
-        );
-        if effort >= step.threads_from && items > 1 {
-            let chunks = effort / Cost::PER_CYCLE / CHUNK_CYCLES / pool.threads() as i64;
-            pool.run(items, chunks.min(MOST_CHUNKS) as usize, &work);
-        } else {
-            work(0, 0..items);
-        }
+        share_out(step, group[0].values[launch.items] as usize, effort, pool, &work);
         bad_index
             .get()
             .map_or(Ok(()), |&[index, extent]| Err(interpret::out_of_range(index, extent)))
@@ -181,5 +177,21 @@ impl Executable {
             }
         }
         Ok(())
+    }
+}
+
+/// Does all work items, on several threads if the effort is worth it.
+pub(super) fn share_out(
+    step: &Step,
+    items: usize,
+    effort: i64,
+    pool: &Pool,
+    work: &(impl Fn(usize, Range<usize>) + Sync),
+) {
+    if effort >= step.threads_from && items > 1 {
+        let chunks = effort / Cost::PER_CYCLE / CHUNK_CYCLES / pool.threads() as i64;
+        pool.run(items, chunks.min(MOST_CHUNKS) as usize, work);
+    } else {
+        work(0, 0..items);
     }
 }
