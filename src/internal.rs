@@ -5,9 +5,11 @@ pub use graphc_ir::byte_count;
 use graphc_ir::{DType, Limits, Result, Sizes};
 use graphc_passes::Settings;
 use graphc_runtime::Snapshot;
+pub use graphc_runtime::with_guests;
 
 pub use crate::config::{DATA_FOLDER_KEY, ONNX_RUNTIME_VERSION, configure};
 pub use crate::explain::fold;
+pub use crate::frozen::{FrozenWeight, freeze};
 pub use crate::options::optional_passes;
 pub use crate::session::{Compiled, Watcher};
 pub use crate::trial::Trial;

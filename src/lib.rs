@@ -27,6 +27,7 @@ mod checkpoint;
 mod config;
 mod explain;
 mod extent;
+mod frozen;
 #[doc(hidden)]
 pub mod internal;
 mod model;

@@ -36,7 +36,7 @@ fn port(port: &graphc_frontend::Port) -> Port {
 pub(crate) struct Loaded {
     pub ir: graphc_frontend::Model,
     pub limits: Limits,
-    pub store: WeightStore,
+    pub store: Arc<WeightStore>,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
 }
@@ -55,7 +55,14 @@ impl Model {
     fn with_bytes_in_memory(ir: graphc_frontend::Model, limits: Limits, bytes: u64) -> Self {
         let files = ir.file.iter().chain(ir.data_files.values());
         let in_files: u64 = files.flat_map(|file| file.path().metadata()).map(|x| x.len()).sum();
-        let store = WeightStore::for_model(bytes + in_files);
+        Self::with_store(ir, limits, WeightStore::for_model(bytes + in_files).into())
+    }
+
+    pub(crate) fn with_store(
+        ir: graphc_frontend::Model,
+        limits: Limits,
+        store: Arc<WeightStore>,
+    ) -> Self {
         let is_listed = |port: &&graphc_frontend::Port| port.presence != Presence::Defaulted;
         let [inputs, outputs] = [&ir.inputs, &ir.outputs]
             .map(|ports| ports.iter().filter(is_listed).map(port).collect());

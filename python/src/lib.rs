@@ -2,10 +2,13 @@
 
 mod arrays;
 mod cancel;
+mod dlpack;
 mod fork;
+mod openmp;
 mod reports;
 mod session;
 mod state;
+mod torch;
 
 #[pyo3::pymodule]
 mod _native {
@@ -15,6 +18,8 @@ mod _native {
     use crate::session::{Model, Session};
     #[pymodule_export]
     use crate::state::State;
+    #[pymodule_export]
+    use crate::torch::{Host, Program, Runner, Weight};
 
     #[pymodule_init]
     fn init(module: &Bound<PyModule>) -> PyResult<()> {

@@ -24,7 +24,7 @@ pub use journal::Journal;
 pub use memory::Memory;
 pub use pack::pack;
 pub use pages::Pages;
-pub use pool::Pool;
+pub use pool::{Pool, with_guests};
 pub use sharing::{DiskCache, Sharing};
 pub use snapshot::Snapshot;
 pub use store::{Stored, WeightStore};

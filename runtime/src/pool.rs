@@ -7,18 +7,22 @@
 //!
 //! The sessions of a process share their workers. A *team* of them helps one caller at a time, and
 //! is started when a step first needs it, so a forked child gets one of its own. Callers that run
-//! at once get further teams, as far as there are cores for those.
+//! at once get further teams, as far as there are cores for those. A caller may also
+//! bring a team of *guests*, which are the threads of another library.
 
+use std::cell::RefCell;
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
 use graphc_heuristics::tuning::threads::{POLLS, SPIN};
 
 use crate::float_mode::FloatMode;
+use crate::store::lock;
 use crate::{available_threads, fork};
 
 /// The low bits of [`Lane::offer`], which count chunks.
@@ -42,6 +46,16 @@ struct Lane {
     offer: AtomicUsize,
     job: AtomicPtr<()>,
     is_asleep: AtomicBool,
+    /// Known before it first sleeps.
+    worker: OnceLock<Thread>,
+}
+
+impl Lane {
+    fn wake(&self) {
+        if self.is_asleep.load(SeqCst) && self.is_asleep.swap(false, SeqCst) {
+            self.worker.get().into_iter().for_each(Thread::unpark);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -56,6 +70,32 @@ struct Board {
 }
 
 impl Board {
+    fn new(threads: usize) -> Arc<Self> {
+        Arc::new(Self {
+            lanes: (0..threads).map(|_| Lane::default()).collect(),
+            finished: Finished::default(),
+            is_closed: AtomicBool::new(false),
+        })
+    }
+
+    /// Offers the chunks of `job`, and waits for them. A board has one such caller at a time.
+    fn run(&self, job: &ParallelFor) {
+        self.finished.0.store(0, Relaxed);
+        for lane in self.lanes[..job.lanes].iter().rev() {
+            lane.job.store(std::ptr::from_ref(job).cast_mut().cast(), Relaxed);
+            lane.offer.store(job.lanes << CHUNK_BITS | job.chunks_per_lane, SeqCst);
+            lane.wake();
+        }
+        let others = job.lanes * job.chunks_per_lane - self.drain(0);
+        poll(|| self.finished.0.load(Acquire) == others, Duration::MAX);
+    }
+
+    /// Has the workers stop serving.
+    fn close(&self) {
+        self.is_closed.store(true, SeqCst);
+        self.lanes.iter().for_each(Lane::wake);
+    }
+
     /// Runs chunks as `thread`, those of its own lane first, until none is left to claim.
     fn drain(&self, thread: usize) -> usize {
         let (lanes, mut count) = (self.lanes.len(), 0);
@@ -85,13 +125,14 @@ impl Board {
 
     fn serve(&self, thread: usize) {
         let lane = &self.lanes[thread];
-        let has_work = || lane.offer.load(SeqCst) & CHUNK_MASK > 0;
+        lane.worker.get_or_init(thread::current);
+        let is_wanted = || lane.offer.load(SeqCst) & CHUNK_MASK > 0 || self.is_closed.load(SeqCst);
         while !self.is_closed.load(Acquire) {
-            if poll(has_work, SPIN) {
+            if poll(is_wanted, SPIN) {
                 self.finished.0.fetch_add(self.drain(thread), Release);
             } else {
                 lane.is_asleep.store(true, SeqCst);
-                if !has_work() {
+                if !is_wanted() {
                     thread::park();
                 }
                 lane.is_asleep.store(false, Relaxed);
@@ -127,11 +168,7 @@ struct Team {
 impl Team {
     /// `threads` counts the caller. If the system refuses some, the rest do their work.
     fn start(threads: usize) -> Self {
-        let board = Arc::new(Board {
-            lanes: (0..threads).map(|_| Lane::default()).collect(),
-            finished: Finished::default(),
-            is_closed: AtomicBool::new(false),
-        });
+        let board = Board::new(threads);
         let spawn = |index: usize| {
             let board = board.clone();
             thread::Builder::new()
@@ -142,20 +179,6 @@ impl Team {
         let workers = (1..threads).map_while(spawn).collect();
         Self { board, workers, generation: fork::generation() }
     }
-
-    fn run(&mut self, job: &ParallelFor) {
-        let board = &*self.board;
-        board.finished.0.store(0, Relaxed);
-        for (index, lane) in board.lanes[..job.lanes].iter().enumerate().rev() {
-            lane.job.store(std::ptr::from_ref(job).cast_mut().cast(), Relaxed);
-            lane.offer.store(job.lanes << CHUNK_BITS | job.chunks_per_lane, SeqCst);
-            if lane.is_asleep.load(SeqCst) && lane.is_asleep.swap(false, SeqCst) {
-                self.workers[index - 1].thread().unpark();
-            }
-        }
-        let others = job.lanes * job.chunks_per_lane - board.drain(0);
-        poll(|| board.finished.0.load(Acquire) == others, Duration::MAX);
-    }
 }
 
 impl Drop for Team {
@@ -164,10 +187,43 @@ impl Drop for Team {
         if fork::generation() != self.generation {
             return std::mem::forget(std::mem::take(&mut self.workers));
         }
-        self.board.is_closed.store(true, Release);
-        self.workers.iter().for_each(|worker| worker.thread().unpark());
+        self.board.close();
         self.workers.drain(..).for_each(|worker| _ = worker.join());
     }
+}
+
+thread_local! {
+    /// The board of this thread's guests. A step takes it out while it runs.
+    static GUESTS: RefCell<Option<Arc<Board>>> = const { RefCell::new(None) };
+}
+
+/// Does `work` on this thread, with guests in place of the workers of any pool of up to `threads`.
+///
+/// `fork_join` calls its argument once on this thread and on each guest, and waits for them.
+pub fn with_guests<T: Send>(
+    threads: usize,
+    fork_join: impl FnOnce(&(dyn Fn() + Sync)),
+    work: impl FnOnce() -> T + Send,
+) -> T {
+    let (board, caller, arrivals) = (Board::new(threads), thread::current(), AtomicUsize::new(1));
+    let (work, outcome) = (Mutex::new(Some(work)), Mutex::new(None));
+    fork_join(&|| {
+        if thread::current().id() == caller.id() {
+            let outer = GUESTS.replace(Some(board.clone()));
+            // A panic must not unwind through the other library, or leave its threads waiting.
+            *lock(&outcome) = lock(&work).take().map(|work| catch_unwind(AssertUnwindSafe(work)));
+            GUESTS.set(outer);
+            board.close();
+        } else if let thread = arrivals.fetch_add(1, Relaxed)
+            && thread < threads
+        {
+            let own = FloatMode::current();
+            board.serve(thread);
+            own.adopt();
+        }
+    });
+    let outcome = lock(&outcome).take().expect("`fork_join` calls its argument on this thread");
+    outcome.unwrap_or_else(|panic| resume_unwind(panic))
 }
 
 /// The places for a process's teams. Whoever has locked one has its team.
@@ -234,21 +290,26 @@ impl Pool {
         ) {
             work(thread, items.clone());
         }
-        let free = self.teams.as_ref().and_then(|teams| {
-            let affordable = &teams.places[..(teams.cores / self.threads).max(1)];
-            affordable.iter().find_map(|place| place.try_lock().ok())
-        });
-        let Some(mut place) = free else { return work(0, 0..items) };
-        place.take_if(|team| {
-            team.board.lanes.len() < self.threads || team.generation != fork::generation()
-        });
-        place.get_or_insert_with(|| Team::start(self.threads)).run(&ParallelFor {
+        let Some(teams) = &self.teams else { return work(0, 0..items) };
+        let job = ParallelFor {
             work: &|thread, items| without_unwinding(&work, thread, &items),
             items,
             lanes: self.threads,
             chunks_per_lane: chunks_per_lane.clamp(1, CHUNK_MASK),
             float_mode: FloatMode::current(),
+        };
+        let are_enough = |board: &mut Arc<Board>| board.lanes.len() >= self.threads;
+        if let Some(board) = GUESTS.with_borrow_mut(|guests| guests.take_if(are_enough)) {
+            board.run(&job);
+            return GUESTS.set(Some(board));
+        }
+        let affordable = &teams.places[..(teams.cores / self.threads).max(1)];
+        let free = affordable.iter().find_map(|place| place.try_lock().ok());
+        let Some(mut place) = free else { return work(0, 0..items) };
+        place.take_if(|team| {
+            team.board.lanes.len() < self.threads || team.generation != fork::generation()
         });
+        place.get_or_insert_with(|| Team::start(self.threads)).board.run(&job);
     }
 }
 
@@ -289,6 +350,19 @@ mod tests {
             thread::yield_now();
         }
         meet(&pool, &barrier);
+    }
+
+    #[test]
+    fn guests_work_in_place_of_a_team_and_then_leave() {
+        let (pool, barrier) = (Pool::apart(2, 2), Barrier::new(2));
+        let fork_join = |all: &(dyn Fn() + Sync)| {
+            thread::scope(|scope| {
+                scope.spawn(all);
+                all();
+            });
+        };
+        with_guests(2, fork_join, || meet(&pool, &barrier));
+        assert!(pool.teams.as_ref().unwrap().places[0].lock().unwrap().is_none());
     }
 
     #[test]
