@@ -12,7 +12,8 @@ fn plan() -> Plan {
         input x : f32[5, 64]
         %q = constant u8[2, 32, 16] random(1, 0, 256)
         %scale = constant f32[2, 1, 16] random(2, 0.1, 0.2)
-        %real = dequantize(%q, %scale, u8 128)
+        %zero = constant u8[2, 1, 16] random(4, 100, 150)
+        %real = dequantize(%q, %scale, %zero)
         %w = reshape(%real, shape=[64, 16])
         %bias = constant f32[1, 16] random(3, -1, 1)
         %sums = matmul(%x, %w)

@@ -87,7 +87,7 @@ fn find(graph: &Graph, context: &mut Context) -> BTreeMap<Value, Cache> {
             graph[keys].ty.dtype == graph[values].ty.dtype
                 && [keys, values].iter().all(|x| caches.contains_key(x))
         };
-        let is_alone = |present: &Value| !readers(graph, *present).iter().all(has_partner);
+        let is_alone = |present: &Value| !attentions(graph, *present).iter().all(has_partner);
         let alone = caches.keys().copied().filter(is_alone).collect_vec();
         if alone.is_empty() {
             return caches;
@@ -121,9 +121,19 @@ impl Cache {
         let is_output_once = graph.outputs().iter().filter(|own| own.1 == present).count() == 1;
         let is_private = present == input
             || (graph.users(input).all(|user| user == present) && !graph.is_output(input));
+        // New rows that start a cache stay in memory for whatever else reads them.
+        let is_attended_only = rows == Some(present)
+            || readers(graph, present).into_iter().all(|reader| {
+                let reads = graph[reader].operands.iter().filter(|&&x| uncast(graph, x) == present);
+                attentions(graph, present).contains(&reader) && reads.count() == 1
+            });
         if !is_alike || !matches!(past.dtype, DType::F32 | DType::F16 | DType::BF16) {
             Err("it is not floats with four axes and a fixed width")
-        } else if side(graph, present).is_none() || !is_output_once || !is_private {
+        } else if side(graph, present).is_none()
+            || !is_attended_only
+            || !is_output_once
+            || !is_private
+        {
             Err("it is not read by attention alone")
         } else {
             Ok(Self { input, output, rows })
@@ -144,16 +154,25 @@ fn readers(graph: &Graph, cache: Value) -> Vec<Value> {
     graph.users(cache).flat_map(through).collect()
 }
 
-/// Which operand of attention `cache` is, if it is always that one and nothing else.
+/// The attentions that read `cache` as their keys or values.
+fn attentions(graph: &Graph, cache: Value) -> Vec<Value> {
+    let attends = |reader: &Value| {
+        let node = &graph[*reader];
+        matches!(node.op, Op::Attention(_))
+            && node.operands[1..3].iter().any(|&x| uncast(graph, x) == cache)
+    };
+    readers(graph, cache).into_iter().filter(attends).collect()
+}
+
+/// Whether `cache` is the keys or the values, if it is the same to every attention.
 pub fn side(graph: &Graph, cache: Value) -> Option<Side> {
-    let of = |reader: Value| {
-        let node = &graph[reader];
-        let positions = node.operands.iter().positions(|&x| uncast(graph, x) == cache);
-        match (&node.op, positions.exactly_one()) {
-            (Op::Attention(_), Ok(1)) if node.operands.len() < 5 => Some(Side::Keys),
-            (Op::Attention(_), Ok(2)) if node.operands.len() < 5 => Some(Side::Values),
+    let of = |attention: Value| {
+        let operands = &graph[attention].operands;
+        match [1, 2].map(|at| uncast(graph, operands[at]) == cache) {
+            [true, false] if operands.len() < 5 => Some(Side::Keys),
+            [false, true] if operands.len() < 5 => Some(Side::Values),
             _ => None,
         }
     };
-    readers(graph, cache).into_iter().map(of).all_equal_value().ok().flatten()
+    attentions(graph, cache).into_iter().map(of).all_equal_value().ok().flatten()
 }

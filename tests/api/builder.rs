@@ -267,7 +267,9 @@ fn a_w8a8_layer_is_one_matmul_with_its_epilogue() {
         let exact = exact + floats(&bias)[column];
         assert!((y.to_f32() - exact).abs() <= exact.abs() / 255.0, "{y} is not {exact}");
     }
-    assert_eq!(steps(&session, &[("x", x.view())]), 2);
+    // Without dot products of bytes, the rows take a step to be split.
+    let splits = session.explain(&[("x", x.view())]).unwrap().contains("pack-rows.split");
+    assert_eq!(steps(&session, &[("x", x.view())]), 2 + usize::from(splits));
 }
 
 #[test]

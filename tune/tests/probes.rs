@@ -26,6 +26,12 @@ fn a_question_rebuilds_the_probe_that_raised_it() {
     let types = [[32, 32, 32], [32, 16, 16], [32, 8, 32], [32, 4, 32], [8, 8, 8], [16, 16, 32]];
     let topics = [Topic::PadMm, Topic::GemmBlocking];
     let mut cases: Vec<_> = itertools::iproduct!(types.map(|x| matmul(x, false)), topics).collect();
+    // A quantised matmul is never padded.
+    cases.retain(|(probe, topic)| {
+        let is_quantized =
+            matches!(probe, Probe::Matmul(it) if it.activation_bits == 32 && it.weight_bits <= 8);
+        !is_quantized || *topic != Topic::PadMm
+    });
     cases.extend([[32, 32, 32], [8, 8, 32]].map(|bits| (matmul(bits, true), Topic::PadMm)));
     // This question gives only the outline of a step, which is all there is to a plain one.
     cases.push((matmul([32, 32, 32], false), Topic::Threads));

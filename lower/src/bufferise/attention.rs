@@ -108,11 +108,7 @@ impl Bufferiser<'_> {
         let window = vec![axes.remove(3)];
         axes.splice(
             1..,
-            [
-                Axis::new(groups * each, axes[2].stride.clone()),
-                Axis::new(1, 0),
-                Axis::new(width, 1),
-            ],
+            [Axis::new(groups * each, &shape[3] * &shape[4]), Axis::new(1, 0), Axis::new(width, 1)],
         );
         let (x, y) = (merge.read_window(&parts.with_axes(axes), window), merge.write(result));
         let Op::Attention(Attention { scale, mask_replaces, zero_nan, .. }) = self.graph[node].op

@@ -171,6 +171,8 @@ impl Bound {
             Op::Broadcast(_) => operand(0),
             Op::Map(Add, _) => Some(operand(0)?.plus(1, &operand(1)?)),
             Op::Map(Sub, _) => Some(operand(0)?.plus(-1, &operand(1)?)),
+            Op::Slice(spans) if spans.len() == 1 && spans[0].step == 1 => operand(0)
+                .and_then(|x| counting(x.per_key, x.constant + &spans[0].start * x.per_key)),
             Op::Reshape(_) if unexpanded(graph, value) != value => operand(0),
             Op::Reshape(_)
                 if graph.shape(node.operands[0]).iter().filter(|x| **x != 1).count() < 2 =>
