@@ -37,7 +37,9 @@ impl Bufferiser<'_> {
         let packing = microkernel.gemm().packing;
         let (groups, panels) = match kernels.weights {
             WeightPacking::Once(packed) => (packed.groups, self.stored_panels(packed)),
-            WeightPacking::InEveryRun => (Groups::NONE, self.computed_panels(root, packing)),
+            WeightPacking::InEveryRun(groups) => {
+                (groups, self.computed_panels(root, packing, groups))
+            }
         };
         let column_sums = self.bind_operands(&mut step, root, &panels, microkernel.gemm());
         let Ok(mut epilogue) = kernels.epilogue.try_map(|value| {
@@ -78,7 +80,7 @@ impl Bufferiser<'_> {
     }
 
     /// Packs a computed right operand in a step of its own, unless it is a panel as it lies.
-    fn computed_panels(&mut self, root: Value, packing: Packing) -> Panels {
+    fn computed_panels(&mut self, root: Value, packing: Packing, groups: Groups) -> Panels {
         let node = &self.graph[root];
         let w = self.view_that(node.operands[1], |view| as_matrices(&node.op, view).is_some());
         let w = as_matrices(&node.op, &w).expect("it was checked");
@@ -91,8 +93,11 @@ impl Bufferiser<'_> {
             return Panels { bytes, column_sums: None };
         }
         let shape = w.shape();
-        let [bytes, sums] =
-            panel_shapes(&shape, packing, &k.extent * (packing.encoding.bits() / 8));
+        let column_bytes = match k.extent.as_usize() {
+            Some(k) => packing.column_bytes(k, groups).into(),
+            None => &k.extent * (packing.encoding.bits() / 8),
+        };
+        let [bytes, sums] = panel_shapes(&shape, packing, column_bytes);
         let bytes = self.buffers.allocate(DType::U8, &bytes);
         let column_sums =
             packing.encoding.is_integer().then(|| self.buffers.allocate(DType::I32, &sums));
@@ -108,10 +113,15 @@ impl Bufferiser<'_> {
         let sums = column_sums
             .as_ref()
             .map(|sums| (Argument::ColumnSums, step.write(&sums.broadcast(&shape))));
-        let operands = [(Argument::X, source), (Argument::Y, target)].into_iter().chain(sums);
+        let scale = packing
+            .encoding
+            .is_scaled()
+            .then(|| (Argument::Scale, step.read(&self.view(node.operands[2]).broadcast(&shape))));
+        let operands = [(Argument::X, source), (Argument::Y, target)];
+        let operands = operands.into_iter().chain(sums).chain(scale);
         let pack = Instruction::bare(Routine::Pack { packing, from: w.dtype });
         let places = operands.map(|(name, operand)| (name, Place::Operand(operand)));
-        step.call(Instruction { scalars: Scalars::Groups(Groups::NONE), ..pack }, places, None);
+        step.call(Instruction { scalars: Scalars::Groups(groups), ..pack }, places, None);
         self.push(root, step, Loops::Pack { nr: packing.nr });
         Panels { bytes, column_sums }
     }

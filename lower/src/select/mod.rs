@@ -12,7 +12,7 @@ use graphc_ir::{DType, Dim, Function, Graph, Op, Result, Value, error};
 use graphc_passes::kv_cache::uncast;
 use graphc_passes::matching::Patch;
 use graphc_passes::{Context, GemmSelector};
-use graphc_plan::machine::{Kernel, Microkernel, Routine};
+use graphc_plan::machine::{Groups, Kernel, Microkernel, Routine};
 use graphc_plan::{AttentionKernels, Epilogue, Packed, Side, Widening};
 
 pub(crate) use self::instructions::{Instruction, Load};
@@ -53,7 +53,7 @@ pub(crate) struct GemmKernels {
 /// How the right operand of a GEMM comes to be packed.
 pub(crate) enum WeightPacking {
     Once(Packed),
-    InEveryRun,
+    InEveryRun(Groups),
 }
 
 pub(crate) fn select(
@@ -106,15 +106,10 @@ fn gemm(
     let microkernel = format.microkernels[chosen];
     let Microkernel { mr, packing, .. } = microkernel.gemm();
 
+    let groups = formats.groups(root)?;
     let weights = match graph[node.operands[1]].is_constant {
-        true => WeightPacking::Once(weights::packed(
-            graph,
-            root,
-            formats.groups(root)?,
-            packing,
-            context,
-        )?),
-        false => WeightPacking::InEveryRun,
+        true => WeightPacking::Once(weights::packed(graph, root, groups, packing, context)?),
+        false => WeightPacking::InEveryRun(groups),
     };
     let (epilogue, stored) = epilogue::select(graph, root, program, &microkernel.gemm(), context);
     // A tile spans no two runs of a conv's pixels, and each tile reads all the weights.

@@ -6,9 +6,9 @@ use graphc_heuristics::tuning::gemm::LEAST_GROUP;
 use graphc_ir::{Builder, Dim, Graph, Op, QuantizedMatMul, Result, Value, decompose};
 
 use crate::Context;
-use crate::matching::replace;
+use crate::matching::{number, replace};
 
-/// Spells out the quantised matmuls whose weights can't be packed beforehand, or gain nothing by it.
+/// Spells out the quantised matmuls whose weights can't be packed, or gain nothing by it.
 pub(crate) fn expand_unpackable(graph: &Graph, context: &mut Context) -> Result<Graph> {
     let mut found = BTreeMap::new();
     for value in graph.live_values() {
@@ -16,7 +16,13 @@ pub(crate) fn expand_unpackable(graph: &Graph, context: &mut Context) -> Result<
         let (Op::QuantizedMatMul(op), [_, weights @ ..]) = (&node.op, &node.operands[..]) else {
             continue;
         };
-        if !weights.iter().all(|&part| graph[part].is_constant) {
+        // Each run can pack codes of a fixed shape that all have one known scale and zero point.
+        let is_known_scalar = |&x: &Value| graph[x].is_constant && graph[x].ty.rank() == 0;
+        let are_uniform = graph[weights[0]].ty.elements().as_usize().is_some()
+            && weights[1..].iter().all(is_known_scalar)
+            && graph[weights[2]].ty.dtype.is_integer()
+            && number(graph, weights[2]).is_some();
+        if !are_uniform && !weights.iter().all(|&part| graph[part].is_constant) {
             context.refuse(node, "keeping the weights narrow", "they are not constant");
         } else if op.group < LEAST_GROUP {
             context.refuse(node, "keeping the weights narrow", "too few rows share a scale");
