@@ -14,7 +14,6 @@ from torch.fx import GraphModule, Node
 
 from .. import _native
 from .._errors import Error, InputError
-from .kernel import Kernel
 from .partition import partition
 from .sizes import settled
 
@@ -110,7 +109,7 @@ def _for_inference(
     host: _native.Host, freezes: bool, module: GraphModule, example_inputs: Sequence[Any]
 ) -> Any:
     weights = _weights(module) if freezes else set()
-    compiled, eager_ops = partition(module, partial(Kernel, host=host, weights=weights))
+    compiled, eager_ops = partition(module, host, weights)
     if eager_ops:
         _warn_once(f"graphc leaves these ops to eager mode: {', '.join(sorted(eager_ops))}")
     return make_boxed_func(_with_fallback(compiled.forward, module.forward))

@@ -57,7 +57,8 @@ def _element(number: Any, dtype: DType) -> str:
 class Builder:
     """The nodes of one graph, as lines of text."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_constant_weights: bool) -> None:
+        self.has_constant_weights = has_constant_weights
         self.lines: list[str] = []
         self.dimensions = Dimensions()
         self.scalars: dict[Any, Value] = {}
@@ -149,6 +150,8 @@ class Value:
         self.builder, self.name, self.dtype = builder, name, dtype
         self.shape: Shape = tuple(map(settled, shape))
         self.rank = len(shape)
+        self.codes: Value | None = None
+        """The i8 value that this float equals, if it is a cast of one."""
 
     def apply(self, op: str, shape: Shape, /, *others: Value, **attributes: Any) -> Value:
         """An op on this value and ``others``, whose result has the same element type."""
@@ -160,7 +163,10 @@ class Value:
     def to(self, dtype: DType) -> Value:
         if dtype == self.dtype:
             return self
-        return self.builder.node("cast", [self], dtype, self.shape, to=DTYPES.get(dtype, ""))
+        source = self.codes if self.codes and dtype.is_floating_point else self
+        cast = self.builder.node("cast", [source], dtype, self.shape, to=DTYPES.get(dtype, ""))
+        cast.codes = source if source.dtype == torch.int8 and dtype.is_floating_point else None
+        return cast
 
     def wide(self) -> Value:
         """As f32 if it is a 16-bit float."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Collection, Sequence
 from itertools import accumulate
 from operator import mul
@@ -15,15 +16,23 @@ from .freezing import Frozen
 from .region import Port, Text
 from .sizes import evaluator, expression, free_symbols
 
+_log = logging.getLogger("graphc")
 
-class Sessions(dict[int, _native.Runner]):
-    """One graph's session for each number of threads."""
+
+class Sessions:
+    """One graph's session for each number of threads that torch is set to."""
 
     def __init__(self, program: _native.Program) -> None:
         self._program = program
+        self._runners: dict[int, _native.Runner] = {}
 
-    def __missing__(self, threads: int) -> _native.Runner:
-        return self.setdefault(threads, self._program.open(threads))
+    def run(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        threads = torch.get_num_threads()
+        if threads not in self._runners:
+            self._runners[threads] = self._program.open(threads)
+            if _log.isEnabledFor(logging.INFO):
+                _log.info("%s", self._runners[threads].explain(inputs))
+        self._runners[threads].run(stops(None), inputs, outputs)
 
 
 def _strides(port: Port) -> list[Any]:
@@ -40,6 +49,7 @@ class Kernel:
 
     def __init__(self, text: Text, host: _native.Host, weights: Collection[Any]) -> None:
         """The inputs whose nodes are among ``weights`` are frozen."""
+        _log.debug("%s", text.source)
         self._sessions = Sessions(host.load(text.source, {}))
         self._input_count = len(text.inputs)
         self._scalar_types = [value.dtype for value in text.scalars.values()]
@@ -78,5 +88,5 @@ class Kernel:
         targets = outputs.copy()
         for at, layout in self._output_views:
             targets[at] = layout.stored(targets[at])
-        sessions[torch.get_num_threads()].run(stops(None), inputs, targets)
+        sessions.run(inputs, targets)
         return outputs

@@ -12,11 +12,10 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from .._errors import Error
+from .._native import Host
 from .kernel import Kernel
 from .region import Region, Text, is_number, is_view
 from .sizes import SYMBOLIC, evaluator, expression, free_symbols
-
-MakeKernel = Callable[[Text], Kernel]
 
 
 class _Refusal(Exception):
@@ -26,14 +25,14 @@ class _Refusal(Exception):
         self.nodes = nodes
 
 
-def partition(module: GraphModule, make_kernel: MakeKernel) -> tuple[GraphModule, set[str]]:
+def partition(module: GraphModule, host: Host, weights: set[Node]) -> tuple[GraphModule, set[str]]:
     """A module that calls kernels where it can, and the names of the ops that are left."""
     shapes = torch._guards.TracingContext.get().fake_mode.shape_env
     refused: set[Node] = set()
     while True:
         known = len(shapes.replacements)
         try:
-            cut = _Partition(module, make_kernel, refused)
+            cut = _Partition(module, host, weights, refused)
         except _Refusal as refusal:
             refused.update(refusal.nodes)
             continue
@@ -54,10 +53,12 @@ def _calling(function: Callable[..., Any]) -> Callable[..., Any]:
 class _Partition:
     """Ops join one open region until an eager op needs a result of it. Others go ahead of it."""
 
-    def __init__(self, module: GraphModule, make_kernel: MakeKernel, refused: set[Node]) -> None:
+    def __init__(
+        self, module: GraphModule, host: Host, weights: set[Node], refused: set[Node]
+    ) -> None:
         self.graph = Graph()
         self.eager_ops: set[str] = set()
-        self._make_kernel, self._region = make_kernel, Region()
+        self._host, self._weights, self._region = host, weights, Region(bool(weights))
         self._copies: dict[Node, Node] = {}
         self._symbols: dict[Any, tuple[Node, int | None]] = {}
         """The node that gives each symbol: as its value, or as the size of an axis."""
@@ -108,7 +109,7 @@ class _Partition:
         return self.graph.call_function(_calling(function), tuple(arguments))
 
     def _close_region(self) -> None:
-        region, self._region = self._region, Region()
+        region, self._region = self._region, Region(bool(self._weights))
         # A view that is read outside is taken outside, so that it shares memory as in eager mode.
         wanted: set[Node] = set()
         for node in reversed(region.nodes):
@@ -129,7 +130,7 @@ class _Partition:
 
     def _kernel(self, text: Text, region: Region) -> Kernel:
         try:
-            kernel = self._make_kernel(text)
+            kernel = Kernel(text, self._host, self._weights)
         except Error as error:
             line = re.match(r"\D*(\d+)", str(error))
             owner = text.owners[int(line[1]) - 1] if line else None

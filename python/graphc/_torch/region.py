@@ -50,16 +50,18 @@ def is_view(node: Node) -> bool:
     """Whether its result shares the memory of its first argument."""
     if node.target is operator.getitem:
         return is_view(node.args[0])
-    return bool(getattr(node.target, "is_view", False))
+    return getattr(node.target, "is_view", False) or str(node.target).startswith(
+        "aten.unsafe_split"
+    )
 
 
 class Region:
     """It grows by one node at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_constant_weights: bool) -> None:
         self.nodes: dict[Node, Any] = {}
         """The value of each, or the list of them."""
-        self._builder = Builder()
+        self._builder = Builder(has_constant_weights)
         self._inputs: dict[Node, tuple[Port, Value]] = {}
         self._lines: dict[Node, list[str]] = {}
 

@@ -19,6 +19,7 @@ from .sizes import Unsupported, hint, is_fixed, settled
 
 _MOST_LITERAL_ELEMENTS = 4096
 _DEEPEST_DECOMPOSITION = 12
+_ROUNDED_RANGES = (torch.ops.aten.linspace, torch.ops.aten.logspace)
 
 
 def check_tensor(tensor: Any) -> None:
@@ -80,6 +81,8 @@ class Translator(TorchDispatchMode):
                 return values if isinstance(values, list) else [values]
             except Unsupported:
                 pass
+        if op.overloadpacket in _ROUNDED_RANGES and not results[0].is_floating_point():
+            raise Unsupported("its decomposition rounds in another way")
         parts = self._decomposed(op, args, kwargs)
         return list(self._operands(parts if isinstance(parts, list | tuple) else [parts]))
 
