@@ -33,8 +33,21 @@ pub mod gemm {
     /// With this many panels for each thread, an uneven share costs less than cutting the rows.
     pub const PLENTY_OF_PANELS: usize = 8;
 
-    /// A lone tile reads each weight once, so it prefetches just far enough to cover the latency.
-    pub const STREAMING_BYTES: usize = 8 << 10;
+    /// Up to so many rows take as long as reading their weights does.
+    pub const MOST_STREAMING_ROWS: usize = 8;
+
+    /// The window in which such rows prefetch weights that come from memory. A wider one is read
+    /// faster, but a thread that has only a share of the weights fetches past its end.
+    pub fn prefetch_window(weight_bytes: usize, threads: usize) -> usize {
+        const WIDEST: usize = 64 << 10;
+        match threads {
+            1 => WIDEST,
+            _ => (weight_bytes / threads / 16).next_power_of_two().clamp(NARROW_WINDOW, WIDEST),
+        }
+    }
+
+    /// The window for weights that are in cache, which only has to cover the latency.
+    pub const NARROW_WINDOW: usize = 8 << 10;
 
     /// Smaller groups of quantised weights take as much room as f32, with their headers and padding.
     pub const LEAST_GROUP: usize = 4;

@@ -79,6 +79,9 @@ pub struct GemmArgs {
     pub prefetch: *const u8,
     /// How much of it. A microkernel may fetch less where that would slow it.
     pub prefetch_bytes: usize,
+    /// A power of two from [`IN_ORDER`](Self::IN_ORDER) up. Within aligned windows of so many bytes,
+    /// it may be fetched in any order.
+    pub prefetch_window: usize,
     /// The accumulators of earlier KC blocks to start from, in place of zeros. It may be the very
     /// block of `output`.
     pub partial: Block,
@@ -113,6 +116,9 @@ pub struct GemmArgs {
 }
 
 impl GemmArgs {
+    /// The least window to prefetch in.
+    pub const IN_ORDER: usize = 256;
+
     /// M, N and K of 0, in one segment, with no epilogue and an f32 output.
     pub const EMPTY: Self = Self {
         rows: 0,
@@ -125,6 +131,7 @@ impl GemmArgs {
         groups: Groups::NONE,
         prefetch: std::ptr::null(),
         prefetch_bytes: 0,
+        prefetch_window: Self::IN_ORDER,
         partial: Block::ABSENT,
         row_zero: Block::ABSENT,
         column_sums: Block::ABSENT,

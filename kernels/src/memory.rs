@@ -35,15 +35,14 @@ pub fn prefetch(address: *const u8, level: Cache) {
     let _ = (address, level);
 }
 
-/// Asks for a line in each of two adjacent pages. While `position` passes over both at two lines a
-/// call, all their lines are asked for. One core reads memory about a tenth faster from two pages at
-/// a time than from one.
+/// Asks for one line of the `window` that holds `position`, a power of two of bytes. While `position`
+/// passes over the window, its four quarters are fetched side by side. One core reads memory up to a
+/// fifth faster in four streams than in one.
 #[inline(always)]
-pub fn prefetch_two_pages(position: *const u8, level: Cache) {
-    const PAGE: usize = 4096;
-    let first = position.map_addr(|at| at - at % (2 * PAGE) + at % (2 * PAGE) / 2);
-    prefetch(first, level);
-    prefetch(first.wrapping_add(PAGE), level);
+pub fn prefetch_in_streams(position: *const u8, window: usize) {
+    let within = position.addr() & (window - 1);
+    let (stream, along) = (within / 64 % 4, within / 256 * 64);
+    prefetch(position.wrapping_sub(within).wrapping_add(stream * (window / 4) + along), Cache::L2);
 }
 
 /// The same address, which the compiler can no longer tell to be the same.

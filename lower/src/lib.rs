@@ -36,7 +36,7 @@ pub fn lower(graph: &Graph, context: &mut Context) -> Result<Plan> {
     // Which memory each task reads and writes, and the copies that this takes.
     let (buffers, unscheduled) = bufferise::bufferise(graph, tasks, placement);
     // The order of each step's loops, its blocks, and its temporaries.
-    let steps = schedule::schedule(graph, &buffers.extents, unscheduled, context)?;
+    let steps = schedule::schedule(graph, &buffers.extents, unscheduled, &formats, context)?;
     // Which steps are worth several threads.
     let steps = parallelise::parallelise(steps, &buffers.extents, context);
     // Which buffers share memory.

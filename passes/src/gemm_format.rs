@@ -33,7 +33,7 @@ impl GemmFormat {
 pub struct GemmSelector<'a> {
     graph: &'a Graph,
     settings: &'a Settings,
-    narrows_weights: bool,
+    streams_weights: bool,
 }
 
 impl<'a> GemmSelector<'a> {
@@ -43,9 +43,12 @@ impl<'a> GemmSelector<'a> {
         let weights = graph.computed_values().filter(is_gemm).map(|x| &graph[graph[x].operands[1]]);
         let sizes = weights.filter(|w| w.is_constant).filter_map(|w| w.ty.elements().as_usize());
         let bytes = sizes.fold(0_usize, |sum, elements| sum.saturating_add(4 * elements));
-        let narrows_weights =
-            settings.runs(NARROW_WEIGHTS) && streams_weights(bytes, settings.target.caches);
-        Self { graph, settings, narrows_weights }
+        Self { graph, settings, streams_weights: streams_weights(bytes, settings.target.caches) }
+    }
+
+    /// Whether the weights of `gemm` come from memory in every run.
+    pub fn streams(&self, gemm: Value) -> bool {
+        self.streams_weights && self.graph[self.graph[gemm].operands[1]].is_constant
     }
 
     /// The format of a matmul or conv, unless no microkernel takes its types.
@@ -192,7 +195,7 @@ impl<'a> GemmSelector<'a> {
     /// The microkernels for 16-bit weights, if those would lose no bit and save time.
     fn narrowed(&self, gemm: Value) -> Result<Option<Vec<Kernel>>> {
         let (graph, w) = (self.graph, self.graph[gemm].operands[1]);
-        if !self.narrows_weights || !graph[w].is_constant {
+        if !self.streams(gemm) || !self.settings.runs(NARROW_WEIGHTS) {
             return Ok(None);
         }
         let kernels = match narrowest_type(graph, w)? {

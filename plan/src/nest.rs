@@ -140,6 +140,8 @@ pub struct GemmLoop {
     pub mc: usize,
     /// KC: the most of K in one call. No KC block spans two segments. `None` is all of K.
     pub kc: Option<usize>,
+    /// How far ahead a few rows fetch their weights, and in what window: a power of two of bytes.
+    pub prefetch_window: usize,
     /// An operand with a bool for each row. A tile in which none is set is skipped, program and all.
     pub predicate: Option<usize>,
     pub epilogue: Epilogue,

@@ -3,8 +3,9 @@
 //! A KC block of a panel stays in cache while every tile of the block passes over it, and each of
 //! those tiles prefetches its share of the next KC block.
 
-use graphc_heuristics::tuning::gemm::STREAMING_BYTES;
+use graphc_heuristics::tuning::gemm::MOST_STREAMING_ROWS;
 use graphc_ir::Dim;
+use graphc_kernels::abi::GemmArgs;
 use graphc_plan::machine::{Argument, Scalars};
 use graphc_plan::{Epilogue, GemmLoop};
 
@@ -171,7 +172,9 @@ impl<'e> GemmCode<'e, '_> {
 
         let prefetch_bytes =
             packed_bytes.div_ceil(item.rows.div_ceil(tile_rows)).next_multiple_of(64);
-        let distance = tile_rows.is_below(item.rows).choose(packed_bytes, STREAMING_BYTES);
+        let is_streaming = item.rows.is_below(e.int(MOST_STREAMING_ROWS + 1));
+        let window = is_streaming.choose(work.prefetch_window, GemmArgs::IN_ORDER);
+        let distance = tile_rows.is_below(item.rows).choose(packed_bytes, 0) + window;
         for_tiles(e, item.rows, tile_rows, |index, row, rows| {
             let partial = self.partial.map(|block| block.at(row, e.int(0)));
             let gemm = GemmOperands {
@@ -185,6 +188,7 @@ impl<'e> GemmCode<'e, '_> {
                 groups: work.groups,
                 prefetch: packed + distance + index * prefetch_bytes,
                 prefetch_bytes,
+                prefetch_window: window,
                 partial: partial
                     .map(|block| Strided { data: k_block.is_first.choose(0, block.data), ..block }),
             };

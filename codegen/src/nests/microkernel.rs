@@ -47,6 +47,7 @@ pub(super) struct GemmOperands<'e> {
     pub groups: Groups,
     pub prefetch: Int<'e>,
     pub prefetch_bytes: Int<'e>,
+    pub prefetch_window: Int<'e>,
     pub partial: Option<Strided<'e>>,
 }
 
@@ -66,7 +67,7 @@ pub(super) fn arguments<'e, 'a>(
             $set;
         })*};
     }
-    set_each!(rows, columns, segments, segment_offsets, k, panel, prefetch, prefetch_bytes
+    set_each!(rows, columns, segments, segment_offsets, k, panel, prefetch, prefetch_bytes, prefetch_window
         => |offset, value| arguments.set(offset, value), from gemm);
     set_each!(row_zero, column_sums, row_sums, column_zero, row_scale, column_scale, bias, residual
         => |offset, operand| arguments.set_block(offset, operand.map(&block)), from epilogue);

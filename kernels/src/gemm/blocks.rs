@@ -139,6 +139,9 @@ impl<D: QuadDot, const BITS: usize> InnerLoop for Blocks<D, BITS> {
     ) {
         let Header { scales, mut zeros } = cursor.header;
         let mut sums = [[s.zero(); VECTORS]; ROWS];
+        // The sums of a large tile leave no registers for the accumulators. In memory of their own
+        // those are aligned, as the compiler's spills are not.
+        let acc = if const { ROWS * VECTORS > 4 } { std::hint::black_box(acc) } else { acc };
         // SAFETY: the caller vouches for the instructions and the operands.
         unsafe {
             // Unrolling saves the first addition. That pays for its code only in the usual format.

@@ -21,6 +21,8 @@ pub struct Cursor<S: Simd> {
     pub weights: *const u8,
     /// The scales and zero points of this step's group.
     pub header: Header<S>,
+    /// What [`InnerLoop::is_mild`] says of these rows.
+    pub is_mild: bool,
 }
 
 impl<S: Simd> Cursor<S> {
@@ -86,6 +88,15 @@ pub trait InnerLoop {
             unsafe { Self::step::<ROWS, VECTORS>(s, acc, &cursor) };
             cursor.advance::<Self>(1, VECTORS);
         });
+    }
+
+    /// Whether the rows' format says that their activations are small enough for a faster burst.
+    ///
+    /// # Safety
+    /// The arguments are valid for this shape.
+    #[inline(always)]
+    unsafe fn is_mild<const ROWS: usize>(_: &GemmArgs) -> bool {
+        false
     }
 
     /// Adds what the rows' format holds besides their steps.

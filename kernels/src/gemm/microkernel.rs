@@ -9,7 +9,7 @@ use half::{bf16, f16};
 use super::header::Header;
 use super::inner_loop::{Accumulators, Cursor, InnerLoop};
 use crate::abi::{Block, GemmArgs};
-use crate::memory::{Cache, prefetch, prefetch_two_pages};
+use crate::memory::{Cache, prefetch, prefetch_in_streams};
 use crate::simd::{MAX_LANES, Simd, Token};
 use crate::vector::convert;
 
@@ -18,6 +18,9 @@ pub const MAX_VECTORS: usize = 4;
 
 /// With a shorter K, the call is over before the lines arrive.
 const LEAST_K_TO_PREFETCH_RESULTS: usize = 128;
+
+/// So few lines are asked for at once, which spares the loop along K.
+const MOST_BYTES_AT_ONCE: usize = 512;
 
 /// A microkernel's code for one number of rows and vectors. It writes 32-bit results to the block.
 type ShapeFn = unsafe fn(&GemmArgs, &Block);
@@ -153,8 +156,13 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize> Tile<S, ROWS, VECTORS> {
                 Self::prefetch_block(arguments.output, arguments.output_type.size());
                 Self::prefetch_block(arguments.residual, 4);
             }
+            if arguments.prefetch_bytes <= MOST_BYTES_AT_ONCE {
+                for line in (0..arguments.prefetch_bytes).step_by(64) {
+                    prefetch(arguments.prefetch.wrapping_add(line), Cache::L2);
+                }
+            }
             // A scaled loop is too long to be worth a second copy.
-            if const { !L::SCALED } && arguments.prefetch_bytes == 0 {
+            if const { !L::SCALED } && arguments.prefetch_bytes <= MOST_BYTES_AT_ONCE {
                 self.walk_k::<L, false>(arguments);
             } else {
                 self.walk_k::<L, true>(arguments);
@@ -178,18 +186,18 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize> Tile<S, ROWS, VECTORS> {
     unsafe fn walk_k<L: InnerLoop<Simd = S>, const FETCH: bool>(&mut self, arguments: &GemmArgs) {
         let width = VECTORS * S::LANES;
         let burst_bytes = L::BURST * L::ROW_BYTES;
-        // A burst fetches at most as many lines as a step reads, and one for the headers.
-        let lines = (width * L::COLUMN_BYTES).div_ceil(64) + usize::from(L::SCALED);
-        // A short tile is bound by memory, and is about to read what it fetches.
-        let (level, is_paired) =
-            if ROWS <= 4 { (Cache::L1, lines > 1) } else { (Cache::L2, false) };
-        let lines = if FETCH { lines.next_multiple_of(1 + usize::from(is_paired)) } else { 0 };
+        // A burst fetches at most as many lines as it reads, and one for the headers.
+        let lines = (L::BURST * width * L::COLUMN_BYTES).div_ceil(64) + usize::from(L::SCALED);
+        let is_fetching = FETCH && (!L::SCALED || arguments.prefetch_bytes > MOST_BYTES_AT_ONCE);
         let fetches = arguments.segments * (arguments.k / L::INTERLEAVE / L::BURST) * lines;
         let pace = arguments.prefetch_bytes.div_ceil(fetches.max(1)).min(64);
-        let mut ahead = arguments.prefetch;
+        let (mut ahead, window) = (arguments.prefetch, arguments.prefetch_window);
 
         let (rows, weights) = (arguments.activations, arguments.panel);
-        let mut cursor = Cursor { rows, offset: 0, weights, header: Header::blank(self.s) };
+        // SAFETY: by the contract, the arguments are valid for this shape.
+        let is_mild = unsafe { L::is_mild::<ROWS>(arguments) };
+        let mut cursor =
+            Cursor { rows, offset: 0, weights, header: Header::blank(self.s), is_mild };
         let groups = arguments.groups;
         let group = if L::SCALED { groups.size as usize } else { arguments.k };
         for segment in 0..arguments.segments {
@@ -207,16 +215,13 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize> Tile<S, ROWS, VECTORS> {
                 unsafe {
                     let bursts_end = at.offset.wrapping_add(steps / L::BURST * burst_bytes);
                     while at.offset != bursts_end {
-                        if is_paired {
-                            for _ in 0..lines / 2 {
-                                prefetch_two_pages(ahead, level);
-                                ahead = ahead.wrapping_add(2 * pace);
+                        for _ in 0..if is_fetching { lines } else { 0 } {
+                            // Only a short tile is bound by memory.
+                            match ROWS {
+                                ..=4 => prefetch_in_streams(ahead, window),
+                                _ => prefetch(ahead, Cache::L2),
                             }
-                        } else {
-                            for _ in 0..lines {
-                                prefetch(ahead, level);
-                                ahead = ahead.wrapping_add(pace);
-                            }
+                            ahead = ahead.wrapping_add(pace);
                         }
                         L::burst::<ROWS, VECTORS>(self.s, &mut self.acc, &at);
                         at.advance::<L>(L::BURST, VECTORS);

@@ -11,6 +11,7 @@ pub mod header;
 pub mod inner_loop;
 pub mod microkernel;
 pub mod pack;
+#[cfg(target_arch = "x86_64")]
 pub mod split;
 
 use graphc_ir::DType;

@@ -4,11 +4,14 @@
 //! within ±128. Real activations seldom break that bound. Where four of them do, they keep what
 //! fits, and the rest takes one more step along K, for that row alone.
 //!
+//! Most rows are *mild*: so small that two steps add up within 16 bits, which saves one
+//! multiplication in four. The few steps that would spoil that become remainders too.
+//!
 //! A row is its K bytes, a [`Trailer`], and then its [`Remainder`]s.
 
 use std::marker::PhantomData;
 
-use super::blocks::QuadDot;
+use super::blocks::{Lanes, QuadDot};
 use super::inner_loop::{Accumulators, Cursor, InnerLoop};
 use crate::abi::{BlockArgs, GemmArgs};
 use crate::simd::{MAX_LANES, Simd};
@@ -22,6 +25,8 @@ struct Trailer {
     centre: i32,
     /// At most K / 4.
     remainders: u32,
+    /// 1 or 0.
+    is_mild: u32,
 }
 
 #[repr(C)]
@@ -30,15 +35,35 @@ struct Remainder {
     activations: [i8; 4],
 }
 
-/// The inner loop, on a dot product that is exact for such activations and gives i32.
+/// A dot product that is exact for such activations and gives i32.
+pub trait SplitDot: QuadDot {
+    /// [`add`](QuadDot::add) for two steps of a mild row.
+    ///
+    /// # Safety
+    /// The CPU has `Token`.
+    unsafe fn add_two(
+        sums: Lanes<Self>,
+        codes: [Lanes<Self>; 2],
+        a: [Lanes<Self>; 2],
+    ) -> Lanes<Self>;
+
+    /// Positive in the lanes where two steps' activations are too large for that, and elsewhere 0.
+    ///
+    /// # Safety
+    /// The CPU has `Token`.
+    unsafe fn excess(a: [Lanes<Self>; 2]) -> Lanes<Self>;
+}
+
+/// The inner loop.
 pub struct Split<D>(PhantomData<D>);
 
-impl<D: QuadDot> InnerLoop for Split<D> {
+impl<D: SplitDot> InnerLoop for Split<D> {
     type Token = D::Token;
     type Simd = D::Simd;
     type Activation = i8;
     const INTERLEAVE: usize = 4;
     const COLUMN_BYTES: usize = 4;
+    const BURST: usize = 2;
 
     #[inline(always)]
     unsafe fn step<const ROWS: usize, const VECTORS: usize>(
@@ -58,6 +83,40 @@ impl<D: QuadDot> InnerLoop for Split<D> {
     }
 
     #[inline(always)]
+    unsafe fn burst<const ROWS: usize, const VECTORS: usize>(
+        s: D::Simd,
+        acc: &mut Accumulators<D::Simd, VECTORS>,
+        cursor: &Cursor<D::Simd>,
+    ) {
+        let (lanes, mut weights, mut next) = (D::Simd::LANES, [[s.zero(); 2]; VECTORS], *cursor);
+        next.advance::<Self>(1, VECTORS);
+        // SAFETY: the caller vouches for the instructions and for both steps.
+        unsafe {
+            if !cursor.is_mild {
+                Self::step::<ROWS, VECTORS>(s, acc, cursor);
+                return Self::step::<ROWS, VECTORS>(s, acc, &next);
+            }
+            let steps = [cursor, &next];
+            unrolled!(for vector in 0..VECTORS => unrolled!(for step in 0..2 => {
+                weights[vector][step] = s.load(steps[step].weights.cast::<u32>().add(vector * lanes), lanes);
+            }));
+            unrolled!(for row in 0..ROWS => {
+                let mut fours = [s.zero(); 2];
+                unrolled!(for step in 0..2 => fours[step] = s.int_splat(steps[step].activations::<i32>(row).read_unaligned()));
+                unrolled!(for vector in 0..VECTORS => acc[row][vector] = D::add_two(acc[row][vector], weights[vector], fours));
+            });
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn is_mild<const ROWS: usize>(arguments: &GemmArgs) -> bool {
+        // SAFETY: by the contract, the rows are whole.
+        let trailer =
+            |row: &*const u8| unsafe { row.add(arguments.k).cast::<Trailer>().read_unaligned() };
+        arguments.activations[..ROWS].iter().fold(1, |all, row| all & trailer(row).is_mild) != 0
+    }
+
+    #[inline(always)]
     unsafe fn complete<const ROWS: usize, const VECTORS: usize>(
         s: D::Simd,
         acc: &mut Accumulators<D::Simd, VECTORS>,
@@ -68,7 +127,7 @@ impl<D: QuadDot> InnerLoop for Split<D> {
         unsafe {
             unrolled!(for row in 0..ROWS => {
                 let (acc, trailer) = (&mut acc[row], arguments.activations[row].add(arguments.k).cast::<Trailer>());
-                let Trailer { correction, centre, remainders } = trailer.read_unaligned();
+                let Trailer { correction, centre, remainders, .. } = trailer.read_unaligned();
                 for index in 0..remainders as usize {
                     let Remainder { step, activations } = trailer.add(1).cast::<Remainder>().add(index).read_unaligned();
                     let from = arguments.panel.cast::<u32>().add(step as usize * VECTORS * lanes);
@@ -90,7 +149,7 @@ impl<D: QuadDot> InnerLoop for Split<D> {
 
 /// `PackRows` as `Split`.
 #[inline(always)]
-pub unsafe fn pack_rows<S: Simd>(s: S, arguments: &BlockArgs) {
+pub unsafe fn pack_rows<S: Simd, D: SplitDot<Simd = S>>(s: S, arguments: &BlockArgs) {
     /// A mean nearer to 0 saves too few remainders to pay for its own correction.
     const LEAST_CENTRE: u32 = 8;
     let k = arguments.columns;
@@ -106,16 +165,59 @@ pub unsafe fn pack_rows<S: Simd>(s: S, arguments: &BlockArgs) {
             let mut centre =
                 if u32::from(mean.unsigned_abs()) < LEAST_CENTRE { 0 } else { mean.into() };
             // Around 0, four activations never have more than one remainder.
-            let remainders = loop {
+            let mut remainders = loop {
                 match split_row(s, x, y, k, centre) {
-                    Some(remainders) => break remainders as u32,
+                    Some(remainders) => break remainders,
                     None => centre = 0,
                 }
             };
             let correction = sum.wrapping_sub(centre.wrapping_mul(k as i32)).wrapping_mul(-128);
-            y.add(k).cast::<Trailer>().write_unaligned(Trailer { correction, centre, remainders });
+            let is_mild = make_mild::<S, D>(s, y, k, &mut remainders).into();
+            let trailer = Trailer { correction, centre, remainders: remainders as u32, is_mild };
+            y.add(k).cast::<Trailer>().write_unaligned(trailer);
         }
     }
+}
+
+/// Turns each second step that is too large beside the first into one more of a row's `remainders`,
+/// unless there are too many.
+#[inline(always)]
+unsafe fn make_mild<S: Simd, D: SplitDot<Simd = S>>(
+    s: S,
+    y: *mut i8,
+    k: usize,
+    remainders: &mut usize,
+) -> bool {
+    /// A remainder takes the time that about so many pairs of steps save.
+    const PAIRS_PER_REMAINDER: usize = 5;
+    let (steps, pairs, mut count) = (y.cast::<[i8; 4]>(), k / 8, 0);
+    let list = y.wrapping_add(k + size_of::<Trailer>()).cast::<Remainder>();
+    // SAFETY: the caller vouches for the row. No load reaches past the last pair of steps, and no
+    // more remainders are written than fit.
+    unsafe {
+        macro_rules! too_large {
+            ($first:ident, $lanes:ident) => {{
+                let from = steps.add($first).cast::<u32>();
+                let excess = D::excess([s.load(from, $lanes), s.load(from.add(1), $lanes)]);
+                s.bits(convert::to_mask(s, excess)) & 0x5555
+            }};
+        }
+        let starts = 0..(2 * pairs).saturating_sub(1);
+        for_vectors!(S, (first, lanes) in starts.clone() => count += too_large!(first, lanes).count_ones() as usize);
+        if count * PAIRS_PER_REMAINDER > pairs || *remainders + count > k / 4 {
+            return false;
+        }
+        for_vectors!(S, (first, lanes) in if count > 0 { starts } else { 0..0 } => {
+            let mut found = too_large!(first, lanes);
+            while found != 0 {
+                let step = first + found.trailing_zeros() as usize + 1;
+                let activations = steps.add(step).replace([0; 4]);
+                list.add(*remainders).write_unaligned(Remainder { step: step as u32, activations });
+                (*remainders, found) = (*remainders + 1, found & (found - 1));
+            }
+        });
+    }
+    true
 }
 
 /// Writes a row less its `centre`, and counts its remainders, unless there are more than K / 4.

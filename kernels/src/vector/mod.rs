@@ -58,7 +58,6 @@ macro_rules! block_rows {
             RoiAlign { dtype: F32 } => $crate::vector::roi_align::singles;
             QuantizeRows => $crate::vector::convert::quantize_rows;
             PackRows(graphc_plan::machine::RowFormat::Blocks) => $crate::gemm::blocks::pack_rows;
-            PackRows(graphc_plan::machine::RowFormat::Split) => $crate::gemm::split::pack_rows;
             Window { kind: WindowKind::Max, dtype: F32 } => $crate::vector::window::max;
             Window { kind: WindowKind::Max, dtype: U8 } => $crate::vector::window::plain_max::<_, u8, 64>;
             Window { kind: WindowKind::Max, dtype: I8 } => $crate::vector::window::plain_max::<_, i8, 64>;

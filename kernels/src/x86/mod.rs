@@ -11,9 +11,15 @@ mod quad_dots;
 
 #[cfg(target_arch = "x86_64")]
 use {
-    crate::gemm::floats::Floats, crate::gemm::split::Split, avx2::Avx2, avx512::*, inner_loops::*,
+    crate::gemm::floats::Floats,
+    crate::gemm::split::{self, Split},
+    avx2::Avx2,
+    avx512::*,
+    inner_loops::*,
     quad_dots::*,
 };
+
+use graphc_plan::machine::{Routine, RowFormat};
 
 use crate::table::Table;
 
@@ -34,7 +40,10 @@ pub fn declare(table: &mut Table) {
         I16 * I8 / 2, 6 x 2 x 8 => WordPairs256;
         I16 * I16 / 2, 6 x 2 x 8 => WideWordPairs256;
         U8 * I7 / 4, 5 x 2 x 8 => SmallByteQuads256;
-        I8 * U8 / 4, 5 x 2 x 8 => Split<SplitDot256>;
+        I8 * U8 / 4, 4 x 2 x 8 => Split<SplitDot256>;
+    }
+    rows! { [table, Avx2, Avx2, target_arch = "x86_64"]
+        Routine::PackRows(RowFormat::Split) => split::pack_rows::<_, SplitDot256>;
     }
     block_microkernels! { [table, Avx2, Avx2, target_arch = "x86_64"] 4 x 2 x 8 => NibbleDot256, ByteDot256 }
     block_microkernels! { [table, AvxVnni, Avx2, target_arch = "x86_64"] 4 x 2 x 8 => VnniDot256, VnniDot256 }
@@ -67,7 +76,10 @@ pub fn declare(table: &mut Table) {
         I16 * I8 / 2, 6 x 4 x 16 => WordPairs512;
         I16 * I16 / 2, 6 x 4 x 16 => WideWordPairs512;
         U8 * I7 / 4, 6 x 4 x 16 => SmallByteQuads512;
-        I8 * U8 / 4, 6 x 4 x 16 => Split<SplitDot512>;
+        I8 * U8 / 4, 4 x 4 x 16 => Split<SplitDot512>;
+    }
+    rows! { [table, Avx512, Avx512, target_arch = "x86_64"]
+        Routine::PackRows(RowFormat::Split) => split::pack_rows::<_, SplitDot512>;
     }
     vector_maps! { [table, Avx512, Avx512, target_arch = "x86_64"]
         Shr(x: i32, bits: i32) -> i32 = |s| s.shift_each_right(x, bits);

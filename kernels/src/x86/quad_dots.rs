@@ -5,9 +5,12 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
+use bytemuck::must_cast;
+
 use super::inner_loops::{Avx512Vnni, AvxVnni};
 use super::{Avx2, Avx512};
-use crate::gemm::blocks::quad_dot;
+use crate::gemm::blocks::{Lanes, quad_dot};
+use crate::gemm::split::SplitDot;
 
 /// Defines a function that has a sum computed where it is written. The compiler would otherwise
 /// do all of a block's multiplications first, and run out of registers.
@@ -68,7 +71,7 @@ quad_dot! {
     SplitDot256: Avx2, Avx2, signed: false {
         add: |sums, codes, a| {
             let pairs = _mm256_maddubs_epi16(codes, a);
-            _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
+            in_order256(_mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))))
         },
     }
 }
@@ -78,9 +81,71 @@ quad_dot! {
     SplitDot512: Avx512, Avx512, signed: false {
         add: |sums, codes, a| {
             let pairs = _mm512_maddubs_epi16(codes, a);
-            _mm512_add_epi32(sums, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)))
+            in_order512(_mm512_add_epi32(sums, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1))))
         },
     }
+}
+
+/// The sum of each lane's two i16. The ones stay in memory, since no register is left for them.
+#[target_feature(enable = "avx2")]
+#[inline]
+fn add_halves256(mut x: __m256i) -> __m256i {
+    static ONES: __m256i = must_cast([1_i16; 16]);
+    // SAFETY: it only reads the static.
+    unsafe {
+        asm!("vpmaddwd {0}, {0}, [{1}]", inout(ymm_reg) x, in(reg) &ONES, options(pure, readonly, nostack, preserves_flags))
+    };
+    x
+}
+
+#[target_feature(enable = "avx512f,avx512bw")]
+#[inline]
+fn add_halves512(x: __m512i) -> __m512i {
+    _mm512_madd_epi16(x, _mm512_set1_epi16(1))
+}
+
+/// Implements [`SplitDot`] with one width's instructions.
+macro_rules! split_dot {
+    ($name:ident, $vector:ty: $in_order:ident $splat:ident $dot8:ident $widen:ident $add16:ident $add32:ident $abs8:ident $abs16:ident $less_floored:ident) => {
+        impl SplitDot for $name {
+            #[inline(always)]
+            unsafe fn add_two(
+                sums: Lanes<Self>,
+                codes: [Lanes<Self>; 2],
+                a: [Lanes<Self>; 2],
+            ) -> Lanes<Self> {
+                let [codes, a]: [[$vector; 2]; 2] = must_cast([codes, a]);
+                // SAFETY: the caller vouches for the instructions.
+                must_cast(unsafe {
+                    let fours = $add16($dot8(codes[0], a[0]), $dot8(codes[1], a[1]));
+                    $in_order($add32(must_cast(sums), $widen(fours)))
+                })
+            }
+
+            /// Four activations are safe if those of each sign add up to at most 128. The larger of
+            /// those two sums is half of `Σ|a| + |Σa|`.
+            #[inline(always)]
+            unsafe fn excess(a: [Lanes<Self>; 2]) -> Lanes<Self> {
+                let [a, b]: [$vector; 2] = must_cast(a);
+                // SAFETY: the caller vouches for the instructions.
+                must_cast(unsafe {
+                    let ones = $splat(0x0101);
+                    let magnitudes = $add16($dot8($abs8(a), ones), $dot8($abs8(b), ones));
+                    let sum = $add16($dot8(ones, a), $dot8(ones, b));
+                    $less_floored($add16(magnitudes, $abs16(sum)), $splat(256))
+                })
+            }
+        }
+    };
+}
+
+split_dot! {
+    SplitDot256, __m256i: in_order256 _mm256_set1_epi16 _mm256_maddubs_epi16 add_halves256
+    _mm256_add_epi16 _mm256_add_epi32 _mm256_abs_epi8 _mm256_abs_epi16 _mm256_subs_epu16
+}
+split_dot! {
+    SplitDot512, __m512i: in_order512 _mm512_set1_epi16 _mm512_maddubs_epi16 add_halves512
+    _mm512_add_epi16 _mm512_add_epi32 _mm512_abs_epi8 _mm512_abs_epi16 _mm512_subs_epu16
 }
 
 quad_dot! {

@@ -55,21 +55,32 @@ pub fn pack(subject: Tested) {
     }
 }
 
-/// The parts add up to the row, and none has a pair that could saturate.
+/// The parts add up to the row, and none has a pair that could saturate, or two that could
+/// overflow if the row is called mild.
 fn split(subject: Tested) {
     for (steps, _) in iproduct!(WIDTHS, 0..20) {
         let (k, x) = (4 * steps, bytes_to_split((2, 4 * steps)));
         let bytes = packed(subject, &x);
         for row in 0..2 {
             let four = |at: usize| [0, 1, 2, 3].map(|index| bytes.bits(row, at + index) as u8);
-            let [correction, centre, count] = [0, 4, 8].map(|at| i32::from_ne_bytes(four(k + at)));
-            let remainders = (0..count as usize).map(|index| k + 12 + 8 * index);
+            let [correction, centre, count, is_mild] =
+                [0, 4, 8, 12].map(|at| i32::from_ne_bytes(four(k + at)));
+            let remainders = (0..count as usize).map(|index| k + 16 + 8 * index);
             let remainders = remainders.map(|at| (u32::from_ne_bytes(four(at)) as usize, at + 4));
             let mut sums = vec![0; k];
             for (step, at) in (0..steps).map(|step| (step, 4 * step)).chain(remainders) {
                 let part = four(at).map(|byte| i32::from(byte as i8));
                 assert!((part[0] + part[1]).abs() <= 128 && (part[2] + part[3]).abs() <= 128);
                 (0..4).for_each(|index| sums[4 * step + index] += part[index]);
+            }
+            for (pair, half) in iproduct!(0..is_mild as usize * steps / 2, [0, 2]) {
+                let four =
+                    [0, 1, 4, 5].map(|at| i32::from(bytes.bits(row, 8 * pair + half + at) as i8));
+                assert!(
+                    [1, -1]
+                        .iter()
+                        .all(|sign| four.iter().map(|x| (sign * x).max(0)).sum::<i32>() <= 128)
+                );
             }
             assert!((0..k).all(|at| x.get(row, at) == Int((sums[at] + centre).into())));
             assert_eq!(correction, -128 * sums.iter().sum::<i32>());

@@ -1,9 +1,11 @@
 //! The loops of a GEMM, and how it is cut to fit the caches and to suit the threads.
 
-use graphc_heuristics::tuning::gemm::{KC, KC_MULTIPLE, MC, PLENTY_OF_PANELS};
+use graphc_heuristics::tuning::gemm::{
+    KC, KC_MULTIPLE, MC, NARROW_WINDOW, PLENTY_OF_PANELS, prefetch_window,
+};
 use graphc_heuristics::{Question, Topic, effort};
 use graphc_ir::{Dim, Extents, Graph, Result};
-use graphc_passes::Context;
+use graphc_passes::{Context, GemmSelector};
 use graphc_plan::machine::Microkernel;
 use graphc_plan::{Cost, GemmLoop, Operand, Work, coalesce};
 use itertools::Itertools;
@@ -17,6 +19,7 @@ pub(super) fn schedule(
     extents: &Extents,
     step: &mut StepBuilder,
     BoundGemm { root, microkernel, widening, groups, predicate, epilogue, stored }: BoundGemm,
+    formats: &GemmSelector,
     context: &mut Context,
 ) -> Result<(Work, Cost)> {
     let (batch, m) = arrange(&mut step.operands);
@@ -52,7 +55,12 @@ pub(super) fn schedule(
         }
         None => effort::of_gemm(main, &batch, [&m, &k, &n], effort::per_element(&program)),
     };
+    let weight_bytes = hints[1].saturating_mul(hints[2]) / 8 * main.packing.encoding.bits();
     let gemm = GemmLoop {
+        prefetch_window: match formats.streams(root) {
+            true => prefetch_window(weight_bytes, context.settings.threads),
+            false => NARROW_WINDOW,
+        },
         m_blocks: m.div_ceil((mc * ways) as i64) * ways,
         batch,
         m,

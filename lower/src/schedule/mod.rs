@@ -7,7 +7,7 @@ mod rows;
 use graphc_heuristics::effort;
 use graphc_heuristics::tuning::gemm::attention_tiles;
 use graphc_ir::{Dim, Extents, Graph, Node, Op, Result};
-use graphc_passes::Context;
+use graphc_passes::{Context, GemmSelector};
 use graphc_plan::{AttentionLoop, Cost, Nest, RowLoop, Step, Work};
 
 use self::program::{Ends, assemble};
@@ -18,10 +18,11 @@ pub(crate) fn schedule(
     graph: &Graph,
     extents: &Extents,
     steps: Vec<Unscheduled>,
+    formats: &GemmSelector,
     context: &mut Context,
 ) -> Result<Vec<Step>> {
     let step = |Unscheduled { label, mut parts, loops }| {
-        let (work, cost) = work(graph, extents, &mut parts, loops, context)?;
+        let (work, cost) = work(graph, extents, &mut parts, loops, formats, context)?;
         let StepBuilder { operands, addresses, nodes, results, .. } = parts;
         let nest = Nest { operands, work };
         Ok(Step { nest, addresses, cost, threads_from: i64::MAX, nodes, results, label })
@@ -34,6 +35,7 @@ fn work(
     extents: &Extents,
     step: &mut StepBuilder,
     loops: Loops,
+    formats: &GemmSelector,
     context: &mut Context,
 ) -> Result<(Work, Cost)> {
     let (target, threads) = (&context.settings.target, context.settings.threads);
@@ -59,7 +61,7 @@ fn work(
             rows::block(&step.operands, program, false, extents, threads)
         }),
         Loops::Pack { nr } => row_loop(step, &|_, _| [None, Some(nr)]),
-        Loops::Gemm(bound) => gemm::schedule(graph, extents, step, *bound, context),
+        Loops::Gemm(bound) => gemm::schedule(graph, extents, step, *bound, formats, context),
         Loops::Attention { node, are_rows_heads, is_split, spans, kernels } => {
             let Node { op: Op::Attention(attributes), operands, .. } = &graph[node] else {
                 unreachable!("it is attention")

@@ -9,6 +9,7 @@ mod packed;
 mod paged;
 
 use graphc_ir::{Attention, Causal, DType, Dim};
+use graphc_kernels::abi::GemmArgs;
 use graphc_plan::machine::Argument::{Band, Mask, RowFactor, Sum, X, Y};
 use graphc_plan::machine::{Groups, Packing, Scalars};
 use graphc_plan::{AttentionLoop, Epilogue};
@@ -259,6 +260,7 @@ impl<'e> AttentionCode<'e, '_> {
                 groups: Groups::NONE,
                 prefetch,
                 prefetch_bytes: tile.is(0) * prefetch_bytes,
+                prefetch_window: e.int(GemmArgs::IN_ORDER),
                 partial: partial.map(from_row),
             };
             let epilogue = Epilogue { row_scale: scales.map(|_| 0), ..Epilogue::NONE };
