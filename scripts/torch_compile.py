@@ -135,8 +135,10 @@ class Times(NamedTuple):
 def measure(job: str, arguments: argparse.Namespace) -> Times:
     times, processes, results = Times({}, {}), {}, {}
     with ExitStack() as stack:
+        folder = arguments.cache or stack.enter_context(tempfile.TemporaryDirectory())
         for engine in arguments.engines:
-            cache = arguments.cache or stack.enter_context(tempfile.TemporaryDirectory())
+            cache = os.path.join(folder, job, engine)
+            os.makedirs(cache, exist_ok=True)
             processes[engine] = stack.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
             started = processes[engine].submit(start, job, engine, arguments.threads, cache)
             times.first_seconds[engine], results[engine] = started.result()
@@ -170,13 +172,12 @@ def main() -> None:
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--cache", help="a folder for Inductor's cache, which may be warm")
+    parser.add_argument("--cache", help="keep the caches here; a second run then starts warm")
     arguments = parser.parse_args()
     times = {job: measure(job, arguments) for job in arguments.jobs}
     print_table("ms", {job: it.milliseconds for job, it in times.items()}, arguments.engines)
-    if not arguments.cache:
-        firsts = {job: it.first_seconds for job, it in times.items()}
-        print_table("first result, s", firsts, [it for it in arguments.engines if it != "eager"])
+    firsts = {job: it.first_seconds for job, it in times.items()}
+    print_table("first result, s", firsts, [it for it in arguments.engines if it != "eager"])
 
 
 if __name__ == "__main__":

@@ -80,3 +80,16 @@ def test_image_models(make, shapes, freezing):
     for shape in shapes:
         x = torch.randn(shape)
         assert_agrees(function(x), model(x))
+
+
+@pytest.mark.parametrize(("norm_first", "activation"), [(False, "relu"), (True, "gelu")])
+def test_torchs_own_encoder_layer(norm_first, activation):
+    layer = nn.TransformerEncoderLayer(
+        32, 4, 64, activation=activation, batch_first=True, norm_first=norm_first
+    )
+    for parameter in layer.eval().parameters():
+        parameter.normal_(0, 0.3)
+    x, future = torch.randn(2, 5, 32), torch.ones(5, 5, dtype=torch.bool).triu(1)
+    function = torch.compile(layer, backend="graphc", fullgraph=True)
+    for masks in [(None, None), (None, future[2:4]), (future, future[2:4])]:
+        assert_agrees(function(x, *masks), layer(x, *masks))

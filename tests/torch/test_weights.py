@@ -127,7 +127,7 @@ def test_torchao_reaches_the_int8_kernels(compile_, reports, config, nodes, kern
     model, x = nn.Sequential(nn.Linear(96, 128)), torch.randn(2, 20, 96)
     quantization.quantize_(model, config())
     assert_close(compile_(model)(x), model(x))
-    # A microkernel that is alone in its step applies the scales itself.
-    assert re.search(
-        rf"nodes +{nodes}\n +kernels +[\w-]+\.gemm\.{kernel}\S*( \(.*\))?\n", reports()[0]
-    )
+    kernels = re.findall(rf"nodes +{nodes}\n +kernels +(.*)", reports()[0])[0].split(", ")
+    assert any(re.search(rf"\.gemm\.{kernel}", name) for name in kernels)
+    # No other kernel is left to apply a scale or the bias.
+    assert all(re.search(r"\.(gemm|widen)\.", name) for name in kernels)

@@ -31,14 +31,14 @@ def partition(module: GraphModule, host: Host, weights: set[Node]) -> tuple[Grap
     refused: set[Node] = set()
     while True:
         known = len(shapes.replacements)
+        # A guard may fix a size that earlier ops took to be symbolic. All then begins again.
         try:
             cut = _Partition(module, host, weights, refused)
+            if len(shapes.replacements) == known:
+                return GraphModule(module, cut.graph), cut.eager_ops
         except _Refusal as refusal:
-            refused.update(refusal.nodes)
-            continue
-        # A guard may have fixed a size that earlier ops took to be symbolic.
-        if len(shapes.replacements) == known:
-            return GraphModule(module, cut.graph), cut.eager_ops
+            if len(shapes.replacements) == known:
+                refused.update(refusal.nodes)
 
 
 def _calling(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,6 +1,7 @@
 """Importing each family of ops enters it in the table."""
 
 from . import (  # noqa: F401
+    attention,
     creation,
     elementwise,
     indexing,

@@ -1,14 +1,13 @@
-"""Matmuls and attention. The IR has fast kernels for them only in f32 and in bytes."""
+"""Matmuls. The IR has fast kernels for them only in f32 and in bytes."""
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import torch
 
 from ..builder import Value
-from ..sizes import Unsupported, is_fixed
+from ..sizes import is_fixed
 from .elementwise import scaled
 from .normalization import as_f32
 from .table import Call, translates
@@ -50,34 +49,3 @@ def int_mm(call: Call, a: Value, b: Value) -> Value:
 @translates("_weight_int8pack_mm")
 def int8_weight_mm(call: Call, x: Value, codes: Value, scales: Value) -> Value:
     return matmul(call, x, codes.permute([1, 0]).to(torch.float32)) * scales.wide()
-
-
-@translates("_scaled_dot_product_flash_attention_for_cpu")
-def attention(
-    call: Call,
-    q: Value,
-    k: Value,
-    v: Value,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    attn_mask: Value | None = None,
-    scale: float | None = None,
-) -> list[Value | None]:
-    if dropout_p:
-        raise Unsupported("dropout")
-    batch, heads, queries, width = q.shape
-    heads, groups, keys = int(heads), int(k.shape[1]), k.shape[2]
-    q = as_f32(q).reshape((batch, heads, queries, width))
-    k, v = (as_f32(x).reshape((batch, groups, keys, x.shape[3])) for x in (k, v))
-    band = {"causal": 0} if is_causal else {}
-    scale = 1 / math.sqrt(int(width)) if scale is None else float(scale)
-    if attn_mask is None:
-        return [q.apply("attention", call.shape, k, v, scale=scale, **band), None]
-
-    mask = as_f32(attn_mask).aligned((batch, heads, queries, keys))
-    result = q.apply("attention", call.shape, k, v, mask, scale=scale, **band)
-    if is_causal:
-        is_seen = call.builder.iota(keys, 1, 2) <= call.builder.iota(queries, 0, 2)
-        mask = is_seen.select(mask, -math.inf)
-    # A query that sees no key gives zeros. The IR's `zero_nan` would also hide an operand's NaN.
-    return [mask.reduce("max", [3]).equals(-math.inf).select(0, result), None]

@@ -144,17 +144,37 @@ def _average_pool(
     return sums / pool.apply("pool_sum", ones, [0] * count if count_include_pad else pool.pads)
 
 
-def _adaptive_average_pool(count: int, call: Call, x: Value, sides: Sequence[Size]) -> Value:
-    pairs = list(zip(x.shape[-count:], sides, strict=True))
-    if any(size % side != 0 for size, side in pairs):
-        raise Unsupported("the windows differ in size")
-    split = [it for size, side in pairs for it in (side, size // side)]
-    windows = x.wide().reshape([*x.shape[:-count], *split])
-    sums = windows.reduce("sum", range(x.rank - count + 1, windows.rank, 2))
-    return sums / math.prod(split[1::2])
+def _adaptive_pool(reduction: str, x: Value, sides: Sequence[Size]) -> Value:
+    """The ``sum`` of each window is divided by its size."""
+    for axis, side in enumerate(map(int, sides), x.rank - len(sides)):
+        size, iota = x.shape[axis], x.builder.iota
+        if isinstance(size, int) and size % side == 0:
+            windows = x.reshape(x.shape_with(axis, side, size // side))
+            lengths = x.builder.operand(size // side, x.dtype)
+        else:
+            starts = iota(side, 0, 2) * size / side
+            ends = ((iota(side, 0, 2) + 1) * size + (side - 1)) / side
+            # Each window is read as if it were the longest that there can be.
+            positions = starts + iota((size + side - 1) // side + 1, 1, 2)
+            windows = x.gather(axis, positions.map("min", ends - 1))
+            if reduction == "sum":
+                windows = (positions < ends).along(axis, windows.rank).select(windows, 0)
+            lengths = (ends - starts).to(x.dtype).along(axis, windows.rank)
+        pooled = windows.reduce(reduction, [axis + 1])
+        x = (pooled / lengths if reduction == "sum" else pooled).reshape(x.shape_with(axis, side))
+    return x
+
+
+@translates("_adaptive_avg_pool2d _adaptive_avg_pool3d")
+def adaptive_average_pool(call: Call, x: Value, sides: Sequence[Size]) -> Value:
+    return _adaptive_pool("sum", x.wide(), sides)
+
+
+@translates("adaptive_max_pool2d adaptive_max_pool3d")
+def adaptive_max_pool(call: Call, x: Value, sides: Sequence[Size]) -> list[Value | None]:
+    return [_adaptive_pool("max", x.wide(), sides), None]
 
 
 for _count in (2, 3):
     translates(f"max_pool{_count}d_with_indices")(partial(_max_pool, _count))
     translates(f"avg_pool{_count}d")(partial(_average_pool, _count))
-    translates(f"_adaptive_avg_pool{_count}d")(partial(_adaptive_average_pool, _count))

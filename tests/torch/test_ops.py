@@ -1,0 +1,96 @@
+"""Each op against eager mode, on PyTorch's own operator samples. None may be left to eager mode.
+
+By default, each op gets a few samples in f32, and every so many ops one more type or symbolic sizes.
+With GRAPHC_ALL_SAMPLES=1, each op gets many samples in every way.
+"""
+
+import os
+from itertools import filterfalse
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing import assert_close
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._pytree import tree_leaves
+
+IS_THOROUGH = bool(os.environ.get("GRAPHC_ALL_SAMPLES"))
+OPS = {op.full_name: op for op in op_db}
+WAYS = {
+    "f32": (torch.float32, False),
+    "symbolic": (torch.float32, True),
+    "bf16": (torch.bfloat16, False),
+    "i64": (torch.int64, False),
+    "u8": (torch.uint8, False),
+    "bool": (torch.bool, False),
+}
+
+# The samples that ask for what eager mode is left to do, or that are random.
+LEFT_OUT = {
+    "narrow": lambda it: torch.is_tensor(it.args[1]),
+    "nn.functional.embedding": lambda it: it.kwargs.get("max_norm"),
+    "nn.functional.max_pool2d": lambda it: it.kwargs["return_indices"],
+    "nn.functional.adaptive_max_pool2d": lambda it: it.args[1],
+    "nn.functional.conv_transpose2d": lambda it: it.kwargs.get("dilation", 1) != 1,
+    "nn.functional.scaled_dot_product_attention": lambda it: it.kwargs.get("dropout_p"),
+}
+
+
+def cases():
+    lines = Path(__file__).with_name("ops.txt").read_text().splitlines()
+    for number, (name, *left_out) in enumerate(it.split() for it in lines if it[0] != "#"):
+        ways = [
+            way
+            for way, (dtype, _) in WAYS.items()
+            if OPS[name].supports_dtype(dtype, "cpu") and way not in left_out
+        ]
+        others = ways[1:] if IS_THOROUGH else ways[1:][number % 10 :][:1]
+        yield from ((name, way) for way in [ways[0], *others])
+
+
+def strides(tensor):
+    """Those that an element's address depends on."""
+    pairs = zip(tensor.shape, tensor.stride(), strict=True)
+    return [stride for size, stride in pairs if size > 1 and tensor.numel()]
+
+
+@pytest.mark.filterwarnings("ignore:(?!graphc)")
+@pytest.mark.parametrize(("name", "way"), list(cases()))
+def test_op(name, way):
+    op, (dtype, dynamic) = OPS[name], WAYS[way]
+    samples = filterfalse(LEFT_OUT.get(name, lambda _: False), op.sample_inputs("cpu", dtype))
+    samples = [(it.input, it.args, it.kwargs) for it in samples]
+    most = 24 if IS_THOROUGH else 3
+    samples = samples[:: -(len(samples) // most + 1)]
+    # OpInfo wraps some functions to seed the generator, which Dynamo can't trace.
+    function = getattr(torch.nn.functional, name.removeprefix("nn.functional."), op.op)
+    function = function if name.startswith("nn.functional.") else op.op
+
+    def apply(samples):
+        return [function(first, *args, **kwargs) for first, args, kwargs in samples]
+
+    results = torch.compile(apply, backend="graphc", dynamic=dynamic, fullgraph=True)(samples)
+    for result, expected in zip(tree_leaves(results), tree_leaves(apply(samples)), strict=True):
+        assert_close(result, expected, equal_nan=True)
+        assert strides(result) == strides(expected)
+
+
+SPECIAL = [0.0, -0.0, 1e-20, -1e-5, 0.5, -1.0, 2.5, -3.0, 8.0, 1e3, -1e15, torch.inf, -torch.inf]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "abs acos acosh asin asinh atan atanh ceil cos cosh erf exp exp2 expm1 floor frac log log2",
+        "log10 log1p reciprocal relu round rsqrt sigmoid sign sin sinh sqrt tan tanh trunc isinf",
+        "add div floor_divide fmod remainder pow maximum minimum eq ne lt ge logical_and logaddexp",
+    ],
+)
+def test_special_values(names):
+    x = torch.tensor([*SPECIAL, torch.nan])
+    operands = (x[:, None], x) if names.startswith("add") else (x,)
+
+    def apply():
+        return {name: getattr(torch, name)(*operands) for name in names.split()}
+
+    assert_close(torch.compile(apply, backend="graphc")(), apply(), equal_nan=True)
