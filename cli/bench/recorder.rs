@@ -124,8 +124,13 @@ impl Watcher for Recorder {
         *self = Self::new();
     }
 
-    fn step(&mut self, _: &Compiled, _: usize, _: &Snapshot) -> Result<()> {
+    fn step(&mut self, compiled: &Compiled, index: usize, snapshot: &Snapshot) -> Result<()> {
         let (now, step) = (Instant::now(), &mut self.steps[self.next]);
+        // Only by now are the sizes known that data gives.
+        if let (Some(executable), true) = (&compiled.executable, step.samples.is_empty()) {
+            let plan = executable.plan();
+            *step = Record::new(&plan.steps[index], plan, snapshot.sizes());
+        }
         step.samples.push(now - self.since);
         step.latest = self.since..now;
         (self.next, self.since) = (self.next + 1, now);

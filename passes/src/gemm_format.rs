@@ -169,9 +169,11 @@ impl<'a> GemmSelector<'a> {
                 .and_then(Dim::as_usize)
                 .is_some_and(|k| k <= LONGEST_SPLIT_ROW);
         let split = faster(Encoding::U8).filter(|_| has_fixed_rows);
-        // Activations that `legalise` made signed to be split must not now be taken for unsigned.
-        let small =
-            faster(Encoding::I7).filter(|_| split.is_none() || graph[x].ty.dtype == DType::U8);
+        // A range that is found at run time leaves most activations mild, and so faster when split.
+        // Those that `legalise` made signed to be split must not now be taken for unsigned.
+        let is_dynamic = node.operands.get(2).is_some_and(|&zero| !graph[zero].is_constant);
+        let prefers_small = graph[x].ty.dtype == DType::U8 && !is_dynamic;
+        let small = faster(Encoding::I7).filter(|_| split.is_none() || prefers_small);
         let chosen =
             if small.is_some() && self.has_seven_bits(w)? { small } else { split.or(general) };
         let chosen = chosen.map(|kernel| kernel.gemm());
