@@ -19,7 +19,7 @@ mod _native {
     #[pymodule_export]
     use crate::state::State;
     #[pymodule_export]
-    use crate::torch::{Host, Program, Runner, Weight};
+    use crate::torch::{Host, Loaded, Runner, Weight};
 
     #[pymodule_init]
     fn init(module: &Bound<PyModule>) -> PyResult<()> {

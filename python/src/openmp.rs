@@ -9,8 +9,13 @@ use std::path::Path;
 type Body = extern "C" fn(*mut c_void);
 
 /// `GOMP_parallel`, which the runtimes of GCC, LLVM and Intel all have.
+type Parallel = unsafe extern "C" fn(Body, *mut c_void, c_uint, c_uint);
+
 #[derive(Clone, Copy)]
-pub struct OpenMp(unsafe extern "C" fn(Body, *mut c_void, c_uint, c_uint));
+pub struct OpenMp {
+    parallel: Parallel,
+    process: u32,
+}
 
 impl OpenMp {
     /// The runtime that a loaded `library` depends on, if there is one.
@@ -19,22 +24,25 @@ impl OpenMp {
         let path = std::ffi::CString::new(library.as_os_str().as_encoded_bytes()).ok()?;
         // SAFETY: nothing is loaded, so no initialiser runs. The handle is never closed, so the
         // function stays, and its name has had this signature since GCC 4.9.
-        unsafe {
+        let parallel = unsafe {
             let handle = libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
             if handle.is_null() {
                 return None;
             }
-            std::mem::transmute::<*mut c_void, Option<_>>(libc::dlsym(
-                handle,
-                c"GOMP_parallel".as_ptr(),
-            ))
-            .map(Self)
-        }
+            let address = libc::dlsym(handle, c"GOMP_parallel".as_ptr());
+            std::mem::transmute::<*mut c_void, Option<Parallel>>(address)?
+        };
+        Some(Self { parallel, process: std::process::id() })
     }
 
     #[cfg(not(unix))]
     pub fn of(_: &Path) -> Option<Self> {
         None
+    }
+
+    /// After a fork it has not, and GCC's runtime would wait for them for ever.
+    pub fn has_its_threads(&self) -> bool {
+        self.process == std::process::id()
     }
 
     /// Calls `body` on this thread and on up to `threads - 1` others, and waits for them.
@@ -44,6 +52,6 @@ impl OpenMp {
             unsafe { (*body.cast::<&(dyn Fn() + Sync)>())() }
         }
         // SAFETY: `enter` does not unwind, and `body` may be shared among threads.
-        unsafe { (self.0)(enter, (&raw mut body).cast(), threads as c_uint, 0) }
+        unsafe { (self.parallel)(enter, (&raw mut body).cast(), threads as c_uint, 0) }
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use graphc::internal::{FrozenWeight, configure, freeze, with_guests};
-use graphc::{Model, Options, Port, Session};
+use graphc::{Model, Options, Port, Session, TensorView, TensorViewMut};
 use pyo3::prelude::*;
 
 use crate::cancel::{Stops, stoppable};
@@ -52,24 +52,25 @@ impl Host {
         py: Python,
         source: &str,
         weights: HashMap<String, Py<Weight>>,
-    ) -> PyResult<Program> {
+    ) -> PyResult<Loaded> {
         let weights = weights.iter().map(|(name, weight)| (&**name, &weight.get().0)).collect();
         let model = detached(py, || freeze(source, &weights))?;
-        Ok(Program { library: self.0.clone(), model })
+        Ok(Loaded { library: self.0.clone(), model })
     }
 }
 
 #[pyclass(frozen, module = "graphc._native")]
 pub struct Weight(FrozenWeight);
 
+/// A model whose sessions work for a host.
 #[pyclass(frozen, module = "graphc._native")]
-pub struct Program {
+pub struct Loaded {
     library: Arc<Library>,
     model: Model,
 }
 
 #[pymethods]
-impl Program {
+impl Loaded {
     fn open(&self, py: Python, threads: usize) -> PyResult<Runner> {
         let options = self.library.options.clone().threads(threads);
         let session = detached(py, || Session::new(&self.model, &options))?;
@@ -96,10 +97,7 @@ impl Runner {
         &self,
         inputs: Vec<Bound<PyAny>>,
         outputs: &[Bound<PyAny>],
-        work: impl FnOnce(
-            &[(&str, graphc::TensorView)],
-            &mut [(&str, graphc::TensorViewMut)],
-        ) -> PyResult<T>,
+        work: impl FnOnce(&[(&str, TensorView)], &mut [(&str, TensorViewMut)]) -> PyResult<T>,
     ) -> PyResult<T> {
         let exchange = &self.library.exchange;
         let inputs = inputs.into_iter().map(|x| exchange.read(x)).collect::<PyResult<Vec<_>>>()?;
@@ -131,7 +129,7 @@ impl Runner {
         outputs: Vec<Bound<PyAny>>,
     ) -> PyResult<()> {
         let (session, threads) = (&self.session, self.threads);
-        let openmp = self.library.openmp.filter(|_| threads > 1);
+        let openmp = self.library.openmp.filter(|openmp| threads > 1 && openmp.has_its_threads());
         self.with_views(inputs, &outputs, |inputs, outputs| {
             stoppable(py, &stops, || {
                 let mut run = || session.run_into(inputs, outputs);

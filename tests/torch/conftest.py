@@ -8,7 +8,7 @@ from graphc._torch import backend
 
 @pytest.fixture(autouse=True)
 def fresh_start():
-    """Each test compiles for itself, and gets its own warnings. Those that it does not expect fail it."""
+    """Each test compiles for itself, and gets its own warnings. An unexpected one fails it."""
     torch.compiler.reset()
     backend._said.clear()
     torch.manual_seed(0)

@@ -17,9 +17,9 @@ def compiled(function, **keywords):
     return torch.compile(function, backend="graphc", **keywords)
 
 
-def test_it_needs_no_compiler_and_graphc_alone_no_torch(tmp_path):
+def test_a_fresh_process_without_a_compiler(tmp_path):
     script = """
-        import os, sys
+        import glob, os, sys
         import graphc
         assert "torch" not in sys.modules
         import torch
@@ -27,14 +27,19 @@ def test_it_needs_no_compiler_and_graphc_alone_no_torch(tmp_path):
         torch.set_grad_enabled(False)
         model, x = torch.nn.Linear(512, 512), torch.randn(256, 512)
         expected = model(x)
-        torch.testing.assert_close(torch.compile(model, backend="graphc")(x), expected)
+        function = torch.compile(model, backend="graphc")
+        torch.testing.assert_close(function(x), expected)
         if sys.platform == "linux":
-            names = [open(f"/proc/self/task/{it}/comm").read() for it in os.listdir("/proc/self/task")]
+            names = [open(path).read() for path in glob.glob("/proc/self/task/*/comm")]
             assert not any(name.startswith("graphc") for name in names), "it has workers of its own"
+            # A forked child has none of torch's threads, and must not wait for them.
+            if not os.fork():
+                os._exit(int(abs(function(x).numpy() - expected.numpy()).max() > 1e-5))
+            assert os.wait()[1] == 0
     """
     environment = os.environ | {"PATH": str(tmp_path), "CXX": "absent", "CC": "absent"}
     command = [sys.executable, "-W", "error:graphc", "-c", textwrap.dedent(script)]
-    subprocess.run(command, env=environment, check=True)
+    subprocess.run(command, env=environment, check=True, timeout=120)
 
 
 LAYOUTS = {

@@ -1,6 +1,6 @@
 """Each op against eager mode, on PyTorch's own operator samples. None may be left to eager mode.
 
-By default, each op gets a few samples in f32, and every so many ops one more type or symbolic sizes.
+By default, each op gets a few samples in f32, and some get another type or symbolic sizes too.
 With GRAPHC_ALL_SAMPLES=1, each op gets many samples in every way.
 """
 

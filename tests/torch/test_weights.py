@@ -1,5 +1,6 @@
 """Weights that change behind a graph, and those in narrow types."""
 
+import copy
 import gc
 import re
 import weakref
@@ -75,11 +76,11 @@ def test_graphs_share_their_copies_and_those_go_with_the_module():
     function = torch.compile(model, **FROZEN)
     for rows in (1, 2, 3):
         function(torch.randn(rows, 96))
-    copies = [weakref.ref(copy) for key, copy in freezing._COPIES.items() if key not in known]
+    copies = [weakref.ref(it) for key, it in freezing._COPIES.items() if key not in known]
     assert len(copies) == 4
     del model, function
     gc.collect()
-    assert [copy() for copy in copies] == [None] * 4
+    assert [it() for it in copies] == [None] * 4
 
 
 def test_weights_without_a_version_are_not_frozen():
@@ -97,8 +98,29 @@ def test_a_buffer_may_become_an_inference_tensor():
     with torch.inference_mode():
         assert_close(function(x), model(x))
         model.running_mean = torch.ones(4)
-        with pytest.warns(UserWarning, match="no version counter"):
+        for _ in range(2):
             assert_close(function(x), model(x))
+            model.running_mean.add_(1)
+
+
+@pytest.mark.parametrize("is_in_place", [False, True])
+def test_a_buffer_that_keeps_changing_becomes_an_input(reports, is_in_place):
+    model, x = nn.BatchNorm1d(4).eval(), torch.randn(5, 4)
+    function = torch.compile(model, **FROZEN)
+    for _ in range(6):
+        assert_close(function(x), model(x))
+        model.running_mean = model.running_mean.add_(1) if is_in_place else torch.randn(4)
+    assert len(reports()) == 3
+
+
+def test_a_buffer_that_the_graph_writes_to_is_not_frozen(reports):
+    model, x = nn.Sequential(nn.Linear(96, 4), nn.BatchNorm1d(4)), torch.randn(5, 96)
+    quantization.quantize_(model, quantization.Int8WeightOnlyConfig())
+    twin, function = copy.deepcopy(model), torch.compile(model, **FROZEN)
+    for _ in range(3):
+        assert_close(function(x), twin(x))
+    assert_close(model[1].state_dict(), twin[1].state_dict())
+    assert len(reports()) == 1
 
 
 @pytest.mark.parametrize("rows", [1, 5])

@@ -37,7 +37,7 @@ def compile_graph(
     mode: str | None = None,
     name: str | None = None,
 ) -> Any:
-    """Compile a graph for inference. ``mode`` and ``name`` can't change a result, and are unused."""
+    """Compile a graph for inference. ``mode`` and ``name`` change no result, and are unused."""
     host, freezes = _read_options(options or {})
     if _records_gradients(module):
         return _for_training(module, example_inputs)
@@ -85,10 +85,7 @@ def _for_training(module: GraphModule, example_inputs: Sequence[Any]) -> Any:
 
 
 def _is_unversioned_weight(tensor: Any) -> bool:
-    is_weight = isinstance(tensor, torch.nn.Parameter) or hasattr(
-        tensor, "_dynamo_static_input_type"
-    )
-    return is_weight and bool(tensor.is_inference())
+    return isinstance(tensor, torch.nn.Parameter) and bool(tensor.is_inference())
 
 
 def _weights(module: GraphModule) -> set[Node]:
@@ -96,7 +93,8 @@ def _weights(module: GraphModule) -> set[Node]:
     known = torch._guards.TracingContext.get().fw_metadata
     inputs = module.graph.find_nodes(op="placeholder")[len(known.tokens) :]
     static = {inputs[index] for index in known.static_input_indices}
-    written = {inputs[index] for index in known.mutated_inp_runtime_indices}
+    mutated = [getattr(it, "mutated_input", None) for it in module.graph.output_node().meta["desc"]]
+    written = {node for node in static if node.meta["desc"] in mutated}
     tensors = (node for node in static - written if isinstance(node.meta["val"], torch.Tensor))
     return {
         node

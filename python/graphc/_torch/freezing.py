@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from operator import attrgetter
-from typing import Any, Generic, TypeVar
+from threading import Lock
+from typing import Any, NamedTuple
 
 import torch
 
 from .. import _native
 from .layout import Layout
-from .region import Port
-
-T = TypeVar("T")
+from .program import Program
+from .region import Text
 
 _version = attrgetter("_version")
 
@@ -21,10 +21,9 @@ _version = attrgetter("_version")
 class _Copy:
     """One state of a weight. The graphs that read it share this, and so its packed forms."""
 
-    def __init__(self, weight: _native.Weight, tensor: Any) -> None:
-        self.weight = weight
-        # An id or an address says nothing once its owner is gone.
-        self._owners = [weakref.ref(tensor), weakref.ref(tensor.untyped_storage())]
+    def __init__(self, tensor: Any, layout: Layout, host: _native.Host) -> None:
+        self.weight = host.copy(layout.stored(tensor))
+        self._owners = _references([tensor], None)
 
     def is_alive(self) -> bool:
         return all(owner() is not None for owner in self._owners)
@@ -33,52 +32,83 @@ class _Copy:
 _COPIES: weakref.WeakValueDictionary[Any, _Copy] = weakref.WeakValueDictionary()
 
 
+def _references(tensors: Sequence[Any], on_death: Callable[[Any], None] | None) -> list[Any]:
+    """An id or an address says nothing once the tensor or its storage is gone."""
+    owners = [*tensors, *(tensor.untyped_storage() for tensor in tensors)]
+    return [weakref.ref(owner, on_death) for owner in owners]
+
+
+def _state(tensors: Sequence[Any]) -> list[int]:
+    return [*map(torch.Tensor.data_ptr, tensors), *map(_version, tensors)]
+
+
 def _copy_of(tensor: Any, layout: Layout, host: _native.Host) -> _Copy:
-    key = (id(tensor), tensor.data_ptr(), tensor._version, tensor.dtype, tensor.shape, layout)
+    key = (id(tensor), *_state([tensor]), tensor.dtype, tensor.shape, tensor.stride())
     copy = _COPIES.get(key)
     if copy is None or not copy.is_alive():
-        copy = _COPIES[key] = _Copy(host.copy(layout.stored(tensor)), tensor)
+        copy = _COPIES[key] = _Copy(tensor, layout, host)
     return copy
 
 
-class Frozen(Generic[T]):
-    """What one region is compiled to for each module that shares it."""
+class _Entry(NamedTuple):
+    state: list[int]
+    program: Program
+    copies: Collection[_Copy]
+    references: list[Any]
 
-    def __init__(
-        self,
-        host: _native.Host,
-        source: str,
-        ports: Mapping[int, Port],
-        prepare: Callable[[_native.Program], T],
-    ) -> None:
-        """``ports`` are the weights, by their places among the arguments."""
-        self._host, self._source, self._prepare = host, source, prepare
-        self._places = list(ports)
-        self._ports = [(port.value.name[1:], port.layout) for port in ports.values()]
-        self._entries: dict[tuple[int, ...], tuple[list[int], T, object]] = {}
 
-    def compiled_for(self, arguments: Sequence[Any]) -> T:
-        weights = [arguments[at] for at in self._places]
-        key = tuple(map(id, weights))
-        state = [*map(torch.Tensor.data_ptr, weights), *map(_version, weights)]
-        entry = self._entries.get(key)
-        if entry is None or entry[0] != state:
-            # The copies of the weights that are unchanged are taken over from the old entry.
-            entry = self._entries[key] = (state, *self._freeze(key, weights))
-        return entry[1]
+class Freezer:
+    """The programs of one region: one for each module that shares it."""
 
-    def _freeze(self, key: tuple[int, ...], weights: Sequence[Any]) -> tuple[T, object]:
-        """What is compiled, and what must live as long as that."""
-        copies = {
-            name: _copy_of(tensor, layout, self._host)
-            for (name, layout), tensor in zip(self._ports, weights, strict=True)
-        }
-        program = self._host.load(self._source, {name: it.weight for name, it in copies.items()})
-        this = weakref.ref(self)
+    def __init__(self, text: Text, host: _native.Host, places: list[int]) -> None:
+        """``places`` are those of the weights among the region's inputs."""
+        self._text, self._host, self._places = text, host, places
+        self._entries: dict[tuple[int, ...], _Entry] = {}
+        self._lock = Lock()
+        self._recent: dict[int, tuple[Any, list[int], bool]] = {}
+        """If the last call froze: each buffer, its state, and whether it had just changed."""
+
+    def program_for(self, arguments: Sequence[Any]) -> Program:
+        with self._lock:
+            weights = [arguments[at] for at in self._places]
+            entry = self._entries.get(tuple(map(id, weights)))
+            if entry is not None and entry.state == _state(weights):
+                self._recent.clear()
+                return entry.program
+            self._thaw_buffers(arguments)
+            return self._freeze([arguments[at] for at in self._places])
+
+    def _thaw_buffers(self, arguments: Sequence[Any]) -> None:
+        """One that changes in call after call, or whose changes can't be seen, stays an input."""
+        thawed, before = set(), self._recent.copy()
+        for at in self._places:
+            tensor = arguments[at]
+            if tensor.is_inference():
+                thawed.add(at)
+            elif not isinstance(tensor, torch.nn.Parameter):
+                now = (weakref.ref(tensor), _state([tensor]), False)
+                old, state, had_changed = before.get(at, now)
+                # Another tensor that is still alive belongs to another module.
+                has_changed = old() is None or (old() is tensor and state != now[1])
+                self._recent[at] = (*now[:2], has_changed)
+                if had_changed and has_changed:
+                    thawed.add(at)
+        if thawed:
+            self._places = [at for at in self._places if at not in thawed]
+            self._entries.clear()
+
+    def _freeze(self, weights: Sequence[Any]) -> Program:
+        key, this = tuple(map(id, weights)), weakref.ref(self)
 
         def forget(_: object) -> None:
-            if frozen := this():
-                frozen._entries.pop(key, None)
+            if freezer := this():
+                freezer._entries.pop(key, None)
 
-        owners = [*weights, *(tensor.untyped_storage() for tensor in weights)]
-        return self._prepare(program), (copies, [weakref.ref(it, forget) for it in owners])
+        copies = {
+            at: _copy_of(tensor, self._text.inputs[at].layout, self._host)
+            for at, tensor in zip(self._places, weights, strict=True)
+        }
+        program = Program(self._text, self._host, {at: it.weight for at, it in copies.items()})
+        references = _references(weights, forget)
+        self._entries[key] = _Entry(_state(weights), program, copies.values(), references)
+        return program

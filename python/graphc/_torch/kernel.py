@@ -1,8 +1,7 @@
-"""Runs a compiled region on torch's tensors."""
+"""A compiled region, as a function of torch's tensors."""
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Collection, Sequence
 from itertools import accumulate
 from operator import mul
@@ -11,28 +10,10 @@ from typing import Any
 import torch
 
 from .. import _native
-from .._options import stops
-from .freezing import Frozen
+from .freezing import Freezer
+from .program import LOG, Program
 from .region import Port, Text
 from .sizes import evaluator, expression, free_symbols
-
-_log = logging.getLogger("graphc")
-
-
-class Sessions:
-    """One graph's session for each number of threads that torch is set to."""
-
-    def __init__(self, program: _native.Program) -> None:
-        self._program = program
-        self._runners: dict[int, _native.Runner] = {}
-
-    def run(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        threads = torch.get_num_threads()
-        if threads not in self._runners:
-            self._runners[threads] = self._program.open(threads)
-            if _log.isEnabledFor(logging.INFO):
-                _log.info("%s", self._runners[threads].explain(inputs))
-        self._runners[threads].run(stops(None), inputs, outputs)
 
 
 def _strides(port: Port) -> list[Any]:
@@ -49,19 +30,13 @@ class Kernel:
 
     def __init__(self, text: Text, host: _native.Host, weights: Collection[Any]) -> None:
         """The inputs whose nodes are among ``weights`` are frozen."""
-        _log.debug("%s", text.source)
-        self._sessions = Sessions(host.load(text.source, {}))
+        LOG.debug("%s", text.source)
+        self._program = Program(text, host, {})
+        frozen = [at for at, port in enumerate(text.inputs) if port.node in weights]
+        self._freezer = Freezer(text, host, frozen) if frozen else None
         self._input_count = len(text.inputs)
         self._scalar_types = [value.dtype for value in text.scalars.values()]
         self._output_types = [port.value.dtype for port in text.outputs]
-
-        frozen = {at: port for at, port in enumerate(text.inputs) if port.node in weights}
-        self._frozen = Frozen(host, text.source, frozen, Sessions) if frozen else None
-        self._unfrozen = [at for at in range(len(text.inputs)) if at not in frozen]
-        self._input_views, self._output_views = (
-            [(at, port.layout) for at, port in enumerate(ports) if not port.layout.is_plain()]
-            for ports in ([text.inputs[at] for at in self._unfrozen], text.outputs)
-        )
 
         outputs = [
             [list(map(expression, it)) for it in (port.node.meta["val"].shape, _strides(port))]
@@ -73,20 +48,13 @@ class Kernel:
 
     def __call__(self, *arguments: Any) -> Sequence[Any]:
         sizes, scalars, layouts = self._evaluate(*arguments[self._input_count :])
-        sessions = self._frozen.compiled_for(arguments) if self._frozen else self._sessions
-        inputs = [arguments[at] for at in self._unfrozen]
-        for at, layout in self._input_views:
-            inputs[at] = layout.stored(inputs[at])
-        inputs += [torch.empty(0, size, dtype=torch.uint8, device="cpu") for size in sizes]
+        numbers = [torch.empty(0, size, dtype=torch.uint8, device="cpu") for size in sizes]
         for scalar, dtype in zip(scalars, self._scalar_types, strict=True):
-            inputs.append(torch.scalar_tensor(scalar, dtype=dtype, device="cpu"))
-
+            numbers.append(torch.scalar_tensor(scalar, dtype=dtype, device="cpu"))
         outputs = [
             torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
             for (shape, strides), dtype in zip(layouts, self._output_types, strict=True)
         ]
-        targets = outputs.copy()
-        for at, layout in self._output_views:
-            targets[at] = layout.stored(targets[at])
-        sessions.run(inputs, targets)
+        program = self._freezer.program_for(arguments) if self._freezer else self._program
+        program.run(arguments, numbers, outputs)
         return outputs

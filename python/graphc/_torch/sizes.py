@@ -100,7 +100,7 @@ class Dimensions:
         terms = [it.as_coeff_Mul() for it in sympy.Add.make_args(sympy.expand(whole))]
         if not all(coefficient.is_Integer for coefficient, _ in terms):
             return self._dimension(whole, shapes)
-        return " + ".join(self._term(*term, shapes) for term in terms)
+        return " + ".join(self._term(number, product, shapes) for number, product in terms)
 
     def _term(self, coefficient: Any, product: Any, shapes: Any) -> str:
         factors = [] if coefficient == 1 else [str(coefficient)]

@@ -38,7 +38,7 @@ def iota(call: Call, length: Any, *, start: Any, step: Any, **options: Any) -> V
     positions = call.builder.iota(length)
     if call.dtype.is_floating_point and not all(isinstance(x, int) for x in (start, step)):
         positions = positions.to(torch.float64)
-    return positions * step + start
+    return positions.map("mul", step).map("add", start)
 
 
 @translates("clone alias detach lift_fresh lift_fresh_copy prims.clone prims.view_of")

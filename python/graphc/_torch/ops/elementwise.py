@@ -109,13 +109,13 @@ def div(call: Call, x: Operand, y: Operand, rounding_mode: str | None = None) ->
 
 @translates("floor_divide floor_divide.Scalar")
 def floor_divide(call: Call, x: Operand, y: Operand) -> Value:
-    x, y = call.promoted(x), _divisor(call, y)
-    rest = x.map("rem", y)
-    excess = _is_short(rest, y).to(x.dtype)
+    a, b = call.promoted(x), _divisor(call, y)
+    rest = a.map("rem", b)
+    excess = _is_short(rest, b).to(a.dtype)
     if not call.dtype.is_floating_point:
-        return x / y - excess
+        return a / b - excess
     # The floor of a rounded quotient may be one too many. This one is whole but for its rounding.
-    return y.equals(0).select(x / y, ((x - rest) / y - excess).map("round"))
+    return b.equals(0).select(a / b, ((a - rest) / b - excess).map("round"))
 
 
 @translates("fmod.Tensor fmod.Scalar prims.fmod")
@@ -201,11 +201,8 @@ def isnan(call: Call, x: Value) -> Value:
 
 @translates("isinf")
 def isinf(call: Call, x: Value) -> Value:
-    return (
-        x.to(torch.float64 if x.dtype == torch.float64 else torch.float32)
-        .map("abs")
-        .equals(math.inf)
-    )
+    floats = x.wide() if x.dtype.is_floating_point else x.to(torch.float32)
+    return floats.map("abs").equals(math.inf)
 
 
 @translates("where.self prims.where")

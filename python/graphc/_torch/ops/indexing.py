@@ -18,17 +18,23 @@ from .table import Call, translates
 _OUT_OF_RANGE = 2**62
 _SCATTERS = {
     None: "scatter",
-    **dict.fromkeys(("add", "sum"), "scatter_sum"),
-    **dict.fromkeys(("multiply", "prod"), "scatter_product"),
+    "add": "scatter_sum",
+    "sum": "scatter_sum",
+    "multiply": "scatter_product",
+    "prod": "scatter_product",
     "amin": "scatter_min",
     "amax": "scatter_max",
 }
 
 
+def _checked(positions: Value, are_valid: Value) -> Value:
+    return are_valid.select(positions, _OUT_OF_RANGE)
+
+
 def _not_negative(indices: Value) -> Value:
     """For the ops in which a negative index is an error, and does not count from the end."""
     indices = indices.to(torch.int64)
-    return (indices < 0).select(_OUT_OF_RANGE, indices)
+    return _checked(indices, indices >= 0)
 
 
 def _flat_positions(indices: Sequence[Value], sizes: Sequence[Size]) -> Value:
@@ -44,7 +50,7 @@ def _flat_positions(indices: Sequence[Value], sizes: Sequence[Size]) -> Value:
         return flat
     # A first index that is far out of range must not wrap around into it.
     first = indices[0].to(torch.int64)
-    return (are_valid & (first >= -sizes[0]) & (first < sizes[0])).select(flat, _OUT_OF_RANGE)
+    return _checked(flat, are_valid & (first >= -sizes[0]) & (first < sizes[0]))
 
 
 @translates("embedding")
@@ -66,7 +72,7 @@ def _element_positions(x: Value, dim: int, indices: Value) -> Value:
     for other, size in enumerate(indices.shape):
         if other != axis:
             positions += x.builder.iota(size, other, x.rank) * math.prod(x.shape[other + 1 :])
-    return ((indices >= 0) & (indices < x.shape[axis])).select(positions, _OUT_OF_RANGE)
+    return _checked(positions, (indices >= 0) & (indices < x.shape[axis]))
 
 
 @translates("gather")

@@ -150,7 +150,8 @@ def repeat(call: Call, x: Value, repeats: Sequence[Size]) -> Value:
 def constant_pad(call: Call, x: Value, pad: Sequence[Size], value: Operand = 0) -> Value:
     widths = [*pad, *[0] * (2 * x.rank - len(pad))]
     before, after = widths[-2::-2], widths[::-2]
-    x = x.pad(*([it if it >= 0 else 0 for it in side] for side in (before, after)), value)
+    added = [[width if width >= 0 else 0 for width in side] for side in (before, after)]
+    x = x.pad(added[0], added[1], value)
     for axis, width in enumerate(before):
         x = x.slice(axis, 0 if width >= 0 else -width, call.shape[axis])
     return x
@@ -183,7 +184,8 @@ def as_strided(
 
 def _triangle(call: Call, x: Value, diagonal: Size, is_upper: bool) -> Value:
     rows, columns = (call.builder.iota(x.shape[axis - 2], axis, 2) for axis in (0, 1))
-    return (rows + diagonal <= columns if is_upper else columns <= rows + diagonal).select(x, 0)
+    is_kept: Value = rows + diagonal <= columns if is_upper else columns <= rows + diagonal
+    return is_kept.select(x, 0)
 
 
 @translates("triu")

@@ -92,7 +92,7 @@ def _count(x: Value, axes: Sequence[int]) -> Size:
 @translates("mean mean.dim")
 def mean(call: Call, x: Value, dim: Dims = None, *_: Any, **options: Any) -> Value:
     axes = _axes(x, dim)
-    return call.promoted(x).reduce("sum", axes) / _count(x, axes)
+    return call.promoted(x).reduce("sum", axes) / call.promoted(_count(x, axes))
 
 
 @translates("var_mean.correction")

@@ -47,7 +47,7 @@ def convolution(
         y = _conv(x, w, call.shape[2:], groups, **window)
     elif max(dilations) == 1:
         y = _transposed(call, x, w, strides, groups).moved(-1, 1)
-        widths = []
+        widths: list[Size] = []
         for pad, own, size in zip(pads, y.shape[2:], call.shape[2:], strict=True):
             widths = [-pad, size - own + pad, *widths]
         y = constant_pad(call, y, widths).moved(1, -1)
