@@ -127,7 +127,7 @@ impl Watcher for Recorder {
     fn step(&mut self, compiled: &Compiled, index: usize, snapshot: &Snapshot) -> Result<()> {
         let (now, step) = (Instant::now(), &mut self.steps[self.next]);
         // Only by now are the sizes known that data gives.
-        if let (Some(executable), true) = (&compiled.executable, step.samples.is_empty()) {
+        if let (Some(executable), true) = (&compiled.executable, step.samples.count == 0) {
             let plan = executable.plan();
             *step = Record::new(&plan.steps[index], plan, snapshot.sizes());
         }
