@@ -20,6 +20,12 @@ impl FrozenWeight {
     pub fn new(tensor: TensorView) -> Result<Self> {
         Ok(Self { constant: tensor.copied()?.into(), store: Arc::default() })
     }
+
+    /// Whether it is a copy of what `tensor` holds now.
+    pub fn is_copy_of(&self, tensor: TensorView) -> Result<bool> {
+        let own = self.constant.load()?;
+        Ok((own.dtype(), own.shape(), own.bytes()) == (tensor.dtype, tensor.shape, tensor.bytes))
+    }
 }
 
 /// The model of a `.gir` text, in which the inputs that `weights` names are constants.

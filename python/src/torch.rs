@@ -40,11 +40,17 @@ impl Host {
         Ok(Self(Arc::new(Library { exchange, openmp, options })))
     }
 
-    fn copy(&self, tensor: Bound<PyAny>) -> PyResult<Weight> {
+    /// A copy of `tensor`: the `earlier` one, if that has the same contents.
+    fn copy(&self, tensor: Bound<PyAny>, earlier: Option<Py<Weight>>) -> PyResult<Py<Weight>> {
         let py = tensor.py();
         let borrowed = self.0.exchange.read(tensor)?;
         let input = borrowed.as_input()?;
-        detached(py, || FrozenWeight::new(input.view()).map(Weight))
+        if let Some(earlier) = earlier
+            && detached(py, || earlier.get().0.is_copy_of(input.view()))?
+        {
+            return Ok(earlier);
+        }
+        Py::new(py, detached(py, || FrozenWeight::new(input.view()).map(Weight))?)
     }
 
     fn load(
@@ -59,7 +65,7 @@ impl Host {
     }
 }
 
-#[pyclass(frozen, module = "graphc._native")]
+#[pyclass(frozen, weakref, module = "graphc._native")]
 pub struct Weight(FrozenWeight);
 
 /// A model whose sessions work for a host.

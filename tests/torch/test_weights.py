@@ -72,15 +72,24 @@ def test_modules_that_share_a_graph_stay_apart_and_are_packed_once(reports):
 
 
 def test_graphs_share_their_copies_and_those_go_with_the_module():
-    model, known = layers(), set(freezing._COPIES)
+    model = layers()
     function = torch.compile(model, **FROZEN)
-    for rows in (1, 2, 3):
-        function(torch.randn(rows, 96))
-    copies = [weakref.ref(it) for key, it in freezing._COPIES.items() if key not in known]
-    assert len(copies) == 4
+    function(torch.randn(1, 96))
+    copies = [weakref.ref(freezing._COPIES[it.data_ptr()]) for it in model.parameters()]
+    function(torch.randn(2, 96))
+    assert [it() for it in copies] == [freezing._COPIES[it.data_ptr()] for it in model.parameters()]
     del model, function
     gc.collect()
     assert [it() for it in copies] == [None] * 4
+
+
+def test_a_new_graph_has_the_weights_as_they_are():
+    model = layers()
+    function = torch.compile(model, **FROZEN)
+    for rows in (1, 2):
+        x = torch.randn(rows, 96)
+        assert_close(function(x), model(x))
+        INVISIBLE["through data"](model)
 
 
 def test_weights_without_a_version_are_not_frozen():

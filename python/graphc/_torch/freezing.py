@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from operator import attrgetter
 from threading import Lock
 from typing import Any, NamedTuple
@@ -11,49 +11,28 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import _native
-from .layout import Layout
 from .program import Program
 from .region import Text
 
 _version = attrgetter("_version")
 
-
-class _Copy:
-    """One state of a weight. The graphs that read it share this, and so its packed forms."""
-
-    def __init__(self, tensor: Any, layout: Layout, host: _native.Host) -> None:
-        self.weight = host.copy(layout.stored(tensor))
-        self._owners = _references([tensor], None)
-
-    def is_alive(self) -> bool:
-        return all(owner() is not None for owner in self._owners)
+_COPIES: weakref.WeakValueDictionary[int, _native.Weight] = weakref.WeakValueDictionary()
+"""By the address of their source. The graphs that share a copy also share its packed forms."""
 
 
-_COPIES: weakref.WeakValueDictionary[Any, _Copy] = weakref.WeakValueDictionary()
-
-
-def _references(tensors: Sequence[Any], on_death: Callable[[Any], None] | None) -> list[Any]:
-    """An id or an address says nothing once the tensor or its storage is gone."""
-    owners = [*tensors, *(tensor.untyped_storage() for tensor in tensors)]
-    return [weakref.ref(owner, on_death) for owner in owners]
+def _copy_of(tensor: Any, host: _native.Host) -> _native.Weight:
+    copy = _COPIES[tensor.data_ptr()] = host.copy(tensor, _COPIES.get(tensor.data_ptr()))
+    return copy
 
 
 def _state(tensors: Sequence[Any]) -> list[int]:
     return [*map(torch.Tensor.data_ptr, tensors), *map(_version, tensors)]
 
 
-def _copy_of(tensor: Any, layout: Layout, host: _native.Host) -> _Copy:
-    key = (id(tensor), *_state([tensor]), tensor.dtype, tensor.shape, tensor.stride())
-    copy = _COPIES.get(key)
-    if copy is None or not copy.is_alive():
-        copy = _COPIES[key] = _Copy(tensor, layout, host)
-    return copy
-
-
 class _Entry(NamedTuple):
     state: list[int]
     program: Program
-    copies: Collection[_Copy]
+    copies: Collection[_native.Weight]
     references: list[Any]
 
 
@@ -105,10 +84,12 @@ class Freezer:
                 freezer._entries.pop(key, None)
 
         copies = {
-            at: _copy_of(tensor, self._text.inputs[at].layout, self._host)
+            at: _copy_of(self._text.inputs[at].layout.stored(tensor), self._host)
             for at, tensor in zip(self._places, weights, strict=True)
         }
-        program = Program(self._text, self._host, {at: it.weight for at, it in copies.items()})
-        references = _references(weights, forget)
+        program = Program(self._text, self._host, copies)
+        # An id or an address says nothing once the tensor or its storage is gone.
+        owners = [*weights, *(tensor.untyped_storage() for tensor in weights)]
+        references = [weakref.ref(owner, forget) for owner in owners]
         self._entries[key] = _Entry(_state(weights), program, copies.values(), references)
         return program

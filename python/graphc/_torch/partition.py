@@ -68,14 +68,16 @@ class _Partition:
             is_op = node.op == "call_function"
             if is_op and node not in refused and self._region.add(node):
                 continue
-            if node.op == "output" or any(map(self._is_pending, node.all_input_nodes)):
+            if self._follows_region(node):
                 self._close_region()
             self._copy(node)
-            if is_op and node.target is not operator.getitem and not _only_checks_sizes(node):
+            if is_op and not _is_bookkeeping(node):
                 self.eager_ops.add(str(node.target).removesuffix(".default"))
 
-    def _is_pending(self, node: Node) -> bool:
-        return node in self._region.nodes
+    def _follows_region(self, node: Node) -> bool:
+        writes = isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+        reads = any(source in self._region.nodes for source in node.all_input_nodes)
+        return node.op == "output" or writes or reads
 
     def _is_formula(self, node: Node) -> bool:
         """Whether it is a number that follows from known symbols, and so needs no tensor."""
@@ -140,5 +142,8 @@ class _Partition:
         return kernel
 
 
-def _only_checks_sizes(node: Node) -> bool:
-    return not node.users and all(map(is_number, node.all_input_nodes))
+def _is_bookkeeping(node: Node) -> bool:
+    """Whether it only picks a result, or computes or checks a number."""
+    if node.target is operator.getitem or str(node.target).startswith("aten.sym_"):
+        return True
+    return (is_number(node) or not node.users) and all(map(is_number, node.all_input_nodes))

@@ -50,9 +50,8 @@ def is_view(node: Node) -> bool:
     """Whether its result shares the memory of its first argument."""
     if node.target is operator.getitem:
         return is_view(node.args[0])
-    return getattr(node.target, "is_view", False) or str(node.target).startswith(
-        "aten.unsafe_split"
-    )
+    is_undeclared = str(node.target).startswith("aten.unsafe_split")
+    return is_undeclared or bool(getattr(node.target, "is_view", False))
 
 
 class Region:
