@@ -80,6 +80,10 @@ pub(super) struct CompileArgs {
     /// Before each run, verify the memory plan and fill the working memory with NaN
     #[arg(long)]
     paranoid: bool,
+
+    /// Plan for caches of the default sizes, so that a test sees the same plan on every machine
+    #[arg(long, hide = true)]
+    default_caches: bool,
 }
 
 impl CompileArgs {
@@ -89,6 +93,8 @@ impl CompileArgs {
             .precision(self.precision.unwrap_or_default())
             .autotune(self.autotune)
             .paranoid(self.paranoid);
+        let options =
+            self.default_caches.then(Default::default).into_iter().fold(options, Options::caches);
         let options = self.isa.into_iter().fold(options, Options::isa);
         let options = self.quantize.into_iter().fold(options, Options::quantize);
         let options = self.padding_mask.iter().fold(options, Options::padding_mask);

@@ -26,8 +26,8 @@ from published_files.inputs import Draw
 from published_files.origins import Made
 
 RECORD = Path(__file__).with_suffix(".json")
-# Nothing may depend on this machine: Winograd's method does, by the size of the cache.
-FLAGS = ("--isa", "avx2", "--threads", "1", "--disable", "winograd")
+# Nothing may depend on the machine.
+FLAGS = ("--isa", "avx2", "--threads", "1", "--default-caches")
 
 
 def with_bodies(steps: list[Any]) -> Iterator[Any]:

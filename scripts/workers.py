@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Memory of four workers, and time to the first result: ``workers.py MODEL.onnx INPUTS.npz``.
 
-The memory is the PSS of the workers and their parent, in all, once each worker has a result. The
+The memory is the PSS of the workers, with that of a parent that has loaded the model. The
 time runs from opening the session to its first result, in a new process and on one thread.
 """
 
@@ -55,7 +55,7 @@ def memory(model: str, inputs: str, cache: str) -> float:
     for worker in workers:
         worker.start()
     barrier.wait(timeout=600)
-    total = pss(os.getpid()) + sum(pss(worker.pid) for worker in workers)
+    total = sum(pss(worker.pid) for worker in workers) + (pss(os.getpid()) if session else 0)
     barrier.wait()
     for worker in workers:
         worker.join()

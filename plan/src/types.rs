@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use graphc_ir::DType::{self, Bool, F32, I32, I64, U8};
 use graphc_ir::{Flow, Result, Type, bail, ensure};
 
-use crate::machine::{Argument, Contents, EpilogueOp, Formal, Routine, RowFormat};
+use crate::machine::{Argument, Contents, EpilogueOp, Formal, Routine, RowFormat, ZeroType};
 use crate::{
     Address, GemmLoop, HostWork, KernelCall, Nest, Packed, Place, Plan, Step, Storage, Weight, Work,
 };
@@ -28,6 +28,9 @@ impl Packed {
             bail!(Internal, "{} does not pack", self.kernel)
         };
         ensure!(packing == self.packing, Internal, "{} gives another layout", self.kernel);
+        let has_zeros =
+            self.groups.zeros == ZeroType::Uniform || self.sources.len() == Self::SOURCES.len();
+        ensure!(has_zeros, Internal, "zero is missing");
         let sources = self.sources.iter().map(|source| source.recipe.ty().dtype);
         let blocks = Self::SOURCES.into_iter().zip(sources).chain([(Argument::Y, U8)]);
         let given = blocks.map(|(argument, dtype)| (argument, Contents::Elements(dtype))).collect();

@@ -6,6 +6,7 @@ use std::arch::asm;
 use bytemuck::must_cast as cast;
 use graphc_ir::{DType, Element};
 
+use crate::gemm::doubles::Doubles;
 use crate::memory::{read_bytes, write_bytes};
 use crate::simd::{MAX_LANES, Simd};
 use crate::vector::convert;
@@ -122,5 +123,18 @@ impl Simd for Neon {
             let (first, last) = (vzipq_f32(low.0, high.0), vzipq_f32(low.1, high.1));
             square[..4].copy_from_slice(&[first.0, first.1, last.0, last.1]);
         };
+    }
+}
+
+// SAFETY: a row is eight f64.
+unsafe impl Doubles for Neon {
+    type Row = [float64x2_t; 4];
+
+    #[inline(always)]
+    fn add_products(self, a: f64, weights: Self::Row, sums: Self::Row) -> Self::Row {
+        let mut sums = sums;
+        // SAFETY: `self` proves the features.
+        unrolled!(for at in 0..4 => sums[at] = unsafe { vfmaq_n_f64(sums[at], weights[at], a) });
+        sums
     }
 }

@@ -66,7 +66,7 @@ pub fn declare(table: &mut Table) {
     block_rows!([table, Reference, Portable<4>, all()]);
     rows! { [table, Reference, Portable<1>, all()]
         Routine::Lookup => map::look_up;
-        Routine::DoubleMatMul => doubles::multiply::<_, false>;
+        Routine::DoubleMatMul => doubles::multiply;
         Routine::Fft { dtype: f64::DTYPE } => fft::doubles;
         Routine::RoiAlign { dtype: f64::DTYPE } => roi_align::doubles;
         Routine::Norm { centered: true, strategy: NormStrategy::Scalar } => norm::blocked::<_, true>;

@@ -4,6 +4,7 @@ use graphc_ir::{DType, Element};
 use half::{bf16, f16};
 
 use crate::gemm::blocks::quad_dot;
+use crate::gemm::doubles::Doubles;
 use crate::gemm::inner_loop::dot_product;
 use crate::simd::{MAX_LANES, Simd, Token};
 
@@ -231,5 +232,15 @@ quad_dot! {
     /// One product at a time.
     PlainDot: Portable<8>, Portable<8>, signed: false {
         add: |sums, codes, a| add_quads(sums, codes, a),
+    }
+}
+
+// SAFETY: a row is eight f64.
+unsafe impl Doubles for Portable<1> {
+    type Row = [f64; 8];
+
+    #[inline(always)]
+    fn add_products(self, a: f64, weights: Self::Row, sums: Self::Row) -> Self::Row {
+        std::array::from_fn(|at| a * weights[at] + sums[at])
     }
 }

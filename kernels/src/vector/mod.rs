@@ -97,7 +97,7 @@ macro_rules! vector_rows {
         use graphc_ir::{DType::F32, Reduction};
         block_rows!($set);
         rows! { $set
-            graphc_plan::machine::Routine::DoubleMatMul => $crate::gemm::doubles::multiply::<_, true>;
+            graphc_plan::machine::Routine::DoubleMatMul => $crate::gemm::doubles::multiply;
             Reduce { reduction: Reduction::Sum, dtype: F32 } => $crate::vector::reduce::sum;
             Reduce { reduction: Reduction::Min, dtype: F32 } => $crate::vector::reduce::extreme::<_, false>;
             Reduce { reduction: Reduction::Max, dtype: F32 } => $crate::vector::reduce::extreme::<_, true>;

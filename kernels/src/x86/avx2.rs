@@ -5,6 +5,7 @@ use std::arch::x86_64::*;
 use bytemuck::must_cast;
 use graphc_ir::{DType, Element};
 
+use crate::gemm::doubles::Doubles;
 use crate::memory::{read_bytes, write_bytes};
 use crate::simd::{MAX_LANES, Simd};
 use crate::vector::convert;
@@ -197,6 +198,20 @@ impl Simd for Avx2 {
                     square[2 * half + index + 4] = _mm256_permute2f128_ps::<0x31>(top, bottom);
                 }
             });
+        }
+    }
+}
+
+// SAFETY: a row is eight f64.
+unsafe impl Doubles for Avx2 {
+    type Row = [__m256d; 2];
+
+    #[inline(always)]
+    fn add_products(self, a: f64, weights: Self::Row, sums: Self::Row) -> Self::Row {
+        // SAFETY: `self` proves the features.
+        unsafe {
+            let a = _mm256_set1_pd(a);
+            [_mm256_fmadd_pd(a, weights[0], sums[0]), _mm256_fmadd_pd(a, weights[1], sums[1])]
         }
     }
 }

@@ -6,6 +6,7 @@ use std::mem::transmute;
 use graphc_ir::{DType, Element};
 
 use super::avx2;
+use crate::gemm::doubles::Doubles;
 use crate::simd::{MAX_LANES, Simd, Token};
 use crate::vector::coefficients::{EXP2_ABOVE, NORMAL_PIECES, NORMAL_STEPS};
 use crate::vector::convert;
@@ -237,5 +238,16 @@ impl<S: HasAvx512> Simd for S {
             sum = if turn == 0 { coefficient } else { self.mul_add(sum, within, coefficient) };
         });
         sum
+    }
+}
+
+// SAFETY: a row is eight f64.
+unsafe impl Doubles for Avx512 {
+    type Row = __m512d;
+
+    #[inline(always)]
+    fn add_products(self, a: f64, weights: Self::Row, sums: Self::Row) -> Self::Row {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm512_fmadd_pd(_mm512_set1_pd(a), weights, sums) }
     }
 }
