@@ -4,14 +4,14 @@ use graphc_heuristics::tuning::gemm::{
     KC, KC_MULTIPLE, MC, NARROW_WINDOW, PLENTY_OF_PANELS, prefetch_window,
 };
 use graphc_heuristics::{Question, Topic, effort};
-use graphc_ir::{Dim, Extents, Graph, Result};
+use graphc_ir::{Dim, Extents, Graph, Result, Value};
 use graphc_passes::{Context, GemmSelector};
 use graphc_plan::machine::Microkernel;
 use graphc_plan::{Cost, GemmLoop, Operand, Work, coalesce};
 use itertools::Itertools;
 
 use super::program::{Ends, assemble};
-use crate::bufferise::{BoundGemm, StepBuilder};
+use crate::bufferise::{BoundCall, BoundGemm, StepBuilder};
 use crate::select::{gemm_extents, gemm_features};
 
 pub(super) fn schedule(
@@ -23,6 +23,10 @@ pub(super) fn schedule(
     context: &mut Context,
 ) -> Result<(Work, Cost)> {
     let (batch, m) = arrange(&mut step.operands);
+    let results = extents.size_hint(&step.domain.iter().product());
+    if results > context.settings.target.caches.l2 / size_of::<f32>() {
+        map_in_place(graph, step, stored);
+    }
     let ends = Ends { given: Some(stored), wanted: None };
     let (program, output) = assemble(graph, step, ends, &context.settings.target)?;
     let ([_, k, n], main) = (gemm_extents(graph, root), microkernel.gemm());
@@ -77,6 +81,19 @@ pub(super) fn schedule(
         program,
     };
     Ok((Work::Gemm(Box::new(gemm)), cost))
+}
+
+/// If all that follows the microkernel is a function of what it has `stored`, has it store where that
+/// function's result goes. It prefetches that memory, which the function would wait for.
+fn map_in_place(graph: &Graph, step: &mut StepBuilder, stored: Value) {
+    if let [BoundCall { instruction, .. }] = &step.calls[..]
+        && instruction.routine.is_elementwise()
+        && instruction.values_read().eq([stored])
+        && let Some(result) = instruction.result().filter(|&it| graph[it].ty == graph[stored].ty)
+        && let Some(&operand) = step.bound.get(&result)
+    {
+        step.bound.entry(stored).or_insert(operand);
+    }
 }
 
 /// The candidates for MC and KC. Blocks larger than the matrix all act alike, so only one is
