@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_leaves
 
 IS_THOROUGH = bool(os.environ.get("GRAPHC_ALL_SAMPLES"))
 OPS = {op.full_name: op for op in op_db}
+ATTENTION = torch.nn.functional.scaled_dot_product_attention
 WAYS = {
     "f32": (torch.float32, False),
     "symbolic": (torch.float32, True),
@@ -44,7 +45,7 @@ def cases():
             for way, (dtype, _) in WAYS.items()
             if OPS[name].supports_dtype(dtype, "cpu") and way not in left_out
         ]
-        others = ways[1:] if IS_THOROUGH else ways[1:][number % 10 :][:1]
+        others = ways[1:] if IS_THOROUGH else ways[1:][number % 20 :][:1]
         yield from ((name, way) for way in [ways[0], *others])
 
 
@@ -62,9 +63,8 @@ def test_op(name, way):
     samples = [(it.input, it.args, it.kwargs) for it in samples]
     most = 24 if IS_THOROUGH else 3
     samples = samples[:: -(len(samples) // most + 1)]
-    # OpInfo wraps some functions to seed the generator, which Dynamo can't trace.
-    function = getattr(torch.nn.functional, name.removeprefix("nn.functional."), op.op)
-    function = function if name.startswith("nn.functional.") else op.op
+    # OpInfo wraps attention to seed the generator, which Dynamo can't trace.
+    function = ATTENTION if name.endswith(ATTENTION.__name__) else op.op
 
     def apply(samples):
         return [function(first, *args, **kwargs) for first, args, kwargs in samples]
