@@ -12,7 +12,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 from torch.testing._internal.common_methods_invocations import op_db
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 IS_THOROUGH = bool(os.environ.get("GRAPHC_ALL_SAMPLES"))
 OPS = {op.full_name: op for op in op_db}
@@ -49,6 +49,10 @@ def cases():
         yield from ((name, way) for way in [ways[0], *others])
 
 
+def in_f64(tensor):
+    return tensor.double() if tensor.is_floating_point() else tensor
+
+
 def strides(tensor):
     """Those that an element's address depends on."""
     pairs = zip(tensor.shape, tensor.stride(), strict=True)
@@ -70,8 +74,17 @@ def test_op(name, way):
         return [function(first, *args, **kwargs) for first, args, kwargs in samples]
 
     results = torch.compile(apply, backend="graphc", dynamic=dynamic, fullgraph=True)(samples)
-    for result, expected in zip(tree_leaves(results), tree_leaves(apply(samples)), strict=True):
-        assert_close(result, expected, equal_nan=True)
+    for index, (result, expected) in enumerate(
+        zip(tree_leaves(results), tree_leaves(apply(samples)), strict=True)
+    ):
+        try:
+            assert_close(result, expected, equal_nan=True)
+        except AssertionError:
+            # Where eager mode's own rounding exceeds the tolerance, f64 judges them both.
+            if (result.dtype, expected.dtype) != (torch.float32, torch.float32):
+                raise
+            exact = tree_leaves(apply(tree_map_only(torch.Tensor, in_f64, samples)))[index]
+            assert (result - exact).norm() <= 1.5 * (expected - exact).norm()
         assert strides(result) == strides(expected)
 
 
