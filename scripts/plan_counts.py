@@ -22,6 +22,7 @@ import onnx
 
 from engines import graphc
 from published_files import FILES, File
+from published_files.catalogue import KOKORO
 from published_files.inputs import Draw
 from published_files.origins import Made
 
@@ -64,7 +65,8 @@ def main() -> int:
     parser.add_argument("cache", type=Path)
     parser.add_argument("--write", action="store_true")
     args = parser.parse_args()
-    files = [file for file in FILES if not isinstance(file.origin, Made)]
+    # The others take too long to make or to fetch.
+    files = [file for file in FILES if not isinstance(file.origin, Made) and file.origin != KOKORO]
     for file in files:
         file.origin.fetch(args.cache)
     with ThreadPoolExecutor(2) as threads:
