@@ -32,7 +32,7 @@ def chart(rows: list[tuple[str, float]]) -> str:
         shapes += [
             f'<text x="{LABELS - 8}" y="{top + 13}" text-anchor="end">{escape(label)}</text>',
             f'<rect x="{LABELS}" y="{top}" width="{length}" height="16" fill="#2a7ab0"/>',
-            f'<text x="{LABELS + length + 6}" y="{top + 13}">{lead:.1f}\N{MULTIPLICATION SIGN}</text>',
+            f'<text x="{LABELS + length + 6}" y="{top + 13}">{lead:.1f}&#215;</text>',
         ]
     shapes.append(f'<path d="M{tie} {TOP - 6}V{height - 6}" stroke="black"/>')
     return "\n".join([*shapes, "</svg>", ""])

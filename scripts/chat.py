@@ -87,7 +87,8 @@ def on_graphc(path: Path, threads: int, contexts: list[int]) -> Times:
     alone, together = [], []
     for token in text(0, TOKENS):
         alone.append(milliseconds(batch[CONVERSATIONS // 2], [token]))
-        together.append(milliseconds(session.run_batch, [(x.state, x.feed([token])) for x in batch]))
+        steps = [(x.state, x.feed([token])) for x in batch]
+        together.append(milliseconds(session.run_batch, steps))
     return times | {
         "token of one conversation": statistics.median(alone),
         f"token of {CONVERSATIONS}, for each": statistics.median(together) / CONVERSATIONS,

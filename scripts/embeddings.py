@@ -26,7 +26,7 @@ WARM_UP, TIMED = 2 * BATCH, 4 * BATCH
 
 def feeds(size: int) -> list[dict[str, NDArray[np.int64]]]:
     rng = np.random.default_rng(1)
-    lengths = np.clip(MEDIAN_TOKENS * np.exp(rng.normal(0, SPREAD, WARM_UP + TIMED)), 4, MOST_TOKENS)
+    lengths = (MEDIAN_TOKENS * rng.lognormal(0, SPREAD, WARM_UP + TIMED)).clip(4, MOST_TOKENS)
     texts = [rng.integers(2000, 12000, int(length)) for length in lengths]
     batches = []
     for first in range(0, len(texts), size):
@@ -62,7 +62,8 @@ def main() -> None:
         name, distances = path.parent.name, {}
         for package, size in args.rounds * [("graphc", BATCH), *(("onnxruntime", n) for n in ways)]:
             ms, vectors = in_own_process(partial(embed, package, path, args.threads, size))
-            distances[f"{package} on {size}"] = f"{np.linalg.norm(vectors - exact, axis=1).mean():.2g}"
+            distance = np.linalg.norm(vectors - exact, axis=1).mean()
+            distances[f"{package} on {size}"] = f"{distance:.2g}"
             for way in ways.values() if package == "graphc" else [ways[size]]:
                 board.add(f"{name}, {way}", package, ms)
         print(f"{name}: mean distance from the f32 vectors: {distances}")

@@ -71,7 +71,8 @@ def export(name: str, dynamo: bool, path: Path) -> None:
             weights = attention_mask.unsqueeze(-1).expand(y.size()).float()
             return (y * weights).sum(1) / weights.sum(1).clamp(min=1e-9)
 
-    example = torch.randint(3, 300, (3, 11)), (torch.arange(11) < torch.tensor([[11], [5], [8]])) * 1
+    is_kept = torch.arange(11) < torch.tensor([[11], [5], [8]])
+    example = torch.randint(3, 300, (3, 11)), is_kept.long()
     axes = {0: "batch", 1: "length"}
     shapes: dict[str, Any] = {"dynamic_axes": dict.fromkeys(INPUTS, axes), "opset_version": 17}
     if dynamo:

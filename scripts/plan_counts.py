@@ -70,7 +70,8 @@ def main() -> int:
     for file in files:
         file.origin.fetch(args.cache)
     with ThreadPoolExecutor(2) as threads:
-        found = dict(zip(map(str, files), threads.map(partial(counts, args.cache), files), strict=True))
+        rows = threads.map(partial(counts, args.cache), files)
+        found = dict(zip(map(str, files), rows, strict=True))
     if args.write:
         lines = (f"  {json.dumps(name)}: {json.dumps(row)}" for name, row in found.items())
         RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
