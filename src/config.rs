@@ -37,7 +37,8 @@ const OWN: &[(&str, Setter)] = &[
 
 const KV_CACHES: [(&str, KvCache); 2] = [("exact", KvCache::Exact), ("f16", KvCache::F16)];
 const PRECISIONS: [(&str, Precision); 2] = [("full", Precision::Full), ("bf16", Precision::Bf16)];
-const QUANTIZATIONS: [(&str, Quantization); 1] = [("w8a8", Quantization::W8A8)];
+const QUANTIZATIONS: [(&str, Quantization); 2] =
+    [("w8a8", Quantization::W8A8), ("a8", Quantization::A8)];
 
 /// `options`, with one more entry.
 pub fn configure(options: Options, key: &str, value: &str) -> Result<Options> {

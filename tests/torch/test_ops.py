@@ -80,11 +80,11 @@ def test_op(name, way):
         try:
             assert_close(result, expected, equal_nan=True)
         except AssertionError:
-            # Where eager mode's own rounding exceeds the tolerance, f64 judges them both.
+            # Where eager mode's own rounding exceeds the tolerance, graphc must be no further from f64.
             if (result.dtype, expected.dtype) != (torch.float32, torch.float32):
                 raise
             exact = tree_leaves(apply(tree_map_only(torch.Tensor, in_f64, samples)))[index]
-            assert (result - exact).norm() <= 1.5 * (expected - exact).norm()
+            assert (result - exact).norm() <= (expected - exact).norm()
         assert strides(result) == strides(expected)
 
 
