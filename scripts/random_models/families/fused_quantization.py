@@ -122,13 +122,15 @@ def matmul_bits(g: Draft, name: str) -> None:
     rng, ordered = g.rng(is_fed=False), np.arange(depth) // block
     groups = g.pick(ordered, rng.permutation(ordered), rng.integers(0, blocks, depth))
     x = g.data(dtype, [*[g.extent(2)] * g.integer(0, 1), g.extent(5, 70), depth])
-    level = g.pick(None, 4)
+    steps = scales(g, g.pick([columns, blocks], [columns * blocks]), 2.0**-bits, dtype)
+    # Beside int8 activations, ONNX Runtime takes 8-bit weights whose scales are an input for zeros.
+    level = None if bits == 8 and steps.name in g.fed else g.pick(None, 4)
     g.op(
         name,
         # Signs lose nothing as int8, however an engine cuts them into blocks.
         g.op("Sign", x) if level else x,
         weights(g, U8, [columns, blocks, block * bits // 8]),
-        scales(g, g.pick([columns, blocks], [columns * blocks]), 2.0**-bits, dtype),
+        steps,
         zeros,
         g.maybe(g.constant(groups, I32), 0.4 * may_group),
         g.maybe(g.weight(dtype, [columns])),
