@@ -80,7 +80,7 @@ def test_op(name, way):
         try:
             assert_close(result, expected, equal_nan=True)
         except AssertionError:
-            # Where eager mode's own rounding exceeds the tolerance, graphc must be no further from f64.
+            # Eager mode's own rounding may exceed the tolerance. Then ours must be no worse.
             if (result.dtype, expected.dtype) != (torch.float32, torch.float32):
                 raise
             exact = tree_leaves(apply(tree_map_only(torch.Tensor, in_f64, samples)))[index]
