@@ -62,7 +62,8 @@ def encoder(tmp_path):
     folder.mkdir()
     tokenizer.save(str(folder / "tokenizer.json"))
     model = build(
-        """encoder (int64[batch, length] input_ids) => (float[batch, length, 16] states) {
+        """encoder (int64[batch, length] input_ids, int64[batch, length] attention_mask)
+                => (float[batch, length, 16] states) {
             rows = Gather(table, input_ids)
             mixed = MatMul(rows, w)
             states = Tanh(mixed)

@@ -50,4 +50,5 @@ def test_the_manuals_code_runs(pytestconfig, model_of, tmp_path, monkeypatch):
         text = (pytestconfig.rootpath / page).read_text(encoding="utf-8")
         snippets = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
         assert snippets
-        exec("\n".join(snippets), {})
+        # `install()` needs a process of its own, which test_install.py gives it.
+        exec("\n".join(code for code in snippets if "install()" not in code), {})
