@@ -36,6 +36,9 @@ LEFT_OUT = {
     "nn.functional.scaled_dot_product_attention": lambda it: it.kwargs.get("dropout_p"),
 }
 
+# PyTorch's own tolerance for this op's f32 samples, whose scores reach the hundreds.
+TOLERANCES = {("nn.functional.scaled_dot_product_attention", torch.float32): (5e-6, 5e-5)}
+
 
 def cases():
     lines = Path(__file__).with_name("ops.txt").read_text().splitlines()
@@ -77,8 +80,9 @@ def test_op(name, way):
     for index, (result, expected) in enumerate(
         zip(tree_leaves(results), tree_leaves(apply(samples)), strict=True)
     ):
+        rtol, atol = TOLERANCES.get((name, dtype), (None, None))
         try:
-            assert_close(result, expected, equal_nan=True)
+            assert_close(result, expected, rtol=rtol, atol=atol, equal_nan=True)
         except AssertionError:
             # Eager mode's own rounding may exceed the tolerance. Then ours must be no worse.
             if (result.dtype, expected.dtype) != (torch.float32, torch.float32):
