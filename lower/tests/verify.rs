@@ -93,7 +93,7 @@ fn live_buffers_in_one_slot() {
 
 #[test]
 fn bytes_that_are_read_as_another_type() {
-    assert_rejected("scale can't be u8", |plan| packed(plan).sources.swap(1, 2));
+    assert_rejected("x can't be f32", |plan| packed(plan).sources.swap(0, 1));
     assert_rejected("zero is missing", |plan| packed(plan).sources.truncate(2));
     assert_rejected("takes f32 for f16", |plan| plan.steps[0].nest.operands[0].dtype = DType::F16);
     assert_rejected("x0 is no f32", |plan| plan.steps[0].nest.operands[0].dtype = DType::I32);
