@@ -123,8 +123,8 @@ def matmul_bits(g: Draft, name: str) -> None:
     groups = g.pick(ordered, rng.permutation(ordered), rng.integers(0, blocks, depth))
     x = g.data(dtype, [*[g.extent(2)] * g.integer(0, 1), g.extent(5, 70), depth])
     steps = scales(g, g.pick([columns, blocks], [columns * blocks]), 2.0**-bits, dtype)
-    # Beside int8 activations, ONNX Runtime takes 8-bit weights whose scales are an input for zeros.
-    level = None if bits == 8 and steps.name in g.fed else g.pick(None, 4)
+    # Beside int8 activations, ONNX Runtime may take scales that are an input for zeros.
+    level = None if steps.name in g.fed else g.pick(None, 4)
     g.op(
         name,
         # Signs lose nothing as int8, however an engine cuts them into blocks.
