@@ -123,8 +123,9 @@ def matmul_bits(g: Draft, name: str) -> None:
     groups = g.pick(ordered, rng.permutation(ordered), rng.integers(0, blocks, depth))
     x = g.data(dtype, [*[g.extent(2)] * g.integer(0, 1), g.extent(5, 70), depth])
     steps = scales(g, g.pick([columns, blocks], [columns * blocks]), 2.0**-bits, dtype)
-    # Beside int8 activations, ONNX Runtime may take scales that are an input for zeros.
-    level = None if steps.name in g.fed else g.pick(None, 4)
+    # With int8 activations, ONNX Runtime overlooks scales and zero points that are inputs.
+    is_fed = any(x is not None and x.name in g.fed for x in (steps, zeros))
+    level = None if is_fed else g.pick(None, 4)
     g.op(
         name,
         # Signs lose nothing as int8, however an engine cuts them into blocks.
