@@ -107,3 +107,12 @@ def test_each_box_has_its_own_grid(model_of, mode, ratio):
     }
     actual, expected = (e.InferenceSession(model).run(None, feed)[0] for e in (graphc, onnxruntime))
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-5)
+
+
+def test_the_nearest_sample_is_rounded_before_it_is_reflected(model_of):
+    text = """g (float[1, 1, 4, 1] x, float[1, 1, 1, 2] grid) => (y) {
+        y = GridSample<mode="nearest", padding_mode="reflection">(x, grid)
+    }"""
+    # Row -1.5 rounds to -2, whose mirror image is row 1.
+    x, grid = np.arange(4, dtype=np.float32).reshape(1, 1, 4, 1), np.float32([[[[0, -1.5]]]])
+    assert graphc.InferenceSession(model_of(text)).run(None, {"x": x, "grid": grid})[0].item() == 1

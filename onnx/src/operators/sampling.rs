@@ -123,11 +123,7 @@ fn grid_sample(b: &mut Tracer, call: &Call) -> Result<Value> {
         let span = if margin == 0.0 { extent - 1 } else { extent.clone() };
         let coordinate = (unit + 1.0) * span * 0.5 - margin;
         let mut taps = match width {
-            1 => {
-                let coordinate = compute(b, coordinate)?;
-                let folded = outside.fold(b, coordinate, extent, margin)?;
-                vec![[b.map(Round, &[folded])?, b.scalar(b.dtype(wide), 1.0)?]]
-            }
+            1 => vec![[compute(b, coordinate.then(Round))?, b.scalar(b.dtype(wide), 1.0)?]],
             2 => linear_taps(b, coordinate)?,
             _ => cubic_taps(b, coordinate)?,
         };
