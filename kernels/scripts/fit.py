@@ -7,6 +7,7 @@ import numpy as np
 
 Real = Callable[[float], float]
 CDF_STEPS = 2.75
+CDF_REACH = 5.5
 
 
 def fit(function: Real, low: float, high: float, degree: int, weight: Real) -> list[float]:
@@ -71,10 +72,12 @@ def main() -> None:
         "`log₂(1 − erf(x))` in `x − 1`, for `1 ≤ x ≤ 4`.",
         fit(lambda t: math.log2(math.erfc(t + 1)), 0, 3, 6, lambda t: math.erfc(t + 1)),
     )
+    print("\n/// From so far below 0, `½ − Φ` rounds to ½.")
+    print(f"pub const NORMAL_REACH: f32 = {CDF_REACH};")
     show(
-        "NORMAL_TAIL",
-        "`log₂ Φ(−x)` for `0 ≤ x ≤ 6`. Beyond that it keeps falling.",
-        fit(lambda x: math.log2(cdf(-x)), 0, 6, 8, lambda x: cdf(-x) + 1e-7),
+        "NORMAL_ROOT",
+        "The fourth root of `Φ(x)` for `−NORMAL_REACH ≤ x ≤ 0`.",
+        fit(lambda x: cdf(x) ** 0.25, -CDF_REACH, 0, 8, lambda x: (cdf(x) + 1e-8) ** 0.75),
     )
     pieces = [cdf_piece(index if index < 16 else index - 32) for index in range(32)]
     rows = ", ".join(literal([piece[degree] for piece in pieces]) for degree in range(5))

@@ -17,12 +17,6 @@ impl Block {
         self.data.wrapping_offset(self.row_stride.wrapping_mul(row as isize)).cast()
     }
 
-    /// `N` rows from `first` on, where the last of all `rows` stands for any beyond it.
-    #[inline(always)]
-    pub(crate) fn rows_from<T, const N: usize>(self, first: usize, rows: usize) -> [*mut T; N] {
-        std::array::from_fn(|index| self.row((first + index).min(rows - 1)))
-    }
-
     /// One element, through both strides.
     #[inline(always)]
     pub(crate) fn at<T>(self, row: usize, column: usize) -> *mut T {

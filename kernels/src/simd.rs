@@ -238,9 +238,9 @@ pub trait Simd: Token {
         math::decay(self, x, rate)
     }
 
-    /// The standard normal distribution function. NaN gives anything.
+    /// GELU within 4 ULP of `x`.
     #[inline(always)]
-    fn normal_cdf(self, x: Self::Vector) -> Self::Vector {
-        math::normal_cdf(self, x)
+    fn gelu(self, x: Self::Vector) -> Self::Vector {
+        math::gelu(self, x)
     }
 }

@@ -4,6 +4,7 @@ use graphc_ir::{DType, Element};
 use graphc_plan::machine::MAX_MR;
 
 use super::header::Header;
+use super::walk::walk;
 use crate::abi::GemmArgs;
 use crate::simd::{Simd, Token};
 
@@ -21,8 +22,6 @@ pub struct Cursor<S: Simd> {
     pub weights: *const u8,
     /// The scales and zero points of this step's group.
     pub header: Header<S>,
-    /// What [`InnerLoop::is_mild`] says of these rows.
-    pub is_mild: bool,
 }
 
 impl<S: Simd> Cursor<S> {
@@ -34,7 +33,7 @@ impl<S: Simd> Cursor<S> {
 
     /// Moves on along K, in a panel of this many vectors.
     #[inline(always)]
-    pub fn advance<L: InnerLoop + ?Sized>(&mut self, steps: usize, vectors: usize) {
+    pub fn advance<L: InnerLoop>(&mut self, steps: usize, vectors: usize) {
         self.weights =
             self.weights.wrapping_add(steps * vectors * L::Simd::LANES * L::COLUMN_BYTES);
         self.offset = self.offset.wrapping_add(steps * L::ROW_BYTES);
@@ -42,7 +41,7 @@ impl<S: Simd> Cursor<S> {
 }
 
 /// A microkernel's arithmetic: the body of its loop along K.
-pub trait InnerLoop {
+pub trait InnerLoop: Sized {
     /// What its instructions need.
     type Token: Token;
     /// Its vectors, which a CPU with `Token` has.
@@ -90,25 +89,18 @@ pub trait InnerLoop {
         });
     }
 
-    /// Whether the rows' format says that their activations are small enough for a faster burst.
-    ///
-    /// # Safety
-    /// The arguments are valid for this shape.
-    #[inline(always)]
-    unsafe fn is_mild<const ROWS: usize>(_: &GemmArgs) -> bool {
-        false
-    }
-
-    /// Adds what the rows' format holds besides their steps.
+    /// Adds all of K to the accumulators.
     ///
     /// # Safety
     /// The CPU has `Token`, and the arguments are valid for this shape.
     #[inline(always)]
-    unsafe fn complete<const ROWS: usize, const VECTORS: usize>(
-        _: Self::Simd,
-        _: &mut Accumulators<Self::Simd, VECTORS>,
-        _: &GemmArgs,
+    unsafe fn accumulate<const ROWS: usize, const VECTORS: usize>(
+        s: Self::Simd,
+        acc: &mut Accumulators<Self::Simd, VECTORS>,
+        arguments: &GemmArgs,
     ) {
+        // SAFETY: the contract is the same.
+        unsafe { walk::<Self, ROWS, VECTORS>(s, acc, arguments, 0) }
     }
 
     /// Turns accumulators from row order into the order that `step` keeps them in, and back again.

@@ -1,4 +1,4 @@
-//! What all microkernels share: the choice of a shape, the loop along K, and the epilogue.
+//! What all microkernels share: the choice of a shape, and the epilogue.
 
 use std::mem::MaybeUninit;
 
@@ -6,10 +6,9 @@ use graphc_ir::{DType, Element};
 use graphc_plan::machine::MAX_MR;
 use half::{bf16, f16};
 
-use super::header::Header;
-use super::inner_loop::{Accumulators, Cursor, InnerLoop};
+use super::inner_loop::{Accumulators, InnerLoop};
 use crate::abi::{Block, GemmArgs};
-use crate::memory::{Cache, prefetch, prefetch_in_streams};
+use crate::memory::{Cache, prefetch};
 use crate::simd::{MAX_LANES, Simd, Token};
 use crate::vector::convert;
 
@@ -18,9 +17,6 @@ pub const MAX_VECTORS: usize = 4;
 
 /// With a shorter K, the call is over before the lines arrive.
 const LEAST_K_TO_PREFETCH_RESULTS: usize = 128;
-
-/// So few lines are asked for at once, which spares the loop along K.
-const MOST_BYTES_AT_ONCE: usize = 512;
 
 /// A microkernel's code for one number of rows and vectors. It writes 32-bit results to the block.
 type ShapeFn = unsafe fn(&GemmArgs, &Block);
@@ -156,18 +152,7 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize> Tile<S, ROWS, VECTORS> {
                 Self::prefetch_block(arguments.output, arguments.output_type.size());
                 Self::prefetch_block(arguments.residual, 4);
             }
-            if arguments.prefetch_bytes <= MOST_BYTES_AT_ONCE {
-                for line in (0..arguments.prefetch_bytes).step_by(64) {
-                    prefetch(arguments.prefetch.wrapping_add(line), Cache::L2);
-                }
-            }
-            // A scaled loop is too long to be worth a second copy.
-            if const { !L::SCALED } && arguments.prefetch_bytes <= MOST_BYTES_AT_ONCE {
-                self.walk_k::<L, false>(arguments);
-            } else {
-                self.walk_k::<L, true>(arguments);
-            }
-            L::complete::<ROWS, VECTORS>(self.s, &mut self.acc, arguments);
+            L::accumulate::<ROWS, VECTORS>(self.s, &mut self.acc, arguments);
         }
         L::rearrange::<ROWS, VECTORS>(self.s, &mut self.acc);
     }
@@ -178,64 +163,6 @@ impl<S: Simd, const ROWS: usize, const VECTORS: usize> Tile<S, ROWS, VECTORS> {
         if block.is_present() {
             for line in (0..VECTORS * S::LANES * element_size).step_by(64) {
                 unrolled!(for row in 0..ROWS => prefetch(block.row::<u8>(row).wrapping_add(line), Cache::L1));
-            }
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn walk_k<L: InnerLoop<Simd = S>, const FETCH: bool>(&mut self, arguments: &GemmArgs) {
-        let width = VECTORS * S::LANES;
-        let burst_bytes = L::BURST * L::ROW_BYTES;
-        // A burst fetches at most as many lines as it reads, and one for the headers.
-        let lines = (L::BURST * width * L::COLUMN_BYTES).div_ceil(64) + usize::from(L::SCALED);
-        let is_fetching = FETCH && (!L::SCALED || arguments.prefetch_bytes > MOST_BYTES_AT_ONCE);
-        let fetches = arguments.segments * (arguments.k / L::INTERLEAVE / L::BURST) * lines;
-        let pace = arguments.prefetch_bytes.div_ceil(fetches.max(1)).min(64);
-        let (mut ahead, window) = (arguments.prefetch, arguments.prefetch_window);
-
-        let (rows, weights) = (arguments.activations, arguments.panel);
-        // SAFETY: by the contract, the arguments are valid for this shape.
-        let is_mild = unsafe { L::is_mild::<ROWS>(arguments) };
-        let mut cursor =
-            Cursor { rows, offset: 0, weights, header: Header::blank(self.s), is_mild };
-        let groups = arguments.groups;
-        let group = if L::SCALED { groups.size as usize } else { arguments.k };
-        for segment in 0..arguments.segments {
-            // SAFETY: by the contract, there is an offset for each segment.
-            cursor.offset = unsafe { *arguments.segment_offsets.add(segment) } as usize;
-            let mut done = 0;
-            while done < arguments.k {
-                if L::SCALED {
-                    // SAFETY: by the contract, the panel has a header for each group.
-                    cursor.header =
-                        unsafe { Header::read(self.s, groups, &mut cursor.weights, VECTORS) };
-                }
-                let (steps, mut at) = (group / L::INTERLEAVE, cursor);
-                // SAFETY: by the contract, the rows and the panel are this long along K.
-                unsafe {
-                    let bursts_end = at.offset.wrapping_add(steps / L::BURST * burst_bytes);
-                    while at.offset != bursts_end {
-                        for _ in 0..if is_fetching { lines } else { 0 } {
-                            // Only a short tile is bound by memory.
-                            match ROWS {
-                                ..=4 => prefetch_in_streams(ahead, window),
-                                _ => prefetch(ahead, Cache::L2),
-                            }
-                            ahead = ahead.wrapping_add(pace);
-                        }
-                        L::burst::<ROWS, VECTORS>(self.s, &mut self.acc, &at);
-                        at.advance::<L>(L::BURST, VECTORS);
-                    }
-                    if const { L::BURST > 1 } {
-                        for step in steps - steps % L::BURST..steps {
-                            let mut at = cursor;
-                            at.advance::<L>(step, VECTORS);
-                            L::step::<ROWS, VECTORS>(self.s, &mut self.acc, &at);
-                        }
-                    }
-                }
-                cursor.advance::<L>(steps, VECTORS);
-                done += group;
             }
         }
     }

@@ -13,6 +13,7 @@ pub mod microkernel;
 pub mod pack;
 #[cfg(target_arch = "x86_64")]
 pub mod split;
+mod walk;
 
 use graphc_ir::DType;
 use graphc_plan::machine::{EpilogueOp, Microkernel, Packing, Routine};

@@ -4,7 +4,7 @@
 
 use std::f32::consts::{FRAC_1_PI, FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E, PI, SQRT_2};
 
-use super::coefficients::{ERF_FAR, ERF_NEAR, EXP, EXP2, NORMAL_TAIL};
+use super::coefficients::{ERF_FAR, ERF_NEAR, EXP, EXP2, NORMAL_REACH, NORMAL_ROOT};
 use crate::simd::{MAX_LANES, Simd};
 
 /// Adding this to a small number rounds it to an integer, which then lies in the low bits.
@@ -179,19 +179,32 @@ pub fn tanh<S: Simd>(s: S, x: S::Vector) -> S::Vector {
     with_sign_of(s, s.div(exp_less_one, s.add(exp_less_one, s.splat(2.0))), x)
 }
 
+/// `numerator / (1 + exp(−x))`.
+#[inline(always)]
+fn logistic<S: Simd>(s: S, numerator: S::Vector, x: S::Vector) -> S::Vector {
+    /// Up to this magnitude, the exponential and its inverse are normal numbers.
+    const MODERATE: f32 = 86.0;
+    let one = s.splat(1.0);
+    let (n, m) = split_exp(s, s.at_least(neg(s, x), s.splat(-MODERATE)));
+    let power = power_of_two(s, n);
+    let y = s.div(numerator, s.mul_add(power, m, s.add(power, one)));
+    let is_far = s.less(x, s.splat(-MODERATE));
+    if s.bits(is_far) == 0 {
+        return y;
+    }
+    s.select(is_far, s.mul(numerator, exp(s, x)), y)
+}
+
 /// `1 / (1 + exp(−x))` within 3 ULP.
 #[inline(always)]
 pub fn sigmoid<S: Simd>(s: S, x: S::Vector) -> S::Vector {
-    let (n, m) = split_exp(s, s.at_least(s.or(x, s.splat(-0.0)), s.splat(-105.0)));
-    let one = s.splat(1.0);
-    let small = s.times_power_of_two(s.add(m, one), n);
-    s.div(s.select(s.less(x, s.zero()), small, one), s.add(small, one))
+    logistic(s, s.splat(1.0), x)
 }
 
 /// `x · sigmoid(x)` within 4 ULP, as long as the sigmoid is a normal number.
 #[inline(always)]
 pub fn silu<S: Simd>(s: S, x: S::Vector) -> S::Vector {
-    s.mul(x, sigmoid(s, x))
+    logistic(s, x, x)
 }
 
 /// `erf(x)` within 2 ULP.
@@ -204,17 +217,13 @@ pub fn erf<S: Simd>(s: S, x: S::Vector) -> S::Vector {
     with_sign_of(s, s.select(s.less_equal(one, magnitude), far, near), x)
 }
 
-/// [`Simd::normal_cdf`] without tables.
-#[inline(always)]
-pub fn normal_cdf<S: Simd>(s: S, x: S::Vector) -> S::Vector {
-    let tail = s.decay(polynomial(s, abs(s, x), NORMAL_TAIL), 1.0);
-    s.select(s.less(x, s.zero()), tail, s.sub(s.splat(1.0), tail))
-}
-
-/// GELU within 4 ULP of `x`.
+/// [`Simd::gelu`] without tables, as `x/2 + |x| · (½ − Φ(−|x|))`.
 #[inline(always)]
 pub fn gelu<S: Simd>(s: S, x: S::Vector) -> S::Vector {
-    s.mul(x, s.normal_cdf(x))
+    let negative = s.or(x, s.splat(-0.0));
+    let root = polynomial(s, s.at_least(negative, s.splat(-NORMAL_REACH)), NORMAL_ROOT);
+    let square = s.mul(root, root);
+    s.mul_add(negative, s.mul_add(square, square, s.splat(-0.5)), s.mul(x, s.splat(0.5)))
 }
 
 /// GELU's tanh form within 4 ULP of `x`.

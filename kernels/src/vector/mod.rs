@@ -8,6 +8,8 @@ pub mod attention;
 pub mod coefficients;
 pub mod convert;
 pub mod copy;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+pub mod doubles;
 pub mod fft;
 pub mod map;
 pub mod math;
@@ -90,6 +92,18 @@ macro_rules! vector_maps {
     };
 }
 
+/// Declares maps of f64, one `Function => function;` each.
+macro_rules! double_maps {
+    ($set:tt $($function:ident => $scalar:ident;)*) => {
+        rows! { $set $(
+            map_routine!($function, f64, f64) => std::convert::identity(#[inline(always)] |_, arguments| {
+                use $crate::vector::doubles;
+                doubles::map(arguments, #[inline(always)] |x| doubles::$scalar(x))
+            });
+        )*}
+    };
+}
+
 /// Declares every block kernel of a real vector instruction set.
 macro_rules! vector_rows {
     ($set:tt) => {{
@@ -103,6 +117,11 @@ macro_rules! vector_rows {
             Reduce { reduction: Reduction::Max, dtype: F32 } => $crate::vector::reduce::extreme::<_, true>;
             Reduce { reduction: Reduction::ArgMin, dtype: F32 } => $crate::vector::reduce::position::<_, false>;
             Reduce { reduction: Reduction::ArgMax, dtype: F32 } => $crate::vector::reduce::position::<_, true>;
+        }
+        double_maps! { $set
+            Exp => exp;
+            Tanh => tanh;
+            Sigmoid => sigmoid;
         }
         vector_maps! { $set
             Add(a: f32, b: f32) -> f32 = |s| s.add(a, b);
@@ -125,7 +144,7 @@ macro_rules! vector_rows {
             Erf(x: f32) -> f32 = |s| math::erf(s, x);
             Tanh(x: f32) -> f32 = |s| math::tanh(s, x);
             Sigmoid(x: f32) -> f32 = |s| math::sigmoid(s, x);
-            Gelu(x: f32) -> f32 = |s| math::gelu(s, x);
+            Gelu(x: f32) -> f32 = |s| s.gelu(x);
             GeluTanh(x: f32) -> f32 = |s| math::gelu_tanh(s, x);
             Silu(x: f32) -> f32 = |s| math::silu(s, x);
             SiluMul(a: f32, b: f32) -> f32 = |s| s.mul(math::silu(s, a), b);

@@ -16,43 +16,98 @@ unsafe fn taps(arguments: &BlockArgs) -> &[isize] {
     }
 }
 
-/// Runs a window over `T`, as f32, a few pixels at a time, which share each weight.
-///
-/// `weight(tap, column, count)` goes to `combine(so_far, pixel, weight)`, and the outcome of all
-/// taps to `finish(outcome, column, count)`.
-#[inline(always)]
-unsafe fn slide<S: Simd, T: Element>(
+/// Enough pixels at a time to hide the latency of a multiply-add.
+const PIXELS: usize = 8;
+
+/// What a window does with its pixels.
+struct Fold<S, Weight, Combine, Finish> {
     s: S,
-    arguments: &BlockArgs,
     start: f32,
-    weight: impl Fn(usize, usize, usize) -> S::Vector,
-    combine: impl Fn(S::Vector, S::Vector, S::Vector) -> S::Vector,
-    finish: impl Fn(S::Vector, usize, usize) -> S::Vector,
-) {
-    /// Enough to hide the latency of a multiply-add.
-    const PIXELS: usize = 8;
-    let &BlockArgs { rows, columns, inputs: [x, ..], outputs: [y, ..], .. } = arguments;
-    // SAFETY: by the contract, each pixel has these columns, in `y` and under each tap of `x`.
-    unsafe {
-        let taps = taps(arguments);
-        for first in (0..rows).step_by(PIXELS) {
-            let (x, y) =
-                (x.rows_from::<T, PIXELS>(first, rows), y.rows_from::<f32, PIXELS>(first, rows));
-            for_vectors!(S, (column, count) in 0..columns => {
-                let mut outcomes = [s.splat(start); PIXELS];
-                for (tap, &offset) in taps.iter().enumerate() {
-                    let weight = weight(tap, column, count);
-                    unrolled!(for pixel in 0..PIXELS => {
-                        let at = x[pixel].wrapping_add(column).wrapping_byte_offset(offset);
-                        let x = s.load(at, count);
-                        let x = if const { T::DTYPE.is_float() } { x } else { s.int_to_float(x) };
-                        outcomes[pixel] = combine(outcomes[pixel], x, weight);
-                    });
-                }
-                unrolled!(for pixel in 0..PIXELS => {
-                    s.store(y[pixel].add(column), count, finish(outcomes[pixel], column, count));
+    /// Of a tap, a column and a count of lanes.
+    weight: Weight,
+    /// Of the outcome so far, a pixel and its weight.
+    combine: Combine,
+    /// Of the outcome of all taps, a column and a count of lanes.
+    finish: Finish,
+}
+
+impl<S: Simd, Weight, Combine, Finish> Fold<S, Weight, Combine, Finish>
+where
+    Weight: Fn(usize, usize, usize) -> S::Vector,
+    Combine: Fn(S::Vector, S::Vector, S::Vector) -> S::Vector,
+    Finish: Fn(S::Vector, usize, usize) -> S::Vector,
+{
+    #[inline(always)]
+    fn new(s: S, start: f32, weight: Weight, combine: Combine, finish: Finish) -> Self {
+        Self { s, start, weight, combine, finish }
+    }
+
+    /// Runs the window over `T`, as f32.
+    #[inline(always)]
+    unsafe fn slide<T: Element>(self, arguments: &BlockArgs) {
+        // SAFETY: the contract is the same, and the taps are as each case needs.
+        unsafe {
+            let (taps, pixel_bytes) = (taps(arguments), arguments.inputs[0].row_stride);
+            let step = if let [first, second, ..] = taps { second - first } else { 0 };
+            let come_in = |run: usize, stride: isize| {
+                let is_even = |run: &[isize]| run.windows(2).all(|two| two[1] - two[0] == step);
+                step * stride == pixel_bytes
+                    && taps.len().is_multiple_of(run)
+                    && taps.chunks(run).all(is_even)
+            };
+            if come_in(3, 1) {
+                self.by_runs::<T, 3, 1>(arguments, step);
+            } else if come_in(3, 2) {
+                self.by_runs::<T, 3, 2>(arguments, step);
+            } else if come_in(5, 1) {
+                self.by_runs::<T, 5, 1>(arguments, step);
+            } else if come_in(7, 1) {
+                self.by_runs::<T, 7, 1>(arguments, step);
+            } else {
+                self.by_runs::<T, 1, 1>(arguments, pixel_bytes);
+            }
+        }
+    }
+
+    /// For taps that come in runs of `RUN`, `step` bytes apart, and rows that are `STRIDE` such steps
+    /// apart. Neighbouring windows then overlap, and what they share is loaded once.
+    #[inline(always)]
+    unsafe fn by_runs<T: Element, const RUN: usize, const STRIDE: usize>(
+        &self,
+        arguments: &BlockArgs,
+        step: isize,
+    ) {
+        let &BlockArgs { rows, columns, inputs: [x, ..], outputs: [y, ..], .. } = arguments;
+        let s = self.s;
+        // SAFETY: by the contract, each pixel has these columns, in `y` and under each tap of `x`. No
+        // read goes beyond the last row's run, and what rows past that come to is not stored.
+        unsafe {
+            let taps = taps(arguments);
+            for first in (0..rows).step_by(PIXELS) {
+                let (pixels, last) = (rows - first, (rows - first - 1) * STRIDE + RUN - 1);
+                let line: [*const T; 2 * PIXELS + 1] = std::array::from_fn(|at| {
+                    x.row::<T>(first)
+                        .wrapping_byte_offset(at.min(last) as isize * step)
+                        .cast_const()
                 });
-            });
+                for_vectors!(S, (column, count) in 0..columns => {
+                    let mut outcomes = [s.splat(self.start); PIXELS];
+                    for run in 0..taps.len() / RUN {
+                        let (offset, mut weights) = (taps[run * RUN], [s.zero(); RUN]);
+                        unrolled!(for tap in 0..RUN => weights[tap] = (self.weight)(run * RUN + tap, column, count));
+                        unrolled!(for pixel in 0..PIXELS => unrolled!(for tap in 0..RUN => {
+                            let at = line[pixel * STRIDE + tap].wrapping_add(column);
+                            let x = s.load(at.wrapping_byte_offset(offset), count);
+                            let x = if const { T::DTYPE.is_float() } { x } else { s.int_to_float(x) };
+                            outcomes[pixel] = (self.combine)(outcomes[pixel], x, weights[tap]);
+                        }));
+                    }
+                    unrolled!(for pixel in 0..PIXELS => if pixel < pixels {
+                        let result = (self.finish)(outcomes[pixel], column, count);
+                        s.store(y.row::<f32>(first + pixel).add(column), count, result);
+                    });
+                });
+            }
         }
     }
 }
@@ -63,17 +118,15 @@ macro_rules! pool {
         $(#[$doc])*
         #[inline(always)]
         pub unsafe fn $name<S: Simd>(s: S, arguments: &BlockArgs) {
+            let fold = Fold::new(
+                s,
+                $start,
+                #[inline(always)] |_, _, _| s.zero(),
+                #[inline(always)] |so_far, pixel, _| s.$combine(so_far, pixel),
+                #[inline(always)] |outcome, _, _| outcome,
+            );
             // SAFETY: the contract is the same.
-            unsafe {
-                slide::<S, f32>(
-                    s,
-                    arguments,
-                    $start,
-                    #[inline(always)] |_, _, _| s.zero(),
-                    #[inline(always)] |so_far, pixel, _| s.$combine(so_far, pixel),
-                    #[inline(always)] |outcome, _, _| outcome,
-                )
-            }
+            unsafe { fold.slide::<f32>(arguments) }
         }
     };
 }
@@ -94,9 +147,8 @@ pub unsafe fn weighted<S: Simd, T: Element>(s: S, arguments: &BlockArgs) {
         (arguments.inputs, arguments.float(1), arguments.float(2));
     // SAFETY: by the contract, each tap's weights and any bias have every column.
     unsafe {
-        slide::<S, T>(
+        Fold::new(
             s,
-            arguments,
             0.0,
             #[inline(always)]
             |tap, column, count| s.load(weights.row::<f32>(tap).add(column), count),
@@ -110,6 +162,7 @@ pub unsafe fn weighted<S: Simd, T: Element>(s: S, arguments: &BlockArgs) {
                 s.clamp(sum, low, high)
             },
         )
+        .slide::<T>(arguments)
     }
 }
 

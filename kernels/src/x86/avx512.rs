@@ -226,8 +226,8 @@ impl<S: HasAvx512> Simd for S {
 
     /// A quartic on each of 32 pieces, whose coefficients stay in registers.
     #[inline(always)]
-    fn normal_cdf(self, x: __m512) -> __m512 {
-        let x = self.clamp(x, -16.0 / NORMAL_STEPS, 15.0 / NORMAL_STEPS);
+    fn gelu(self, operand: __m512) -> __m512 {
+        let x = self.clamp(operand, -16.0 / NORMAL_STEPS, 15.0 / NORMAL_STEPS);
         let piece = self.scale_add(x, NORMAL_STEPS, self.splat(ROUNDER));
         let within = self.scale_add(x, NORMAL_STEPS, self.sub(self.splat(ROUNDER), piece));
         let mut sum = self.zero();
@@ -237,7 +237,7 @@ impl<S: HasAvx512> Simd for S {
             let coefficient = unsafe { _mm512_permutex2var_ps(low, int(piece), high) };
             sum = if turn == 0 { coefficient } else { self.mul_add(sum, within, coefficient) };
         });
-        sum
+        self.mul(operand, sum)
     }
 }
 

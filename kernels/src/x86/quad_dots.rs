@@ -106,7 +106,7 @@ fn add_halves512(x: __m512i) -> __m512i {
 
 /// Implements [`SplitDot`] with one width's instructions.
 macro_rules! split_dot {
-    ($name:ident, $vector:ty: $in_order:ident $splat:ident $dot8:ident $widen:ident $add16:ident $add32:ident $abs8:ident $abs16:ident $less_floored:ident) => {
+    ($name:ident, $vector:ty: $in_order:ident $splat:ident $dot8:ident $widen:ident $add16:ident $add32:ident $abs8:ident $abs16:ident $less_floored:ident $and:ident $shift16:ident $dot16:ident) => {
         impl SplitDot for $name {
             #[inline(always)]
             unsafe fn add_two(
@@ -135,6 +135,26 @@ macro_rules! split_dot {
                     $less_floored($add16(magnitudes, $abs16(sum)), $splat(256))
                 })
             }
+
+            #[inline(always)]
+            unsafe fn words(codes: Lanes<Self>, are_odd: bool) -> Lanes<Self> {
+                let codes = must_cast(codes);
+                // SAFETY: the caller vouches for the instructions.
+                must_cast(unsafe {
+                    if are_odd { $shift16::<8>(codes) } else { $and(codes, $splat(0xff)) }
+                })
+            }
+
+            #[inline(always)]
+            unsafe fn add_words(
+                sums: Lanes<Self>,
+                codes: Lanes<Self>,
+                a: Lanes<Self>,
+            ) -> Lanes<Self> {
+                let [sums, codes, a]: [$vector; 3] = must_cast([sums, codes, a]);
+                // SAFETY: the caller vouches for the instructions.
+                must_cast(unsafe { $in_order($add32(sums, $dot16(codes, a))) })
+            }
         }
     };
 }
@@ -142,10 +162,12 @@ macro_rules! split_dot {
 split_dot! {
     SplitDot256, __m256i: in_order256 _mm256_set1_epi16 _mm256_maddubs_epi16 add_halves256
     _mm256_add_epi16 _mm256_add_epi32 _mm256_abs_epi8 _mm256_abs_epi16 _mm256_subs_epu16
+    _mm256_and_si256 _mm256_srli_epi16 _mm256_madd_epi16
 }
 split_dot! {
     SplitDot512, __m512i: in_order512 _mm512_set1_epi16 _mm512_maddubs_epi16 add_halves512
     _mm512_add_epi16 _mm512_add_epi32 _mm512_abs_epi8 _mm512_abs_epi16 _mm512_subs_epu16
+    _mm512_and_si512 _mm512_srli_epi16 _mm512_madd_epi16
 }
 
 quad_dot! {

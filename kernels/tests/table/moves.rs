@@ -30,22 +30,29 @@ pub fn copy(subject: Tested) {
 
 pub fn window(subject: Tested) {
     let Routine::Window { kind, dtype } = subject.kernel.routine else { unreachable!() };
-    for (columns, taps) in iproduct!(WIDTHS, [1, 4, 9]) {
-        // Pixel `row` has its taps at the rows `reach + row + step` of the image.
-        let (shape, reach) = ((fastrand::usize(..10), columns), taps / 2);
-        let image = Matrix::new(dtype, (shape.0 + taps - 1, columns)).ordinary().spoiled();
-        let offsets = Matrix::dense(DType::I64, (1, taps))
-            .with(|_, tap| Int((tap as i128 - reach as i128) * image.block.row_stride as i128));
+    let kernels = [[1, 1], [2, 2], [3, 3], [1, 9], [2, 5], [1, 7], [3, 1]];
+    for (columns, [height, width], stride) in iproduct!(WIDTHS, kernels, [1, 2]) {
+        // Each row of the image is a pixel, and each line of it has `length` of them.
+        let (shape, taps) = ((fastrand::usize(..19), columns), height * width);
+        let length = shape.0.saturating_sub(1) * stride + width;
+        let image = Matrix::new(dtype, (height * length, columns)).ordinary().spoiled();
+        let (position, reach) = (|tap: usize| tap / width * length + tap % width, width / 2);
+        let offsets = Matrix::dense(DType::I64, (1, taps)).with(|_, tap| {
+            Int((position(tap) as i128 - reach as i128) * image.block.row_stride as i128)
+        });
+        let mut x = image.from(reach, 0);
+        x.row_stride *= stride as isize;
         let is_weighted = kind == WindowKind::Weighted;
         let weights = is_weighted.then(|| Matrix::new(F32, (taps, columns)).ordinary());
         let bias = maybe(|| Matrix::new(F32, (1, columns)).ordinary()).filter(|_| is_weighted);
         let (low, high) = maybe(|| (-0.25, 0.5)).unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
         let y = Matrix::new(if is_weighted { F32 } else { dtype }, shape);
-        let inputs = [image.from(reach, 0), offsets.block, block(&weights), block(&bias)];
+        let inputs = [x, offsets.block, block(&weights), block(&bias)];
         subject.call(shape, &inputs, &[y.block], &[taps as i32, bits(low), bits(high)]);
 
         for (row, column) in y.positions() {
-            let pixels = (0..taps).map(|tap| image.get(row + tap, column)).collect_vec();
+            let pixels =
+                (0..taps).map(|tap| image.get(row * stride + position(tap), column)).collect_vec();
             let actual = y.get(row, column);
             if kind == WindowKind::Max {
                 let greatest =

@@ -56,14 +56,14 @@ pub fn pack(subject: Tested) {
 }
 
 /// The parts add up to the row, and none has a pair that could saturate, or two that could
-/// overflow if the row is called mild.
+/// overflow if the row is called mild. The words of a wild row are the row too.
 fn split(subject: Tested) {
     for (steps, _) in iproduct!(WIDTHS, 0..20) {
         let (k, x) = (4 * steps, bytes_to_split((2, 4 * steps)));
         let bytes = packed(subject, &x);
         for row in 0..2 {
             let four = |at: usize| [0, 1, 2, 3].map(|index| bytes.bits(row, at + index) as u8);
-            let [correction, centre, count, is_mild] =
+            let [correction, centre, count, kind] =
                 [0, 4, 8, 12].map(|at| i32::from_ne_bytes(four(k + at)));
             let remainders = (0..count as usize).map(|index| k + 16 + 8 * index);
             let remainders = remainders.map(|at| (u32::from_ne_bytes(four(at)) as usize, at + 4));
@@ -73,7 +73,7 @@ fn split(subject: Tested) {
                 assert!((part[0] + part[1]).abs() <= 128 && (part[2] + part[3]).abs() <= 128);
                 (0..4).for_each(|index| sums[4 * step + index] += part[index]);
             }
-            for (pair, half) in iproduct!(0..is_mild as usize * steps / 2, [0, 2]) {
+            for (pair, half) in iproduct!(0..usize::from(kind == 1) * steps / 2, [0, 2]) {
                 let four =
                     [0, 1, 4, 5].map(|at| i32::from(bytes.bits(row, 8 * pair + half + at) as i8));
                 assert!(
@@ -83,6 +83,11 @@ fn split(subject: Tested) {
                 );
             }
             assert!((0..k).all(|at| x.get(row, at) == Int((sums[at] + centre).into())));
+            for (step, word) in iproduct!(0..usize::from(kind == 2) * steps, 0..4) {
+                let at = 3 * k + 16 + 8 * step + 2 * word;
+                let actual = i16::from_ne_bytes([at, at + 1].map(|at| bytes.bits(row, at) as u8));
+                assert_eq!(i32::from(actual), sums[4 * step + [0, 2, 1, 3][word]]);
+            }
             assert_eq!(correction, -128 * sums.iter().sum::<i32>());
         }
     }

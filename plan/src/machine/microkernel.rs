@@ -154,7 +154,7 @@ impl RowFormat {
         match self {
             Self::Blocks => k / QuantizedMatMul::BLOCK * Self::BLOCK_BYTES,
             // An odd number of cache lines spreads the rows over the cache's sets.
-            Self::Split => ((3 * k + 16).div_ceil(CACHE_LINE) | 1) * CACHE_LINE,
+            Self::Split => ((5 * k + 16).div_ceil(CACHE_LINE) | 1) * CACHE_LINE,
         }
     }
 }
