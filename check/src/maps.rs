@@ -74,6 +74,8 @@ pub(crate) fn bound(
             // Such a power is NaN at the corners, and a number at a whole exponent between them.
             Pow if (a < 0.0 || a.is_nan()) && distance(b, b.round()) < b_bound => ANYTHING,
             Tan if doubt * (1.0 + y * y) > 0.1 => ANYTHING,
+            // A sigmoid that is no normal number may be 0, and infinity times that is NaN.
+            SiluMul if b.is_infinite() && (a - a_bound).exp() < normal_range(dtype).0 => ANYTHING,
             // These turn round between the corners, with a slope below 1 nearby.
             Sin | Cos | Gelu | GeluTanh | Silu => doubt,
             SiluMul if a_bound > 0.0 => a_bound * (b.abs() + b_bound),

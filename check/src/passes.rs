@@ -37,6 +37,10 @@ pub(crate) fn judge(
     for pass in passes.iter().filter(|pass| pass.is_required || settings.runs(pass.name)) {
         let (before, originals) = numbered(&graph)?;
         let after = pass.apply(&before, &mut Context::new(settings))?;
+        report.passes += 1;
+        if are_equal(&before, &after) {
+            continue;
+        }
         let renamed = originals.iter().zip(before.values());
         known = renamed.filter_map(|(old, new)| Some((new, known.remove(old)?))).collect();
         known.extend(before.inputs().iter().map(|input| input.1).zip(inputs.iter().cloned()));
@@ -69,9 +73,15 @@ pub(crate) fn judge(
         graph = with_labels_restored(&comparison.after.graph, &mut known, |number| {
             graph[originals[number]].label.clone()
         })?;
-        report.passes += 1;
     }
     Ok(())
+}
+
+/// Most passes leave most graphs as they are, and there is then nothing to judge.
+fn are_equal(a: &Graph, b: &Graph) -> bool {
+    (a.inputs(), a.outputs(), a.extents()) == (b.inputs(), b.outputs(), b.extents())
+        && a.values().eq(b.values())
+        && a.values().all(|value| a[value] == b[value])
 }
 
 /// Judges the passes on each body alone, at the first inputs that it gets. Over all trips, the error

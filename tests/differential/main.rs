@@ -38,12 +38,14 @@ fn random_graphs_give_the_interpreters_results() {
     let (mut tally, mut failures) = (Tally::default(), 0);
     for seed in first..first + count {
         let graph = generate::graph(seed);
-        let mut seeds = seed * trials..(seed + 1) * trials;
-        if let Some(trial) = seeds.find(|&trial| trial::run(&graph, trial, &mut tally).is_err()) {
+        let outcome = |trial| Some((trial, trial::run(&graph, trial, &mut tally).err()?));
+        if let Some((trial, failure)) = (seed * trials..(seed + 1) * trials).find_map(outcome) {
             let outcome = |graph: &_| trial::run(graph, trial, &mut Tally::default()).err();
             let small = shrink::shrink(graph, |graph| outcome(graph).is_some());
             let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{seed}.gir"));
             fs::write(&path, format!("# trial: {trial}\n{small}")).unwrap();
+            // Shrinking may come upon another failure.
+            println!("graph {seed}: {failure}");
             println!("{}: {}", path.display(), outcome(&small).unwrap_or_default());
             failures += 1;
         }

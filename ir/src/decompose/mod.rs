@@ -73,7 +73,10 @@ pub trait RowAxes {
             x = b.map(Sub, &[x, estimate])?;
             let missed = *missed.insert(self.mean(b, x)?);
             if norm.part == NormPart::Mean {
-                return b.map(Add, &[estimate, missed]);
+                // An infinite mean has missed nothing, though its differences are NaN.
+                let is_beyond = b.map(IsNan, &[missed])?;
+                let corrected = b.map(Add, &[estimate, missed])?;
+                return b.map(Select, &[is_beyond, estimate, corrected]);
             }
         }
         let squares = b.map(Mul, &[x, x])?;

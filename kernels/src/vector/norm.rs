@@ -273,7 +273,9 @@ impl Moments {
                 let gap = s.add(s.sub(mean, old_mean), s.sub(rest, old_rest));
                 let old = s.scale_add(s.mul(gap, gap), share, self.spread.get(s, row));
                 variance = s.scale_add(variance, share, s.mul(old, s.splat(1.0 - share)));
-                (mean, rest) = (old_mean, s.scale_add(gap, share, old_rest));
+                // Where either mean is not finite, the whole row's is their sum.
+                mean = s.select(s.is_nan(gap), s.add(old_mean, mean), old_mean);
+                rest = s.scale_add(gap, share, old_rest);
             }
             self.mean.set(s, row, mean);
             self.rest.set(s, row, rest);

@@ -80,6 +80,26 @@ unsafe fn load_first(s: Avx2, from: *const f32, count: usize) -> __m256 {
     }
 }
 
+/// Writes up to 7 lanes in pieces, since a masked store takes AMD's CPUs dozens of cycles.
+#[inline(always)]
+unsafe fn store_first(mut to: *mut f32, count: usize, x: __m256) {
+    // SAFETY: the caller has AVX, and the pieces add up to its elements.
+    unsafe {
+        let mut rest = _mm256_castps256_ps128(x);
+        if count & 4 != 0 {
+            _mm_storeu_ps(to, rest);
+            (to, rest) = (to.add(4), _mm256_extractf128_ps::<1>(x));
+        }
+        if count & 2 != 0 {
+            _mm_storeu_si64(to.cast(), _mm_castps_si128(rest));
+            (to, rest) = (to.add(2), _mm_movehl_ps(rest, rest));
+        }
+        if count & 1 != 0 {
+            to.write_unaligned(_mm_cvtss_f32(rest));
+        }
+    }
+}
+
 impl Avx2 {
     /// `Shr` of i32 lanes.
     #[inline(always)]
@@ -124,7 +144,7 @@ impl Simd for Avx2 {
             if const { size_of::<T>() == 4 } {
                 return match count {
                     8 => _mm256_storeu_ps(to.cast(), x),
-                    _ => _mm256_maskstore_ps(to.cast(), int(self.first(count)), x),
+                    _ => store_first(to.cast(), count, x),
                 };
             }
             let narrow = match T::DTYPE {

@@ -59,7 +59,8 @@ fn gathered(graph: &Graph, x: Value, axis: usize, indices: Value) -> Option<Part
         }
         _ => Grid::of(shape, None, axis),
     };
-    (0 < count && count < extent).then_some(Part { grid, rows: Rows::Listed(indices) })
+    let is_empty = graph.extents().hint(&graph[x].ty.elements()) == 0;
+    (0 < count && count < extent && !is_empty).then_some(Part { grid, rows: Rows::Listed(indices) })
 }
 
 /// The one or two axes of `shape` along which `mask` varies.

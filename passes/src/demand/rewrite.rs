@@ -74,6 +74,10 @@ impl<'a> Rewriter<'a> {
     fn whole_node(&mut self, b: &mut Builder) -> Result<(Op, Vec<Value>)> {
         let node = &self.graph[self.current];
         let first = vec![self.replaced[node.operands[0]]];
+        if let (Op::Gather { .. }, Some(_)) = (&node.op, self.part(node.operands[0])) {
+            // An empty gather takes any index, which the gathers of its operands might not.
+            b.extents().at_most(&Dim::ONE, &self.graph[node.operands[0]].ty.elements());
+        }
         Ok(match (&node.op, self.part(node.operands[0])) {
             (Op::RangeEnd(_), _) => (node.op.clone(), first),
             (Op::Slice(spans), Some(Part { grid, rows: Rows::Span(span) })) => {
