@@ -44,6 +44,26 @@ pub(crate) fn either_order(
     applied(graph, value, function).into_iter().flat_map(|[a, b]| [[a, b], [b, a]])
 }
 
+/// A select that gives `x` where `condition` is `keeps_where`, and the number `fill` elsewhere.
+#[derive(Clone, Copy)]
+pub(crate) struct Filled {
+    pub x: Value,
+    pub condition: Value,
+    pub keeps_where: bool,
+    pub fill: f64,
+}
+
+impl Filled {
+    /// The ways in which `value` is one.
+    pub fn readings(graph: &Graph, value: Value) -> impl Iterator<Item = Self> {
+        let operands = applied(graph, value, Function::Select).into_iter();
+        let ways = operands.flat_map(|[by, yes, no]| [(by, true, yes, no), (by, false, no, yes)]);
+        ways.filter_map(|(condition, keeps_where, x, fill)| {
+            Some(Self { x, condition, keeps_where, fill: number(graph, fill)? })
+        })
+    }
+}
+
 /// Of the two operands of `user`, the one that is not `value`.
 pub fn other_operand(graph: &Graph, user: Value, value: Value) -> Option<Value> {
     match graph[user].operands[..] {

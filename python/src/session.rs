@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use graphc::internal::configure;
-use graphc::{Extent, Options, Outputs, Port, Precision, Quantization, TensorView};
+use graphc::{Extent, Options, Outputs, Port, TensorView};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
@@ -122,18 +122,14 @@ impl Keywords {
                 |_| refusal("isa", &name, "an instruction set such as \"avx2\" or \"neon\"");
             options = options.isa(name.parse().map_err(unknown)?);
         }
-        options = match &*self.precision {
-            "full" => options,
-            "bf16" => options.precision(Precision::Bf16),
-            other => return Err(refusal("precision", other, "\"full\" or \"bf16\"")),
-        };
-        options = match self.quantize.as_deref() {
-            None => options,
-            Some("w8a8") => options.quantize(Quantization::W8A8),
-            Some("a8") => options.quantize(Quantization::A8),
-            Some(other) => return Err(refusal("quantize", other, "\"w8a8\" or \"a8\"")),
-        };
-        options = configure(options, "graphc.kv_cache", &self.kv_cache).map_err(exception)?;
+        let named = [
+            ("graphc.precision", Some(&self.precision)),
+            ("graphc.quantize", self.quantize.as_ref()),
+            ("graphc.kv_cache", Some(&self.kv_cache)),
+        ];
+        for (key, value) in named.into_iter().filter_map(|(key, value)| Some((key, value?))) {
+            options = configure(options, key, value).map_err(exception)?;
+        }
         for (key, value) in &self.entries {
             options = configure(options, key, value).map_err(exception)?;
         }

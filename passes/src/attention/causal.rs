@@ -8,7 +8,9 @@ use graphc_ir::{Attention, Builder, Causal, DType, Dim, Graph, Op, Replacements,
 use itertools::Itertools;
 
 use crate::Context;
-use crate::matching::{applied, is_non_negative, number, replace, small_constant, unbroadcast};
+use crate::matching::{
+    Filled, applied, is_non_negative, number, replace, small_constant, unbroadcast,
+};
 
 /// How deep an expression is searched.
 const DEEPEST: usize = 6;
@@ -45,12 +47,9 @@ impl Split {
         else {
             return None;
         };
-        let [condition, yes, no] = applied(graph, unexpanded(graph, mask), Select)?;
-        let (truth, inside, fill) =
-            [(true, yes, no), (false, no, yes)].into_iter().find_map(|(truth, inside, fill)| {
-                let fill = number(graph, fill).filter(|&fill| fill as f32 <= Attention::MASKED)?;
-                Some((truth, inside, fill))
-            })?;
+        let Filled { x: inside, condition, keeps_where: truth, fill } =
+            Filled::readings(graph, unexpanded(graph, mask))
+                .find(|it| it.fill as f32 <= Attention::MASKED)?;
 
         let [queries, keys] = [q, k].map(|x| &graph.shape(x)[2]);
         let all = conjuncts(graph, (condition, truth), DEEPEST);

@@ -6,38 +6,23 @@
 use std::collections::BTreeMap;
 
 use graphc_ir::Function::{Less, Mul, Select};
-use graphc_ir::{DType, Graph, Op, Reduction, Result, RowFunction, Value};
+use graphc_ir::{Attention, DType, Graph, Op, Reduction, Result, RowFunction, Value};
 
 use super::pattern::float_matmul;
-use crate::matching::{applied, number, replace, unbroadcast};
+use crate::matching::{Filled, replace, unbroadcast};
 use crate::views;
 
-/// A score of at most this has no weight beside a live one.
-const MASKED: f64 = -1e38;
-
-/// `x` where `condition` is `keeps_where`, and a number elsewhere.
-#[derive(Clone, Copy)]
-struct Masked {
-    x: Value,
-    condition: Value,
-    keeps_where: bool,
-}
-
-impl Masked {
-    fn of(graph: &Graph, value: Value, suits: impl Fn(f64) -> bool) -> Option<Self> {
-        let [condition, yes, no] = applied(graph, value, Select)?;
-        let (keeps_where, x, _) = [(true, yes, no), (false, no, yes)]
-            .into_iter()
-            .find(|&(.., fill)| number(graph, fill).is_some_and(&suits))?;
-        let condition = unbroadcast(graph, condition);
-        (graph[x].ty == graph[value].ty).then_some(Self { x, condition, keeps_where })
-    }
+/// `value` as a tensor of its type with some elements masked by a fill that `suits`.
+fn masked(graph: &Graph, value: Value, suits: impl Fn(f64) -> bool) -> Option<Filled> {
+    let found = Filled::readings(graph, value).find(|it| suits(it.fill))?;
+    let condition = unbroadcast(graph, found.condition);
+    (graph[found.x].ty == graph[value].ty).then_some(Filled { condition, ..found })
 }
 
 /// The mask on the weights that `matmul` takes, and whether the scores lacked it.
-fn late_mask(graph: &Graph, matmul: Value) -> Option<(Masked, bool)> {
+fn late_mask(graph: &Graph, matmul: Value) -> Option<(Filled, bool)> {
     let [weights, _] = float_matmul(graph, matmul)?;
-    let late = Masked::of(graph, weights, |fill| fill == 0.0)?;
+    let late = masked(graph, weights, |fill| fill == 0.0)?;
     let (shape, mask) = (graph.shape(weights), graph.shape(late.condition));
     let suits = graph[late.x].op == Op::Row(RowFunction::Softmax)
         && [weights, late.x].iter().all(|&x| graph.sole_user(x).is_some())
@@ -46,7 +31,7 @@ fn late_mask(graph: &Graph, matmul: Value) -> Option<(Masked, bool)> {
     if !suits {
         return None;
     }
-    let early = Masked::of(graph, graph[late.x].operands[0], |fill| fill <= MASKED);
+    let early = masked(graph, graph[late.x].operands[0], |fill| fill as f32 <= Attention::MASKED);
     let is_new = early.is_none_or(|early| {
         (early.condition, early.keeps_where) != (late.condition, late.keeps_where)
     });

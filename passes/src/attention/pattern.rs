@@ -6,7 +6,7 @@ use graphc_ir::Function::{Add, Div, IsNan, Mul, Select};
 use graphc_ir::{DType, Graph, Op, RowFunction, Shape, Value};
 use itertools::Itertools;
 
-use crate::matching::{applied, either_order, number};
+use crate::matching::{Filled, applied, either_order, number};
 use crate::views::have_same_size;
 
 /// The most nodes between the scores' matmul and the softmax, or between a scale and a matmul.
@@ -191,12 +191,8 @@ fn last_steps(graph: &Graph, value: Value) -> Vec<(Value, ScoreOp)> {
     let mut steps = Vec::from_iter(scaled(graph, value).map(|(x, by)| (x, ScoreOp::Scale(by))));
     steps
         .extend(either_order(graph, value, Add).map(|[x, by]| (x, ScoreOp::Mask(Mask::Added(by)))));
-    if let Some([condition, yes, no]) = applied(graph, value, Select) {
-        for (keeps_where, x, fill) in [(true, yes, no), (false, no, yes)] {
-            let mask =
-                number(graph, fill).map(|fill| Mask::Chosen { condition, keeps_where, fill });
-            steps.extend(mask.map(|mask| (x, ScoreOp::Mask(mask))));
-        }
+    for Filled { x, condition, keeps_where, fill } in Filled::readings(graph, value) {
+        steps.push((x, ScoreOp::Mask(Mask::Chosen { condition, keeps_where, fill })));
     }
     steps.retain(|&(x, _)| graph[x].ty == graph[value].ty);
     steps
