@@ -33,6 +33,9 @@ pub mod gemm {
     /// With this many panels for each thread, an uneven share costs less than cutting the rows.
     pub const PLENTY_OF_PANELS: usize = 8;
 
+    /// Reading so many weights in each thread costs as much as moving one activation between cores.
+    pub const WEIGHTS_PER_MOVED: usize = 2;
+
     /// Up to so many rows take as long as reading their weights does.
     pub const MOST_STREAMING_ROWS: usize = 8;
 
@@ -55,6 +58,15 @@ pub mod gemm {
     /// Rows of bytes that are split take all of K at once, so a longer panel would leave L2. Padding
     /// never crosses this.
     pub const LONGEST_SPLIT_ROW: usize = 1 << 14;
+
+    /// With fewer channels, copying and splitting a conv's windows costs more than words would.
+    pub const LEAST_IM2COL_CHANNELS: usize = 64;
+
+    /// Likewise with fewer outputs, over which that cost is spread.
+    pub const LEAST_IM2COL_OUTPUTS: usize = 256;
+
+    /// Each tap is a step of its own, and a copy of the input.
+    pub const MOST_IM2COL_TAPS: usize = 9;
 
     /// With a smaller K left, the pool of `split-taps` costs more than the multiplications saved.
     pub const LEAST_SPLIT_K: usize = 16;
@@ -144,6 +156,12 @@ pub mod rows {
 
     /// Rows shorter than this are gathered inline, since a call would cost more than the copy.
     pub const LEAST_CALLED_COLUMNS: i64 = 8;
+
+    /// Rows of whole words are gathered inline up to so many bytes. Their cache misses then overlap.
+    pub const LONGEST_INLINE_ROW: i64 = 128;
+
+    /// An inline gather copies so many elements in each trip of its loop, which costs as much as one.
+    pub const GATHERED_RUN: usize = 4;
 
     /// A norm runs down its source's columns from this many, which fill the widest vector.
     pub const LEAST_COLUMNS_ACROSS: i64 = 16;

@@ -70,7 +70,10 @@ impl<'a> GemmSelector<'a> {
                 self.best(DType::I16, Encoding::I16)
             }
             (DType::I16, DType::I8) => self.best(DType::I16, Encoding::I8),
-            (left, right) if is_byte(left) && is_byte(right) => self.for_bytes(gemm)?,
+            (left, right) if is_byte(left) && is_byte(right) => {
+                let row = graph.shape(x).last().filter(|_| node.op == Op::MatMul);
+                self.for_bytes(gemm, row.and_then(Dim::as_usize))?
+            }
             _ => Vec::new(),
         };
         Ok((!microkernels.is_empty()).then_some(GemmFormat { microkernels }))
@@ -97,6 +100,12 @@ impl<'a> GemmSelector<'a> {
     pub fn widens_bytes(&self) -> bool {
         let isa = |encoding| self.best_for_weights(encoding).map(|kernel| kernel.isa);
         isa(Encoding::I16) >= isa(Encoding::I8)
+    }
+
+    /// Whether a conv of bytes would have its rows split, as a matmul with this K.
+    pub(crate) fn would_split(&self, conv: Value, k: usize) -> Result<bool> {
+        let microkernels = self.for_bytes(conv, Some(k))?;
+        Ok(microkernels.first().is_some_and(|kernel| kernel.gemm().row_format().is_some()))
     }
 
     /// How to widen the panels of a `narrow` microkernel beforehand, if that pays for `m` rows.
@@ -154,21 +163,16 @@ impl<'a> GemmSelector<'a> {
         all.filter(|kernel| kernel.gemm().packing.encoding == encoding).max_by_key(|it| it.isa)
     }
 
+    /// The microkernels for a GEMM of bytes, with the length of its rows if they are whole and fixed.
     /// The weights are read only on a CPU where their range matters.
-    fn for_bytes(&self, gemm: Value) -> Result<Vec<Kernel>> {
+    fn for_bytes(&self, gemm: Value, row: Option<usize>) -> Result<Vec<Kernel>> {
         let (graph, node) = (self.graph, &self.graph[gemm]);
         let (x, w) = (node.operands[0], node.operands[1]);
         let general = self.best_for_weights(Encoding::I8);
         let faster = |encoding| {
             self.best_for_weights(encoding).filter(|it| Some(it.isa) >= general.map(|it| it.isa))
         };
-        let has_fixed_rows = node.op == Op::MatMul
-            && graph
-                .shape(x)
-                .last()
-                .and_then(Dim::as_usize)
-                .is_some_and(|k| k <= LONGEST_SPLIT_ROW);
-        let split = faster(Encoding::U8).filter(|_| has_fixed_rows);
+        let split = faster(Encoding::U8).filter(|_| row.is_some_and(|k| k <= LONGEST_SPLIT_ROW));
         // A range that is found at run time leaves most activations mild, and so faster when split.
         // Those that `legalise` made signed to be split must not now be taken for unsigned.
         let is_dynamic = node.operands.get(2).is_some_and(|&zero| !graph[zero].is_constant);

@@ -11,6 +11,7 @@ mod demand;
 mod fold;
 mod fold_scales;
 mod gemm_format;
+mod im2col;
 pub mod kv_cache;
 pub mod layout;
 mod legalise;

@@ -112,6 +112,11 @@ pub const PASSES: &[Pass] = &[
         crate::winograd::run,
         "takes multiplications out of large 3×3 convs",
     ),
+    Pass::optional(
+        "im2col",
+        crate::im2col::run,
+        "makes matmuls of int8 convs, where that is faster",
+    ),
     Pass::optional("pad-mm", crate::pad_mm::run, "pads matmuls to whole tiles and good strides"),
     Pass::optional("precision", crate::precision::run, "rounds the operands of GEMMs, on request"),
     Pass::optional("kv-cache", crate::kv_cache::run, "keeps a state's keys and values in pages"),

@@ -53,6 +53,14 @@ fn activations_that_would_saturate_are_split() {
 }
 
 #[test]
+fn the_windows_of_a_wide_conv_are_split_too() {
+    let x = Tensor::new(&[1, 3, 3, 64], &[255_u8; 9 * 64]).unwrap();
+    let body = "%w = constant i8[256, 3, 3, 64] splat(-128)
+        %y = conv(%x, %w, u8 5, i8 0, strides=[2, 2], before=[1, 1], after=[1, 1])";
+    assert_accumulators(body, &x, &[250 * -128 * 4 * 64; 4 * 256], "rows.split");
+}
+
+#[test]
 fn winograd_takes_only_accumulators_that_fit_26_bits() {
     for (channels, weight, kernel) in
         [(114, -128, "i16x6.i16x"), (115, -128, "i8x"), (115, 127, "i16x6.i16x"), (116, 127, "i8x")]

@@ -120,10 +120,63 @@ fn k_around_each_kc_block() {
 }
 
 #[test]
+fn an_infinity_anywhere_in_a_long_row_is_its_mean() {
+    let source = "gir 1\ninput x : f32[4, 9000]
+        %y = layer_norm(%x, epsilon=0.1, part=mean)\noutput y = %y";
+    let (model, mut x) = (Model::from_gir(source).unwrap(), vec![[1.0_f32; 9000]; 4]);
+    let inf = f32::INFINITY;
+    (x[0][0], x[1][8999], x[2][0], x[2][8999]) = (inf, -inf, inf, -inf);
+    let x = Tensor::new(&[4, 9000], x.as_flattened()).unwrap();
+    let compiled = graphc_kernels::host_isas().into_iter().map(|isa| Options::new().isa(isa));
+    for options in compiled.chain([Options::new().interpret(true)]) {
+        let outputs = Session::new(&model, &options).unwrap().run(&[("x", x.view())]).unwrap();
+        assert_eq!(
+            format!("{:?}", outputs["y"].as_slice::<f32>().unwrap()),
+            "[inf, -inf, NaN, 1.0]"
+        );
+    }
+}
+
+#[test]
 fn integer_depthwise_kernels_whose_accumulators_fit_f32_or_not() {
     for (taps, weights) in iproduct!([258, 259], ["random(1, 0, 256)", "splat(255)"]) {
         let body = format!("%w = constant u8[3, {taps}, 1] {weights}\n%y = conv(%x, %w, groups=3)");
         assert_right_with(&Options::new(), DType::U8, &[1, 270, 3], &body);
+    }
+}
+
+#[test]
+fn integer_depthwise_kernels_are_cut_along_their_longest_axis() {
+    let cases = [
+        (&[2, 1300, 5][..], "10, 600, 1", "strides=[3], dilations=[2], before=[7], after=[1]"),
+        (&[1, 24, 50, 5], "5, 19, 21, 1", "strides=[2, 1], dilations=[1, 2], before=[1, 3]"),
+    ];
+    for ((shape, w, window), weights) in iproduct!(cases, ["random(1, 0, 256)", "splat(255)"]) {
+        let body = format!(
+            "%w = constant u8[{w}] {weights}\n%y = conv(%x, %w, u8 9, u8 1, groups=5, {window})"
+        );
+        assert_right_with(&Options::new(), DType::U8, shape, &body);
+    }
+}
+
+#[test]
+fn integer_convs_that_become_matmuls_or_not() {
+    let windows = [
+        ("1, 1", "strides=[1, 1]"),
+        ("1, 1", "strides=[2, 3], before=[1, 0]"),
+        ("3, 3", "strides=[2, 1], dilations=[1, 2], before=[1, 2], after=[0, 3]"),
+        ("2, 5", "after=[1, 1]"),
+    ];
+    let zeros = ["", "u8 200, i8 0,", "u8 3, %zeros,"];
+    for ((kernel, window), zeros, [channels, outputs]) in
+        iproduct!(windows, zeros, [[63, 256], [64, 255], [65, 258]])
+    {
+        let body = format!(
+            "%w = constant i8[{outputs}, {kernel}, {channels}] random(1, -128, 128)
+            %zeros = constant i8[{outputs}, 1, 1, 1] random(2, -128, 128)
+            %y = conv(%x, %w, {zeros} {window})"
+        );
+        assert_right_with(&Options::new(), DType::U8, &[2, 4, 5, channels], &body);
     }
 }
 

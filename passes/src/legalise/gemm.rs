@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use graphc_ir::{
-    Builder, DType, Function, Graph, Op, Reduction, Result, RowQuantization, Sizes, Value,
+    Builder, DType, Dim, Function, Graph, Op, Reduction, Result, RowQuantization, Sizes, Value,
     interpret,
 };
 use graphc_plan::machine::Microkernel;
@@ -59,16 +59,15 @@ impl<'a> GemmLegaliser<'a> {
         // Borders are filled with the zero point, which must then fit the activations.
         let can_pad = !gemm.has_borders() || zero(0).is_none_or(|zero| fits(b, zero, gemm.x));
         let are_bytes = is_byte(gemm.x) && is_byte(gemm.w) && can_pad;
-        let is_short_depthwise =
-            are_bytes && gemm.depthwise_taps(b).is_some_and(|n| n <= MOST_EXACT_TAPS);
-        if is_short_depthwise && operands.iter().all(|&x| b.dtype(x).size() == 1) {
-            return self.depthwise(b, gemm, [zero(0), zero(1)]);
+        let cut = gemm.depthwise_taps(b).filter(|_| are_bytes).and_then(|_| exact_cut(b, gemm.w));
+        if let Some(cut) = cut.filter(|_| operands.iter().all(|&x| b.dtype(x).size() == 1)) {
+            return self.depthwise(b, gemm, [zero(0), zero(1)], cut);
         }
         // The activations of a graph that is already legal may have been widened.
         let are_widened = [gemm.x, gemm.w].map(|x| b.dtype(x)) == [DType::I16, DType::I8]
             && can_pad
             && gemm.depthwise_taps(b).is_none();
-        let suits = are_widened || are_bytes && !is_short_depthwise;
+        let suits = are_widened || are_bytes && cut.is_none();
         if let Some(microkernel) = microkernel.filter(|_| suits) {
             return self.integer(b, old, microkernel, gemm, [zero(0), zero(1)]);
         }
@@ -88,12 +87,14 @@ impl<'a> GemmLegaliser<'a> {
         self.float_results.get(&accumulators).copied()
     }
 
-    /// An integer depthwise conv gains nothing from dot products, and is exact in f32.
+    /// An integer depthwise conv gains nothing from dot products, and is exact in f32 for so many taps
+    /// along an axis at a time.
     fn depthwise(
         &mut self,
         b: &mut Builder,
         mut gemm: GemmOperands,
         [x_zero, w_zero]: [Option<Value>; 2],
+        (axis, most_taps): (usize, usize),
     ) -> Result<Value> {
         gemm.w = centred(b, gemm.w, w_zero, DType::F32)?;
         gemm.repeat_channels(b)?;
@@ -102,22 +103,18 @@ impl<'a> GemmLegaliser<'a> {
             None => b.scalar(b.dtype(gemm.x), 0.0)?,
         };
         gemm.pad_borders(b, fill)?;
-        gemm.x = b.cast(gemm.x, DType::F32)?;
-        let mut floats = gemm.build(b, None)?;
-        if let Some(zero) = x_zero {
-            // Σ (x − z)·w = Σ x·w + (0 − z)·Σ w.
-            let shape = b.shape(gemm.w);
-            let taps = b.reshape(gemm.w, &[shape[0].clone(), shape[1..].iter().product()])?;
-            let totals = b.reduce(Reduction::Sum, taps, &[1])?;
-            let totals = b.reshape(totals, &shape[..1])?;
-            let origin = b.scalar(DType::F32, 0.0)?;
-            let offset = centred(b, origin, Some(zero), DType::F32)?;
-            let correction = b.map(Function::Mul, &[totals, offset])?;
-            floats = b.map(Function::Add, &[floats, correction])?;
+        let mut total = None;
+        for mut part in gemm.cut(b, axis, most_taps)? {
+            part.x = b.cast(part.x, DType::F32)?;
+            let floats = less_zero_point(b, &part, x_zero)?;
+            let accumulators = b.cast(floats, DType::I32)?;
+            self.float_results.insert(accumulators, floats);
+            total = Some(match total {
+                Some(total) => b.map(Function::Add, &[total, accumulators])?,
+                None => accumulators,
+            });
         }
-        let accumulators = b.cast(floats, DType::I32)?;
-        self.float_results.insert(accumulators, floats);
-        Ok(accumulators)
+        Ok(total.expect("a kernel has a part"))
     }
 
     fn integer(
@@ -192,6 +189,30 @@ impl<'a> GemmLegaliser<'a> {
         self.converted.insert((x, dtype), converted);
         Ok(converted)
     }
+}
+
+/// The longest axis of the kernel `w`, and how many of its taps f32 adds up exactly, if any.
+fn exact_cut(b: &Builder, w: Value) -> Option<(usize, usize)> {
+    let shape = b.shape(w).iter().map(Dim::as_usize).collect::<Option<Vec<_>>>()?;
+    let axis = (1..shape.len() - 1).max_by_key(|&axis| shape[axis])?;
+    let others = shape[1..].iter().product::<usize>().checked_div(shape[axis])?;
+    Some((axis, MOST_EXACT_TAPS.checked_div(others)?)).filter(|&(_, most)| most > 0)
+}
+
+/// An f32 depthwise conv of activations less their zero point: Σ (x − z)·w = Σ x·w + (0 − z)·Σ w.
+fn less_zero_point(b: &mut Builder, gemm: &GemmOperands, zero: Option<Value>) -> Result<Value> {
+    let floats = gemm.build(b, None)?;
+    if zero.is_none() {
+        return Ok(floats);
+    }
+    let shape = b.shape(gemm.w);
+    let taps = b.reshape(gemm.w, &[shape[0].clone(), shape[1..].iter().product()])?;
+    let totals = b.reduce(Reduction::Sum, taps, &[1])?;
+    let totals = b.reshape(totals, &shape[..1])?;
+    let origin = b.scalar(DType::F32, 0.0)?;
+    let offset = centred(b, origin, zero, DType::F32)?;
+    let correction = b.map(Function::Mul, &[totals, offset])?;
+    b.map(Function::Add, &[floats, correction])
 }
 
 fn float(b: &mut Builder, mut gemm: GemmOperands, microkernel: Microkernel) -> Result<Value> {

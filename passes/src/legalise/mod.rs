@@ -87,7 +87,7 @@ fn neutral(reduction: Reduction, dtype: DType) -> Result<Tensor> {
 
 /// Moves a window's padding into an op of its own. The copy costs a few percent of a small conv,
 /// and spares every kernel its borders.
-fn without_padding(
+pub(crate) fn without_padding(
     b: &mut Builder,
     x: Value,
     window: &Window,

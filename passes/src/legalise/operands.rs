@@ -1,6 +1,6 @@
 //! The two operands of a matmul or conv, and the ways to pad and repeat them that change no result.
 
-use graphc_ir::{Builder, DType, Dim, Op, Result, Value};
+use graphc_ir::{Builder, DType, Dim, Op, Result, Span, Value};
 
 use super::without_padding;
 
@@ -103,6 +103,24 @@ impl GemmOperands {
             (self.x, *window) = without_padding(b, self.x, window, fill)?;
         }
         Ok(())
+    }
+
+    /// Convs that add up to this unpadded one, each with at most `most` of its taps along `axis`.
+    pub fn cut(self, b: &mut Builder, axis: usize, most: usize) -> Result<Vec<Self>> {
+        let (Op::Conv { window, .. }, Some(taps)) =
+            (&self.op, b.shape(self.w)[axis].as_usize().filter(|&taps| taps > most))
+        else {
+            return Ok(vec![self]);
+        };
+        let (dilation, length) = (window.dilations[axis - 1], b.shape(self.x)[axis].clone());
+        let part = |first: usize| {
+            let count = most.min(taps - first);
+            let reach = Span::new(first * dilation, &length - (taps - count) * dilation);
+            let x = b.slice_axis(self.x, axis, reach)?;
+            let w = b.slice_axis(self.w, axis, Span::new(first, count))?;
+            Ok(Self { op: self.op.clone(), x, w })
+        };
+        (0..taps).step_by(most).map(part).collect()
     }
 
     /// The same GEMM with one column of ones for each group, in place of the weights.
