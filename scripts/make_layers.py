@@ -107,6 +107,14 @@ def shuffled(*shape: int) -> Tensor:
     return torch.from_numpy(np.random.default_rng(0).random(shape).argsort())
 
 
+def long_depthwise() -> nn.Module:
+    return nn.Sequential(nn.Conv2d(3, 64, 8, 8), nn.Conv2d(64, 64, 19, padding=9, groups=64))
+
+
+def warped(x: Tensor) -> Tensor:
+    return functional.grid_sample(x, x[:, :2].permute(0, 2, 3, 1) / 2, align_corners=False)
+
+
 def transposed(width: int) -> nn.Module:
     return nn.ConvTranspose2d(width, width, 2, 2)
 
@@ -135,6 +143,9 @@ LAYERS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
     "resize-linear": (partial(resize, "bilinear", 256), (1, 21, 64, 64)),
     "resize-cubic": (partial(resize, "bicubic", 224), (1, 3, 480, 480)),
     "resize-nearest": (partial(resize, "nearest", 80), (1, 128, 40, 40)),
+    "grid-sample": (partial(Applied, warped), (1, 32, 96, 96)),
+    "narrow-groups": (partial(nn.Conv2d, 128, 128, 3, padding=1, groups=32), (1, 128, 56, 56)),
+    "long-depthwise": (long_depthwise, IMAGE),
     "pad-reflect": (partial(nn.ReflectionPad2d, 3), (1, 32, 128, 128)),
     "top-k": (partial(Applied, lambda x: x.topk(50)[0]), (4, 50_000)),
     "arg-max": (partial(Applied, lambda x: x.argmax(-1).float()), (16, 50_000)),
@@ -156,7 +167,7 @@ LAYERS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
 
 if __name__ == "__main__":
     builders = {name: partial(workload, *how) for name, how in LAYERS.items()}
-    for name in ("mobilenet-v2", "efficientnet-b0"):
+    for name in ("mobilenet-v2", "efficientnet-b0", "long-depthwise"):
         builders[f"{name}-int8"] = partial(make_models.static_int8, source=name)
     make_models.WORKLOADS.update(builders)
     make_models.main(list(builders))

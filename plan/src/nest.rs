@@ -136,6 +136,8 @@ pub struct GemmLoop {
     pub groups: Groups,
     /// M is shared evenly among this many blocks.
     pub m_blocks: Dim,
+    /// Whether a block goes through the whole batch before the next begins.
+    pub are_blocks_outermost: bool,
     /// MC: the most rows of a block.
     pub mc: usize,
     /// KC: the most of K in one call. No KC block spans two segments. `None` is all of K.
@@ -163,7 +165,14 @@ impl GemmLoop {
     /// The number of work items along each axis.
     pub fn counts(&self) -> Vec<Dim> {
         let panels = self.n.div_ceil(self.microkernel.gemm().packing.nr as i64);
-        [&self.batch[..], &[self.m_blocks.clone(), panels]].concat()
+        let mut counts = [&self.batch[..], &[panels]].concat();
+        counts.insert(self.block_axis(), self.m_blocks.clone());
+        counts
+    }
+
+    /// Which of the [`counts`](Self::counts) is that of the blocks.
+    pub fn block_axis(&self) -> usize {
+        if self.are_blocks_outermost { 0 } else { self.batch.len() }
     }
 }
 

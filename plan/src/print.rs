@@ -146,6 +146,9 @@ impl Display for Plan {
                 Work::Rows(rows) => writeln!(f, "  in blocks of {}", List(&rows.block_extents()))?,
                 Work::Gemm(gemm) => {
                     write!(f, "  in {} block(s) of rows", gemm.m_blocks)?;
+                    if gemm.are_blocks_outermost {
+                        write!(f, ", outermost")?;
+                    }
                     gemm.kc.iter().try_for_each(|kc| write!(f, ", KC {kc}"))?;
                     if let Some(wide) = &gemm.widening {
                         write!(

@@ -156,6 +156,16 @@ impl<'a> Emitter<'a> {
         b.ins().store(MemFlagsData::trusted(), value, address, 0);
     }
 
+    /// Copies so many words of 8 bytes, which need not be aligned.
+    pub fn copy_words(&self, from: Int, to: Int, words: i64) {
+        let b = &mut *self.builder.borrow_mut();
+        let (from, to, flags) = (from.value(b), to.value(b), MemFlagsData::new().with_notrap());
+        for offset in (0..words as i32).map(|word| 8 * word) {
+            let word = b.ins().load(types::I64, flags, from, offset);
+            b.ins().store(flags, word, to, offset);
+        }
+    }
+
     /// Runs `body` for each index of `begin..end`.
     pub fn for_range<'e>(&'e self, begin: Int<'e>, end: Int<'e>, body: impl FnOnce(Int<'e>)) {
         match begin.known().zip(end.known()) {

@@ -70,7 +70,7 @@ pub(super) fn emit<'e, 'a>(e: &'e Emitter<'a>, operands: &'e Operands<'e, 'a>, w
 
     e.for_work_items(&work.counts(), |_, mut outer| {
         let (first_column, block) =
-            (outer.remove(outer.len() - 1) * panel, outer.remove(outer.len() - 1));
+            (outer.remove(outer.len() - 1) * panel, outer.remove(work.block_axis()));
         let [first_row, rows] = even_shares(e.dim(&work.m), e.dim(&work.m_blocks))(block);
         let columns = clipped(first_column, panel, e.dim(&work.n));
         let item = WorkItem { outer, first_row, rows, first_column, columns };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use graphc_heuristics::tuning::rows::LEAST_CALLED_COLUMNS;
+use graphc_heuristics::tuning::rows::{GATHERED_RUN, LEAST_CALLED_COLUMNS, LONGEST_INLINE_ROW};
 use graphc_ir::{DType, Dim};
 use graphc_plan::machine::{Argument, Routine};
 use graphc_plan::{Indexed, KernelCall, Place, Program};
@@ -123,7 +123,7 @@ impl<'e, 'a> ProgramCode<'e, 'a> {
         });
     }
 
-    /// A gather or scatter: one call for each row, or one inline copy for each element.
+    /// A gather or scatter: one call for each row, or inline copies of short rows or of elements.
     fn call_indexed(
         &self,
         call: &KernelCall,
@@ -149,14 +149,34 @@ impl<'e, 'a> ProgramCode<'e, 'a> {
             }
         };
         let is_short = columns.known().is_some_and(|columns| columns < LEAST_CALLED_COLUMNS);
+        let words = |size: usize| {
+            let is_adjacent =
+                |&it| self.block(it, position).column_stride.known() == Some(size as i64);
+            let suits =
+                indices.column_stride.known() == Some(0) && call.blocks.values().all(is_adjacent);
+            let bytes = columns.known()?.checked_mul(size as i64)?;
+            (suits && bytes % 8 == 0 && (8..=LONGEST_INLINE_ROW).contains(&bytes))
+                .then_some(bytes / 8)
+        };
+        let ends = |row, column| {
+            let block = from(row, column);
+            [Argument::X, Argument::Y].map(|it| block(call.blocks[&it]).data)
+        };
         e.repeat(rows, |row| match call.kernel.routine {
+            Routine::Copy { size } if let Some(words) = words(size) => {
+                let [source, target] = ends(row, e.int(0));
+                e.copy_words(source, target, words);
+            }
             Routine::Copy { size } if is_short || indices.column_stride.known() != Some(0) => {
-                e.repeat(columns, |column| {
-                    let block = from(row, column);
-                    let [source, target] =
-                        [Argument::X, Argument::Y].map(|it| block(call.blocks[&it]));
-                    e.store(target.data, size, e.load(source.data, size));
+                let copy = |column| {
+                    let [source, target] = ends(row, column);
+                    e.store(target, size, e.load(source, size));
+                };
+                let runs = if is_short { e.int(0) } else { columns / GATHERED_RUN };
+                e.repeat(runs, |run| {
+                    (0..GATHERED_RUN).for_each(|column| copy(run * GATHERED_RUN + column))
                 });
+                e.for_range(runs * GATHERED_RUN, columns, copy);
             }
             _ => e.when(columns.is_not(0), || {
                 self.call(call, [e.int(1), columns], from(row, e.int(0)))

@@ -1,5 +1,6 @@
 //! The operands of a program.
 
+use graphc_heuristics::tuning::rows::{LEAST_CALLED_COLUMNS, PLANAR_READ};
 use graphc_ir::{Dim, Op, Recipe, Value, Window};
 use graphc_plan::machine::Argument;
 use graphc_plan::{Axis, Indexed, Place, View};
@@ -46,7 +47,8 @@ impl Bufferiser<'_> {
     fn bind_load(&mut self, step: &mut StepBuilder, instruction: Instruction, load: Load) {
         match load {
             Load::Gather { table, indices, axis } => {
-                let (mut table, mut indices) = (self.view(table), self.view(indices));
+                let (mut table, mut indices) =
+                    (self.table(table, indices, axis), self.view(indices));
                 let repeated = |axes: &[Axis]| {
                     axes.iter().map(|axis| Axis::new(&axis.extent, 0)).collect::<Vec<_>>()
                 };
@@ -81,6 +83,19 @@ impl Bufferiser<'_> {
                 step.call(instruction, [(Argument::Table, Place::Table(table))], None);
             }
         }
+    }
+
+    /// A gather's table. Rows that lie in planes are brought together first, if many are read.
+    fn table(&mut self, table: Value, indices: Value, axis: usize) -> View {
+        let (shape, hint) = (self.graph.shape(table), |dim| self.graph.extents().size_hint(dim));
+        let (count, width) = (self.graph[indices].ty.elements(), &shape[shape.len() - 1]);
+        let reads_rows = axis + 1 < shape.len()
+            && hint(width) >= LEAST_CALLED_COLUMNS as usize
+            && hint(&count) >= hint(&shape[axis]) / PLANAR_READ;
+        self.view_that(table, |view| {
+            let is_planar = view.axes[axis].stride == 1 && view.axes[shape.len() - 1].stride != 0;
+            !(reads_rows && is_planar)
+        })
     }
 
     /// A depthwise conv's weights `[C, kernel.., 1]` as a dense `[taps, C]`.

@@ -1,12 +1,12 @@
 //! The loops of a GEMM, and how it is cut to fit the caches and to suit the threads.
 
 use graphc_heuristics::tuning::gemm::{
-    KC, KC_MULTIPLE, MC, NARROW_WINDOW, PLENTY_OF_PANELS, prefetch_window,
+    KC, KC_MULTIPLE, MC, NARROW_WINDOW, PLENTY_OF_PANELS, WEIGHTS_PER_MOVED, prefetch_window,
 };
 use graphc_heuristics::{Question, Topic, effort};
 use graphc_ir::{Dim, Extents, Graph, Result, Value};
 use graphc_passes::{Context, GemmSelector};
-use graphc_plan::machine::Microkernel;
+use graphc_plan::machine::{CACHE_LINE, Microkernel};
 use graphc_plan::{Cost, GemmLoop, Operand, Work, coalesce};
 use itertools::Itertools;
 
@@ -32,7 +32,9 @@ pub(super) fn schedule(
     let ([_, k, n], main) = (gemm_extents(graph, root), microkernel.gemm());
     let hints = [&m, &k, &n].map(|dim| extents.size_hint(dim));
 
-    let blockings = blockings(hints, main);
+    let are_blocks_outermost = shares_lines(&step.operands[GemmLoop::ACTIVATIONS], batch.len());
+    let mut blockings = blockings(hints, main);
+    blockings.retain(|&(mc, _)| !are_blocks_outermost || mc == MC[0]);
     let names = blockings.iter().map(|&(mc, kc)| match kc {
         Some(kc) => format!("{mc}x{kc}"),
         None => format!("{mc}xall"),
@@ -66,6 +68,7 @@ pub(super) fn schedule(
             false => NARROW_WINDOW,
         },
         m_blocks: m.div_ceil((mc * ways) as i64) * ways,
+        are_blocks_outermost,
         batch,
         m,
         k: segment,
@@ -96,6 +99,12 @@ fn map_in_place(graph: &Graph, step: &mut StepBuilder, stored: Value) {
     }
 }
 
+/// Whether the matrices of a batch share cache lines, as those of a conv's narrow groups do.
+fn shares_lines(activations: &Operand, batch_axes: usize) -> bool {
+    let stride = activations.axes[..batch_axes].last().and_then(|axis| axis.stride.as_usize());
+    stride.is_some_and(|stride| (1..=CACHE_LINE).contains(&(stride * activations.dtype.size())))
+}
+
 /// The candidates for MC and KC. Blocks larger than the matrix all act alike, so only one is
 /// listed.
 fn blockings([m, k, _]: [usize; 3], microkernel: Microkernel) -> Vec<(usize, Option<usize>)> {
@@ -105,10 +114,11 @@ fn blockings([m, k, _]: [usize; 3], microkernel: Microkernel) -> Vec<(usize, Opt
     mcs.cartesian_product(kcs).collect()
 }
 
-/// How many ways M is split among threads. It is not split if there are enough panels to share out.
+/// How many ways M is split among threads. A thread that keeps its rows from step to step takes none
+/// from another core's cache, but reads all the weights.
 fn ways_along_m(
     matrices: usize,
-    [m, _, n]: [usize; 3],
+    [m, k, n]: [usize; 3],
     microkernel: Microkernel,
     threads: usize,
 ) -> usize {
@@ -116,7 +126,9 @@ fn ways_along_m(
     let panels = matrices.saturating_mul(n.div_ceil(nr));
     let shares_evenly = n.is_multiple_of(nr * threads) || panels >= PLENTY_OF_PANELS * threads;
     let has_few_rows = m < 2 * mr * threads && panels >= threads;
-    if has_few_rows || (shares_evenly && n >= m) { 1 } else { threads }
+    let moved = m.saturating_mul(k.saturating_add(n)).saturating_mul(WEIGHTS_PER_MOVED);
+    let has_many_weights = if matrices == 1 { k.saturating_mul(n) > moved } else { n >= m };
+    if has_few_rows || (shares_evenly && has_many_weights) { 1 } else { threads }
 }
 
 /// Joins the innermost loops that share their weights into M. Returns the batch loops and M.
