@@ -6,7 +6,9 @@ import subprocess
 import sys
 
 import numpy as np
+from checkpoints import DECODERS, WHISPERS
 
+WHISPER = next(iter(WHISPERS.values()))
 SENTENCES = ["it rains", "the weather is wet", "sun", "the sun shines it is not wet"]
 
 
@@ -29,6 +31,25 @@ def test_two_dask_workers_embed_a_file(encoder, tmp_path, pytestconfig):
     np.testing.assert_allclose(np.load(vectors), wanted, atol=1e-6)
 
 
+def test_a_chat_takes_turns_back_and_answers_in_a_batch_as_alone(tmp_path, pytestconfig):
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    words = "[UNK] <|im_start|> <|im_end|> system user assistant a b c d e f g h i j k l m".split()
+    tokenizer = Tokenizer(models.WordLevel({w: i for i, w in enumerate(words)}, unk_token="[UNK]"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.add_special_tokens(words[1:3])
+    tokenizer.save(str(DECODERS["llama"].write(tmp_path) / "tokenizer.json"))
+
+    def replies(*arguments):
+        script = pytestconfig.rootpath / "python/examples/generate.py"
+        command = [sys.executable, script, tmp_path, *arguments, "--max-tokens", "6"]
+        return subprocess.check_output(command, text=True, timeout=300).splitlines()
+
+    in_turn = replies("a b c", "/undo", "k l m h d")
+    assert len(set(in_turn)) == 2
+    assert replies("a b c", "k l m h d", "--apart") == in_turn
+
+
 def test_the_manuals_code_runs(pytestconfig, model_of, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     files = {
@@ -46,7 +67,10 @@ def test_the_manuals_code_runs(pytestconfig, model_of, tmp_path, monkeypatch):
     }
     for name, text in files.items():
         (tmp_path / name).write_bytes(model_of(text))
-    for page in ("README.md", "docs/python.md"):
+    for name, checkpoint in ("SmolLM2-135M", DECODERS["llama"]), ("whisper-tiny", WHISPER):
+        (tmp_path / name).mkdir()
+        checkpoint.write(tmp_path / name)
+    for page in ("README.md", "docs/python.md", "docs/checkpoints.md"):
         text = (pytestconfig.rootpath / page).read_text(encoding="utf-8")
         snippets = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
         assert snippets

@@ -1,6 +1,7 @@
 """What goes in and comes out, and what is left to eager mode."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -15,6 +16,14 @@ import graphc
 
 def compiled(function, **keywords):
     return torch.compile(function, backend="graphc", **keywords)
+
+
+def test_the_manuals_example(pytestconfig, reports):
+    page, names = (pytestconfig.rootpath / "docs/torch.md").read_text(encoding="utf-8"), {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    x = torch.randn(8, 64)
+    assert_close(names["fast"](x), names["model"](x))
+    assert reports()
 
 
 def test_a_fresh_process_without_a_compiler(tmp_path):
