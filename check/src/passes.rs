@@ -23,7 +23,7 @@ type Values = HashMap<Value, Tensor>;
 pub(crate) fn judge(
     specialised: &Graph,
     passes: &[Pass],
-    settings: &Settings,
+    (settings, is_in_body): (&Settings, bool),
     (inputs, sizes): (&[Tensor], &Sizes),
     report: &mut Report,
 ) -> Result<()> {
@@ -36,7 +36,9 @@ pub(crate) fn judge(
     judge_bodies(specialised, passes, settings, (inputs, sizes), report)?;
     for pass in passes.iter().filter(|pass| pass.is_required || settings.runs(pass.name)) {
         let (before, originals) = numbered(&graph)?;
-        let after = pass.apply(&before, &mut Context::new(settings))?;
+        let mut context = Context::new(settings);
+        context.is_in_body = is_in_body;
+        let after = pass.apply(&before, &mut context)?;
         report.passes += 1;
         if are_equal(&before, &after) {
             continue;
@@ -104,7 +106,7 @@ fn judge_bodies(
             let body = &control.bodies[position];
             let outputs = interpret::run(body, &inputs, sizes)?;
             if std::mem::take(&mut is_first) {
-                judge(body, passes, settings, (&inputs, sizes), report)?;
+                judge(body, passes, (settings, true), (&inputs, sizes), report)?;
             }
             Ok(outputs)
         };
@@ -202,9 +204,9 @@ impl Comparison {
         let likely_twin = |new: Value| {
             number(&after[new]).map(|at| olds[at]).filter(|&old| before[old].ty == after[new].ty)
         };
-        // A replacement is built last, after its operands.
+        // A replacement is built last, after its operands. It may be dead, as a view that has sunk is.
         let last: HashMap<_, _> =
-            live.iter().filter_map(|&new| Some((likely_twin(new)?, new))).collect();
+            after.values().filter_map(|new| Some((likely_twin(new)?, new))).collect();
         for new in live {
             let inherited = after[new].operands.iter().find_map(|x| self.suspects.get(x)).cloned();
             self.suspects.extend(inherited.map(|suspicion| (new, suspicion)));
@@ -255,7 +257,9 @@ impl Comparison {
 
     fn compare(&mut self, old: Value, new: Value) -> Result<()> {
         let (expected, mut actual) = (self.before.estimate(old)?, self.after.estimate(new)?);
-        if self.spreads_nan && !expected.is_finite()? {
+        // A sum of no terms hides its scales.
+        let hides = || self.known.values().any(|tensor| tensor.elements() == 0);
+        if self.spreads_nan && (!expected.is_finite()? || hides()) {
             actual = actual.unbounded_where(|y| !y.is_finite())?;
         }
         if let Some(difference) = expected.difference(&actual)? {

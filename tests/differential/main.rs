@@ -30,6 +30,15 @@ fn isa_count() -> u64 {
     graphc_kernels::host_isas().len() as u64
 }
 
+/// The first words of a failure, after its sizes and options. Shrinking must not lose them.
+fn outline(failure: &str) -> Vec<&str> {
+    let cause = failure.split_once(".. }: ").map_or(failure, |(_, cause)| cause);
+    let words = cause.split(' ').take(3);
+    words
+        .filter(|word| word.chars().all(|it| it.is_alphabetic() || it == '-') && word.len() > 2)
+        .collect()
+}
+
 #[test]
 fn random_graphs_give_the_interpreters_results() {
     const MOST_FAILURES: usize = 8;
@@ -41,11 +50,10 @@ fn random_graphs_give_the_interpreters_results() {
         let outcome = |trial| Some((trial, trial::run(&graph, trial, &mut tally).err()?));
         if let Some((trial, failure)) = (seed * trials..(seed + 1) * trials).find_map(outcome) {
             let outcome = |graph: &_| trial::run(graph, trial, &mut Tally::default()).err();
-            let small = shrink::shrink(graph, |graph| outcome(graph).is_some());
+            let is_alike = |other: String| outline(&other) == outline(&failure);
+            let small = shrink::shrink(graph, |graph| outcome(graph).is_some_and(is_alike));
             let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{seed}.gir"));
             fs::write(&path, format!("# trial: {trial}\n{small}")).unwrap();
-            // Shrinking may come upon another failure.
-            println!("graph {seed}: {failure}");
             println!("{}: {}", path.display(), outcome(&small).unwrap_or_default());
             failures += 1;
         }

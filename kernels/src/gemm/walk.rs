@@ -9,6 +9,11 @@ use crate::simd::Simd;
 /// So few lines are asked for at once, which spares the loop along K.
 const MOST_BYTES_AT_ONCE: usize = 512;
 
+/// What the loop prefetches, and how.
+const NOTHING: u8 = 0;
+const IN_ORDER: u8 = 1;
+const IN_STREAMS: u8 = 2;
+
 /// Takes all the steps of `L`, whose activations start `skipped` bytes into each row.
 ///
 /// # Safety
@@ -27,17 +32,21 @@ pub unsafe fn walk<L: InnerLoop, const ROWS: usize, const VECTORS: usize>(
     }
     // SAFETY: the contract is the same.
     unsafe {
-        // A scaled loop is too long to be worth a second copy.
+        // A scaled loop is too long to be worth more copies. Only a short tile is bound by memory.
         if const { !L::SCALED } && arguments.prefetch_bytes <= MOST_BYTES_AT_ONCE {
-            take_steps::<L, ROWS, VECTORS, false>(s, acc, arguments, skipped);
-        } else {
-            take_steps::<L, ROWS, VECTORS, true>(s, acc, arguments, skipped);
+            take_steps::<L, ROWS, VECTORS, NOTHING>(s, acc, arguments, skipped);
+        } else if const { ROWS <= 4 }
+            && (const { L::SCALED } || arguments.prefetch_window > GemmArgs::IN_ORDER)
+        {
+            take_steps::<L, ROWS, VECTORS, IN_STREAMS>(s, acc, arguments, skipped);
+        } else if const { ROWS > 4 || !L::SCALED } {
+            take_steps::<L, ROWS, VECTORS, IN_ORDER>(s, acc, arguments, skipped);
         }
     }
 }
 
 #[inline(always)]
-unsafe fn take_steps<L: InnerLoop, const ROWS: usize, const VECTORS: usize, const FETCH: bool>(
+unsafe fn take_steps<L: InnerLoop, const ROWS: usize, const VECTORS: usize, const FETCH: u8>(
     s: L::Simd,
     acc: &mut Accumulators<L::Simd, VECTORS>,
     arguments: &GemmArgs,
@@ -47,7 +56,8 @@ unsafe fn take_steps<L: InnerLoop, const ROWS: usize, const VECTORS: usize, cons
     let burst_bytes = L::BURST * L::ROW_BYTES;
     // A burst fetches at most as many lines as it reads, and one for the headers.
     let lines = (L::BURST * width * L::COLUMN_BYTES).div_ceil(64) + usize::from(L::SCALED);
-    let is_fetching = FETCH && (!L::SCALED || arguments.prefetch_bytes > MOST_BYTES_AT_ONCE);
+    let is_fetching =
+        FETCH != NOTHING && (!L::SCALED || arguments.prefetch_bytes > MOST_BYTES_AT_ONCE);
     let fetches = arguments.segments * (arguments.k / L::INTERLEAVE / L::BURST) * lines;
     let pace = arguments.prefetch_bytes.div_ceil(fetches.max(1)).min(64);
     let (mut ahead, window) = (arguments.prefetch, arguments.prefetch_window);
@@ -72,9 +82,8 @@ unsafe fn take_steps<L: InnerLoop, const ROWS: usize, const VECTORS: usize, cons
                 let bursts_end = at.offset.wrapping_add(steps / L::BURST * burst_bytes);
                 while at.offset != bursts_end {
                     for _ in 0..if is_fetching { lines } else { 0 } {
-                        // Only a short tile is bound by memory.
-                        match ROWS {
-                            ..=4 => prefetch_in_streams(ahead, window),
+                        match FETCH {
+                            IN_STREAMS => prefetch_in_streams(ahead, window),
                             _ => prefetch(ahead, Cache::L2),
                         }
                         ahead = ahead.wrapping_add(pace);
