@@ -7,7 +7,7 @@
 use std::collections::{HashMap, HashSet};
 
 use graphc_ir::Function::{Cast, Dequantize, Mul, Sub};
-use graphc_ir::{Graph, Node, Op, Result, Sizes, Tensor, Value, error, interpret};
+use graphc_ir::{Control, Graph, Node, Op, Result, Sizes, Tensor, Value, error, interpret};
 use graphc_passes::{Context, Pass, Settings};
 use itertools::Itertools;
 
@@ -83,7 +83,17 @@ pub(crate) fn judge(
 fn are_equal(a: &Graph, b: &Graph) -> bool {
     (a.inputs(), a.outputs(), a.extents()) == (b.inputs(), b.outputs(), b.extents())
         && a.values().eq(b.values())
-        && a.values().all(|value| a[value] == b[value])
+        && a.values().all(|value| {
+            let (a, b) = (&a[value], &b[value]);
+            (&a.operands, &a.label) == (&b.operands, &b.label) && are_ops_equal(&a.op, &b.op)
+        })
+}
+
+/// Unlike `==`, this looks into bodies.
+fn are_ops_equal(a: &Op, b: &Op) -> bool {
+    let (Op::Control(a), Op::Control(b)) = (a, b) else { return a == b };
+    let frame = |control: &Control| control.map_bodies(|_| Ok(())).ok();
+    frame(a) == frame(b) && a.bodies.iter().zip(&b.bodies).all(|(a, b)| are_equal(a, b))
 }
 
 /// Judges the passes on each body alone, at the first inputs that it gets. Over all trips, the error
@@ -237,8 +247,14 @@ impl Comparison {
                 || (matches!(op, Op::Constant(_)) && *op == self.after.graph[new].op)
         };
         // That two loops make as many trips says nothing of their results.
-        !matches!(old.op, Op::Result(..))
-            && (&old.op, old.operands.len()) == (&new.op, new.operands.len())
+        if let (Op::Result(..), [old_loop], [new_loop]) =
+            (&old.op, &old.operands[..], &new.operands[..])
+            && !self.is_copy(*old_loop, *new_loop)
+        {
+            return false;
+        }
+        are_ops_equal(&old.op, &new.op)
+            && old.operands.len() == new.operands.len()
             && old.operands.iter().zip(&new.operands).all(are_twins)
     }
 
