@@ -6,8 +6,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use graphc_ir::Function::{Cast, Dequantize, Mul, Sub};
-use graphc_ir::{Control, Graph, Node, Op, Result, Sizes, Tensor, Value, error, interpret};
+use graphc_ir::Function::{Add, Cast, Dequantize, Mul, Sub};
+use graphc_ir::{
+    Attention, Control, Graph, Node, Op, Result, Sizes, Tensor, Value, error, interpret,
+};
 use graphc_passes::{Context, Pass, Settings};
 use itertools::Itertools;
 
@@ -57,7 +59,8 @@ pub(crate) fn judge(
             pass.name == "scale-fusion" && has_scale_that_is_not_finite(&before, &known);
         let has_range = before.values().any(|value| matches!(before[value].op, Op::RangeEnd(_)));
         let is_lossy = LOSSY.contains(&pass.name)
-            || (pass.name == "demand" && settings.skips_rows && has_range);
+            || (pass.name == "demand" && settings.skips_rows && has_range)
+            || (pass.name == "attention" && have_masks_that_cancel(&before, &known));
         let mut comparison = Comparison {
             before: Trace::new(before, sizes),
             after: Trace::new(after, sizes),
@@ -180,6 +183,19 @@ fn has_scale_that_is_not_finite(graph: &Graph, known: &Values) -> bool {
             converted.insert(value);
         }
         scales && operands.iter().any(is_not_finite)
+    })
+}
+
+/// Whether a sum takes back a mask that had absorbed a score. Attention adds up its masks first, and
+/// so keeps that score.
+fn have_masks_that_cancel(graph: &Graph, known: &Values) -> bool {
+    let floats = |x: &Value| known.get(x).and_then(Tensor::as_slice::<f32>).unwrap_or_default();
+    let is_huge = |x: f32| x.abs() >= -Attention::MASKED;
+    let mut sums = graph.values().filter(|&x| matches!(graph[x].op, Op::Map(Add, _)));
+    sums.any(|sum| {
+        let mut terms = graph[sum].operands.iter().filter(|&&x| graph[x].ty == graph[sum].ty);
+        let cancels = |(&x, &y): (&f32, &f32)| is_huge(x) && y.is_finite() && !is_huge(y);
+        terms.any(|term| floats(term).iter().zip(floats(&sum)).any(cancels))
     })
 }
 
