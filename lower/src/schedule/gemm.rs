@@ -7,7 +7,7 @@ use graphc_heuristics::{Question, Topic, effort};
 use graphc_ir::{Dim, Extents, Graph, Result, Value};
 use graphc_passes::{Context, GemmSelector};
 use graphc_plan::machine::{CACHE_LINE, Microkernel};
-use graphc_plan::{Cost, GemmLoop, Operand, Work, coalesce};
+use graphc_plan::{Cost, Epilogue, GemmLoop, Operand, Work, coalesce};
 use itertools::Itertools;
 
 use super::program::{Ends, assemble};
@@ -22,7 +22,7 @@ pub(super) fn schedule(
     formats: &GemmSelector,
     context: &mut Context,
 ) -> Result<(Work, Cost)> {
-    let (batch, m) = arrange(&mut step.operands);
+    let (batch, m) = arrange(&mut step.operands, &epilogue);
     let results = extents.size_hint(&step.domain.iter().product());
     if results > context.settings.target.caches.l2 / size_of::<f32>() {
         map_in_place(graph, step, stored);
@@ -134,11 +134,17 @@ fn ways_along_m(
 /// Joins the innermost loops that share their weights into M. Returns the batch loops and M.
 ///
 /// Only the activations, which are read through a pointer per row, may be uneven along M.
-fn arrange(operands: &mut [Operand]) -> (Vec<Dim>, Dim) {
+fn arrange(operands: &mut [Operand], epilogue: &Epilogue) -> (Vec<Dim>, Dim) {
     let (activations, panels) = (GemmLoop::ACTIVATIONS, GemmLoop::PANELS);
     let loops = operands[activations].axes.len() - 1;
+    // Groups with no K share their weights, but not what the epilogue reads once for all rows.
+    let per_column =
+        [epilogue.column_sums, epilogue.column_zero, epilogue.column_scale, epilogue.bias];
     let are_rows = |from: &usize| {
+        let outer = |x: usize| &operands[x].axes[*from..loops - 1];
+        let is_shared = |x| outer(x).iter().all(|axis| axis.stride == 0 || axis.extent == 1);
         operands[panels].axes[*from..loops].iter().all(|axis| axis.stride == 0)
+            && per_column.into_iter().flatten().all(is_shared)
             && operands[panels..].iter().all(|x| coalesce(&[&x.axes[*from..loops]])[0].len() == 1)
     };
     let first = (0..loops).find(are_rows).expect("the innermost loop always qualifies");
