@@ -117,13 +117,7 @@ impl<'a> Judge<'a> {
     ) -> Result<()> {
         let Provenance { imported, optimised: graph, .. } = &artifact.provenance;
         interpret::check_memory(imported, sizes)?;
-        passes::judge(
-            imported,
-            PASSES,
-            (self.settings, false),
-            (&inputs, sizes),
-            &mut self.report,
-        )?;
+        passes::judge(imported, PASSES, self.settings, (&inputs, sizes), &mut self.report)?;
 
         let own = sensitivity::of_outputs(imported, &self.earlier);
         let names = artifact.outputs.iter().map(|(name, _)| name.clone());

@@ -25,7 +25,7 @@ type Values = HashMap<Value, Tensor>;
 pub(crate) fn judge(
     specialised: &Graph,
     passes: &[Pass],
-    (settings, is_in_body): (&Settings, bool),
+    settings: &Settings,
     (inputs, sizes): (&[Tensor], &Sizes),
     report: &mut Report,
 ) -> Result<()> {
@@ -38,9 +38,7 @@ pub(crate) fn judge(
     judge_bodies(specialised, passes, settings, (inputs, sizes), report)?;
     for pass in passes.iter().filter(|pass| pass.is_required || settings.runs(pass.name)) {
         let (before, originals) = numbered(&graph)?;
-        let mut context = Context::new(settings);
-        context.is_in_body = is_in_body;
-        let after = pass.apply(&before, &mut context)?;
+        let after = pass.apply(&before, &mut Context::new(settings))?;
         report.passes += 1;
         if are_equal(&before, &after) {
             continue;
@@ -119,7 +117,7 @@ fn judge_bodies(
             let body = &control.bodies[position];
             let outputs = interpret::run(body, &inputs, sizes)?;
             if std::mem::take(&mut is_first) {
-                judge(body, passes, (settings, true), (&inputs, sizes), report)?;
+                judge(body, passes, settings, (&inputs, sizes), report)?;
             }
             Ok(outputs)
         };

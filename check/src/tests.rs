@@ -34,8 +34,7 @@ fn a_pass_that_changes_a_result_is_named() {
     let graph = text::parse(SOURCE, None, Limits::default()).unwrap();
     let (x, settings) = (Tensor::from_slice(&[2, 3], &X).unwrap(), settings());
     let given = (&[x][..], &Sizes::new());
-    let error =
-        passes::judge(&graph, &[subtracts], (&settings, false), given, &mut Report::default());
+    let error = passes::judge(&graph, &[subtracts], &settings, given, &mut Report::default());
     let message = error.unwrap_err().to_string();
     assert!(
         message.contains("the pass careless changes the f32[2, 2] add of \"bias\""),

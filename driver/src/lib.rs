@@ -130,8 +130,7 @@ impl Artifact {
         let (Some(plan), Some(code)) = (&self.plan, &self.code) else { return Ok(None) };
         let (limits, _span) =
             (*self.provenance.imported.limits(), tracing::debug_span!("weights").entered());
-        let all = plan.with_bodies().into_iter().flat_map(|plan| plan.weights.iter().cloned());
-        let weights = weights::fetch(&Vec::from_iter(all), host, limits)?;
+        let weights = weights::of_plans(&plan.with_bodies(), host, limits)?;
         let policy = Policy { memory_limit: limits.memory, is_paranoid: host.is_paranoid };
         Executable::new(plan.clone(), code.clone(), weights, policy).map(Some)
     }

@@ -7,15 +7,41 @@ use std::collections::HashMap;
 use graphc_heuristics::tuning::memory::{
     BULKY_FROM, BULKY_SHARE, COMPILE_ARITHMETIC_FROM, COMPILE_MOVES_FROM,
 };
-use graphc_ir::{Constant, Limits, Op, Origin, Recipe, Result, Sizes};
+use graphc_ir::{Constant, ErrorKind, Limits, Op, Origin, Recipe, Result, Sizes};
 use graphc_passes::{PASSES, Settings};
-use graphc_plan::{Matrices, Weight};
+use graphc_plan::{Matrices, Plan, Weight};
 use graphc_runtime::{Executable, Memory, Stored, WeightStore, Workspace, check_memory, pack};
 
 use crate::{Host, Level, compile};
 
+/// The weights of a plan, and then of each of its bodies. A body whose constants have a bad index
+/// gets that error in their place, since it may never run.
+pub(crate) fn of_plans(
+    plans: &[&Plan],
+    host: Host,
+    limits: Limits,
+) -> Result<Vec<Result<Vec<Stored>>>> {
+    let all = Vec::from_iter(plans.iter().flat_map(|plan| plan.weights.iter().cloned()));
+    if let Ok(stored) = unless_bad_index(fetch(&all, host, limits))? {
+        let mut stored = stored.into_iter();
+        let share = |plan: &&Plan| Ok(stored.by_ref().take(plan.weights.len()).collect());
+        return Ok(plans.iter().map(share).collect());
+    }
+    let own = fetch(&plans[0].weights, host, limits)?;
+    let bodies = plans[1..].iter().map(|body| unless_bad_index(fetch(&body.weights, host, limits)));
+    [Ok(Ok(own))].into_iter().chain(bodies).collect()
+}
+
+/// Passes on every error but that of a bad index, which it holds back.
+fn unless_bad_index<T>(result: Result<T>) -> Result<Result<T>> {
+    match result {
+        Err(error) if error.kind() != ErrorKind::Input => Err(error),
+        result => Ok(result),
+    }
+}
+
 /// Finds each of `weights` in the host's store, or makes it there.
-pub(crate) fn fetch(weights: &[Weight], host: Host, limits: Limits) -> Result<Vec<Stored>> {
+fn fetch(weights: &[Weight], host: Host, limits: Limits) -> Result<Vec<Stored>> {
     let making = weights.iter().map(Weight::largest_step).max().unwrap_or(0);
     let made = weights.iter().map(|weight| weight.bytes() as u128).sum::<u128>();
     check_memory(made.max(making as u128), limits.memory)?;

@@ -46,6 +46,31 @@ fn a_loop_can_be_stopped_and_the_session_goes_on() {
 }
 
 #[test]
+fn a_bad_constant_index_fails_only_the_runs_that_reach_it() {
+    let source = "gir 1
+        input which : bool[]
+        body beyond {
+          %table = constant f32[3] [1.0, 2.0, 3.0]
+          %entry = gather(%table, i64 3, axis=0)
+          output y = %entry
+        }
+        body within {
+          %table = constant f32[3] [1.0, 2.0, 3.0]
+          %entry = gather(%table, i64 2, axis=0)
+          output y = %entry
+        }
+        %branch = if(%which, then=beyond, else=within, results=[f32[]])
+        %y = result(%branch, position=0)
+        output y = %y";
+    let session = Session::new(&Model::from_gir(source).unwrap(), &Options::new()).unwrap();
+    let run = |which| session.run(&[("which", Tensor::new(&[], &[which]).unwrap().view())]);
+    assert_eq!(floats(&run(false).unwrap()["y"]), [3.0]);
+    let message = run(true).unwrap_err().to_string();
+    assert!(message.contains("index 3 is out of range for an axis of extent 3"), "{message}");
+    assert_eq!(floats(&run(false).unwrap()["y"]), [3.0]);
+}
+
+#[test]
 fn a_cancelled_step_leaves_its_state_as_it_was() {
     let session = session(true, Options::new().carry("present.*", "past.*"));
     let (mut state, tokens) = (session.new_state(), tokens(1, 3, 0));

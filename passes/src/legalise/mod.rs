@@ -3,7 +3,6 @@
 //! Afterwards rows lie along the last axis, windows have no padding, and the operands of a matmul
 //! or conv have the types that a microkernel takes.
 
-mod failures;
 mod gemm;
 mod operands;
 mod quantized;
@@ -17,7 +16,6 @@ pub(crate) use self::quantized::expand_unpackable;
 use crate::Context;
 
 pub(crate) fn run(graph: &Graph, context: &mut Context) -> Result<Graph> {
-    let graph = if context.is_in_body { &failures::deferred(graph)? } else { graph };
     let graph = &expand_unpackable(graph, context)?;
     let mut gemms = gemm::GemmLegaliser::new(graph, context.settings);
     graph.rebuild(|b, value, replaced| {

@@ -40,8 +40,8 @@ pub struct Executable {
     id: u64,
     plan: Arc<Plan>,
     code: Arc<Code>,
-    /// The contents of each of the plan's weights.
-    weights: Vec<Stored>,
+    /// The contents of each of the plan's weights, or the error that every run gives.
+    weights: Result<Vec<Stored>>,
     controls: Vec<Control<Executable>>,
     layout: Layout,
     pub(crate) policy: Policy,
@@ -53,7 +53,7 @@ impl Executable {
     pub fn new(
         plan: Arc<Plan>,
         code: Arc<Code>,
-        weights: Vec<Stored>,
+        weights: Vec<Result<Vec<Stored>>>,
         policy: Policy,
     ) -> Result<Self> {
         Self::link(plan, code, &mut weights.into_iter(), policy, false)
@@ -62,14 +62,16 @@ impl Executable {
     fn link(
         plan: Arc<Plan>,
         code: Arc<Code>,
-        stored: &mut std::vec::IntoIter<Stored>,
+        stored: &mut std::vec::IntoIter<Result<Vec<Stored>>>,
         policy: Policy,
         is_body: bool,
     ) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let weights = Vec::from_iter(stored.take(plan.weights.len()));
-        let sizes = plan.weights.iter().map(|weight| weight.bytes());
-        assert!(sizes.eq(weights.iter().map(|stored| stored.bytes().len())));
+        let weights = stored.next().expect("each plan has its weights");
+        if let Ok(weights) = &weights {
+            let sizes = plan.weights.iter().map(|weight| weight.bytes());
+            assert!(sizes.eq(weights.iter().map(|stored| stored.bytes().len())));
+        }
 
         let mut codes = code.bodies.iter();
         let mut body = |body: &Arc<Plan>| {
@@ -231,6 +233,7 @@ impl Executable {
         (inputs, outputs): (&[usize], &[usize]),
         pool: &Pool,
     ) -> Result<()> {
+        let weights = self.weights.as_ref().map_err(Clone::clone)?;
         self.prepare(workspace, sizes, pool.threads())?;
         if self.policy.is_paranoid {
             let late = workspace.late.iter_mut().map(|(memory, _)| memory);
@@ -249,7 +252,7 @@ impl Executable {
             Storage::Input(position) => inputs[position],
             Storage::Output(position) => outputs[position],
             Storage::Arena(slot) => arena + slots[slot],
-            Storage::Weight(id) => self.weights[id].bytes().as_ptr().expose_provenance(),
+            Storage::Weight(id) => weights[id].bytes().as_ptr().expose_provenance(),
         }));
         late.iter_mut().for_each(|(_, wanted)| *wanted = 0);
         workspace.needed = workspace.needed_at_entry;
