@@ -145,6 +145,16 @@ fn round_to_odd(x: f64) -> f32 {
     f32::from_bits(towards_zero | 1)
 }
 
+/// An f64 that rounds to the float type `dtype` as `x` itself would.
+pub(crate) fn ready_to_round(x: i128, dtype: DType) -> f64 {
+    let nearest = x as f64;
+    if dtype == DType::F64 || nearest as i128 == x {
+        return nearest;
+    }
+    let towards_zero = nearest.to_bits() - u64::from((nearest as i128).abs() > x.abs());
+    f64::from_bits(towards_zero | 1)
+}
+
 impl Tensor {
     /// A tensor whose bytes start as zeros and are then given to `fill`.
     pub fn build(
@@ -254,9 +264,10 @@ impl Tensor {
     ) -> Result<Self> {
         let integers = integers.into_iter();
         match dtype {
-            DType::F32 => Self::collect(dtype, shape, integers.map(|x| x as f32)),
             DType::Bool => Self::collect(dtype, shape, integers.map(|x| u8::from(x != 0))),
-            _ if dtype.is_float() => Self::from_floats(dtype, shape, integers.map(|x| x as f64)),
+            _ if dtype.is_float() => {
+                Self::from_floats(dtype, shape, integers.map(|x| ready_to_round(x.into(), dtype)))
+            }
             _ => Self::from_integer_bits(dtype, shape, integers),
         }
     }

@@ -7,6 +7,7 @@ use itertools::izip;
 use super::movement::broadcast;
 use super::number::Number;
 use crate::Function::{self, *};
+use crate::tensor::ready_to_round;
 use crate::{DType, Reduction, Result, Tensor};
 
 pub(super) fn map(
@@ -19,13 +20,11 @@ pub(super) fn map(
     let subject = operands[operands.len() - 1].dtype();
     match function {
         Bitcast => x.reinterpreted(dtype, shape),
-        Cast if subject == DType::U64 && dtype == DType::F32 => {
-            let rounded = x.to_integers()?.into_iter().map(|bits| f64::from(bits as u64 as f32));
-            Tensor::from_floats(dtype, shape, rounded)
+        Cast if subject == DType::U64 && dtype.is_float() => {
+            let unsigned = x.to_integers()?.into_iter().map(|bits| i128::from(bits as u64));
+            Tensor::from_floats(dtype, shape, unsigned.map(|x| ready_to_round(x, dtype)))
         }
-        Cast if subject.is_float() || (subject == DType::U64 && dtype.is_float()) => {
-            Tensor::from_floats(dtype, shape, x.to_floats()?)
-        }
+        Cast if subject.is_float() => Tensor::from_floats(dtype, shape, x.to_floats()?),
         Cast => Tensor::from_integers(dtype, shape, x.to_integers()?),
         Quantize | Dequantize => each(operands, dtype, shape, |a, b, c| float(function, a, b, c)),
         _ if subject.is_float() => each(operands, dtype, shape, |a, b, c| float(function, a, b, c)),
@@ -50,8 +49,9 @@ fn each<N: Number>(
     N::write(dtype, shape, elements.map(|(&a, &b, &c)| function(a, b, c)))
 }
 
+/// No exponent is positive, since an overflow would lose the least results.
 fn sigmoid(x: f64) -> f64 {
-    1.0 / (1.0 + (-x).exp())
+    if x < 0.0 { x.exp() / (1.0 + x.exp()) } else { 1.0 / (1.0 + (-x).exp()) }
 }
 
 fn float(function: Function, a: f64, b: f64, c: f64) -> f64 {
