@@ -45,12 +45,13 @@ pub mod gemm {
         const WIDEST: usize = 64 << 10;
         match threads {
             1 => WIDEST,
-            _ => (weight_bytes / threads / 16).next_power_of_two().clamp(NARROW_WINDOW, WIDEST),
+            _ => (weight_bytes / threads / 16).next_power_of_two().clamp(LEAST_LOOKAHEAD, WIDEST),
         }
     }
 
-    /// The window for weights that are in cache, which only has to cover the latency.
-    pub const NARROW_WINDOW: usize = 8 << 10;
+    /// How far ahead they prefetch weights that are in cache, which only has to cover the latency.
+    /// Those go in order, since working out the streams' addresses would take longer than reading.
+    pub const LEAST_LOOKAHEAD: usize = 8 << 10;
 
     /// Smaller groups of quantised weights take as much room as f32, with their headers and padding.
     pub const LEAST_GROUP: usize = 4;

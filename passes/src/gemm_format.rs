@@ -2,6 +2,8 @@
 //!
 //! Passes ask it what to prepare for, and lowering asks again once the graph is legal.
 
+use std::cmp::Reverse;
+
 use graphc_heuristics::tuning::gemm::{
     LONGEST_SPLIT_ROW, PAGE_TOKENS, WIDEN_FROM_ROWS, streams_weights,
 };
@@ -64,7 +66,7 @@ impl<'a> GemmSelector<'a> {
             (DType::F32, _) if self.rounds_to_bf16(gemm) => self.best(DType::BF16, Encoding::BF16),
             (DType::F32, _) => match self.narrowed(gemm)? {
                 Some(kernels) => kernels,
-                None => self.best(DType::F32, Encoding::F32),
+                None => self.for_floats(gemm),
             },
             (DType::I16, DType::I16) if node.op == Op::MatMul => {
                 self.best(DType::I16, Encoding::I16)
@@ -147,14 +149,32 @@ impl<'a> GemmSelector<'a> {
         best.into_iter().find(Kernel::is_tuned)
     }
 
-    /// The microkernels of the best instruction set that has any for these formats.
+    /// The f32 microkernels. A flat one keeps more sums going in a matmul of a row or two. It costs
+    /// a second copy of weights that taller matmuls share, so those must be few enough for the cache.
+    fn for_floats(&self, gemm: Value) -> Vec<Kernel> {
+        let (node, w) = (&self.graph[gemm], self.graph[gemm].operands[1]);
+        let first_row_axis = if self.graph[w].ty.rank() == 2 { 0 } else { node.ty.rank() - 2 };
+        let rows: Dim = node.ty.shape[first_row_axis..node.ty.rank() - 1].iter().product();
+        let rows = rows.as_usize().filter(|_| node.op == Op::MatMul && !self.streams(gemm));
+        let suits = |it: &Kernel| is_flat(it) && rows.is_some_and(|m| m <= it.gemm().mr);
+        match self.newest(DType::F32, Encoding::F32).into_iter().find(suits) {
+            Some(flat) => vec![flat],
+            None => self.best(DType::F32, Encoding::F32),
+        }
+    }
+
+    /// The microkernels for any number of rows in these formats, the widest first.
     fn best(&self, activations: DType, encoding: Encoding) -> Vec<Kernel> {
+        let tall = self.newest(activations, encoding).into_iter().filter(|it| !is_flat(it));
+        tall.sorted_by_key(|kernel| Reverse(kernel.gemm().packing.nr)).collect()
+    }
+
+    /// The microkernels of the best instruction set that has any for these formats.
+    fn newest(&self, activations: DType, encoding: Encoding) -> Vec<Kernel> {
         let formats = |kernel: &Kernel| (kernel.gemm().activations, kernel.gemm().packing.encoding);
         let all =
             self.settings.target.microkernels().filter(|it| formats(it) == (activations, encoding));
-        let mut best = all.max_set_by_key(|kernel| kernel.isa);
-        best.sort_by_key(|kernel| std::cmp::Reverse(kernel.gemm().packing.nr));
-        best
+        all.max_set_by_key(|kernel| kernel.isa)
     }
 
     /// A microkernel of the best instruction set that has one, whatever its activations.
@@ -236,6 +256,12 @@ impl<'a> GemmSelector<'a> {
         let zero_base = least + Encoding::scaled(op.bits).sign_offset(graph[codes].ty.dtype);
         Ok(Groups { size: op.group as u32, scales, zeros, zero_base })
     }
+}
+
+/// Whether a microkernel has at least twice as many vectors as rows.
+fn is_flat(kernel: &Kernel) -> bool {
+    let Microkernel { mr, packing, .. } = kernel.gemm();
+    2 * mr <= packing.nr / packing.lanes
 }
 
 /// A 16-bit type that is known to hold every element of the f32 constant `w`, or else f32.

@@ -142,8 +142,9 @@ pub struct GemmLoop {
     pub mc: usize,
     /// KC: the most of K in one call. No KC block spans two segments. `None` is all of K.
     pub kc: Option<usize>,
-    /// How far ahead a few rows fetch their weights, and in what window: a power of two of bytes.
-    pub prefetch_window: usize,
+    /// For weights that come from memory, the window in which a few rows fetch them in streams, one
+    /// window ahead: a power of two of bytes.
+    pub prefetch_window: Option<usize>,
     /// An operand with a bool for each row. A tile in which none is set is skipped, program and all.
     pub predicate: Option<usize>,
     pub epilogue: Epilogue,

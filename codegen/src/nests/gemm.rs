@@ -3,7 +3,7 @@
 //! A KC block of a panel stays in cache while every tile of the block passes over it, and each of
 //! those tiles prefetches its share of the next KC block.
 
-use graphc_heuristics::tuning::gemm::MOST_STREAMING_ROWS;
+use graphc_heuristics::tuning::gemm::{LEAST_LOOKAHEAD, MOST_STREAMING_ROWS};
 use graphc_ir::Dim;
 use graphc_kernels::abi::GemmArgs;
 use graphc_plan::machine::{Argument, Scalars};
@@ -173,8 +173,10 @@ impl<'e> GemmCode<'e, '_> {
         let prefetch_bytes =
             packed_bytes.div_ceil(item.rows.div_ceil(tile_rows)).next_multiple_of(64);
         let is_streaming = item.rows.is_below(e.int(MOST_STREAMING_ROWS + 1));
-        let window = is_streaming.choose(work.prefetch_window, GemmArgs::IN_ORDER);
-        let distance = tile_rows.is_below(item.rows).choose(packed_bytes, 0) + window;
+        let [window, lookahead] = [GemmArgs::IN_ORDER, LEAST_LOOKAHEAD].map(|cached| {
+            is_streaming.choose(work.prefetch_window.unwrap_or(cached), GemmArgs::IN_ORDER)
+        });
+        let distance = tile_rows.is_below(item.rows).choose(packed_bytes, 0) + lookahead;
         for_tiles(e, item.rows, tile_rows, |index, row, rows| {
             let partial = self.partial.map(|block| block.at(row, e.int(0)));
             let gemm = GemmOperands {

@@ -30,7 +30,7 @@ pub unsafe fn map(arguments: &BlockArgs, function: impl Fn(f64) -> f64) {
 }
 
 /// Adding this to a small number rounds it to an integer, which then lies in the low bits.
-const ROUNDER: f64 = (3_u64 << 51) as f64;
+pub const ROUNDER: f64 = (3_u64 << 51) as f64;
 
 /// `2ⁿ` for a whole `n` from −1022 to 1023.
 #[inline(always)]

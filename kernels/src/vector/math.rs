@@ -152,8 +152,9 @@ pub fn sine<S: Simd, const COS: bool>(s: S, x: S::Vector) -> S::Vector {
 #[inline(always)]
 fn half_turns<S: Simd, const COS: bool>(s: S, x: S::Vector) -> [S::Vector; 2] {
     use std::f64::consts::{FRAC_1_PI, PI};
+
+    use super::doubles::ROUNDER;
     const PI_REST: f64 = 1.224_646_799_147_353_2e-16;
-    const ROUNDER: f64 = (3_u64 << 51) as f64;
     let phase = if COS { 0.5 } else { 0.0 };
     let (mut rests, mut counts) = ([0.0_f32; MAX_LANES], [0_u32; MAX_LANES]);
     // SAFETY: each array holds a vector.

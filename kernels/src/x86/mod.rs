@@ -29,6 +29,7 @@ pub fn declare(table: &mut Table) {
     narrow_rows! { [table, Avx2, Avx2, target_arch = "x86_64"] Avx2, 4 or 3 x 2 x 8 }
     packs! { [table, Avx2, Avx2, target_arch = "x86_64"]
         F32 / 1, 2 x 8;
+        F32 / 1, 4 x 8;
         I8 / 2, 2 x 8;
         I8 / 4, 2 x 8;
         I7 / 4, 2 x 8;
@@ -37,6 +38,7 @@ pub fn declare(table: &mut Table) {
     }
     microkernels! { [table, Avx2, Avx2, target_arch = "x86_64"]
         F32 * F32 / 1, 6 x 2 x 8 => Floats<Avx2, f32>;
+        F32 * F32 / 1, 2 x 4 x 8 => Floats<Avx2, f32>;
         I16 * I8 / 2, 6 x 2 x 8 => WordPairs256;
         I16 * I16 / 2, 6 x 2 x 8 => WideWordPairs256;
         U8 * I7 / 4, 5 x 2 x 8 => SmallByteQuads256;

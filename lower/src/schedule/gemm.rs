@@ -1,7 +1,7 @@
 //! The loops of a GEMM, and how it is cut to fit the caches and to suit the threads.
 
 use graphc_heuristics::tuning::gemm::{
-    KC, KC_MULTIPLE, MC, NARROW_WINDOW, PLENTY_OF_PANELS, WEIGHTS_PER_MOVED, prefetch_window,
+    KC, KC_MULTIPLE, MC, PLENTY_OF_PANELS, WEIGHTS_PER_MOVED, prefetch_window,
 };
 use graphc_heuristics::{Question, Topic, effort};
 use graphc_ir::{Dim, Extents, Graph, Result, Value};
@@ -63,10 +63,9 @@ pub(super) fn schedule(
     };
     let weight_bytes = hints[1].saturating_mul(hints[2]) / 8 * main.packing.encoding.bits();
     let gemm = GemmLoop {
-        prefetch_window: match formats.streams(root) {
-            true => prefetch_window(weight_bytes, context.settings.threads),
-            false => NARROW_WINDOW,
-        },
+        prefetch_window: formats
+            .streams(root)
+            .then(|| prefetch_window(weight_bytes, context.settings.threads)),
         m_blocks: m.div_ceil((mc * ways) as i64) * ways,
         are_blocks_outermost,
         batch,
