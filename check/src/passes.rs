@@ -45,12 +45,11 @@ pub(crate) fn judge(
         }
         let renamed = originals.iter().zip(before.values());
         known = renamed.filter_map(|(old, new)| Some((new, known.remove(old)?))).collect();
-        known.extend(before.inputs().iter().map(|input| input.1).zip(inputs.iter().cloned()));
+        known.extend(given(&before, inputs));
         complete(&before, &mut known, sizes)?;
 
         // A pass may add run-time symbols.
-        let given = after.inputs().iter().map(|input| input.1).zip(inputs.iter().cloned());
-        interpret::run_from_binding(&after, given.collect(), &[], sizes)?;
+        interpret::run_from_binding(&after, given(&after, inputs), &[], sizes)?;
 
         // Run-time scales are taken to be finite.
         let spreads_nan =
@@ -59,16 +58,26 @@ pub(crate) fn judge(
         let is_lossy = LOSSY.contains(&pass.name)
             || (pass.name == "demand" && settings.skips_rows && has_range)
             || (pass.name == "attention" && have_masks_that_cancel(&before, &known));
-        let mut comparison = Comparison {
-            before: Trace::new(before, sizes),
-            after: Trace::new(after, sizes),
+        let compare = |known, sizes: &Sizes| Comparison {
+            before: Trace::new(before.clone(), sizes),
+            after: Trace::new(after.clone(), sizes),
             known,
             passed_on: Values::new(),
             twins: HashSet::new(),
             suspects: HashMap::new(),
             spreads_nan,
         };
-        if let Some((value, difference)) = comparison.run(is_lossy)? {
+        let mut comparison = compare(known, sizes);
+        let mut change = comparison.run(is_lossy)?;
+        // A value from before an earlier pass may be rounded otherwise than its operands now give.
+        // That shows if this pass reads around it, so a change must also show on fresh values.
+        if change.is_some() {
+            let mut fresh = given(&before, inputs);
+            complete(&before, &mut fresh, sizes)?;
+            comparison = compare(fresh, sizes);
+            change = comparison.run(is_lossy)?;
+        }
+        if let Some((value, difference)) = change {
             let node = describe(&graph, originals[value.index()]);
             return Err(error!(Internal, "the pass {} changes {node}: {difference}", pass.name));
         }
@@ -78,6 +87,10 @@ pub(crate) fn judge(
         })?;
     }
     Ok(())
+}
+
+fn given(graph: &Graph, inputs: &[Tensor]) -> Values {
+    graph.inputs().iter().map(|input| input.1).zip(inputs.iter().cloned()).collect()
 }
 
 /// Most passes leave most graphs as they are, and there is then nothing to judge.
@@ -106,10 +119,9 @@ fn judge_bodies(
     (inputs, sizes): (&[Tensor], &mut Sizes),
     report: &mut Report,
 ) -> Result<()> {
-    let given = graph.inputs().iter().map(|input| input.1).zip(inputs.iter().cloned());
     let operands =
         graph.controls().flat_map(|(node, _)| graph[node].operands.clone()).collect_vec();
-    let tensors = interpret::run_from_binding(graph, given.collect(), &operands, sizes)?;
+    let tensors = interpret::run_from_binding(graph, given(graph, inputs), &operands, sizes)?;
     let mut tensors = tensors.iter();
     for (node, control) in graph.controls() {
         let (operands, mut is_first) = (tensors.by_ref().take(graph[node].operands.len()), true);
