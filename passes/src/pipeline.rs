@@ -33,9 +33,14 @@ impl Pass {
             context.are_outputs_compared =
                 compared.contains(&value) || graph.is_discontinuous(value);
             let new = old.map_bodies(|body| self.apply(body, context).map(Into::into))?;
-            // What the rewrite assumes is better checked before the run than in it.
             let assumed: Vec<_> = old.outer_guards().collect();
-            for guard in new.outer_guards().filter(|guard| !assumed.contains(guard)) {
+            let added = Vec::from_iter(new.outer_guards().filter(|it| !assumed.contains(it)));
+            // A body's hints need not be the sizes that it is given, so its rewrite may not suit those.
+            if !self.is_required && !added.iter().all(|it| it.holds(graph.extents().symbols())) {
+                return builder.copy(graph, value, replaced);
+            }
+            // What the rewrite assumes is better checked before the run than in it.
+            for guard in added {
                 builder.extents().assume(guard);
             }
             builder.add(Op::Control(Box::new(new)), &replaced.of(&graph[value].operands))
