@@ -1,7 +1,9 @@
 //! Error bounds through loops and branches, and the steps of their bodies.
 
+use std::collections::HashSet;
+
 use graphc_ir::interpret::{Datum, run_control};
-use graphc_ir::{Control, Flow, Result, Sizes, Tensor, Value};
+use graphc_ir::{Control, Flow, Op, Result, Sizes, Tensor, Value};
 use graphc_runtime::{Executable, Snapshot};
 
 use crate::estimate::{ANYTHING, Estimate};
@@ -32,12 +34,13 @@ pub(crate) fn estimate(
     control: &Control,
     operands: &[&Estimate],
     sizes: &mut Sizes,
+    rounded_literals: &HashSet<Op>,
 ) -> Result<Vec<Estimate>> {
     let (mut found, mut may_diverge) = (sizes.clone(), operands[0].is_doubtful());
     let (value, results) =
         run_control(control, operands, &mut found, |position, inputs, sizes| {
             let body = &control.bodies[position];
-            let mut trace = Trace::of_run(body, inputs, sizes);
+            let mut trace = Trace::of_body(body, inputs, sizes, rounded_literals.clone());
             may_diverge |= trace.define_symbols()?;
             let outputs = body.outputs().iter().map(|&(_, output)| trace.estimate(output));
             let outputs = outputs.collect::<Result<Vec<_>>>()?;

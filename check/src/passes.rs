@@ -209,6 +209,13 @@ fn have_masks_that_cancel(graph: &Graph, known: &Values) -> bool {
     })
 }
 
+/// The literals of a graph and of its bodies.
+fn all_literals(graph: &Graph) -> HashSet<Op> {
+    let own = graph.values().map(|x| &graph[x].op).filter(|op| matches!(op, Op::Constant(_)));
+    let bodies = graph.controls().flat_map(|(_, control)| &control.bodies);
+    own.cloned().chain(bodies.flat_map(|body| all_literals(body))).collect()
+}
+
 struct Comparison {
     before: Trace,
     after: Trace,
@@ -236,6 +243,7 @@ impl Comparison {
         let kept = after.values().filter(|&x| is_literal(&after, x) && ops.contains(&after[x].op));
         self.after.exact_constants.extend(kept);
         self.before.exact_constants.extend(&literals);
+        self.after.rounded_literals = &all_literals(&after) - &all_literals(&before);
         let (olds, live): (Vec<_>, _) = (before.values().collect(), after.live_values());
         let likely_twin = |new: Value| {
             number(&after[new]).map(|at| olds[at]).filter(|&old| before[old].ty == after[new].ty)

@@ -18,6 +18,8 @@ pub(crate) struct Trace {
     estimates: HashMap<Value, Estimate>,
     /// The constants that are just what the interpreter makes of them.
     pub exact_constants: HashSet<Value>,
+    /// The literals that a pass has computed. In bodies, all others are exact.
+    pub rounded_literals: HashSet<Op>,
     /// Whether attention rounds the operands of its matmuls to bf16.
     pub narrows_attention: bool,
     /// Whether the graph is the definition of a composite.
@@ -32,6 +34,7 @@ impl Trace {
             results: HashMap::new(),
             estimates: HashMap::new(),
             exact_constants: HashSet::new(),
+            rounded_literals: HashSet::new(),
             narrows_attention: false,
             is_inside_kernel: false,
         }
@@ -43,11 +46,22 @@ impl Trace {
         inputs: impl IntoIterator<Item = Estimate>,
         sizes: &Sizes,
     ) -> Self {
-        let mut trace = Self::new(graph.clone(), sizes);
+        Self::of_body(graph, inputs, sizes, HashSet::new())
+    }
+
+    /// The same, where a pass has computed some of the literals.
+    pub fn of_body(
+        graph: &Graph,
+        inputs: impl IntoIterator<Item = Estimate>,
+        sizes: &Sizes,
+        rounded_literals: HashSet<Op>,
+    ) -> Self {
+        let mut trace = Self { rounded_literals, ..Self::new(graph.clone(), sizes) };
         trace.sizes.retain(|symbol, _| !graph.extents().run_time().contains(symbol));
         for value in graph.values().filter(|&value| graph[value].is_constant) {
             // Arithmetic on weights may be compiled too.
             if sensitivity::is_correctly_rounded(graph, value)
+                && !trace.rounded_literals.contains(&graph[value].op)
                 && graph[value].operands.iter().all(|x| trace.exact_constants.contains(x))
             {
                 trace.exact_constants.insert(value);
@@ -126,7 +140,9 @@ impl Trace {
             Op::Control(own) => {
                 if !self.results.contains_key(&value) {
                     let operands = Vec::from_iter(node.operands.iter().map(|x| &self.estimates[x]));
-                    self.results.insert(value, control::estimate(own, &operands, &mut self.sizes)?);
+                    let results =
+                        control::estimate(own, &operands, &mut self.sizes, &self.rounded_literals)?;
+                    self.results.insert(value, results);
                 }
                 self.results[&value][0].clone()
             }
