@@ -38,6 +38,10 @@ pub enum Op {
     /// `x [.., n, 1 or 2] → [.., n, 2]`: the DFT `Σⱼ xⱼ · exp(−2πi jk / n)` of real or complex
     /// floats. `inverse` drops the minus, and does not divide by `n`. `one_sided` gives only the
     /// first `n / 2 + 1` frequencies. An infinity makes each result of its row infinite or NaN.
+    ///
+    /// Frequencies 0 and `n / 2` of a real signal are real, but each gets the imaginary part
+    /// `10⁻²³ · other − 10⁻¹⁸ · own` of their real parts, which is far below rounding. Torch exports
+    /// a phase as `atan(im / re) ± π`, where an exact 0 would give −π for torch's π, and 0 / 0.
     Fft { inverse: bool, one_sided: bool },
 
     /// `(a [.., M, K], b [.., K, N]) → [.., M, N]`, in the operands' accumulator type.

@@ -170,16 +170,3 @@ def test_activations_after_layers_of_any_width(model_of, channels):
     shapes = {"w": (channels, 3, 1, 1), "v": (channels, 1, 3, 3), "u": (5, channels, 1, 1)}
     model = model_of(of_image(body), **{name: normal(*shape) for name, shape in shapes.items()})
     assert compilations(model, images(count=5)) == 2
-
-
-def test_the_phase_of_a_bin_that_cancels_is_a_number(model_of):
-    model = model_of(
-        """g (float[1, t, 1] x) => (float[1, f, 11] y) { z = STFT(x, hop, , size)
-        real = Gather<axis=3>(z, zero) imaginary = Gather<axis=3>(z, one)
-        slope = Div(imaginary, real) y = Atan(slope) }""",
-        **{k: np.array(v) for k, v in dict(hop=5, size=20, zero=0, one=1).items()},
-    )
-    # Pairs of equal samples have nothing at the highest frequency.
-    x = np.repeat(rng.integers(1, 99, 500), 2).astype(np.float32).reshape(1, -1, 1)
-    [phases] = graphc.InferenceSession(model).run(None, {"x": x})
-    assert np.isfinite(phases[0, :, 10]).all()

@@ -29,6 +29,40 @@ def test_a_dft_of_any_length(model_of, dtype, name):
         assert_spectrum(session.run(None, {"x": x})[0], expected, 20 * np.finfo(dtype).eps)
 
 
+def phases(model_of, size, signal):
+    """Of each frame's frequencies, by the `atan2` that torch exports."""
+    text = """g (float[1, t, 1] x) => (y) {
+        z = STFT(x, size, , size)
+        re = Gather<axis=3>(z, first)    im = Gather<axis=3>(z, second)
+        slope = Div(im, re)              angle = Atan(slope)
+        more = Add(angle, pi)            less = Sub(angle, pi)
+        is_above = Greater(im, zero)     is_left = Less(re, zero)
+        left = Where(is_above, more, less)
+        y = Where(is_left, left, angle)
+    }"""
+    numbers = dict(size=size, first=0, second=1, zero=np.float32(0), pi=np.float32(np.pi))
+    model = model_of(text, **{name: np.array(number) for name, number in numbers.items()})
+    return graphc.InferenceSession(model).run(None, {"x": signal.reshape(1, -1, 1)})[0][0]
+
+
+@pytest.mark.parametrize("size", [15, 16, 20, 400, 512, 514])
+def test_a_negative_real_frequency_has_the_phase_pi(model_of, size):
+    frames = normal(50, size)
+    spectra = np.fft.rfft(frames.astype(np.float64))
+    for k in [0] if size % 2 else [0, size // 2]:
+        is_clear = np.abs(spectra[:, k]) > 0.01
+        expected = np.pi * (spectra[is_clear, k].real < 0)
+        assert np.abs(phases(model_of, size, frames)[is_clear, k] - expected).max() < 1e-6
+
+
+@pytest.mark.parametrize("size", [16, 20, 400, 512])
+def test_the_phase_of_a_frequency_that_cancels_is_a_number(model_of, size):
+    # Pairs of equal samples have nothing at the highest frequency, and opposite ones no mean.
+    samples = rng.integers(1, 99, (50 * size, 1)).astype(np.float32)
+    assert np.isfinite(phases(model_of, size, samples * np.float32([1, 1]))[:, -1]).all()
+    assert np.isfinite(phases(model_of, size, samples * np.float32([1, -1]))[:, 0]).all()
+
+
 @pytest.mark.parametrize("length", [6, 15, 300, 514, 1001])
 def test_inverse_transforms_are_cut_or_padded(model_of, length):
     text = """g (float[2, 200, 2] x) => (y, z) {

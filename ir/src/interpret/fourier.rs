@@ -66,9 +66,9 @@ pub(super) fn fft(is_inverse: bool, x: &Tensor, shape: &[usize]) -> Result<Tenso
         radix_2(&mut signal, &roots);
         for (k, y) in spectrum.iter_mut().enumerate() {
             *y = times(signal[(length - k) % length], chirp[k]);
-            if parts == 1 && 2 * k % n == 0 && y[1].is_finite() {
-                y[1] = 0.0;
-            }
+        }
+        for k in [0, n / 2].into_iter().filter(|k| parts == 1 && 2 * k % n == 0) {
+            spectrum[k][1] = 1e-23 * spectrum[n / 2 - k][0] - 1e-18 * spectrum[k][0];
         }
     }
     Tensor::from_floats(x.dtype(), shape, result.into_iter().flatten())

@@ -83,9 +83,7 @@ fn by_matmul(
     let units = regroup(b, units, 1..2, &shape[axis..])?;
     let images = function(b, units)?;
     let matrix = merge_axes(b, images, 1..3)?;
-    // Vocoders take a phase as `atan(imaginary / real)`, and count on rounding to keep that from
-    // being 0 / 0 where a real part cancels. So no entry is exactly 0, as no computed sine of π is.
-    let matrix = compute(b, (of(matrix) + f64::EPSILON / 256.0).cast(b.dtype(x)))?;
+    let matrix = b.cast(matrix, b.dtype(x))?;
     let rows = merge_axes(b, x, axis..axis + 2)?;
     let product = b.matmul(rows, matrix)?;
     regroup(b, product, axis..axis + 1, &b.shape(images)[1..])

@@ -66,9 +66,9 @@ unsafe fn fft<R: Reals>(r: R, dtype: DType, arguments: &BlockArgs) {
             None => four_step.run(parts.0, parts.1),
             Some(bluestein) => bluestein.run(&mut four_step, parts.0, parts.1),
         }
-        // These frequencies of a real signal are real, and a rounding error could flip their phase.
+        // A rounding error would decide the phase of these frequencies, so `Op::Fft` defines it.
         for at in [0, n / 2].into_iter().filter(|at| is_real && 2 * at % n == 0) {
-            im[at] = if im[at].into().is_finite() { zero } else { im[at] };
+            im[at] = R::Scalar::of(1e-23 * re[n / 2 - at].into() - 1e-18 * re[at].into());
         }
         join(re, im, result(row));
     }
