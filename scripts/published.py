@@ -23,7 +23,7 @@ import statistics
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -101,6 +101,9 @@ def measure(file: File, cache: Path, calls: int) -> Outcome:
         if outcome.distance > max(file.tolerance, NOISE * outcome.noise):
             unoptimised = unoptimised or reference(path, optimises=False)
             outcome.noise = max(outcome.noise, *map(distance, unoptimised.run(None, feed), want))
+    if file.stand_in and math.isfinite(outcome.distance):
+        steady = measure(replace(file, origin=file.stand_in, stand_in=None), cache, calls)
+        outcome.distance, outcome.noise = steady.distance, steady.noise
     return outcome
 
 

@@ -27,6 +27,8 @@ class File:
     feed: Callable[[Draw, Path], Feed]
     # As a share of each output's greatest magnitude.
     tolerance: float = 1e-3
+    # A copy whose values are compared in its place, if rounding decides its own.
+    stand_in: Origin | None = None
 
     def __str__(self) -> str:
         return f"{self.origin.source} {self.origin.name}"
@@ -99,6 +101,8 @@ def sentences(draw: Draw, cache: Path) -> Feed:
 
 PIPER = Hub("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
 KOKORO = Hub("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
+# Kokoro takes the phases of frequencies that are 0 but for rounding, in all its unvoiced frames.
+STEADY_KOKORO = Made("onnx", "steady_kokoro.onnx", partial(converters.steady_phases, KOKORO))
 
 
 def piper_phonemes(draw: Draw, cache: Path) -> Feed:
@@ -166,7 +170,7 @@ FILES = [
     File(MINILM, sentences),
     File(Hub(MINILM.source, "onnx/model_quantized.onnx"), sentences),
     File(PIPER, piper_phonemes),
-    File(KOKORO, kokoro_phonemes),
+    File(KOKORO, kokoro_phonemes, stand_in=STEADY_KOKORO),
     *map(_minilm, ("uint8", "q4", "bnb4", "fp16", "q4f16")),
     File(Made("torch", "embedding_bag.onnx", converters.embedding_bag), bags),
     _detector("fasterrcnn_mobilenet.onnx", "fasterrcnn_mobilenet_v3_large_320_fpn"),

@@ -1,4 +1,4 @@
-"""Files that ONNX Runtime's tools and PyTorch's exporter make."""
+"""Files that ONNX Runtime's tools and PyTorch's exporter make, and edited copies."""
 
 from __future__ import annotations
 
@@ -36,6 +36,21 @@ def minilm(form: str, cache: Path, target: Path) -> None:
         model = quantiser.model.model
     if form.endswith("16"):
         model = float16.convert_float_to_float16(model, keep_io_types=True)
+    onnx.save(model, target)
+
+
+def steady_phases(original: Hub, cache: Path, target: Path) -> None:
+    """Adds 2 to the real parts of a model's STFT, which keeps them from where a phase jumps."""
+    import onnx
+
+    model = onnx.load(original.fetch(cache))
+    nodes = model.graph.node
+    [at] = [at for at, node in enumerate(nodes) if node.op_type == "STFT"]
+    nodes.insert(at + 1, onnx.helper.make_node("Add", ["spectrum", "shift"], nodes[at].output))
+    nodes[at].output[0] = "spectrum"
+    model.graph.initializer.append(
+        onnx.helper.make_tensor("shift", onnx.TensorProto.FLOAT, [2], [2, 0])
+    )
     onnx.save(model, target)
 
 
