@@ -45,7 +45,10 @@ pub fn fft(subject: Tested) {
                 let actual = [0, 1].map(|part| y.float(row, 2 * k + part));
                 let error = (actual[0] - expected[0]).hypot(actual[1] - expected[1]);
                 assert!(error <= tolerance, "{actual:?} is not {expected:?} at {k} of {n}");
-                if is_real && (k == 0 || 2 * k == n) && actual[0].abs() > 1e-3 * norm {
+                let is_real = is_real && (k == 0 || 2 * k == n);
+                let is_tiny = actual[1].abs() <= 2e-18 * (n as f64).sqrt() * norm;
+                assert!(!is_real || is_tiny, "frequency {k} of {n} is not real");
+                if is_real && actual[0].abs() > 1e-3 * norm {
                     let slope = actual[1] / actual[0];
                     assert!((-2e-18..0.0).contains(&slope), "{actual:?} at {k} of {n}");
                 }
