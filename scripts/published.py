@@ -98,7 +98,7 @@ def measure(file: File, cache: Path, calls: int) -> Outcome:
         got = timed_run(ours, feed, outcome.ours)
         outcome.calls_that_compiled += ours.compilations() > compilations
         outcome.distance = max(outcome.distance, *map(distance, got, want))
-        if outcome.distance > max(file.tolerance, NOISE * outcome.noise):
+        if not file.stand_in and outcome.distance > max(file.tolerance, NOISE * outcome.noise):
             unoptimised = unoptimised or reference(path, optimises=False)
             outcome.noise = max(outcome.noise, *map(distance, unoptimised.run(None, feed), want))
     if file.stand_in and math.isfinite(outcome.distance):
